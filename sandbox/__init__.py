@@ -1,0 +1,1 @@
+"""Git and processes. Knows nothing of jobs, agents or MCP."""

@@ -1,0 +1,138 @@
+"""Finding a repository, and reading and writing its refs and commits."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandbox.git import Git, GitError
+
+_OWN_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "sidebranch"), ("EMAIL", "sidebranch@localhost"))
+}
+
+
+@dataclass(frozen=True)
+class Repository:
+    """A repository is its common git directory, which all of its worktrees share."""
+
+    common_dir: Path
+
+    @property
+    def git(self) -> Git:
+        """For objects and refs. It has no files to act on."""
+        return Git(self.common_dir, (f"--git-dir={self.common_dir}", "-c", "core.bare=true"))
+
+    @property
+    def root(self) -> Path:
+        """The folder by which people know it."""
+        return self.common_dir.parent if self.common_dir.name == ".git" else self.common_dir
+
+    def resolve(self, revision: str) -> str | None:
+        """The commit that `revision` names, if any."""
+        arguments = ("--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        return self.git.text("rev-parse", *arguments, ok=(0, 1)) or None
+
+    def trees(self, *revisions: str) -> list[str]:
+        return self.git.text("rev-parse", *(f"{each}^{{tree}}" for each in revisions)).split()
+
+    def empty_tree(self) -> str:
+        return self.git.text("mktree")
+
+    def is_ancestor(self, ancestor: str, descendant: str) -> bool:
+        return ancestor == descendant or self.git.holds(
+            "merge-base", "--is-ancestor", ancestor, descendant
+        )
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        if one == other:
+            return one
+        return self.git.text("merge-base", one, other, ok=(0, 1)) or None
+
+    def commit(self, tree: str, parents: Sequence[str], message: str, **author: str) -> str:
+        """Make a commit of our own: never signed, and in no need of the user's identity.
+
+        `tree` may be a commit. `author` takes the `GIT_AUTHOR_*` variables.
+        """
+        arguments = [part for parent in dict.fromkeys(parents) for part in ("-p", parent)]
+        return self.git.with_env(**_OWN_IDENTITY | author).text(
+            "commit-tree",
+            "--no-gpg-sign",
+            *arguments,
+            f"{tree}^{{tree}}",
+            stdin=os.fsencode(message.replace("\0", "").rstrip("\n") + "\n"),
+        )
+
+    def refs(self, *prefixes: str) -> dict[str, str]:
+        listing = self.git.text("for-each-ref", "--format=%(refname) %(objectname)", *prefixes)
+        return dict(line.split(" ") for line in listing.split("\n") if line)
+
+    def set_refs(
+        self, values: Mapping[str, str | None], expected: Mapping[str, str] | None = None
+    ) -> None:
+        """Write refs, or with None delete them, all or none, if each has its `expected` value."""
+        commands = [
+            f"update {ref}\0{value}\0" if value else f"delete {ref}\0"
+            for ref, value in values.items()
+        ]
+        olds = [(expected or {}).get(ref, "") for ref in values]
+        script = "".join(f"{command}{old}\0" for command, old in zip(commands, olds, strict=True))
+        if script:
+            self.git.run("update-ref", "--no-deref", "-z", "--stdin", stdin=os.fsencode(script))
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """Where a caller stands. `root` is None in a bare repository, `head` before a first commit."""
+
+    repository: Repository
+    git_dir: Path
+    root: Path | None
+    subfolder: str
+    head: str | None
+    branch: str | None
+
+    @property
+    def git(self) -> Git:
+        if self.root is None:
+            return Git(self.git_dir, (f"--git-dir={self.git_dir}",))
+        return Git(self.root, (f"--git-dir={self.git_dir}", f"--work-tree={self.root}"))
+
+
+def _locate(folder: Path, *questions: str) -> list[str] | None:
+    if not folder.is_dir():
+        return None
+    try:
+        return Git(folder).text("rev-parse", "--path-format=absolute", *questions).split("\n")
+    except GitError as error:
+        if "not a git repository" in error.reason:
+            return None
+        raise
+
+
+def find_repository(folder: Path) -> Repository | None:
+    answer = _locate(folder, "--git-common-dir")
+    return Repository(Path(answer[0])) if answer else None
+
+
+def find_checkout(folder: Path) -> Checkout | None:
+    questions = ("--git-common-dir", "--git-dir", "--is-inside-work-tree", "--show-prefix")
+    # `--revs-only` prints nothing for a HEAD that has no commit yet.
+    answer = _locate(folder, *questions, "--revs-only", "HEAD")
+    if answer is None:
+        return None
+    common_dir, git_dir, has_files, prefix, *head = answer
+    root = folder.resolve()
+    for _ in Path(prefix).parts:
+        root = root.parent
+    ref = Git(folder).text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))
+    return Checkout(
+        repository=Repository(Path(common_dir)),
+        git_dir=Path(git_dir),
+        root=root if has_files == "true" else None,
+        subfolder=prefix.rstrip("/"),
+        head=head[0] if head else None,
+        branch=ref.removeprefix("refs/heads/") or None,
+    )
