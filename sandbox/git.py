@@ -91,7 +91,7 @@ class Git:
         # GitPython can add variables but not remove them.
         unset = [f"-u{name}" for name in _UNWANTED if name in os.environ and name not in self.env]
         command = [*self.wrapper, *(["env", *unset] if unset else [])]
-        command += ["git", "-C", str(self.directory), *_OPTIONS, *self.options, *args]
+        command += ["git", "-C", str(self.directory.absolute()), *_OPTIONS, *self.options, *args]
         try:
             handle = gitpython.Git("/").execute(  # type: ignore[call-overload]
                 command,

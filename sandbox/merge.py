@@ -1,6 +1,8 @@
 """Three-way merges with a stated base, computed in the object database: no file is touched."""
 
 import os
+import tempfile
+from collections.abc import Collection
 from typing import NamedTuple
 
 from sandbox.repository import Repository
@@ -32,3 +34,31 @@ def merge_trees(repository: Repository, base: str, ours: str, theirs: str) -> Me
     end = rest.index("")
     # Some conflicts, such as a split directory rename, name their path only in the messages.
     return Merged(tree, rest[:end] or rest[end + 2 : end + 3])
+
+
+def merge_preferring_ours(repository: Repository, base: str, ours: str, theirs: str) -> str:
+    """As `merge_trees`, but a file that conflicts is taken whole from `ours`."""
+    tree, conflicts = merge_trees(repository, base, ours, theirs)
+    return with_paths_from(repository, tree, ours, conflicts) if conflicts else tree
+
+
+def changed_paths(repository: Repository, old: str, new: str) -> list[str]:
+    """Every path that differs; a rename counts as both of its names."""
+    return repository.git.fields("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new)
+
+
+def with_paths_from(repository: Repository, tree: str, source: str, paths: Collection[str]) -> str:
+    """`tree`, with exactly these files as `source` has them or lacks them."""
+    wanted = set(paths)
+    fields = repository.git.fields("diff-tree", "-r", "-z", "--no-renames", tree, source)
+    entries = []
+    for header, path in zip(fields[::2], fields[1::2], strict=True):
+        _, mode, _, blob, _ = header.split(" ")
+        if path in wanted:
+            entries.append(f"{mode} {blob}\t{path}\0")
+    with tempfile.TemporaryDirectory(prefix="sidebranch-") as folder:
+        git = repository.git.with_env(GIT_INDEX_FILE=f"{folder}/index")
+        git = git.with_options("-c", "core.splitIndex=false")
+        git.run("read-tree", tree)
+        git.run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(sorted(entries))))
+        return git.text("write-tree")

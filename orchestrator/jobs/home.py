@@ -1,0 +1,85 @@
+"""Where sidebranch keeps things. Standard library only, as the supervisor uses it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+def default_home() -> Path:
+    import platformdirs  # the supervisor is told its home, and never gets here
+
+    return platformdirs.user_state_path("sidebranch")
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def find(cls) -> "Home":
+        chosen = os.environ.get("SIDEBRANCH_HOME")
+        return cls((Path(chosen).expanduser() if chosen else default_home()).resolve())
+
+    def folder(self, *parts: str) -> Path:
+        """A folder below the root, made if need be, that only its owner can read."""
+        path = self.root.joinpath(*parts)
+        if not path.is_dir():
+            self.root.mkdir(0o700, parents=True, exist_ok=True)
+            for depth in range(1, len(parts) + 1):
+                self.root.joinpath(*parts[:depth]).mkdir(0o700, exist_ok=True)
+        return path
+
+    def job_files(self, job_id: str) -> "JobFiles":
+        return JobFiles(self.root / "data" / job_id)
+
+    def liveness_lock(self, job_id: str) -> Path:
+        """Held by a job's supervisor and runner for as long as either lives."""
+        return self.folder("live") / f"{job_id}.lock"
+
+    def doorbell(self, job_id: str) -> Path:
+        """A pipe that tells a job's processes to look at the database."""
+        return self.folder("live") / f"{job_id}.bell"
+
+    def job_lock(self, job_id: str) -> Path:
+        """Orders all that reads or changes a settled job's worktree and branch."""
+        return self.folder("locks") / job_id
+
+    def signal_change(self) -> None:
+        """Wake every waiter, in whichever process."""
+        (self.folder("signals") / "changed").touch(0o600)
+
+
+@dataclass(frozen=True)
+class JobFiles:
+    """A job's own folder. Runs count from 0."""
+
+    root: Path
+
+    @property
+    def activity(self) -> Path:
+        return self.root / "activity.log"
+
+    @property
+    def private_git(self) -> Path:
+        return self.root / "git"
+
+    @property
+    def rescued(self) -> Path:
+        """Git data of nested repositories and submodules, which no commit can hold."""
+        return self.root / "rescued"
+
+    def prompt(self, run: int) -> Path:
+        return self.root / f"prompt-{run}.txt"
+
+    def summary(self, run: int) -> Path:
+        return self.root / f"summary-{run}.txt"
+
+
+def private(path: str, flags: int) -> int:
+    """An `opener` for files that only their owner may read."""
+    return os.open(path, flags, 0o600)
+
+
+def write_private(path: Path, text: str) -> None:
+    with open(path, "w", encoding="utf-8", errors="replace", newline="", opener=private) as file:
+        file.write(text)

@@ -1,0 +1,120 @@
+"""What callers see of a job. These fields are public: add to them, never change them."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Status = Literal["queued", "running", "completed", "failed", "timeout", "killed", "interrupted"]
+ReviewState = Literal["pending", "empty", "merged", "applied", "published", "discarded"]
+Access = Literal["read", "edit", "full"]
+Strategy = Literal["squash", "merge", "apply"]
+CostSource = Literal["reported", "estimated"]
+RunKind = Literal["first", "fix", "follow_up", "fallback"]
+
+PAGE_BYTES = 10_000  # many clients cut a tool's result near here
+
+
+class Model(BaseModel):
+    # Building every validator at import would slow each command.
+    model_config = ConfigDict(defer_build=True)
+
+
+class Problem(Model):
+    code: str
+    message: str
+
+
+class Usage(Model):
+    """`input_tokens` includes the cached ones."""
+
+    input_tokens: int
+    cached_input_tokens: int
+    output_tokens: int
+
+
+class CheckResult(Model):
+    name: str
+    passed: bool
+    output: str
+
+
+class Run(Model):
+    """One turn of an agent on a job."""
+
+    kind: RunKind
+    agent: str
+    model: str | None = None
+    status: Status = "queued"
+    error: Problem | None = None
+    cost_usd: float | None = None
+    head_commit: str | None = None
+
+
+class Job(Model):
+    id: str
+    name: str
+    prompt: str
+    agent: str
+    model: str | None
+    access: Access
+    status: Status
+    review: ReviewState | None
+    repo: str
+    branch: str | None
+    worktree: str | None
+    target: str | None
+    base_commit: str
+    head_commit: str
+    summary: str | None
+    error: Problem | None
+    exit_code: int | None
+    cost_usd: float | None
+    cost_source: CostSource | None
+    usage: Usage | None
+    files_changed: int
+    insertions: int
+    deletions: int
+    checks: list[CheckResult]
+    checks_passed: bool | None
+    confinement: Literal["bubblewrap", "none"]
+    warnings: list[Problem]
+    after: list[str]
+    runs: list[Run]
+    last_operation_id: str | None
+    pr_url: str | None
+    created_at: datetime
+    finished_at: datetime | None
+    duration_ms: int | None
+
+
+class OneJob(Model):
+    job: Job
+
+
+class ManyJobs(Model):
+    jobs: list[Job]
+
+
+class Awaited(ManyJobs):
+    pending_ids: list[str]
+
+
+class JobPage(ManyJobs):
+    next_cursor: str | None
+
+
+class LogPage(Model):
+    text: str
+    next_cursor: str | None
+
+
+class AgentInfo(Model):
+    name: str
+    available: bool
+    version: str | None
+    can_run_commands: bool
+
+
+class AgentList(Model):
+    agents: list[AgentInfo]

@@ -1,0 +1,219 @@
+"""A job as it is stored. A new field needs a default, so that older records still open."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from orchestrator.errors import readable
+from orchestrator.jobs.models import (
+    Access,
+    CheckResult,
+    CostSource,
+    Job,
+    Model,
+    Problem,
+    ReviewState,
+    Run,
+    Status,
+    Usage,
+)
+from sandbox.lineage import Lineage
+from sandbox.repository import Repository
+
+SUMMARY_CHARS = 4000
+_LISTED_CHARS = 400
+_SHOWN_RUNS = 10
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def problem(code: str, message: str) -> Problem:
+    return Problem(code=code, message=readable(message))
+
+
+def name_some(names: Iterable[str], most: int = 5) -> str:
+    """A few of `names` for a message, and a count of the rest."""
+    listed = list(names)
+    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+class Origin(Model):
+    """The call that made a job. `details` belongs to the door that took it."""
+
+    tool: str = "start_job"
+    details: dict[str, Any] = {}
+
+
+class Capture(Model):
+    """The caller's HEAD at the start, and a commit of their uncommitted work on top of it."""
+
+    head: str
+    snapshot: str
+
+
+class RunRecord(Run):
+    """Its prompt and whole summary are files in the job's folder."""
+
+    timeout_seconds: float
+    update: bool = False
+    conversation_id: str | None = None
+    totals: dict[str, Any] = {}  # as the CLI counts them, over the conversation
+    usage: Usage | None = None
+    cost_source: CostSource | None = None
+    summary: str | None = None  # the first SUMMARY_CHARS
+    summary_chars: int = 0
+    exit_code: int | None = None
+    stdout_bytes: int = 0
+    stderr_bytes: int = 0
+    stderr_tail: str = ""
+    start_commit: str | None = None  # what the agent began on
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class JobRecord(Model):
+    id: str
+    name: str
+    prompt: str  # the first 200 characters
+    origin: Origin = Origin()
+    created_at: datetime
+    touched_at: datetime  # the last run or look by anyone
+
+    common_dir: Path
+    source: Path | None  # the checkout that it was started from
+    subfolder: str = ""
+    scratch: bool = False
+    target: str | None
+    branch: str
+    worktree: Path
+    worktree_root: Path  # nothing outside it is ever deleted
+    has_branch: bool = False
+    has_worktree: bool = False
+
+    access: Access
+    confined: bool
+    runner: Literal["local", "cluster"] = "local"
+    reasoning_effort: str | None = None
+    setup: str | None = None
+    check_commands: dict[str, str] = {}
+    fix_attempts: int = 0
+    fallback: list[str] = []  # those not yet tried
+    max_cost_usd: float | None = None
+    output_limit: int
+    count_plain_output: bool = False  # count what the CLI would print without its JSON stream
+    attempt_group: str | None = None
+    after: list[str] = []
+    builds_on: list[str] = []  # those of `after` whose changes its base lacks at the call
+
+    status: Status = "queued"
+    review: ReviewState | None = None
+    stop_signal: str | None = None  # a kill that was asked for
+    supervisor_pid: int | None = None  # for display; liveness is the lock
+    port: int | None = None
+    runs: list[RunRecord]
+
+    lineage: Lineage
+    capture: Capture | None = None
+    included: list[str] = []  # copied by .worktreeinclude: never committed
+    prepared_ignored: list[str] = []  # ignored files of setup and checks
+    made_ignored: list[str] = []  # ignored files of the job itself: removal loses them
+    conflicted: list[str] = []  # left with markers by an update
+    files_changed: int = 0
+    insertions: int = 0
+    deletions: int = 0
+    checks: list[CheckResult] = []
+    passed_trees: list[str] = []
+    warnings: list[Problem] = []
+    last_operation_id: str | None = None
+    pr_url: str | None = None
+
+    @property
+    def run(self) -> RunRecord:
+        return self.runs[-1]
+
+    @property
+    def settled(self) -> bool:
+        return self.status not in ("queued", "running")
+
+    @property
+    def repository(self) -> Repository:
+        return Repository(self.common_dir)
+
+    @property
+    def checks_passed(self) -> bool | None:
+        return all(check.passed for check in self.checks) if self.checks else None
+
+    @property
+    def cost_usd(self) -> float | None:
+        costs = [run.cost_usd for run in self.runs if run.cost_usd is not None]
+        return round(sum(costs), 8) if costs else None
+
+    @property
+    def duration_ms(self) -> int | None:
+        spans = [(r.finished_at or now()) - r.started_at for r in self.runs if r.started_at]
+        return round(sum(span.total_seconds() for span in spans) * 1000) if spans else None
+
+    def warn(self, warning: Problem) -> None:
+        """Add a warning, in place of any earlier one with its code."""
+        self.warnings = [*(each for each in self.warnings if each.code != warning.code), warning]
+
+    def public(self, *, listed: bool = False) -> Job:
+        """The job as callers see it; `listed` cuts its texts short, for a list of many."""
+        sources = {run.cost_source for run in self.runs if run.cost_usd is not None}
+        usages = [run.usage for run in self.runs if run.usage]
+        usage = {key: sum(getattr(each, key) for each in usages) for key in Usage.model_fields}
+        output_chars = (_LISTED_CHARS if listed else 3000) // max(len(self.checks), 1)
+        return Job(
+            id=self.id,
+            name=self.name,
+            prompt=self.prompt,
+            agent=self.run.agent,
+            model=self.run.model,
+            access=self.access,
+            status=self.status,
+            review=self.review,
+            repo=readable(str(self.repository.root)),
+            branch=self.branch if self.has_branch else None,
+            worktree=readable(str(self.worktree)) if self.has_worktree else None,
+            target=self.target,
+            base_commit=self.lineage.base,
+            head_commit=self.lineage.head,
+            summary=self._summary(listed),
+            error=self.run.error,
+            exit_code=self.run.exit_code,
+            cost_usd=self.cost_usd,
+            cost_source="estimated" if "estimated" in sources else next(iter(sources), None),
+            usage=Usage(**usage) if usages else None,
+            files_changed=self.files_changed,
+            insertions=self.insertions,
+            deletions=self.deletions,
+            checks=[
+                check.model_copy(update={"output": check.output[-max(output_chars, 1) :]})
+                for check in self.checks
+            ],
+            checks_passed=self.checks_passed,
+            confinement="bubblewrap" if self.confined else "none",
+            warnings=self.warnings,
+            after=self.after,
+            runs=[
+                Run(**{key: getattr(run, key) for key in Run.model_fields})
+                for run in self.runs[-_SHOWN_RUNS:]
+            ],
+            last_operation_id=self.last_operation_id,
+            pr_url=self.pr_url,
+            created_at=self.created_at,
+            finished_at=self.run.finished_at if self.settled else None,
+            duration_ms=self.duration_ms,
+        )
+
+    def _summary(self, listed: bool) -> str | None:
+        summary = self.run.summary
+        if summary is None or listed:
+            return summary and summary[:_LISTED_CHARS]
+        if self.run.summary_chars > len(summary):
+            return f'{summary}\n[Cut. get_job_log with part="summary" has the rest.]'
+        return summary

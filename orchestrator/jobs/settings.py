@@ -1,0 +1,108 @@
+"""The user's config file."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import platformdirs
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.models import Access, Model
+
+
+def _absolute(text: str) -> str:
+    path = os.path.expanduser(text)
+    if not os.path.isabs(path):
+        raise ValueError("give an absolute path, or one that starts with ~/")
+    return os.path.realpath(path)
+
+
+Folder = Annotated[str, AfterValidator(_absolute)]
+Command = Annotated[list[str], Field(min_length=1)]
+
+
+class Section(Model):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class CustomAgent(Section):
+    command: Command
+
+
+class Notify(Section):
+    command: Command | None = None
+    webhook: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+
+
+class Cluster(Section):
+    remote: str = "origin"
+    repositories: list[str] = []
+
+
+class Settings(Section):
+    default_agent: str | None = None
+    max_running: Annotated[int, Field(ge=1)] = 8
+    max_access: Access = "full"
+    confinement: Literal["auto", "required", "off"] = "auto"
+    writable: list[Folder] = []
+    daily_budget_usd: Annotated[float, Field(ge=0)] | None = None
+    branch_prefix: Annotated[str, Field(pattern=r"^(\w[\w-]*(\.[\w-]+)*/?)*$")] = "sidebranch/"
+    worktrees_dir: Folder | None = None
+    spare_worktrees: bool = True
+    commit_trailers: bool = False
+    agents: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], CustomAgent] = {}
+    notify: Notify = Notify()
+    cluster: Cluster = Cluster()
+
+    @property
+    def agent_commands(self) -> dict[str, list[str]]:
+        return {name: agent.command for name, agent in self.agents.items()}
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def read_config(path: Path, schema: type[SectionT]) -> SectionT:
+    """Parse a TOML file; a missing one gives the defaults."""
+    try:
+        return schema.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except FileNotFoundError:
+        return schema()
+    except UnicodeDecodeError:
+        fault = "it is not UTF-8 text. Save it as UTF-8."
+    except tomllib.TOMLDecodeError as error:
+        fault = f"it is not valid TOML: {error}. Mend that line."
+    except OSError as error:
+        fault = f"{error.strerror}. Make it a readable file."
+    except ValidationError as error:
+        faults = [
+            f"{'.'.join(map(str, each['loc']))}: "
+            + ("unknown key" if each["type"] == "extra_forbidden" else each["msg"])
+            for each in error.errors()
+        ]
+        fault = f"{'; '.join(faults)}. Mend or remove that."
+    raise SidebranchError("INVALID_CONFIG", f"{path}: {fault}")
+
+
+def settings_path() -> Path:
+    chosen = os.environ.get("SIDEBRANCH_CONFIG")
+    if chosen:
+        return Path(chosen).expanduser().absolute()
+    return platformdirs.user_config_path("sidebranch") / "config.toml"
+
+
+def load_settings() -> Settings:
+    return read_config(settings_path(), Settings)
+
+
+def positive_variable(name: str) -> int | None:
+    """An environment variable that holds a count, if it is set."""
+    text = os.environ.get(name, "").strip()
+    if not text:
+        return None
+    if not text.isdecimal() or int(text) == 0:
+        message = f"{name} is {text!r}. Set it to a positive whole number, or unset it."
+        raise SidebranchError("INVALID_CONFIG", message)
+    return int(text)

@@ -1,0 +1,150 @@
+"""Reading and changing job records. Every change is made inside the write lock."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from orchestrator.errors import SidebranchError, readable
+from orchestrator.jobs.database import connect, transaction
+from orchestrator.jobs.home import Home
+from orchestrator.jobs.records import JobRecord
+
+
+def repository_key(common_dir: Path) -> str:
+    """How a repository is written in a `repository` column."""
+    return readable(str(common_dir))
+
+
+def _load(text: str) -> JobRecord:
+    # The standard library's JSON, unlike pydantic's, carries file names that are not UTF-8.
+    return JobRecord.model_validate(json.loads(text))
+
+
+class Store:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._local = threading.local()
+
+    @property
+    def database(self) -> sqlite3.Connection:
+        """This thread's connection."""
+        if not hasattr(self._local, "connection"):
+            self._local.connection = connect(self._home)
+        connection: sqlite3.Connection = self._local.connection
+        return connection
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Make several changes as one; waiters are woken afterwards."""
+        with transaction(self.database) as database:
+            yield database
+        if not database.in_transaction:
+            self._home.signal_change()
+
+    def has(self, job_id: str) -> bool:
+        return bool(self.database.execute("SELECT 1 FROM jobs WHERE id = ?", (job_id,)).fetchone())
+
+    def get(self, job_id: str) -> JobRecord:
+        row = self.database.execute("SELECT record FROM jobs WHERE id = ?", (job_id,)).fetchone()
+        if row is None:
+            raise _not_found(job_id)
+        return _load(row[0])
+
+    @contextmanager
+    def edit(self, job_id: str) -> Iterator[JobRecord]:
+        """Change the newest state of a record. It blocks all writers: run no git inside."""
+        with self.transaction():
+            job = self.get(job_id)
+            yield job
+            self.save(job)
+
+    def save(self, job: JobRecord) -> None:
+        """Write a new record, or one that was read in this transaction."""
+        is_open = job.review in (None, "pending", "published") or job.has_branch or job.has_worktree
+        repository = repository_key(job.common_dir)
+        record = json.dumps(job.model_dump(exclude_defaults=True), default=str)
+        with self.transaction() as database:
+            database.execute(
+                "INSERT INTO jobs (id, name, tool, repository, status, review, is_open, record)"
+                " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (id) DO UPDATE"
+                " SET repository = ?4, status = ?5, review = ?6, is_open = ?7, record = ?8",
+                (job.id, job.name, job.origin.tool, repository)
+                + (job.status, job.review, is_open, record),
+            )
+
+    def find(
+        self,
+        *,
+        common_dir: Path | None = None,
+        only_open: bool = False,
+        statuses: Collection[str] = (),
+        reviews: Collection[str] = (),
+        tools: Collection[str] = (),
+        name: str | None = None,
+        before: str | None = None,
+        limit: int = -1,
+    ) -> list[JobRecord]:
+        """Newest first, from the job after `before`.
+
+        An open job is unsettled, waits for a decision, or still has a branch or worktree. Asking
+        for those costs the same however long the history is.
+        """
+        conditions = ["is_open = 1" if only_open else "1"]
+        values: list[str] = []
+        for column, wanted in (
+            ("repository", [repository_key(common_dir)] if common_dir else []),
+            ("status", statuses),
+            ("review", reviews),
+            ("tool", tools),
+            ("name", [] if name is None else [name]),
+        ):
+            if wanted:
+                conditions.append(f"{column} IN ({', '.join('?' * len(wanted))})")
+                values += wanted
+        if before:
+            conditions.append("sequence < (SELECT sequence FROM jobs WHERE id = ?)")
+            values.append(before)
+        rows = self.database.execute(
+            f"SELECT record FROM jobs {'INDEXED BY open_jobs' if only_open else ''}"
+            f" WHERE {' AND '.join(conditions)} ORDER BY sequence DESC LIMIT ?",
+            (*values, limit),
+        )
+        return [_load(text) for (text,) in rows]
+
+    def unsettled_ids(self) -> list[str]:
+        return [job_id for (job_id,) in self.database.execute("SELECT job_id FROM queue")]
+
+    def resolve(self, reference: str, *, to_change: bool, by_prefix: bool = False) -> JobRecord:
+        """The job with this id or name: the newest to read it, the only open one to change it."""
+        reference = readable(reference)
+        if self.has(reference):
+            return self.get(reference)
+        matches = self.find(name=reference, limit=1)
+        if matches and to_change:
+            matches = self.find(name=reference, only_open=True) or self.find(
+                name=reference, limit=5
+            )
+        if not matches and by_prefix and reference:
+            rows = self.database.execute(
+                "SELECT record FROM jobs WHERE id > ?1 AND id < ?1 || 'g'"
+                " AND substr(id, 1, length(?1)) = ?1 LIMIT 5",
+                (reference,),
+            )
+            matches = [_load(text) for (text,) in rows]
+        if not matches:
+            raise _not_found(reference)
+        if len(matches) > 1:
+            ids = [job.id for job in matches]
+            message = f"{reference!r} names several jobs: {', '.join(ids)}. Give the id."
+            raise SidebranchError("INVALID_ARGUMENT", message, job_ids=ids)
+        return matches[0]
+
+
+def _not_found(reference: str) -> SidebranchError:
+    return SidebranchError(
+        "JOB_NOT_FOUND",
+        f"No job has the id or name {reference[:100]!r}. find_jobs (sidebranch list) shows them.",
+    )

@@ -1,0 +1,76 @@
+"""What the reviewing verbs return. These fields are public: add to them, never change them."""
+
+from orchestrator.jobs.models import Job, Model, Strategy
+
+
+class FileChange(Model):
+    path: str
+    old_path: str | None
+    change: str
+    insertions: int
+    deletions: int
+    binary: bool
+
+
+class Blocker(Model):
+    code: str
+    message: str
+    paths: list[str]
+
+
+class Conflict(Model):
+    job_id: str
+    paths: list[str]
+
+
+class Review(Model):
+    job: Job
+    files: list[FileChange]
+    next_cursor: str | None
+    blockers: list[Blocker]
+    strategies: list[Strategy]
+    conflicts_with: list[Conflict]
+
+
+class DiffPage(Model):
+    diff: str
+    next_cursor: str | None
+
+
+class ComparedFile(Model):
+    """`changes` has an entry for each job that touched the file, by job id."""
+
+    path: str
+    changes: dict[str, str]
+    identical: bool
+
+
+class Comparison(Model):
+    jobs: list[Job]
+    files: list[ComparedFile]
+
+
+class Merged(Model):
+    job: Job
+    commit: str | None
+    operation_id: str | None
+    pending: bool
+    not_recoverable: list[str] = []
+
+
+class Discarded(Model):
+    job: Job
+    operation_id: str | None
+    not_recoverable: list[str] = []
+
+
+class Undone(Model):
+    operation_id: str
+    jobs: list[Job]
+
+
+class Pruned(Model):
+    jobs: list[Job]
+    bytes_freed: int
+    operation_id: str | None
+    not_recoverable: list[str] = []

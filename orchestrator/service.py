@@ -1,0 +1,331 @@
+"""The verbs. A signature is the tool's schema, and a docstring its description.
+
+Each verb imports its own work, so that a command loads only what it uses.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from orchestrator import arguments as arg
+from orchestrator.jobs.context import Context, Door
+from orchestrator.jobs.home import Home
+from orchestrator.jobs.models import (
+    AgentList,
+    Awaited,
+    JobPage,
+    LogPage,
+    ManyJobs,
+    OneJob,
+    ReviewState,
+    Status,
+    Strategy,
+)
+from orchestrator.jobs.nesting import refuse_inside_job
+from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.requests import MergeRequest, StartRequest
+from orchestrator.jobs.store import Store
+from orchestrator.review.results import (
+    Comparison,
+    DiffPage,
+    Discarded,
+    Merged,
+    Pruned,
+    Review,
+    Undone,
+)
+from orchestrator.running.launcher import Launcher
+from orchestrator.running.waiting import Wait, Watcher
+from orchestrator.verbs import verb
+
+
+def _given(variables: dict[str, Any], *others: str) -> dict[str, Any]:
+    """A verb's arguments out of its `locals()`, with defaults left to the request."""
+    return {k: v for k, v in variables.items() if v is not None and k not in ("self", *others)}
+
+
+class Orchestrator:
+    """Runs and decides jobs for the repository at `cwd`. Refusals raise `SidebranchError`."""
+
+    _door: Door = "python"
+
+    def __init__(self, cwd: str | os.PathLike[str] | None = None) -> None:
+        self._directory = Path(cwd or ".").absolute()
+        self._home = Home.find()
+        self._store = Store(self._home)
+        self._launcher = Launcher(self._home)
+        self._watcher = Watcher(self._home, on_timer=self._context)
+
+    def _context(self, *, to_change: bool = False) -> Context:
+        """Begin a call: first finish whatever a crash left half done."""
+        from orchestrator.review.recovery import recover
+
+        if to_change:
+            refuse_inside_job(self._home)
+        context = Context(self._home, self._store, self._directory, self._door)
+        recover(context)
+        return context
+
+    def _start(self, request: StartRequest) -> list[JobRecord]:
+        from orchestrator.running.start import start_jobs
+
+        return start_jobs(self._context(to_change=True), self._launcher, request)
+
+    @verb
+    def start_job(
+        self,
+        prompt: arg.Prompt,
+        *,
+        agent: arg.AgentName = None,
+        cwd: arg.Cwd = None,
+        scratch: arg.Scratch = False,
+        name: arg.Text | None = None,
+        model: arg.Word | None = None,
+        reasoning_effort: arg.Word | None = None,
+        access: arg.Access = "edit",
+        base: arg.Base = None,
+        target: arg.Target = None,
+        timeout_seconds: arg.Timeout = 1800,
+        checks: arg.Checks = None,
+        fix_attempts: arg.FixAttempts = 0,
+        after: arg.After = None,
+        fallback: arg.Fallback = None,
+        max_cost_usd: arg.MaxCost = None,
+        runner: arg.Runner = "local",
+    ) -> OneJob:
+        """Hand a task to a coding agent in its own git worktree and branch. Returns at once, and
+        the checkout is untouched until merge_job. Next: await_jobs, then review_job."""
+        request = StartRequest(**_given(locals(), "agent"), agents=[agent])
+        return OneJob(job=self._start(request)[0].public())
+
+    @verb
+    def start_attempts(
+        self,
+        prompt: arg.Prompt,
+        agents: Annotated[
+            list[arg.Text], Field(min_length=1, description="One job each: agent or agent:model")
+        ],
+        *,
+        cwd: arg.Cwd = None,
+        scratch: bool = False,
+        name: arg.Text | None = None,
+        model: arg.Word | None = None,
+        reasoning_effort: arg.Word | None = None,
+        access: Literal["read", "edit", "full"] = "edit",
+        base: arg.Text | None = None,
+        target: arg.Text | None = None,
+        timeout_seconds: arg.Timeout = 1800,
+        checks: list[arg.Text] | None = None,
+        fix_attempts: Annotated[int, Field(ge=0, le=10)] = 0,
+        after: list[arg.Text] | None = None,
+        fallback: list[arg.Text] | None = None,
+        max_cost_usd: arg.MaxCost = None,
+        runner: arg.Runner = "local",
+    ) -> ManyJobs:
+        """Give one task to several agents or models from one base; other arguments as start_job.
+        Next: await_jobs, compare_jobs, then merge_job with discard_other_attempts."""
+        request = StartRequest(**_given(locals()), attempts=True)
+        return ManyJobs(jobs=[job.public(listed=True) for job in self._start(request)])
+
+    @verb
+    def await_jobs(
+        self,
+        job_ids: Annotated[
+            list[arg.Text] | None, Field(description="Default: this repository's unsettled jobs")
+        ] = None,
+        *,
+        until: Literal["all", "any"] = "all",
+        timeout_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 45,
+    ) -> Awaited:
+        """Wait for jobs to settle. Running out of time is no error: call again with pending_ids.
+        Cancelling the wait leaves the jobs running."""
+        return Wait(self._context(), job_ids, until, timeout_seconds).block(self._watcher)
+
+    @verb
+    def find_jobs(
+        self,
+        *,
+        cwd: arg.Cwd = None,
+        all_repos: bool = False,
+        status: Status | None = None,
+        review: ReviewState | None = None,
+        cursor: arg.Cursor = None,
+    ) -> JobPage:
+        """List jobs, newest first: by default this repository's that run or wait for a decision.
+        status or review searches the history too."""
+        from orchestrator.running.listing import find_jobs
+
+        return find_jobs(self._context(), cwd, all_repos, status, review, cursor)
+
+    @verb
+    def review_job(self, job_id: arg.JobId, *, cursor: arg.Cursor = None) -> Review:
+        """Read before deciding: summary, cost, checks, warnings, changed files, what would block a
+        merge now, and the pending jobs that conflict with this one."""
+        from orchestrator.review.inspection import review_job
+
+        return review_job(self._context(), job_id, cursor)
+
+    @verb
+    def get_job_diff(
+        self, job_id: arg.JobId, *, paths: arg.Paths = None, cursor: arg.Cursor = None
+    ) -> DiffPage:
+        """The job's own changes as a patch, in pages; also while it runs."""
+        from orchestrator.review.diff import job_diff
+
+        return job_diff(self._context(), job_id, paths, cursor)
+
+    @verb
+    def get_job_log(
+        self,
+        job_id: arg.JobId,
+        *,
+        cursor: arg.Cursor = None,
+        part: Literal["activity", "summary", "prompt"] = "activity",
+    ) -> LogPage:
+        """What the agent did, step by step, also while it runs; or its whole summary or prompt."""
+        from orchestrator.running.listing import read_log
+
+        return read_log(self._context(), job_id, part, cursor)
+
+    @verb
+    def follow_up_job(
+        self,
+        job_id: arg.JobId,
+        prompt: Annotated[str, Field(min_length=1)],
+        *,
+        update: Annotated[
+            bool, Field(description="First bring in the target's new commits and any conflicts")
+        ] = False,
+        timeout_seconds: arg.Timeout | None = None,
+    ) -> OneJob:
+        """Continue a settled job's conversation in its worktree: ask for changes, or resolve a
+        MERGE_CONFLICT with update. Returns at once."""
+        from orchestrator.running.follow_up import follow_up
+
+        context = self._context(to_change=True)
+        job = follow_up(context, self._launcher, job_id, prompt, update, timeout_seconds)
+        return OneJob(job=job.public())
+
+    @verb
+    def compare_jobs(self, job_ids: Annotated[list[arg.Text], Field(min_length=1)]) -> Comparison:
+        """Jobs side by side on checks, files, cost and time, those ready to merge first. Read the
+        diffs to judge: the smallest is not always the best."""
+        from orchestrator.review.compare import compare_jobs
+
+        return compare_jobs(self._context(), job_ids)
+
+    @verb
+    def kill_job(
+        self, job_id: arg.JobId, *, signal: Literal["SIGTERM", "SIGINT"] = "SIGTERM"
+    ) -> OneJob:
+        """Stop a job and all its processes. Its work so far stays on its branch."""
+        from orchestrator.running.stop import stop_job
+
+        context = self._context(to_change=True)
+        return OneJob(
+            job=stop_job(context, context.job(job_id, to_change=True).id, signal).public()
+        )
+
+    @verb
+    def merge_job(
+        self,
+        job_id: arg.JobId,
+        *,
+        strategy: Annotated[
+            Strategy,
+            Field(description="squash: one commit; merge: keeps its commits; apply: uncommitted"),
+        ] = "squash",
+        into: Annotated[arg.Text | None, Field(description="Branch, made if missing")] = None,
+        message: arg.Text | None = None,
+        paths: arg.Paths = None,
+        expected_head: Annotated[
+            arg.Text | None, Field(description="The head_commit that you reviewed")
+        ] = None,
+        skip_checks: bool = False,
+        allow_incomplete: Annotated[
+            bool, Field(description="Merge a failed or stopped job")
+        ] = False,
+        keep: Annotated[bool, Field(description="Keep its worktree and branch")] = False,
+        discard_other_attempts: bool = False,
+        dry_run: bool = False,
+    ) -> Merged:
+        """Land a settled job on its target branch, whole or not at all, and remove its worktree.
+        Uncommitted edits stay as they are. If pending, its checks still run: call again."""
+        request = MergeRequest(**_given(locals(), "job_id"))
+        from orchestrator.review.merge import merge_job
+
+        return merge_job(self._context(to_change=True), job_id, request)
+
+    @verb
+    def discard_job(self, job_id: arg.JobId) -> Discarded:
+        """Drop a job: stop it, and remove its worktree and branch. Can be undone for 30 days."""
+        from orchestrator.review.discard import discard_job
+
+        return discard_job(self._context(to_change=True), job_id)
+
+    @verb
+    def undo_operation(self, operation_id: arg.Text) -> Undone:
+        """Reverse a merge, discard or prune, by the operation_id that it returned."""
+        from orchestrator.review.undo import undo_operation
+
+        return undo_operation(self._context(to_change=True), operation_id)
+
+    @verb
+    def prune_jobs(
+        self,
+        *,
+        cwd: arg.Cwd = None,
+        older_than: Annotated[
+            str | None, Field(description="Also discard pending jobs untouched this long: 7d, 12h")
+        ] = None,
+        dry_run: bool = False,
+    ) -> Pruned:
+        """Remove what needs no decision: merged jobs (also by hand), orphans, expired undo data."""
+        from orchestrator.review.prune import prune_jobs
+
+        return prune_jobs(self._context(to_change=True), cwd, older_than, dry_run)
+
+    @verb
+    def list_agents(self) -> AgentList:
+        """Which agents are installed here, and whether each can run commands at edit access."""
+        from orchestrator.running.roster import list_agents
+
+        return list_agents(self._context())
+
+
+class Service(Orchestrator):
+    """The same verbs for our own doors, with what those need beyond the public API."""
+
+    def __init__(self, cwd: str | os.PathLike[str] | None, door: Door) -> None:
+        super().__init__(cwd)
+        self._door = door
+
+    @property
+    def home(self) -> Home:
+        return self._home
+
+    @property
+    def watcher(self) -> Watcher:
+        return self._watcher
+
+    def at(self, directory: Path) -> "Service":
+        """This service for a caller in another folder."""
+        other = Service.__new__(Service)
+        other.__dict__ = self.__dict__ | {"_directory": directory}
+        return other
+
+    def context(self, *, to_change: bool = False) -> Context:
+        return self._context(to_change=to_change)
+
+    def start(self, request: StartRequest) -> list[JobRecord]:
+        return self._start(request)
+
+    @contextmanager
+    def warm(self) -> Iterator[None]:
+        """For a server: keep the next job's processes started ahead of need."""
+        with self._launcher.warm():
+            yield

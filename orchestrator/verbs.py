@@ -1,0 +1,42 @@
+"""What every verb does before and after its own work."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from pydantic import ValidationError, validate_call
+
+from orchestrator.errors import SidebranchError, named_failures
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def invalid_arguments(error: ValidationError, names: tuple[str, ...] = ()) -> SidebranchError:
+    """Name each bad argument; `names` are the names of the positional ones."""
+    faults = []
+    for fault in error.errors()[:5]:
+        first, *rest = fault["loc"] or ("arguments",)
+        name = names[first] if isinstance(first, int) and first < len(names) else first
+        unknown = fault["type"] in ("unexpected_keyword_argument", "extra_forbidden")
+        where = ".".join(map(str, (name, *rest)))[:100]
+        faults.append(f"{where}: {'unknown argument' if unknown else fault['msg']}")
+    return SidebranchError("INVALID_ARGUMENT", f"{'; '.join(faults)}. Correct that and call again.")
+
+
+def verb(function: Callable[P, R]) -> Callable[P, R]:
+    """Check the arguments against the signature, and let only `SidebranchError` out."""
+    validated = functools.cache(lambda: validate_call(function))  # built on first use
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            with named_failures():
+                return validated()(*args, **kwargs)
+        except ValidationError as error:
+            if not error.title.endswith(function.__name__):
+                raise
+            code = function.__code__
+            raise invalid_arguments(error, code.co_varnames[: code.co_argcount]) from None
+
+    return call

@@ -1,0 +1,91 @@
+"""Every test gets a HOME of its own, and an environment with no agent CLI or key in it."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.tools import require
+from tests.support.world import World, wait_until
+
+AGENT_CLIS = {"codex", "claude", "gemini", "agy", "gh", "glab"}
+KEPT_VARIABLES = ("CI", "TMPDIR", "PYTEST_", "SIDEBRANCH_TEST_", "COVERAGE_")
+GIT_CONFIG = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
+
+
+@pytest.fixture(scope="session")
+def path_without_agents(tmp_path_factory):
+    """PATH, with each folder that holds an agent CLI replaced by links to its other programs."""
+    folders = []
+    for folder in map(Path, dict.fromkeys(os.environ["PATH"].split(os.pathsep))):
+        if any((folder / name).exists() for name in AGENT_CLIS):
+            links = tmp_path_factory.mktemp("bin")
+            for program in folder.iterdir():
+                if program.name not in AGENT_CLIS:
+                    (links / program.name).symlink_to(program)
+            folder = links
+        folders.append(str(folder))
+    return os.pathsep.join(folders)
+
+
+@pytest.fixture
+def empty_world(request, monkeypatch, path_without_agents):
+    """A world with no repository yet. `real_cli` tests keep the harness's environment."""
+    world = World(Path(tempfile.mkdtemp(prefix="world-")).resolve())
+    world.home.mkdir()
+    if request.node.get_closest_marker("real_cli"):
+        for name in (".codex", ".claude", ".gemini"):
+            shutil.copytree(Path.home() / name, world.home / name)
+        shutil.copy(Path.home() / ".claude.json", world.home)
+    else:
+        for name in [name for name in os.environ if not name.startswith(KEPT_VARIABLES)]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("PATH", path_without_agents)
+    variables = {
+        "HOME": world.home,
+        "LANG": "C.UTF-8",
+        "GIT_CONFIG_NOSYSTEM": 1,
+        "SIDEBRANCH_HOME": world.state,
+        "SIDEBRANCH_CONFIG": world.config,
+        "TEST_WORLD": world.root,
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    (world.home / ".gitconfig").write_text(GIT_CONFIG, encoding="utf-8")
+    world.configure()
+    yield world
+
+    def end_processes():
+        processes = world.processes()
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+        return not processes
+
+    wait_until(end_processes, "the test's processes to end")
+    shutil.rmtree(world.root, ignore_errors=True)
+
+
+@pytest.fixture
+def world(empty_world):
+    """A world whose jobs run unconfined."""
+    empty_world.make_repo()
+    return empty_world
+
+
+@pytest.fixture
+def confined_world(world):
+    require("bwrap")
+    world.confinement = "required"
+    world.configure()
+    return world
+
+
+@pytest.fixture(params=["world", "confined_world"], ids=["unconfined", "confined"])
+def either_world(request):
+    """Runs the test twice: unconfined and confined."""
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,138 @@
+"""A throw-away HOME with a repository in it, and the moves that tests make there."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from orchestrator.errors import SidebranchError
+
+SIDEBRANCH = str(Path(sys.executable).with_name("sidebranch"))
+
+
+def wait_until(condition, what="the condition", timeout=60):
+    """Return the first true value of `condition`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+@contextmanager
+def refused(code):
+    with pytest.raises(SidebranchError) as caught:
+        yield caught
+    assert caught.value.code == code, caught.value
+
+
+def codes(problems):
+    return [problem.code for problem in problems]
+
+
+class World:
+    """`repo` has one commit on main: README.md, and app.txt with the lines 1 to 20."""
+
+    def __init__(self, root):
+        self.root = root
+        self.home = root / "home"
+        self.state = root / "state"
+        self.config = root / "config.toml"
+        self.repo = root / "my repo"
+        self.confinement = "off"
+
+    def make_repo(self, path=None, *options):
+        path = path or self.repo
+        path.mkdir(parents=True)
+        self.git("init", "-q", "-b", "main", *options, cwd=path)
+        lines = "".join(f"{number}\n" for number in range(1, 21))
+        self.commit({"README.md": "# Example\n", "app.txt": lines}, "Start", cwd=path)
+        return path
+
+    def configure(self, text=""):
+        """Write the user's config; the world's confinement holds unless `text` sets it."""
+        own = "" if "confinement" in text else f'confinement = "{self.confinement}"\n'
+        self.config.write_text(own + text, encoding="utf-8")
+
+    def git(self, *args, cwd=None, check=True):
+        result = subprocess.run(["git", "-C", cwd or self.repo, *args], capture_output=True)
+        assert not check or result.returncode == 0, result.stderr
+        return os.fsdecode(result.stdout).rstrip("\n")
+
+    def write(self, files, cwd=None):
+        for name, content in files.items():
+            path = Path(cwd or self.repo, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def read(self, name, cwd=None):
+        return Path(cwd or self.repo, name).read_text(encoding="utf-8")
+
+    def commit(self, files, message="Change", cwd=None):
+        self.write(files, cwd)
+        self.git("add", "--", *files, cwd=cwd)
+        self.git("commit", "-q", "-m", message, "--", *files, cwd=cwd)
+        return self.git("rev-parse", "HEAD", cwd=cwd)
+
+    @property
+    def api(self):
+        from orchestrator import Orchestrator
+
+        return Orchestrator(self.repo)
+
+    def start(self, command, **arguments):
+        return self.api.start_job(command, **{"agent": "shell", **arguments}).job
+
+    def job(self, job_id):
+        """The job as it is now."""
+        return self.api.await_jobs([job_id], timeout_seconds=0).jobs[0]
+
+    def wait(self, job_id):
+        result = self.api.await_jobs([job_id], timeout_seconds=120)
+        assert not result.pending_ids, self.api.get_job_log(job_id).text
+        return result.jobs[0]
+
+    def run(self, command, **arguments):
+        """Run a shell job until it settles."""
+        return self.wait(self.start(command, **arguments).id)
+
+    def start_held(self, command="true", **arguments):
+        """Start a shell job that runs `command`, then waits for `release`; return it once there."""
+        job = self.start(f"{command}\n{HOLD}", **arguments)
+        wait_until(lambda: "holding" in self.api.get_job_log(job.id).text, "the job to hold")
+        return self.job(job.id)
+
+    def release(self, job):
+        self.write({"release": ""}, cwd=job.worktree)
+        return self.wait(job.id)
+
+    def cli(self, *args, cwd=None, stdin=""):
+        return subprocess.run(
+            [SIDEBRANCH, *map(str, args)],
+            cwd=cwd or self.repo,
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+        )
+
+    def processes(self):
+        """The live processes that were started in this world."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                ours = process.environ().get("TEST_WORLD") == str(self.root)
+                if ours and process.pid != os.getpid():
+                    found.append(process)
+        return found
+
+    def assert_nothing_left(self):
+        assert len(self.git("worktree", "list").splitlines()) == 1
+        assert self.git("branch", "--list", "sidebranch/*") == ""
+
+
+HOLD = "echo holding; until [ -e release ]; do sleep 0.05; done; rm release"
