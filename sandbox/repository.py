@@ -14,6 +14,12 @@ _OWN_IDENTITY = {
 }
 
 
+def _commit(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
+    arguments = [part for parent in dict.fromkeys(parents) for part in ("-p", parent)]
+    text = os.fsencode(message.replace("\0", "").rstrip("\n") + "\n")
+    return git.text("commit-tree", "--no-gpg-sign", *arguments, f"{tree}^{{tree}}", stdin=text)
+
+
 @dataclass(frozen=True)
 class Repository:
     """A repository is its common git directory, which all of its worktrees share."""
@@ -51,19 +57,19 @@ class Repository:
             return one
         return self.git.text("merge-base", one, other, ok=(0, 1)) or None
 
-    def commit(self, tree: str, parents: Sequence[str], message: str, **author: str) -> str:
+    def commit(self, tree: str, parents: Sequence[str], message: str, **identity: str) -> str:
         """Make a commit of our own: never signed, and in no need of the user's identity.
 
-        `tree` may be a commit. `author` takes the `GIT_AUTHOR_*` variables.
+        `tree` may be a commit. `identity` takes `GIT_AUTHOR_*` and `GIT_COMMITTER_*` variables.
         """
-        arguments = [part for parent in dict.fromkeys(parents) for part in ("-p", parent)]
-        return self.git.with_env(**_OWN_IDENTITY | author).text(
-            "commit-tree",
-            "--no-gpg-sign",
-            *arguments,
-            f"{tree}^{{tree}}",
-            stdin=os.fsencode(message.replace("\0", "").rstrip("\n") + "\n"),
-        )
+        return _commit(self.git.with_env(**_OWN_IDENTITY | identity), tree, parents, message)
+
+    def commit_work(self, tree: str, parents: Sequence[str], message: str) -> str:
+        """As `commit`, but in the user's name if they have one: it may enter their history."""
+        try:
+            return _commit(self.git, tree, parents, message)
+        except GitError:
+            return self.commit(tree, parents, message)
 
     def refs(self, *prefixes: str) -> dict[str, str]:
         listing = self.git.text("for-each-ref", "--format=%(refname) %(objectname)", *prefixes)

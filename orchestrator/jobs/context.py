@@ -8,6 +8,7 @@ from typing import Literal
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.home import Home
+from orchestrator.jobs.moves import follow_move
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.settings import Settings, load_settings
 from orchestrator.jobs.store import Store
@@ -41,7 +42,11 @@ class Context:
         return (Path.home() / "sidebranch-worktrees").resolve()
 
     def job(self, reference: str, *, to_change: bool = False) -> JobRecord:
-        return self.store.resolve(reference, to_change=to_change, by_prefix=self.door == "cli")
+        job = self.store.resolve(reference, to_change=to_change, by_prefix=self.door == "cli")
+        if not job.common_dir.exists() and (here := find_repository(self.directory)):
+            follow_move(self.store, here)
+            return self.store.get(job.id)
+        return job
 
     def folder(self, cwd: str | None = None) -> Path:
         return self.directory / os.path.expanduser(cwd or "")
@@ -50,12 +55,14 @@ class Context:
         checkout = find_checkout(self.folder(cwd))
         if checkout is None:
             raise _not_a_repository(self.folder(cwd))
+        follow_move(self.store, checkout.repository)
         return checkout
 
     def repository(self, cwd: str | None = None) -> Repository:
         repository = find_repository(self.folder(cwd))
         if repository is None:
             raise _not_a_repository(self.folder(cwd))
+        follow_move(self.store, repository)
         return repository
 
 

@@ -29,6 +29,11 @@ class Home:
                 self.root.joinpath(*parts[:depth]).mkdir(0o700, exist_ok=True)
         return path
 
+    @property
+    def scratch(self) -> Path:
+        """The empty repository of the jobs that have none."""
+        return self.root / "scratch.git"
+
     def job_files(self, job_id: str) -> "JobFiles":
         return JobFiles(self.root / "data" / job_id)
 

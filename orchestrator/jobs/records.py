@@ -71,6 +71,7 @@ class RunRecord(Run):
     stderr_bytes: int = 0
     stderr_tail: str = ""
     start_commit: str | None = None  # what the agent began on
+    unchecked_tree: str | None = None  # while checks run: the files as they were before
     started_at: datetime | None = None
     finished_at: datetime | None = None
 
@@ -117,6 +118,7 @@ class JobRecord(Model):
     runs: list[RunRecord]
 
     lineage: Lineage
+    seen_tip: str | None = None  # the real HEAD from which `lineage.head` was worked out
     capture: Capture | None = None
     included: list[str] = []  # copied by .worktreeinclude: never committed
     prepared_ignored: list[str] = []  # ignored files of setup and checks
@@ -138,6 +140,11 @@ class JobRecord(Model):
     @property
     def settled(self) -> bool:
         return self.status not in ("queued", "running")
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether an agent ever started on it."""
+        return any(run.start_commit for run in self.runs)
 
     @property
     def repository(self) -> Repository:

@@ -80,6 +80,7 @@ class Store:
         *,
         common_dir: Path | None = None,
         only_open: bool = False,
+        undecided: bool = False,
         statuses: Collection[str] = (),
         reviews: Collection[str] = (),
         tools: Collection[str] = (),
@@ -93,6 +94,8 @@ class Store:
         for those costs the same however long the history is.
         """
         conditions = ["is_open = 1" if only_open else "1"]
+        if undecided:
+            conditions.append("coalesce(review, 'pending') = 'pending'")
         values: list[str] = []
         for column, wanted in (
             ("repository", [repository_key(common_dir)] if common_dir else []),

@@ -1,0 +1,104 @@
+"""Giving a settled job another turn."""
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.home import write_private
+from orchestrator.jobs.records import JobRecord, RunRecord, now, problem
+from orchestrator.jobs.workspace import current_work, pin
+from orchestrator.reports import announce
+from orchestrator.running import limits, queue
+from orchestrator.running.launcher import Launcher
+from orchestrator.running.roster import is_confined, known_agent, require_installed
+from sandbox.locks import locked
+from sandbox.worktree import list_worktrees
+
+
+def follow_up(
+    context: Context,
+    launcher: Launcher,
+    job_id: str,
+    prompt: str,
+    update: bool,
+    timeout_seconds: float | None,
+) -> JobRecord:
+    limits.check_prompt(prompt)
+    limits.check_timeout(timeout_seconds or 0)
+    job = context.job(job_id, to_change=True)
+    with locked(context.home.job_lock(job.id)):
+        job = context.store.get(job.id)
+        _check_can_continue(context, job, update)
+        with launcher.supervisor() as supervisor:
+            work = current_work(context, job)
+            job = work.job
+            pin(job, *filter(None, [work.tip]))
+            job.runs.append(
+                RunRecord(
+                    kind="follow_up",
+                    agent=job.run.agent,
+                    model=job.run.model,
+                    timeout_seconds=timeout_seconds or job.runs[0].timeout_seconds,
+                    update=update,
+                )
+            )
+            job.status, job.review, job.stop_signal = "queued", None, None
+            job.touched_at, job.supervisor_pid = now(), supervisor.pid
+            context.home.folder("data", job.id)
+            write_private(context.home.job_files(job.id).prompt(len(job.runs) - 1), prompt)
+            with supervisor.taking(job.id, context.settings.max_running):
+                with context.store.transaction() as database:
+                    limits.check_room(context.store, 1)
+                    context.store.save(job)
+                    queue.join(database, job.id, _still_waits_for(job), job.runner == "local")
+                    _warn_dependents(context, job)
+                announce(context, job)
+    return job
+
+
+def _still_waits_for(job: JobRecord) -> list[str]:
+    return [] if job.has_begun else job.after
+
+
+def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
+    if not job.settled:
+        raise SidebranchError("JOB_RUNNING", f"Job {job.id} still runs. Wait for it, or kill it.")
+    if job.review == "discarded":
+        message = f"Job {job.id} was discarded. Undo operation {job.last_operation_id} first."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    repository = job.repository
+    if repository.resolve(job.lineage.head) is None:
+        message = f"The commits of job {job.id} have expired. Start a new job."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    if update and not (job.target and repository.resolve(f"refs/heads/{job.target}")):
+        message = f"update: job {job.id} has no target branch to bring in. Leave update out."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    for entry in list_worktrees(repository):
+        if entry.branch == job.branch and entry.path != job.worktree:
+            message = f"{job.branch} is checked out in {entry.path}. Switch that to another branch."
+            raise SidebranchError("LOCAL_CHANGES", message, paths=[])
+
+    agent = known_agent(context.settings, job.run.agent)
+    limits.check_access(context, job.access, runs_callers_commands=agent.name == "shell")
+    if job.runner == "local":
+        require_installed(agent)
+        if (
+            context.settings.confinement == "required"
+            and is_confined(context.settings) > job.confined
+        ):
+            message = f"Job {job.id} ran unconfined. Start a new one with base={job.branch}."
+            raise SidebranchError("CONFINEMENT_UNAVAILABLE", message)
+    if agent.name != "shell":
+        limits.check_daily_budget(context)
+    if job.max_cost_usd and (job.cost_usd or 0) >= job.max_cost_usd:
+        raise SidebranchError(
+            "BUDGET_EXCEEDED",
+            f"Job {job.id} has spent its max_cost_usd of {job.max_cost_usd:g}."
+            f" To go on, start a new job with base={job.lineage.head}.",
+        )
+
+
+def _warn_dependents(context: Context, job: JobRecord) -> None:
+    for other in context.store.find(common_dir=job.common_dir, only_open=True):
+        if job.id in other.after and other.status != "queued":
+            message = f"Job {job.id} got a follow-up after this one had started from its result."
+            other.warn(problem("DEPENDENCY_CHANGED", message))
+            context.store.save(other)

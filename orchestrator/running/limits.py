@@ -1,0 +1,55 @@
+"""What a caller may ask for. Each limit is refused at once, by name."""
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import Access
+from orchestrator.jobs.spending import spent_today
+from orchestrator.jobs.store import Store
+
+PROMPT_BYTES = 4 << 20
+UNSETTLED_JOBS = 256
+TIMEOUT_SECONDS = 24 * 3600
+OUTPUT_BYTES = 1 << 30
+_LEVELS = ("read", "edit", "full")
+
+
+def check_prompt(prompt: str) -> None:
+    if len(prompt) > PROMPT_BYTES or len(prompt.encode(errors="replace")) > PROMPT_BYTES:
+        message = "The prompt is over the limit of 4 MiB. Put long material in a file, and name it."
+        raise SidebranchError("LIMIT_EXCEEDED", message)
+    if not prompt.strip():
+        raise SidebranchError("INVALID_ARGUMENT", "prompt is blank. Say what the agent should do.")
+
+
+def check_timeout(seconds: float) -> None:
+    if seconds > TIMEOUT_SECONDS:
+        message = f"timeout_seconds is over the limit of 24 hours. Give at most {TIMEOUT_SECONDS}."
+        raise SidebranchError("LIMIT_EXCEEDED", message)
+
+
+def check_room(store: Store, new_jobs: int) -> None:
+    if len(store.unsettled_ids()) + new_jobs > UNSETTLED_JOBS:
+        message = f"The limit is {UNSETTLED_JOBS} unsettled jobs. Wait for some, or kill some."
+        raise SidebranchError("LIMIT_EXCEEDED", message)
+
+
+def check_access(context: Context, access: Access, *, runs_callers_commands: bool) -> None:
+    most = context.settings.max_access
+    if _LEVELS.index(access) > _LEVELS.index(most):
+        fault = f'access "{access}" is above it. Ask for "{most}"'
+    elif runs_callers_commands and context.door == "mcp" and most != "full":
+        fault = "below full, MCP callers get neither the shell agent nor checks. Leave those out"
+    else:
+        return
+    message = f'The user\'s config has max_access = "{most}": {fault}, or have the user raise it.'
+    raise SidebranchError("ACCESS_DENIED", message)
+
+
+def check_daily_budget(context: Context) -> None:
+    budget = context.settings.daily_budget_usd
+    if budget is not None and (spent := spent_today(context.store)) >= budget:
+        raise SidebranchError(
+            "BUDGET_EXCEEDED",
+            f"Today's jobs cost ${spent:.2f}, and daily_budget_usd is {budget:g}."
+            " Raise it in the user's config, or wait until tomorrow.",
+        )

@@ -1,0 +1,101 @@
+"""Which agents there are, and choosing one."""
+
+import re
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from orchestrator.agents import BUILT_IN, Agent, find_agent
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import AgentInfo, AgentList
+from orchestrator.jobs.settings import Settings
+from sandbox.confinement import probe
+
+_MODEL = re.compile(r"[A-Za-z0-9][\w.:/@\[\]-]{0,127}")
+
+
+def is_confined(settings: Settings) -> bool:
+    if settings.confinement == "off":
+        return False
+    fault = probe()
+    if fault and settings.confinement == "required":
+        message = f'The user\'s config has confinement = "required". {fault}'
+        raise SidebranchError("CONFINEMENT_UNAVAILABLE", message)
+    return fault is None
+
+
+def _names(settings: Settings) -> list[str]:
+    return list(dict.fromkeys([*BUILT_IN, *settings.agents]))
+
+
+def known_agent(settings: Settings, name: str) -> Agent:
+    agent = find_agent(name, settings.agent_commands)
+    if agent is None:
+        raise SidebranchError(
+            "AGENT_NOT_FOUND",
+            f"There is no agent {name[:100]!r}. Use one of {', '.join(_names(settings))},"
+            " or add it under [agents] in the user's config.",
+        )
+    return agent
+
+
+def require_installed(agent: Agent) -> None:
+    if shutil.which(agent.executable) is None:
+        message = f"{agent.executable} is not on PATH. {agent.install_hint}"
+        raise SidebranchError("AGENT_NOT_FOUND", message)
+
+
+def choose_agent(settings: Settings, choice: str | None) -> tuple[Agent, str | None]:
+    """The agent and model that `agent` or `agent:model` names, or the default."""
+    if choice is None:
+        choice = settings.default_agent or _first_installed()
+    name, _, model = choice.partition(":")
+    if model and not _MODEL.fullmatch(model):
+        message = f"{model[:100]!r} is no model name. Write the agent as, say, codex:gpt-5."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    return known_agent(settings, name), model or None
+
+
+def _first_installed() -> str:
+    clis = [agent for agent in BUILT_IN.values() if not agent.is_command]
+    for agent in clis:
+        if shutil.which(agent.executable):
+            return agent.name
+    hints = " ".join(f"{agent.name}: {agent.install_hint}" for agent in clis)
+    raise SidebranchError("AGENT_NOT_FOUND", f"No coding CLI is on PATH. {hints}")
+
+
+def _version(agent: Agent) -> str | None:
+    if agent.is_command:
+        return None  # the user's own command may not know the flag
+    with suppress(OSError, subprocess.TimeoutExpired):
+        result = subprocess.run(
+            [agent.executable, "--version"], input=b"", capture_output=True, cwd="/", timeout=20
+        )
+        if found := re.search(rb"\d+\.\d+[\w.+-]*", result.stdout):
+            return found[0].decode()
+    return None
+
+
+def available(context: Context) -> list[AgentInfo]:
+    settings = context.settings
+    confined = settings.confinement != "off" and probe() is None
+
+    def describe(name: str) -> AgentInfo:
+        agent = known_agent(settings, name)
+        installed = shutil.which(agent.executable) is not None
+        return AgentInfo(
+            name=name,
+            available=installed,
+            version=_version(agent) if installed else None,
+            can_run_commands=agent.can_run_commands("edit", confined),
+        )
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(describe, _names(settings)))
+
+
+def list_agents(context: Context) -> AgentList:
+    return AgentList(agents=available(context))

@@ -1,0 +1,200 @@
+"""Starting jobs. All that can be refused is refused before anything is written."""
+
+import re
+import secrets
+import shutil
+import unicodedata
+from contextlib import ExitStack
+
+from orchestrator.agents import Agent
+from orchestrator.errors import SidebranchError, readable
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.home import write_private
+from orchestrator.jobs.models import Problem
+from orchestrator.jobs.records import JobRecord, RunRecord, now, problem
+from orchestrator.jobs.requests import StartRequest
+from orchestrator.jobs.settings import positive_variable
+from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
+from orchestrator.jobs.workspace import pin, pin_prefix
+from orchestrator.reports import announce
+from orchestrator.running import limits, queue
+from orchestrator.running.launcher import Launcher, Supervisor
+from orchestrator.running.roster import choose_agent, is_confined, require_installed
+from orchestrator.running.starting_point import find_starting_point, scratch_checkout
+from sandbox.repository import Checkout
+
+_NAME_CHARS = 100
+_CHECK_CHARS = 10_000
+_MOST_LISTED = 64
+
+
+def slug(text: str, length: int) -> str:
+    plain = "".join(
+        c for c in unicodedata.normalize("NFKD", text[:500]) if not unicodedata.combining(c)
+    )
+    words = re.sub(r"[^a-z0-9]+", "-", plain.lower()).strip("-")
+    return words if len(words) <= length else words[: length + 1].rsplit("-", 1)[0][:length]
+
+
+def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> list[JobRecord]:
+    _check_request(context, request)
+    confined = is_confined(context.settings) if request.runner == "local" else False
+    agents = [_admit_agent(context, request, choice, confined) for choice in request.agents]
+    for choice in request.fallback:
+        _admit_agent(context, request, choice, confined)
+    checkout = scratch_checkout(context.home) if request.scratch else context.checkout(request.cwd)
+    commands, warnings = _repository_commands(context, request, checkout)
+    after = _dependencies(context, request, checkout)
+
+    with ExitStack() as stack:
+        # Started first, so that it loads while the checkout is captured.
+        supervisors = [stack.enter_context(launcher.supervisor()) for _ in agents]
+        point = find_starting_point(checkout, request)
+        group = secrets.token_hex(4) if request.attempts else None
+        jobs = []
+        for index, (agent, model) in enumerate(agents):
+            job_id = _new_id(context)
+            name = _name(request, job_id, index)
+            label = f"{slug(name, 60) or 'job'}-{job_id}"
+            folder = slug(checkout.repository.root.name.removesuffix(".git"), 60) or "repository"
+            run = RunRecord(
+                kind="first", agent=agent.name, model=model, timeout_seconds=request.timeout_seconds
+            )
+            job = JobRecord(
+                id=job_id,
+                name=name,
+                prompt=request.prompt[:200].encode(errors="replace").decode(),
+                origin=request.origin,
+                created_at=now(),
+                touched_at=now(),
+                common_dir=checkout.repository.common_dir,
+                source=checkout.root,
+                subfolder=checkout.subfolder,
+                scratch=request.scratch,
+                target=point.target,
+                branch=context.settings.branch_prefix + label,
+                worktree=context.worktree_root / folder / label,
+                worktree_root=context.worktree_root,
+                access=request.access,
+                confined=confined,
+                runner=request.runner,
+                reasoning_effort=request.reasoning_effort,
+                setup=commands.setup,
+                check_commands={**{each: each for each in request.checks}, **commands.checks},
+                fix_attempts=request.fix_attempts,
+                fallback=list(request.fallback),
+                max_cost_usd=request.max_cost_usd,
+                output_limit=positive_variable("MCP_MAX_OUTPUT_BYTES")
+                or request.plain_output_limit
+                or limits.OUTPUT_BYTES,
+                count_plain_output=request.plain_output_limit is not None,
+                attempt_group=group,
+                after=[each.id for each in after],
+                builds_on=[each.id for each in after if each.review not in ("merged", "applied")],
+                runs=[run],
+                lineage=point.lineage,
+                capture=point.capture,
+                warnings=[*warnings, *point.warnings],
+            )
+            jobs.append(job)
+        _launch(context, dict(zip(supervisors, jobs, strict=True)), request.prompt)
+    return jobs
+
+
+def _launch(context: Context, jobs: dict[Supervisor, JobRecord], prompt: str) -> None:
+    """Store the jobs and hand them over, all of them or none."""
+    with ExitStack() as handovers:
+        try:
+            for supervisor, job in jobs.items():
+                handovers.enter_context(supervisor.taking(job.id, context.settings.max_running))
+                job.supervisor_pid = supervisor.pid
+                context.home.folder("data", job.id)
+                write_private(context.home.job_files(job.id).prompt(0), prompt)
+                pin(job)
+            with context.store.transaction() as database:
+                limits.check_room(context.store, len(jobs))
+                for job in jobs.values():
+                    context.store.save(job)
+                    queue.join(database, job.id, job.after, job.runner == "local")
+        except Exception:
+            for job in jobs.values():
+                shutil.rmtree(context.home.job_files(job.id).root, ignore_errors=True)
+                job.repository.set_refs(dict.fromkeys(job.repository.refs(pin_prefix(job.id))))
+            raise
+        for job in jobs.values():
+            announce(context, job)
+
+
+def _check_request(context: Context, request: StartRequest) -> None:
+    limits.check_prompt(request.prompt)
+    limits.check_timeout(request.timeout_seconds)
+    limits.check_room(context.store, len(request.agents))
+    limits.check_access(context, request.access, runs_callers_commands=bool(request.checks))
+    for name in ("checks", "after", "fallback"):
+        if len(getattr(request, name)) > _MOST_LISTED:
+            message = f"{name} is over the limit of {_MOST_LISTED} entries. Give fewer."
+            raise SidebranchError("LIMIT_EXCEEDED", message)
+    if len(request.name or "") > _NAME_CHARS:
+        message = f"name is over the limit of {_NAME_CHARS} characters. Give a shorter one."
+        raise SidebranchError("LIMIT_EXCEEDED", message)
+    if not all(0 < len(check.strip()) <= _CHECK_CHARS for check in request.checks):
+        message = f"Each of checks must be a command of 1 to {_CHECK_CHARS} characters."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+
+
+def _admit_agent(
+    context: Context, request: StartRequest, choice: str | None, confined: bool
+) -> tuple[Agent, str | None]:
+    agent, model = choose_agent(context.settings, choice)
+    if agent.name == "shell":
+        limits.check_access(context, request.access, runs_callers_commands=True)
+    else:
+        limits.check_daily_budget(context)
+    if request.runner == "local":
+        require_installed(agent)
+        if agent.is_command and request.access == "read" and not confined:
+            raise SidebranchError(
+                "ACCESS_DENIED",
+                f'Without confinement nothing holds {agent.name} to access "read".'
+                ' Use "edit", or see `sidebranch doctor` on confinement.',
+            )
+    return agent, model or request.model
+
+
+def _repository_commands(
+    context: Context, request: StartRequest, checkout: Checkout
+) -> tuple[RepositoryCommands, list[Problem]]:
+    commands = read_commands(checkout)
+    if is_trusted(context.store, checkout.repository, commands):
+        return commands, []
+    fault = f"The commands in {checkout.root}/{CONFIG_NAME} are new or changed"
+    step = "A person must read them: run `sidebranch trust` there."
+    if request.skip_untrusted or request.access == "read":
+        return RepositoryCommands(), [
+            problem("CONFIG_NOT_TRUSTED", f"{fault}, so none ran. {step}")
+        ]
+    raise SidebranchError("CONFIG_NOT_TRUSTED", f"{fault}. {step}")
+
+
+def _dependencies(context: Context, request: StartRequest, checkout: Checkout) -> list[JobRecord]:
+    jobs = {job.id: job for job in (context.job(each, to_change=True) for each in request.after)}
+    for job in jobs.values():
+        if job.common_dir != checkout.repository.common_dir:
+            message = (
+                f"after: job {job.id} is in {job.repository.root}. Name jobs of this repository."
+            )
+            raise SidebranchError("INVALID_ARGUMENT", message)
+    return list(jobs.values())
+
+
+def _new_id(context: Context) -> str:
+    while context.store.has(job_id := secrets.token_hex(4)):
+        pass
+    return job_id
+
+
+def _name(request: StartRequest, job_id: str, index: int) -> str:
+    if request.exact_name:
+        return request.exact_name.replace("{id}", job_id)
+    name = readable(" ".join((request.name or "").split())) or slug(request.prompt, 32) or "job"
+    return f"{name}-{index + 1}" if request.attempts else name

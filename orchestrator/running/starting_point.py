@@ -1,0 +1,83 @@
+"""Where a job starts from, and where it will merge."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.home import Home
+from orchestrator.jobs.models import Problem
+from orchestrator.jobs.records import Capture, name_some, problem
+from orchestrator.jobs.requests import StartRequest
+from sandbox.git import Git
+from sandbox.lineage import Lineage, overlay_commit
+from sandbox.locks import locked
+from sandbox.repository import Checkout, Repository
+from sandbox.snapshot import capture
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    lineage: Lineage
+    target: str | None
+    capture: Capture | None = None
+    warnings: list[Problem] = field(default_factory=list)
+
+
+def scratch_checkout(home: Home) -> Checkout:
+    """The empty repository that sidebranch keeps."""
+    with locked(home.job_lock("scratch")):
+        if not (home.scratch / "refs").exists():
+            Git(home.root).run("init", "--bare", "--template=", str(home.scratch))
+    return Checkout(Repository(home.scratch), home.scratch, None, "", None, None)
+
+
+def find_starting_point(checkout: Checkout, request: StartRequest) -> StartingPoint:
+    repository = checkout.repository
+    if request.target is not None:
+        _check_branch_name(repository, request.target)
+    if request.base is not None:
+        commit, branch = _resolve_base(checkout, request.base)
+        return StartingPoint(Lineage(commit, commit), request.target or branch or checkout.branch)
+
+    head = checkout.head or repository.commit(repository.empty_tree(), [], "Empty start")
+    target = request.target or checkout.branch
+    if checkout.root is None:
+        return StartingPoint(Lineage(head, head), target)
+    snapshot = capture(checkout)
+    overlay = overlay_commit(repository, head, snapshot.tree)
+    text = "The job does not see these, which are too large or repositories of their own"
+    left_out = problem("FILES_LEFT_OUT", f"{text}: {name_some(snapshot.left_out)}")
+    return StartingPoint(
+        Lineage(head, head, overlay),
+        target,
+        Capture(head=head, snapshot=overlay) if overlay else None,
+        [left_out] if snapshot.left_out else [],
+    )
+
+
+def _check_branch_name(repository: Repository, name: str) -> None:
+    is_reserved = name.startswith("-") or name == "HEAD"
+    if is_reserved or not repository.git.holds("check-ref-format", f"refs/heads/{name}"):
+        message = f"target {name[:100]!r} can't be a branch's name. Give one such as main."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+
+
+def _resolve_base(checkout: Checkout, base: str) -> tuple[str, str | None]:
+    """The commit, and the branch if `base` is one. As for `git switch`, a remote's counts."""
+    repository = checkout.repository
+    branch = base.removeprefix("refs/heads/")
+    if commit := repository.refs(f"refs/heads/{branch}").get(f"refs/heads/{branch}"):
+        return commit, branch
+    # Asked of the checkout, since each worktree has a HEAD of its own.
+    arguments = ("--verify", "--quiet", "--end-of-options", f"{base}^{{commit}}")
+    if commit := checkout.git.text("rev-parse", *arguments, ok=(0, 1, 128)):
+        return commit, None
+    remote = {
+        ref: commit
+        for ref, commit in repository.refs("refs/remotes/").items()
+        if ref.split("/", 3)[3:] == [base]
+    }
+    if len(remote) == 1:
+        return next(iter(remote.values())), base
+    fault = f"is on several remotes: {name_some(remote)}" if remote else "names no commit or branch"
+    message = f"base {base[:100]!r} {fault}. See `git branch --all`, or fetch it first."
+    raise SidebranchError("INVALID_ARGUMENT", message)

@@ -1,0 +1,108 @@
+"""Starting processes that outlive us, and ending those that must not.
+
+A supervisor imports this, so psutil loads only once there is something to end.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+_SWEEP_SECONDS = 10
+_detached: set[int] = set()
+
+
+def python_command(module: str, *args: str) -> list[str]:
+    # -P, and / as the directory: a user's repository may have a `sandbox/` of its own.
+    return [sys.executable, "-P", "-m", module, *args]
+
+
+def spawn_detached(
+    module: str, *args: str, pass_fds: Sequence[int] = (), stdin: bytes = b""
+) -> int:
+    """Run one of our modules in a session of its own, and return its process id."""
+    process = subprocess.Popen(
+        python_command(module, *args),
+        cwd="/",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        pass_fds=pass_fds,
+        start_new_session=True,
+    )
+    assert process.stdin
+    with suppress(BrokenPipeError), process.stdin:
+        process.stdin.write(stdin)
+    _detached.add(process.pid)
+
+    def reap() -> None:
+        process.wait()
+        _detached.discard(process.pid)
+
+    threading.Thread(target=reap, daemon=True).start()
+    return process.pid
+
+
+def adopt_orphans() -> None:
+    """On Linux, keep every process below us as our descendant, even after `setsid`."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def end_descendants() -> None:
+    """Kill all processes below this one, except those that it detached on purpose."""
+    if sys.platform == "linux":
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return
+    import psutil
+
+    def find() -> list[psutil.Process]:
+        below = psutil.Process().children(recursive=True)
+        return [process for process in below if process.pid not in _detached]
+
+    _end_all(find)
+
+
+def end_marked(variable: str, value: str) -> None:
+    """Kill the processes that have this in their environment: the way to those with no parent."""
+    import psutil
+
+    ours = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+
+    def find() -> list[psutil.Process]:
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.pid not in ours and process.environ().get(variable) == value:
+                    found += [process, *process.children(recursive=True)]
+        return found
+
+    _end_all(find)
+
+
+def _end_all(find: "Callable[[], list[psutil.Process]]") -> None:
+    import psutil
+
+    # Again until none is found, since they may fork while we look.
+    deadline = time.monotonic() + _SWEEP_SECONDS
+    while (processes := find()) and time.monotonic() < deadline:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.send_signal(signal.SIGKILL)
+        time.sleep(0.002)
+        for process in processes:
+            with suppress(ChildProcessError):
+                os.waitpid(process.pid, os.WNOHANG)
