@@ -1,0 +1,156 @@
+"""The JSONL log: for each call that runs an agent, one event when asked and one when it ends."""
+
+import json
+import os
+import uuid
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from orchestrator.errors import readable
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.home import Home, private, write_private
+from orchestrator.jobs.records import JobRecord, now
+from orchestrator.reports.ask_files import has_files
+from orchestrator.reports.folders import log_folder, prepare
+from orchestrator.reports.outcome import (
+    ASK_TOOLS,
+    Fault,
+    find_fault,
+    request_id,
+    timeout_ms,
+    timestamp,
+    whole_prompt,
+    whole_summary,
+    without_unset,
+)
+from sandbox.locks import locked
+
+Event = dict[str, Any]
+_PREVIEW_CHARS = 200
+
+
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() in ("1", "true")
+
+
+@dataclass(frozen=True)
+class Log:
+    """A caller's choice of where to log, and how much."""
+
+    folder: str
+    texts: Literal["none", "preview", "full"]
+
+    @classmethod
+    def chosen(cls, home: Home) -> "Log":
+        folder = str(log_folder(home))
+        if _is_on("MCP_LOG_FULL_TEXT"):
+            return cls(folder, "full")
+        return cls(folder, "preview" if _is_on("MCP_LOG_PREVIEW") else "none")
+
+    @classmethod
+    def of(cls, home: Home, job_id: str) -> "Log":
+        """The choice of the job's caller: whoever settles it may have another folder or mind."""
+        try:
+            return cls(**json.loads(_choice_file(home, job_id).read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return cls.chosen(home)
+
+    def text(self, name: str, text: str) -> Event:
+        if self.texts == "preview":
+            return {f"{name}_preview": text[:_PREVIEW_CHARS]}
+        return {f"{name}_text": text} if self.texts == "full" else {}
+
+    def fault(self, fault: Fault) -> Event:
+        message = fault.message if self.texts == "full" else fault.headline
+        return {"type": "error", "error_code": fault.code, "error_message": message}
+
+    def append(self, event: Event) -> None:
+        prepare(Path(self.folder))
+        path = Path(self.folder, f"mcp-{event['ts'][:10]}.jsonl")
+        with locked(path), open(path, "a", encoding="ascii", opener=private) as file:
+            file.write(as_line(event))
+
+
+def as_line(event: Event) -> str:
+    return json.dumps(event, separators=(",", ":")) + "\n"
+
+
+def _choice_file(home: Home, job_id: str) -> Path:
+    return home.job_files(job_id).root / "log.json"
+
+
+def _asked_run(job: JobRecord) -> int:
+    """The run that the latest call asked for; fixes and fallbacks belong to that call."""
+    return max(i for i, run in enumerate(job.runs) if run.kind in ("first", "follow_up"))
+
+
+def _common(job: JobRecord, *, is_last: bool) -> Event:
+    run = _asked_run(job)
+    tool = "follow_up_job" if run else job.origin.tool
+    shows_id = tool not in ASK_TOOLS or (is_last and has_files(job))
+    return {
+        "request_id": request_id(job, run),
+        "provider": job.run.agent,
+        "tool": tool,
+        "model": job.origin.details.get("model") or job.run.model,
+        "timeout_ms": timeout_ms(job),
+        **({"job_id": job.id} if shows_id else {}),
+    }
+
+
+def request_event(home: Home, job: JobRecord) -> Event:
+    run = _asked_run(job)
+    prompt = whole_prompt(home, job, run)
+    cwd = job.source and str(job.source / job.subfolder)
+    if job.origin.tool in ASK_TOOLS:
+        cwd = job.origin.details.get("cwd")
+    return {
+        "type": "request",
+        "ts": timestamp(job.touched_at if run else job.created_at),
+        **_common(job, is_last=False),
+        **without_unset(prompt_chars=len(prompt), cwd=cwd and readable(str(cwd))),
+        **Log.of(home, job.id).text("prompt", prompt),
+    }
+
+
+def last_event(home: Home, job: JobRecord) -> Event:
+    log, run = Log.of(home, job.id), job.run
+    ended = run.finished_at or now()
+    began = job.runs[_asked_run(job)].started_at or ended
+    event = {
+        "type": "response",
+        "ts": timestamp(ended),
+        **_common(job, is_last=True),
+        "duration_ms": round((ended - began).total_seconds() * 1000),
+        **without_unset(cost_usd=job.cost_usd),
+    }
+    if fault := find_fault(job):
+        return event | log.fault(fault) | log.text("stderr", run.stderr_tail)
+    summary = whole_summary(home, job, -1 if log.texts == "full" else _PREVIEW_CHARS)
+    sizes = {"stdout_bytes": run.stdout_bytes, "stderr_bytes": run.stderr_bytes}
+    ending = {"exit_code": run.exit_code, **sizes, "truncated": False}
+    return event | ending | log.text("response", summary)
+
+
+def log_job(context: Context, job: JobRecord) -> None:
+    home = context.home
+    if job.status == "queued":
+        log = Log.chosen(home)
+        write_private(_choice_file(home, job.id), json.dumps(asdict(log)))
+        log.append(request_event(home, job))
+    elif job.settled:
+        Log.of(home, job.id).append(last_event(home, job))
+
+
+def log_refusal(home: Home, call: Event, prompt: str, fault: Fault) -> list[Event]:
+    """Log a call that never became a job. `call` has its provider, tool, model and timeout_ms."""
+    log = Log.chosen(home)
+    common = {"type": "request", "ts": timestamp(now()), "request_id": str(uuid.uuid4()), **call}
+    events = [
+        common | {"prompt_chars": len(prompt)} | log.text("prompt", prompt),
+        common | {"duration_ms": 0} | log.fault(fault),
+    ]
+    for event in events:
+        log.append(event)
+    return events

@@ -1,0 +1,52 @@
+"""What a notification says. A process of its own delivers it, so that no job waits for that."""
+
+import json
+from typing import Any
+
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import Job
+from orchestrator.jobs.records import JobRecord
+from sandbox.process import spawn_detached
+
+_ENDINGS = {
+    "completed": "finished in",
+    "failed": "failed after",
+    "timeout": "timed out after",
+    "killed": "was stopped after",
+    "interrupted": "was interrupted after",
+}
+
+
+def _spoken_duration(milliseconds: int) -> str:
+    def count(number: int, unit: str) -> str:
+        return f"{number} {unit}{'' if number == 1 else 's'}"
+
+    seconds = max(1, round(milliseconds / 1000))
+    if seconds < 60:
+        return count(seconds, "second")
+    hours, minutes = divmod(round(seconds / 60), 60)
+    parts = [(hours, "hour"), (minutes, "minute")]
+    return " and ".join(count(number, unit) for number, unit in parts if number)
+
+
+def spoken_line(job: Job) -> str:
+    """Such as "auth-deploy finished in 4 minutes"."""
+    ending = _ENDINGS[job.status]
+    if job.duration_ms is None:
+        return f"{job.name} {ending.rpartition(' ')[0]} before it began"
+    checks = ", but its checks failed" if job.checks_passed is False else ""
+    return f"{job.name} {ending} {_spoken_duration(job.duration_ms)}{checks}"
+
+
+def settled_event(job: Job) -> dict[str, Any]:
+    return job.model_dump(mode="json") | {"spoken": spoken_line(job)}
+
+
+def notify(context: Context, job: JobRecord) -> None:
+    if not job.settled:
+        return
+    receivers = context.settings.notify.model_dump()
+    if any(receivers.values()):
+        order = {**receivers, "event": settled_event(job.public(listed=True))}
+        root = str(context.home.root)
+        spawn_detached("orchestrator.reports.delivery", root, stdin=json.dumps(order).encode())
