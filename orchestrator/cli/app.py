@@ -1,0 +1,117 @@
+"""The table of commands, and the way from a command line to an exit status."""
+
+import io
+import sys
+from importlib import import_module
+from itertools import takewhile
+
+import click
+
+from orchestrator.cli.command import Call, Examples, common_options
+from orchestrator.errors import SidebranchError, named_failures
+
+# Heading in --help -> command -> its module in `commands`.
+SECTIONS = {
+    "Run jobs": {
+        "run": "running",
+        "wait": "running",
+        "follow-up": "running",
+        "kill": "running",
+    },
+    "Review them": {
+        "list": "listing",
+        "show": "reading",
+        "diff": "diff",
+        "log": "reading",
+        "compare": "reading",
+        "path": "reading",
+        "web": "servers",
+    },
+    "Decide": {
+        "merge": "deciding",
+        "publish": "publish",
+        "checkout": "deciding",
+        "discard": "deciding",
+        "prune": "deciding",
+        "undo": "deciding",
+    },
+    "Look back": {"history": "records", "cost": "records"},
+    "Set up": {
+        "demo": "setup",
+        "doctor": "setup",
+        "install": "setup",
+        "init": "setup",
+        "trust": "setup",
+        "completion": "setup",
+        "serve": "servers",
+        "worker": "servers",
+    },
+}
+_MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
+
+REFUSED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
+
+
+class Commands(Examples, click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            if ctx.resilient_parsing:
+                return None
+            raise click.exceptions.NoSuchCommand(cmd_name, possibilities=list(_MODULES), ctx=ctx)
+        module = import_module(f"orchestrator.cli.commands.{_MODULES[cmd_name]}")
+        found = (each for each in vars(module).values() if isinstance(each, click.Command))
+        return next(each for each in found if each.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, names in SECTIONS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(f"{each.name:<10}", each.get_short_help_str(64)) for each in commands]
+                )
+
+
+@click.group(
+    cls=Commands,
+    params=common_options(),
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="sidebranch", message="%(prog)s %(version)s")
+def sidebranch() -> None:
+    """Hand tasks to coding agents, each in its own git worktree. Review the result, then merge
+    or discard it. JOB is a job's name, its id, or the start of its id.
+
+    Examples:
+    sidebranch run "Add a --verbose flag" --agent codex --check "make test"
+    sidebranch diff add-a-verbose-flag
+    sidebranch merge add-a-verbose-flag
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a locale that lacks some character
+    # Known before parsing, so that wrong usage is reported as JSON too.
+    call = Call(as_json="--json" in takewhile("--".__ne__, sys.argv[1:]))
+    sys.exit(_run(call))
+
+
+def _run(call: Call) -> int:
+    try:
+        with named_failures():
+            return sidebranch.main(prog_name="sidebranch", obj=call, standalone_mode=False) or 0
+    except SidebranchError as error:
+        call.refuse(error)
+        return REFUSED
+    except click.UsageError as error:
+        if call.as_json:
+            call.refuse(SidebranchError("INVALID_ARGUMENT", error.format_message()))
+        else:
+            error.show()
+        return WRONG_USAGE
+    except click.Abort:
+        return INTERRUPTED

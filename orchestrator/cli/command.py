@@ -1,0 +1,133 @@
+"""What all commands share: -C and --json, examples in --help, and where output goes."""
+
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.errors import SidebranchError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+    from pydantic import BaseModel
+
+    from orchestrator.service import Service
+
+
+def wants_colour(stream: Any) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+@dataclass
+class Call:
+    """One use of the command. Results go to stdout; progress, hints and errors to stderr."""
+
+    as_json: bool = False
+    folders: list[str] = field(default_factory=list)
+
+    @property
+    def directory(self) -> Path:
+        return Path(*self.folders).absolute()
+
+    @cached_property
+    def service(self) -> "Service":
+        from orchestrator.service import Service
+
+        return Service(self.directory, "cli")
+
+    @property
+    def is_piped(self) -> bool:
+        return not sys.stdout.isatty()
+
+    def say(self, *lines: str) -> None:
+        if lines and not self.as_json:
+            click.echo("\n".join(lines), color=wants_colour(sys.stdout))
+
+    def note(self, *lines: str) -> None:
+        if lines and not self.as_json:
+            click.echo("\n".join(lines), err=True, color=wants_colour(sys.stderr))
+
+    def result(self, result: "BaseModel | dict[str, Any]") -> None:
+        if self.as_json:
+            data = result if isinstance(result, dict) else result.model_dump(mode="json")
+            click.echo(json.dumps(data, indent=None if self.is_piped else 2))
+
+    def refuse(self, error: SidebranchError) -> None:
+        from orchestrator.cli.layout import refusal
+
+        self.result(error.to_json())
+        self.note(*refusal(error))
+
+
+def common_options() -> list[click.Parameter]:
+    """Taken both before and after the command's name."""
+
+    def enter(ctx: click.Context, _: click.Parameter, folders: tuple[str, ...]) -> None:
+        ctx.ensure_object(Call).folders += folders
+
+    return [
+        click.Option(
+            ["-C"],
+            metavar="DIR",
+            type=click.Path(file_okay=False, readable=False),
+            multiple=True,
+            expose_value=False,
+            callback=enter,
+            help="Run as if started in DIR.",
+        ),
+        click.Option(
+            ["--json"], is_flag=True, expose_value=False, help="Print the result or error as JSON."
+        ),
+    ]
+
+
+class Examples(click.Command):
+    """Moves the lines after "Examples:" in a docstring to the end of --help, unwrapped."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.help, _, examples = inspect.cleandoc(self.help or "").partition("\n\nExamples:\n")
+        self.examples = examples.splitlines()
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            for example in self.examples:
+                formatter.write(f"  $ {example}\n")
+
+
+def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
+    """Declare a command. Its function takes the `Call` first, and may return an exit status."""
+
+    def declare(function: Callable[..., int | None]) -> click.Command:
+        declared = click.command(name, cls=Examples)(click.pass_obj(function))
+        declared.params += common_options()
+        return declared
+
+    return declare
+
+
+def complete_job(ctx: click.Context, _: click.Parameter, typed: str) -> "list[CompletionItem]":
+    from orchestrator.cli.completion import job_candidates
+
+    return job_candidates(ctx.ensure_object(Call), typed)
+
+
+job_argument = click.argument("job", shell_complete=complete_job)
+
+
+def jobs_argument(*, required: bool = True) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    metavar = "JOB..." if required else "[JOB]..."
+    return click.argument(
+        "jobs", metavar=metavar, nargs=-1, required=required, shell_complete=complete_job
+    )
+
+
+cwd_option = click.option("--cwd", hidden=True)  # the tools' name for -C
+cursor_option = click.option("--cursor", help="With --json: next_cursor of the previous page.")

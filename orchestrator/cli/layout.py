@@ -1,0 +1,91 @@
+"""Fitting coloured text to a terminal. Importing rich's own tables would slow every command."""
+
+import os
+import sys
+import textwrap
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+import click
+from rich.cells import cell_len, set_cell_size
+
+from orchestrator.cli.text import CROSS, bold, dim, in_our_terms, line
+from orchestrator.errors import SidebranchError
+
+_GAP = "  "
+_NARROWEST = 8
+_LISTED_PATHS = 20
+
+
+def terminal_size() -> os.terminal_size:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            size = os.get_terminal_size(stream.fileno())
+            if size.columns and size.lines:
+                return size
+    return os.terminal_size((80, 24))
+
+
+def width_of(text: str) -> int:
+    return cell_len(click.unstyle(text))
+
+
+def fit(text: str, width: int) -> str:
+    """Cut to `width` cells. What is cut loses its colours."""
+    if width_of(text) <= width:
+        return text
+    return set_cell_size(click.unstyle(text), max(width - 1, 0)) + "…"
+
+
+def table(
+    headings: Sequence[str] | None,
+    rows: Sequence[Sequence[str]],
+    *,
+    shrink: Collection[int] = (),
+    right: Collection[int] = (),
+    indent: str = "",
+) -> list[str]:
+    """Aligned columns. Empty ones are left out; in a terminal those in `shrink` give way."""
+    if not rows:
+        return []
+    used = [column for column in range(len(rows[0])) if any(width_of(r[column]) for r in rows)]
+    rows = [[dim(each) for each in headings], *rows] if headings else rows
+    widths = {column: max(width_of(row[column]) for row in rows) for column in used}
+    if sys.stdout.isatty():
+        room = terminal_size().columns - len(indent) - len(_GAP) * (len(used) - 1)
+        while sum(widths.values()) > room:
+            flexible = [each for each in shrink if widths.get(each, 0) > _NARROWEST]
+            if not flexible:
+                break
+            widths[max(flexible, key=widths.__getitem__)] -= 1
+
+    def cell(text: str, column: int) -> str:
+        text = fit(text, widths[column])
+        padding = " " * (widths[column] - width_of(text))
+        return padding + text if column in right else text + padding
+
+    return [(indent + _GAP.join(cell(row[each], each) for each in used)).rstrip() for row in rows]
+
+
+def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
+    """Plain `text` after the prefix `first`. In a pipe, lines stay whole for grep."""
+    rest = " " * width_of(first) if rest is None else rest
+    lines = text.rstrip().split("\n")
+    if sys.stdout.isatty():
+        room = max(min(terminal_size().columns, 100) - width_of(first), 20)
+        wrapper = textwrap.TextWrapper(room, break_long_words=False, break_on_hyphens=False)
+        lines = [part for each in lines for part in wrapper.wrap(each) or [""]]
+    return [((rest if index else first) + each).rstrip() for index, each in enumerate(lines)]
+
+
+def section(heading: str, lines: Sequence[str]) -> list[str]:
+    return ["", bold(heading), *lines] if lines else []
+
+
+def refusal(error: SidebranchError, about: str = "") -> list[str]:
+    lines = wrap(f"{about}{in_our_terms(error.message)} [{error.code}]", f"{CROSS} ")
+    paths = [path for path in error.details.get("paths", []) if path not in error.message]
+    lines += [f"    {line(path)}" for path in paths[:_LISTED_PATHS]]
+    if len(paths) > _LISTED_PATHS:
+        lines.append(dim(f"    and {len(paths) - _LISTED_PATHS:,} more"))
+    return lines

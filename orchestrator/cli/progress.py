@@ -1,0 +1,150 @@
+"""Showing jobs while they run."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TextIO
+
+from orchestrator.cli import text, views
+from orchestrator.cli.command import Call, wants_colour
+from orchestrator.cli.layout import fit, terminal_size
+from orchestrator.cli.text import CROSS, TICK, dim, line, safe
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import PAGE_BYTES, Job, LogPage
+from orchestrator.running.listing import read_log
+from orchestrator.running.waiting import Wait
+
+_FRAME_SECONDS = 0.1
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_TAIL_LINES = 8
+
+
+def can_redraw(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+@contextmanager
+def redrawn(stream: TextIO, *, keep: bool) -> Iterator[Callable[[Sequence[str]], None]]:
+    """Yields a function that replaces the lines that it last drew."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    console = Console(file=stream, color_system="standard" if wants_colour(stream) else None)
+    with Live(console=console, auto_refresh=False, transient=not keep) as live:
+
+        def draw(lines: Sequence[str]) -> None:
+            size = terminal_size()
+            shown = "\n".join(fit(each, size.columns) for each in lines)
+            live.update(Text.from_ansi(shown, no_wrap=True), refresh=True)
+
+        yield draw
+
+
+@contextmanager
+def busy(call: Call, message: str) -> Iterator[None]:
+    """Show a spinner, in a terminal, while the block runs."""
+    if call.as_json or not can_redraw(sys.stderr):
+        yield
+        return
+    from rich.console import Console
+
+    with Console(stderr=True, color_system=None).status(message):
+        yield
+
+
+def frames(call: Call, seconds: float = _FRAME_SECONDS) -> Iterator[None]:
+    """Yields at once, then whenever a job changes, and at the latest after `seconds`."""
+    yield
+    changed = threading.Event()
+    with call.service.watcher.subscribe(changed.set):
+        while True:
+            changed.wait(seconds)
+            changed.clear()
+            yield
+
+
+def log_pages(context: Context, job_id: str, part: str, cursor: str) -> Iterator[LogPage]:
+    """All that the log holds by now. The last page has the cursor to go on from, if any."""
+    while True:
+        page = read_log(context, job_id, part, cursor)
+        yield page
+        if page.next_cursor is None or not page.text:
+            return
+        cursor = page.next_cursor
+
+
+class Activity:
+    """A job's log, read in whole lines as it grows."""
+
+    def __init__(self, context: Context, job_id: str, offset: int) -> None:
+        self._context = context
+        self._job_id = job_id
+        self._cursor: str | None = str(offset)
+        self._unfinished = ""
+
+    def new_lines(self) -> Iterator[str]:
+        if self._cursor is None:
+            return
+        for page in log_pages(self._context, self._job_id, "activity", self._cursor):
+            self._cursor = page.next_cursor
+            *lines, rest = (self._unfinished + page.text).split("\n")
+            if rest and (self._cursor is None or len(rest) > PAGE_BYTES):
+                lines, rest = [*lines, rest], ""
+            self._unfinished = rest
+            yield from (safe(each.removesuffix("\r")) for each in lines)
+
+
+def log_size(context: Context, job_id: str) -> int:
+    path = context.home.job_files(job_id).activity
+    return path.stat().st_size if path.exists() else 0
+
+
+def follow(call: Call, wait: Wait, log_offset: int = 0) -> None:
+    """Return when the wait is over. Progress goes to stderr; with --json there is none."""
+    if call.as_json or wait.is_over():
+        wait.block(call.service.watcher)
+        return
+    context = call.service.context()
+    logs = {job_id: Activity(context, job_id, log_offset) for job_id in wait.job_ids}
+    if can_redraw(sys.stderr):
+        _follow_live(call, context, wait, logs)
+        return
+    for _ in frames(call):
+        is_over = wait.is_over()
+        for job_id, log in logs.items():
+            prefix = f"{job_id}  " if len(logs) > 1 else ""
+            call.note(*(prefix + each for each in log.new_lines()))
+        if is_over:
+            return
+
+
+def _follow_live(call: Call, context: Context, wait: Wait, logs: dict[str, Activity]) -> None:
+    tails = {job_id: deque[str](maxlen=_TAIL_LINES) for job_id in logs}
+    with redrawn(sys.stderr, keep=False) as draw:
+        for _ in frames(call):
+            if wait.is_over():
+                return
+            room = min((terminal_size().lines - 3) // len(logs) - 1, _TAIL_LINES)
+            lines = []
+            for job_id, log in logs.items():
+                job = context.store.get(job_id).public(listed=True)
+                tails[job_id].extend(each for each in log.new_lines() if each.strip())
+                lines.append(_status(job))
+                if room > 0 and job.review is None:
+                    lines += [dim(f"  {each.expandtabs(4)}") for each in tails[job_id]][-room:]
+            draw([*lines, "", dim("Ctrl-C detaches; the work goes on.")])
+
+
+def _status(job: Job) -> str:
+    if job.review is None:
+        mark = text.yellow(_SPINNER[int(time.monotonic() / _FRAME_SECONDS) % len(_SPINNER)])
+    else:
+        mark = TICK if views.succeeded(job) else CROSS
+    name = text.bold(fit(line(job.name), 32))
+    spent = (text.duration(job.duration_ms), views.cost(job))
+    return f"{mark} {views.facts(name, views.state(job), line(job.agent), *spent)}"

@@ -1,0 +1,121 @@
+"""Words for a terminal. All that an agent or a repository wrote goes through `safe` or `line`."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+import click
+
+Style = Callable[[str], str]
+
+bold: Style = partial(click.style, bold=True)
+dim: Style = partial(click.style, dim=True)
+red: Style = partial(click.style, fg="red")
+green: Style = partial(click.style, fg="green")
+yellow: Style = partial(click.style, fg="yellow")
+cyan: Style = partial(click.style, fg="cyan")
+magenta: Style = partial(click.style, fg="magenta")
+
+TICK, CROSS, ALERT = green("✓"), red("✗"), yellow("!")
+
+_COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
+# Control characters but tab and newline, bytes that were not UTF-8, and the marks that reverse
+# the direction of text.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def _visible(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    if code < 0x80:
+        return "^" + chr(code ^ 0x40)
+    return "\ufffd" if 0xD800 <= code <= 0xDFFF else f"<U+{code:04X}>"
+
+
+def show_controls(text: str) -> str:
+    """Spell out every character that a terminal would act on, as `cat -v` does."""
+    return _CONTROL.sub(_visible, text.replace("\r\n", "\n"))
+
+
+def safe(text: str) -> str:
+    """As `show_controls`, but colour codes, of which test output is full, are dropped."""
+    return show_controls(_COLOUR.sub("", text))
+
+
+def line(text: object) -> str:
+    """`safe`, for a name or a cell: it can't start a line or a column of its own."""
+    return safe(str(text)).replace("\n", "^J").replace("\t", "^I")
+
+
+def folder(path: str | Path) -> str:
+    place = Path(path)
+    return line("~" / place.relative_to(Path.home()) if Path.home() in place.parents else place)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def money(usd: float | None, *, estimated: bool = False) -> str:
+    if usd is None:
+        return ""
+    return ("~" if estimated else "") + (f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}")
+
+
+def duration(milliseconds: int | None) -> str:
+    if milliseconds is None:
+        return ""
+    if milliseconds < 10_000:
+        return f"{milliseconds / 1000:.1f}s"
+    minutes, seconds = divmod(milliseconds // 1000, 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
+def age(moment: datetime) -> str:
+    seconds = max(0, int((datetime.now(UTC) - moment).total_seconds()))
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= length:
+            return f"{seconds // length}{unit}"
+    return f"{seconds}s"
+
+
+def size(number: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if number < 1000:
+            return f"{number:.0f} {unit}"
+        number /= 1000
+    return f"{number:.1f} GB"
+
+
+_TOOLS = {
+    "await_jobs": "wait",
+    "discard_job": "discard",
+    "find_jobs": "list",
+    "follow_up_job": "follow-up",
+    "get_job_diff": "diff",
+    "get_job_log": "log",
+    "kill_job": "kill",
+    "merge_job": "merge",
+    "prune_jobs": "prune",
+    "review_job": "show",
+    "undo_operation": "undo",
+}
+_ARGUMENTS = ("allow_incomplete", "expected_head", "max_cost_usd", "older_than", "skip_checks")
+_PHRASES = {
+    **{tool: f"`sidebranch {name}`" for tool, name in _TOOLS.items()},
+    **{argument: "--" + argument.replace("_", "-") for argument in _ARGUMENTS},
+    "find_jobs (sidebranch list)": "`sidebranch list`",
+    'get_job_log with part="summary"': "`sidebranch log --part summary`",
+    "cwd (-C)": "-C",
+    "with scratch": "with --scratch",
+}
+
+
+def in_our_terms(message: str) -> str:
+    """The service names tools and arguments in its advice; here they are commands and options."""
+    phrases = "|".join(map(re.escape, sorted(_PHRASES, key=len, reverse=True)))
+    pattern = rf"(?<![^\s(])({phrases})(?=[.,;:)]?(\s|$))"
+    return re.sub(pattern, lambda match: _PHRASES[match[1]], safe(message))

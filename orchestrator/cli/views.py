@@ -1,0 +1,189 @@
+"""How jobs and their reviews look."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from orchestrator.cli import text
+from orchestrator.cli.layout import fit, section, table, terminal_size, wrap
+from orchestrator.cli.text import ALERT, CROSS, TICK, bold, cyan, dim, in_our_terms, line, safe
+from orchestrator.jobs.models import Job
+
+if TYPE_CHECKING:
+    from orchestrator.review.results import FileChange, Review
+
+_CHECK_LINES = 12
+_LETTERS = {
+    "added": text.green("A"),
+    "deleted": text.red("D"),
+    "renamed": cyan("R"),
+}
+
+
+def succeeded(job: Job) -> bool:
+    return job.status == "completed" and job.checks_passed is not False
+
+
+def state(job: Job) -> str:
+    """Status, checks and review as the one word that says what the job needs."""
+    if job.status in ("queued", "running"):
+        return text.yellow(job.status)
+    if job.review == "discarded":
+        return dim(job.review)
+    if job.review in ("merged", "applied", "published"):
+        return text.magenta(job.review)
+    if job.status != "completed":
+        return text.red(job.status)
+    if job.checks_passed is False:
+        return text.red("checks failed")
+    return dim("no changes") if job.review == "empty" else text.green("to review")
+
+
+def title(job: Job) -> str:
+    return f"{bold(line(job.name))} {dim(f'({job.id})')}"
+
+
+def agent(job: Job) -> str:
+    return line(f"{job.agent}:{job.model}" if job.model else job.agent)
+
+
+def cost(job: Job) -> str:
+    return text.money(job.cost_usd, estimated=job.cost_source == "estimated")
+
+
+def lines_changed(insertions: int, deletions: int) -> str:
+    return f"{text.green(f'+{insertions}')} {text.red(f'-{deletions}')}"
+
+
+def changes(job: Job) -> str:
+    if not job.files_changed:
+        return ""
+    return f"{text.count(job.files_changed, 'file')} {lines_changed(job.insertions, job.deletions)}"
+
+
+def facts(*parts: str) -> str:
+    return dim(" · ").join(part for part in parts if part)
+
+
+def job_table(jobs: Sequence[Job], *, with_repo: bool = False) -> list[str]:
+    rows = [
+        [
+            cyan(job.id),
+            line(PurePath(job.repo).name) if with_repo else "",
+            line(job.name),
+            state(job),
+            line(job.agent),
+            lines_changed(job.insertions, job.deletions) if job.files_changed else "",
+            cost(job),
+            dim(text.age(job.created_at)),
+        ]
+        for job in jobs
+    ]
+    headings = ("ID", "REPO", "NAME", "STATE", "AGENT", "LINES", "COST", "AGE")
+    return table(headings, rows, shrink=(1, 2, 4), right=(6, 7))
+
+
+def job_fields(job: Job) -> str:
+    """One job for a script: tab-separated, with nothing cut."""
+    fields = (
+        *(job.id, job.name, job.status, job.review, job.agent, job.checks_passed),
+        *(job.files_changed, job.insertions, job.deletions, job.cost_usd),
+        *(job.created_at.isoformat(timespec="seconds"), job.repo),
+    )
+    words = {None: "", True: "passed", False: "failed"}
+    return "\t".join(words[f] if f is None or isinstance(f, bool) else line(f) for f in fields)
+
+
+def outcome(job: Job) -> list[str]:
+    """The head of a review, which needs no look at git."""
+    lines = [
+        title(job),
+        facts(state(job), agent(job), text.duration(job.duration_ms), cost(job), changes(job)),
+    ]
+    if job.error:
+        lines += ["", *wrap(f"{in_our_terms(job.error.message)} [{job.error.code}]", f"{CROSS} ")]
+    return lines
+
+
+def review(result: "Review", *, with_prompt: bool) -> list[str]:
+    job = result.job
+    lines = outcome(job)
+    if with_prompt:
+        cut = "…" if len(job.prompt) >= 200 else ""
+        lines += section("Prompt", wrap(safe(job.prompt) + cut, "  "))
+    if job.summary and job.summary.strip():
+        lines += section("Summary", wrap(safe(job.summary), "  "))
+    lines += section("Files", _files(result.files, job.files_changed))
+    lines += section("Checks", _checks(job))
+    warnings = [f"{in_our_terms(each.message)} [{each.code}]" for each in job.warnings]
+    warnings += [
+        f"Conflicts with job {each.job_id} in {line(', '.join(each.paths[:5]))}"
+        for each in result.conflicts_with
+    ]
+    lines += section("Warnings", [part for each in warnings for part in wrap(each, f"  {ALERT} ")])
+    if job.review == "pending":
+        blockers = [f"{in_our_terms(each.message)} [{each.code}]" for each in result.blockers]
+        lines += section(
+            "Can't merge yet", [part for each in blockers for part in wrap(each, f"  {CROSS} ")]
+        )
+    if with_prompt:
+        lines += section("Where", _places(job))
+    return lines
+
+
+def _files(files: Sequence["FileChange"], total: int) -> list[str]:
+    rows = [
+        [
+            _LETTERS.get(file.change, text.yellow("M")),
+            line(f"{file.old_path} → {file.path}" if file.old_path else file.path),
+            dim("binary") if file.binary else lines_changed(file.insertions, file.deletions),
+        ]
+        for file in files
+    ]
+    rest = [dim(f"  and {total - len(files):,} more")] if total > len(files) else []
+    return table(None, rows, shrink=(1,), indent="  ") + rest
+
+
+def _checks(job: Job) -> list[str]:
+    lines = []
+    for check in job.checks:
+        name = fit(line(check.name), terminal_size().columns - 4)
+        lines.append(f"  {TICK if check.passed else CROSS} {name}")
+        if not check.passed:
+            tail = safe(check.output).rstrip().splitlines()[-_CHECK_LINES:]
+            lines += [f"    {dim('│')} {each}" for each in tail]
+    return lines
+
+
+def _places(job: Job) -> list[str]:
+    places = {
+        "branch": job.branch and line(job.branch),
+        "target": job.target and line(job.target),
+        "worktree": job.worktree and text.folder(job.worktree),
+        "request": job.pr_url and line(job.pr_url),
+    }
+    return [f"  {dim(name.ljust(8))}  {place}" for name, place in places.items() if place]
+
+
+def steps(*commands: tuple[str, str]) -> list[str]:
+    """Commands to try next, each with what it does."""
+    rows = [[cyan(f"sidebranch {words}"), dim(purpose)] for words, purpose in commands]
+    return ["", *table(None, rows, shrink=(1,), indent="  ")] if rows else []
+
+
+def next_steps(job: Job, result: "Review | None" = None) -> list[str]:
+    if job.status in ("queued", "running"):
+        return steps((f"wait {job.id}", "follow it"), (f"kill {job.id}", "stop it, keep its work"))
+    follow_up = (f'follow-up {job.id} "…"', "ask for changes")
+    if job.review != "pending":
+        return [] if succeeded(job) else steps((f"log {job.id}", "see what happened"))
+    blockers = {each.code for each in result.blockers} if result else set()
+    merge = []
+    if "MERGE_CONFLICT" in blockers:
+        follow_up = (f'follow-up {job.id} --update "…"', "have the conflicts resolved")
+    elif not blockers and succeeded(job):
+        merge = [(f"merge {job.id}", f"land them on {line(job.target)}")]
+    elif result and "apply" in result.strategies:
+        merge = [(f"merge {job.id} --strategy apply", "take them, uncommitted")]
+    read = (f"diff {job.id}", "read the changes")
+    return steps(read, *merge, follow_up, (f"discard {job.id}", "drop the job"))
