@@ -71,7 +71,12 @@ def end_descendants() -> None:
 
     def find() -> list[psutil.Process]:
         below = psutil.Process().children(recursive=True)
-        return [process for process in below if process.pid not in _detached]
+        spared = set(_detached)
+        for process in below:  # parents come first
+            with suppress(psutil.Error):
+                if process.ppid() in spared:
+                    spared.add(process.pid)
+        return [process for process in below if process.pid not in spared]
 
     _end_all(find)
 

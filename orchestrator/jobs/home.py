@@ -69,6 +69,10 @@ class JobFiles:
         return self.root / "git"
 
     @property
+    def temporary(self) -> Path:
+        return self.root / "tmp"
+
+    @property
     def rescued(self) -> Path:
         """Git data of nested repositories and submodules, which no commit can hold."""
         return self.root / "rescued"

@@ -59,7 +59,11 @@ class RunRecord(Run):
     """Its prompt and whole summary are files in the job's folder."""
 
     timeout_seconds: float
+    chosen_model: str | None = None  # `model` may be only what the CLI reported
     update: bool = False
+    conflicts: list[str] = []  # that the update left for the agent
+    review_before: ReviewState | None = None  # when the follow-up was asked for
+    makes_worktree: bool = False  # until the worktree is ready
     conversation_id: str | None = None
     totals: dict[str, Any] = {}  # as the CLI counts them, over the conversation
     usage: Usage | None = None

@@ -21,6 +21,8 @@ class Spending(NamedTuple):
 
 def record_spending(store: Store, job: JobRecord) -> None:
     run = job.run
+    if run.start_commit is None:
+        return  # no agent began
     day = (run.started_at or job.created_at).astimezone().date().isoformat()
     repo = readable(str(job.repository.root))
     store.database.execute(

@@ -141,7 +141,7 @@ def current_work(context: Context, job: JobRecord, *, rescue: bool = False) -> W
 
     seen = job.model_copy(deep=True)
     seen.has_branch, seen.has_worktree = tip is not None, gathered is not None
-    _follow(seen, gathered, tip)
+    follow_people(seen, gathered, tip)
     if gathered:
         note_gathered(seen, gathered)
     if seen.lineage != job.lineage:
@@ -155,7 +155,8 @@ def current_work(context: Context, job: JobRecord, *, rescue: bool = False) -> W
     return Work(seen, seen.lineage, gathered, tip)
 
 
-def _follow(job: JobRecord, gathered: Gathered | None, branch_tip: str | None) -> None:
+def follow_people(job: JobRecord, gathered: Gathered | None, branch_tip: str | None) -> None:
+    """Make the job's lineage take in what was done with plain git since it settled."""
     repository = job.repository
     tip = (gathered and gathered.head) or branch_tip or job.lineage.head
     tree = gathered.tree if gathered else None

@@ -36,6 +36,8 @@ def follow_up(
                     kind="follow_up",
                     agent=job.run.agent,
                     model=job.run.model,
+                    chosen_model=job.run.chosen_model,
+                    review_before=job.review,
                     timeout_seconds=timeout_seconds or job.runs[0].timeout_seconds,
                     update=update,
                 )
@@ -65,7 +67,7 @@ def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
         message = f"Job {job.id} was discarded. Undo operation {job.last_operation_id} first."
         raise SidebranchError("INVALID_ARGUMENT", message)
     repository = job.repository
-    if repository.resolve(job.lineage.head) is None:
+    if not all(map(repository.resolve, filter(None, [job.lineage.head, job.lineage.overlay]))):
         message = f"The commits of job {job.id} have expired. Start a new job."
         raise SidebranchError("INVALID_ARGUMENT", message)
     if update and not (job.target and repository.resolve(f"refs/heads/{job.target}")):

@@ -58,7 +58,11 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
             label = f"{slug(name, 60) or 'job'}-{job_id}"
             folder = slug(checkout.repository.root.name.removesuffix(".git"), 60) or "repository"
             run = RunRecord(
-                kind="first", agent=agent.name, model=model, timeout_seconds=request.timeout_seconds
+                kind="first",
+                agent=agent.name,
+                model=model,
+                chosen_model=model,
+                timeout_seconds=request.timeout_seconds,
             )
             job = JobRecord(
                 id=job_id,

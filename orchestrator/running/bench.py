@@ -1,0 +1,101 @@
+"""All that running a job needs, with no database: a cluster worker has the same."""
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from orchestrator.jobs.home import Home, JobFiles
+from orchestrator.jobs.models import Problem, Status
+from orchestrator.jobs.records import JobRecord, problem
+from orchestrator.jobs.settings import Settings
+from orchestrator.jobs.workspace import Workspace
+
+
+class Stop(NamedTuple):
+    """Why a run ends before its agent is done, and with which signal."""
+
+    status: Status
+    error: Problem | None = None
+    signal: signal.Signals = signal.SIGTERM
+
+
+INTERRUPTED = Stop(
+    "interrupted",
+    problem(
+        "INTERRUPTED",
+        "The job's processes were ended from outside. Its work so far is kept:"
+        " review it, or go on with follow_up_job.",
+    ),
+)
+
+
+def killed(signal_name: str) -> Stop:
+    return Stop("killed", None, signal.Signals[signal_name])
+
+
+class Stopped(Exception):
+    def __init__(self, stop: Stop) -> None:
+        self.stop = stop
+
+
+class Events(Protocol):
+    """The way between a running job and whoever keeps its record."""
+
+    @property
+    def descriptors(self) -> Sequence[int]:
+        """One of these is readable when `stop` has news."""
+
+    def stop(self) -> Stop | None: ...
+
+    def log(self, text: str) -> None: ...
+
+    def checkpoint(self, job: JobRecord) -> None:
+        """Store the record: after a crash, recovery starts from here."""
+
+    def daily_budget_left(self) -> float | None: ...
+
+
+class Unattended:
+    """For work that nobody can stop, and whose record does not change."""
+
+    descriptors: Sequence[int] = ()
+
+    def stop(self) -> Stop | None:
+        return None
+
+    def log(self, text: str) -> None:
+        pass
+
+    def checkpoint(self, job: JobRecord) -> None:
+        pass
+
+    def daily_budget_left(self) -> float | None:
+        return None
+
+
+@dataclass
+class Bench:
+    """`job` is changed as the work goes on. `on_disk` is the tree that its files hold, if known."""
+
+    job: JobRecord
+    home: Home
+    settings: Settings
+    events: Events
+    briefing: str = ""  # what the jobs that it waited for have done
+    on_disk: str | None = None
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace.in_home(self.home, self.job)
+
+    @property
+    def files(self) -> JobFiles:
+        return self.home.job_files(self.job.id)
+
+    def checkpoint(self) -> None:
+        self.events.checkpoint(self.job)
+
+    def raise_if_stopped(self) -> None:
+        if stop := self.events.stop():
+            raise Stopped(stop)

@@ -1,0 +1,127 @@
+"""Running a job's checks: after its agent, and on the tree that a merge would commit."""
+
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import CheckResult
+from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.workspace import Workspace, pin, pin_prefix, spares_folder
+from orchestrator.running.bench import Bench, Unattended
+from orchestrator.running.commands import keep_work_elsewhere, run_users_command, surroundings
+from orchestrator.running.ports import free_ports
+from orchestrator.running.prepare import run_setup, show_files
+from orchestrator.running.settle import move_branch
+from sandbox.include import copy_included
+from sandbox.locks import is_held, locked
+from sandbox.process import adopt_orphans
+from sandbox.repository import Repository
+from sandbox.worktree import Worktree, create_worktree, list_worktrees, remove_worktree
+
+_FOLDER = "_checks"
+_KEPT_TREES = 20
+
+
+def _run_checks(bench: Bench) -> list[CheckResult]:
+    results = []
+    with surroundings(bench) as around:
+        for name, command in bench.job.check_commands.items():
+            bench.events.log(f"[Check: {command}]\n")
+            passed, output = run_users_command(bench, around, command)
+            bench.events.log(f"[Check {'passed' if passed else 'failed'}.]\n")
+            results.append(CheckResult(name=name, passed=passed, output=output))
+    return results
+
+
+def check_work(bench: Bench) -> None:
+    """Check the worktree as the agent left it, then take back what the checks wrote."""
+    job, tree = bench.job, bench.on_disk
+    asked_for = any(name == command for name, command in job.check_commands.items())
+    if not (tree and job.check_commands and (job.files_changed or job.fix_attempts or asked_for)):
+        return
+    job.run.unchecked_tree, bench.on_disk = tree, None
+    bench.checkpoint()
+    job.checks = _run_checks(bench)
+    if job.checks_passed:
+        job.passed_trees = [*job.passed_trees[-_KEPT_TREES:], tree]
+    revert_checks(bench)
+
+
+def revert_checks(bench: Bench) -> None:
+    job, tree = bench.job, bench.job.run.unchecked_tree
+    job.has_worktree = bench.workspace.worktree.exists
+    if tree and job.has_worktree:
+        keep_work_elsewhere(bench)
+        gathered = bench.workspace.gather()
+        new = set(gathered.ignored).difference(job.made_ignored, job.prepared_ignored)
+        job.prepared_ignored += sorted(new)
+        bench.on_disk = gathered.tree
+        head = gathered.head or job.lineage.head
+        if (gathered.tree, head) != (tree, job.lineage.head):
+            # A person's edit at this moment can't be told from a check's, so keep a copy.
+            pin(job, job.repository.commit(gathered.tree, [head], "Written while the checks ran"))
+            show_files(bench, tree)
+        move_branch(bench)
+    job.run.unchecked_tree = None
+
+
+def check_commit(context: Context, job: JobRecord, commit: str) -> list[CheckResult]:
+    """Check exactly `commit`, in a worktree of its own that gets the job's setup.
+
+    This ends all descendants of its process, so it needs a process of its own.
+    """
+    adopt_orphans()
+    trial = job.model_copy(deep=True)
+    trial.id, trial.worktree = f"{job.id}-checks", job.worktree_root / _FOLDER / job.id
+    trial.port = free_ports(context.store.database, trial.id)
+    bench = Bench(trial, context.home, context.settings, Unattended())
+    source = job.source if job.source and job.source.is_dir() else None
+    spares = spares_folder(job.worktree_root) if context.settings.spare_worktrees else None
+    with locked(context.home.job_lock(trial.id)):
+        _clear(context, job)
+        try:
+            context.home.folder("data", trial.id)
+            worktree = create_worktree(
+                job.repository, trial.worktree, None, commit, source=source, spares=spares
+            )
+            if source:
+                copy_included(source, worktree)
+            if job.setup:
+                run_setup(bench, job.setup)
+            elif job.has_worktree and job.worktree.is_dir():
+                _copy_ignored(Workspace.of(context, job), trial.worktree)
+            return _run_checks(bench)
+        except SidebranchError as error:
+            return [CheckResult(name="setup", passed=False, output=error.message)]
+        finally:
+            _clear(context, job)
+
+
+def _copy_ignored(workspace: Workspace, destination: Path) -> None:
+    """With no setup, the dependencies are whatever the agent installed."""
+    for name in workspace.gather().ignored:
+        source, copy = workspace.worktree.path / name, destination / name
+        is_cache = source.name == "__pycache__"
+        inside = copy.parent.resolve().is_relative_to(destination)
+        if inside and not is_cache and not copy.exists() and not copy.is_symlink():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            subprocess.run(["cp", "-RPp", source, copy], check=False, capture_output=True)
+
+
+def _clear(context: Context, job: JobRecord) -> None:
+    trial_id, repository = f"{job.id}-checks", job.repository
+    remove_worktree(Worktree(repository, job.worktree_root / _FOLDER / job.id), job.worktree_root)
+    shutil.rmtree(context.home.job_files(trial_id).root, ignore_errors=True)
+    repository.set_refs(dict.fromkeys(repository.refs(pin_prefix(trial_id))))
+
+
+def clear_abandoned_checks(context: Context, repository: Repository) -> None:
+    """Remove the worktrees of checks whose process was killed."""
+    for entry in list_worktrees(repository):
+        lock = context.home.job_lock(f"{entry.path.name}-checks")
+        if entry.path.parent.name == _FOLDER and not is_held(lock):
+            with suppress(SidebranchError), locked(lock):
+                _clear(context, context.store.get(entry.path.name))

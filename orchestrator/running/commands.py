@@ -1,0 +1,149 @@
+"""Running a job's agent, setup or check: in its folder, its environment and its confinement."""
+
+import codecs
+import hashlib
+import os
+import signal
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.jobs.records import problem
+from orchestrator.jobs.workspace import pin
+from orchestrator.running.bench import Bench, Stop, Stopped
+from orchestrator.running.environment import job_environment
+from sandbox.command import Command, Tail, run_command
+from sandbox.confinement import Confinement
+from sandbox.private_git import open_private_git
+
+_TAIL_BYTES = 6000
+_CACHE_VARIABLES = (
+    *("XDG_CACHE_HOME", "UV_CACHE_DIR", "PIP_CACHE_DIR", "PRE_COMMIT_HOME", "GOCACHE"),
+    *("GOMODCACHE", "npm_config_cache", "PNPM_HOME", "YARN_CACHE_FOLDER", "BUN_INSTALL_CACHE_DIR"),
+)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    env: Mapping[str, str]
+    confinement: Confinement | None
+
+    def command(self, argv: Sequence[str], cwd: Path) -> Command:
+        env = {**self.env, "PWD": str(cwd)}
+        if self.confinement is None:
+            return Command(argv, cwd, env)
+        return Command(self.confinement.wrap(list(argv), cwd), cwd, env)
+
+
+def temporary_folder(bench: Bench) -> Path:
+    return bench.home.folder(*bench.files.temporary.relative_to(bench.home.root).parts)
+
+
+@contextmanager
+def surroundings(
+    bench: Bench,
+    *,
+    writable: Sequence[Path] = (),
+    protected: Sequence[Path] = (),
+    read_only: bool = False,
+) -> Iterator[Surroundings]:
+    """A confined command gets a git directory of its own, which is taken in when the block ends."""
+    job, workspace = bench.job, bench.workspace
+    env = job_environment(bench)
+    if workspace.confinement is None:
+        yield Surroundings(env, None)
+        return
+
+    # The user's own caches stay closed: uv links their files into the user's environments.
+    name = hashlib.sha256(os.fsencode(job.common_dir)).hexdigest()[:16]
+    caches, temporary = bench.home.folder("caches", name), temporary_folder(bench)
+    cargo = Path(env.get("CARGO_HOME") or Path.home() / ".cargo")
+    allowed = [Path(each) for each in bench.settings.writable if os.path.exists(each)]
+    base = workspace.confinement
+    confinement = replace(
+        base,
+        writable=(*(() if read_only else base.writable), caches, temporary, *allowed, *writable),
+        readable=(*base.readable, *(base.writable if read_only else ())),
+        protected=(*base.protected, *protected),
+        binds=(
+            *base.binds,
+            *(
+                (bench.home.folder("caches", name, f"cargo-{part}"), cargo / part, True)
+                for part in ("registry", "git")
+                if (cargo / part).is_dir()
+            ),
+        ),
+    )
+    confinement = open_private_git(workspace.worktree, bench.files.private_git, confinement)
+    env = {key: value for key, value in env.items() if key != "NPM_CONFIG_CACHE"}
+    env = confinement.environment(env) | {"TMPDIR": str(temporary), "UV_LINK_MODE": "copy"}
+    env |= {variable: str(caches / variable.lower()) for variable in _CACHE_VARIABLES}
+    yield Surroundings(env, confinement)
+    keep_work_elsewhere(bench)
+
+
+def keep_work_elsewhere(bench: Bench) -> None:
+    """Close the private git directory, and pin its stash and other branches."""
+    if elsewhere := bench.workspace.import_private_git():
+        note_work_elsewhere(bench, elsewhere)
+
+
+def note_work_elsewhere(bench: Bench, commits: Mapping[str, str]) -> None:
+    pin(bench.job, *commits.values())
+    named = ", ".join(f"{name} ({commit[:12]})" for name, commit in list(commits.items())[:5])
+    message = f"The job left commits that are not in its diff. `git show` has them: {named}"
+    bench.job.warn(problem("WORK_ELSEWHERE", message))
+
+
+class TimeLimit:
+    """Watches a command for a kill and for the run's time limit; `stop` says which came."""
+
+    def __init__(self, bench: Bench) -> None:
+        self.bench = bench
+        self.descriptors = bench.events.descriptors
+        self.stop: Stop | None = None
+        self._deadline = time.monotonic() + bench.job.run.timeout_seconds
+
+    def stop_signal(self) -> signal.Signals | None:
+        self.stop = self.stop or self.bench.events.stop() or self.overstepped()
+        return self.stop.signal if self.stop else None
+
+    def overstepped(self) -> Stop | None:
+        return timed_out(self.bench) if time.monotonic() >= self._deadline else None
+
+
+def timed_out(bench: Bench) -> Stop:
+    message = (
+        f"The job was stopped at its time limit of {bench.job.run.timeout_seconds:g} s. Its work so"
+        " far is kept: review it, or go on with follow_up_job and a longer timeout_seconds."
+    )
+    return Stop("timeout", problem("TIMEOUT", message))
+
+
+class Outcome(NamedTuple):
+    passed: bool
+    output: str
+
+
+def run_users_command(bench: Bench, around: Surroundings, text: str) -> Outcome:
+    """Run setup or a check at the worktree's root. A kill raises `Stopped`."""
+    tail, watch = Tail(_TAIL_BYTES), TimeLimit(bench)
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def take(chunk: bytes) -> None:
+        tail.add(chunk)
+        bench.events.log(decoder.decode(chunk))
+
+    command = around.command(["/bin/sh", "-c", f"exec 2>&1\n{text}"], bench.job.worktree)
+    status = run_command(command, take, take, watch)
+    if tail.text and not tail.text.endswith("\n"):
+        take(b"\n")
+    if watch.stop is None:
+        return Outcome(status == 0, tail.text or (f"Exit status {status}\n" if status else ""))
+    if watch.stop.status != "timeout":
+        raise Stopped(watch.stop)
+    take(f"[Stopped at the time limit of {bench.job.run.timeout_seconds:g} s.]\n".encode())
+    return Outcome(False, tail.text)

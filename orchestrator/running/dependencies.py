@@ -1,0 +1,73 @@
+"""Starting a job from the combined result of the jobs that it waited for."""
+
+from dataclasses import replace
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.jobs.workspace import current_work, pin
+from sandbox.lineage import with_base
+from sandbox.locks import locked
+from sandbox.merge import merge_trees
+
+
+def briefing(context: Context, job: JobRecord) -> str:
+    reports = []
+    for other in map(context.store.get, job.after):
+        lines = (other.run.summary or "(no report)").splitlines()
+        reports.append(f"Job {other.name} reported:\n" + "\n".join(f"> {line}" for line in lines))
+    opening = "You build on earlier jobs, whose changes are in the worktree."
+    return "\n\n".join([opening, *reports]) if reports else ""
+
+
+def build_on_dependencies(context: Context, job: JobRecord) -> None:
+    """Move the job's base, so that its diff stays its own. All of them, or none."""
+    base, holds_uncommitted = job.lineage.base, job.lineage.holds_uncommitted
+    for other_id in job.after:
+        with locked(context.home.job_lock(other_id)):
+            other = context.store.get(other_id)
+            if other.settled:
+                other = current_work(context, other).job
+        _require_done(other)
+        if other_id in job.builds_on and other.review != "empty":
+            base = _combined(job, base, other)
+            holds_uncommitted |= other.lineage.holds_uncommitted
+    if base != job.lineage.base:
+        moved = with_base(job.repository, job.lineage, base)
+        job.lineage = replace(moved, head=base, holds_uncommitted=holds_uncommitted)
+        pin(job)
+
+
+def _require_done(other: JobRecord) -> None:
+    if other.review in ("merged", "applied"):
+        return
+    if other.review == "discarded":
+        raise _failed(other, "was discarded")
+    if other.status != "completed":
+        raise _failed(other, f"is {other.status}, not completed")
+    if other.checks_passed is False:
+        raise _failed(other, "failed its checks")
+
+
+def _combined(job: JobRecord, base: str, other: JobRecord) -> str:
+    repository, head = job.repository, other.lineage.head
+    fork = repository.merge_base(base, head)
+    if fork in (base, head):
+        return head if fork == base else base
+    # From the fork, so that what it built on comes too.
+    merged = merge_trees(repository, fork or other.lineage.base, base, head)
+    if merged.conflicts and other.review == "pending":
+        # What it built on may have been squashed into our base since.
+        merged = merge_trees(repository, other.lineage.base, base, head)
+    if merged.conflicts:
+        fault = f"conflicts with the base or another dependency in {name_some(merged.conflicts)}"
+        raise _failed(other, fault)
+    return repository.commit(merged.tree, [base, head], f"Build on {other.name}")
+
+
+def _failed(other: JobRecord, fault: str) -> SidebranchError:
+    return SidebranchError(
+        "DEPENDENCY_FAILED",
+        f"Job {other.id} ({other.name}), which this one waits for, {fault}."
+        " Mend that, then start this job with follow_up_job.",
+    )

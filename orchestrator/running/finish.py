@@ -1,0 +1,55 @@
+"""Storing a job's progress and its end."""
+
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.records import JobRecord, now
+from orchestrator.jobs.settings import Settings
+from orchestrator.jobs.spending import record_spending
+from orchestrator.reports import announce
+from orchestrator.running import queue
+from orchestrator.running.bench import INTERRUPTED, Bench, Unattended, killed
+from orchestrator.running.environment import JOB_VARIABLE
+from orchestrator.running.execute import recording_failure, save_what_is_left
+from orchestrator.running.settle import decide_review
+from sandbox.process import end_marked
+
+
+class Recorder(Unattended):
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def checkpoint(self, job: JobRecord) -> None:
+        """Store the runner's copy, with the little that others may write while a job runs."""
+        store = self.context.store
+        with store.transaction():
+            stored = store.get(job.id)
+            job.stop_signal = stored.stop_signal
+            for warning in stored.warnings:
+                if warning.code == "DEPENDENCY_CHANGED":
+                    job.warn(warning)
+            store.save(job)
+            record_spending(store, job)
+
+
+def finish(context: Context, bench: Bench) -> None:
+    job = bench.job
+    with recording_failure(bench):
+        decide_review(bench)
+    job.status = job.run.status
+    job.run.finished_at = job.touched_at = now()
+    job.supervisor_pid = None
+    with context.store.transaction() as database:
+        bench.checkpoint()
+        queue.leave(database, context.home, job.id)
+    queue.wake_waiting(context.store.database, context.home)
+    announce(context, job)
+
+
+def finish_interrupted(context: Context, job: JobRecord) -> None:
+    """Settle a job whose processes died. Hold its lock."""
+    end_marked(JOB_VARIABLE, job.id)
+    # No command runs here, and a config that has since gone bad must not stand in the way.
+    bench = Bench(job, context.home, Settings(), Recorder(context))
+    stop = killed(job.stop_signal) if job.stop_signal else INTERRUPTED
+    job.run.status, job.run.error = stop.status, stop.error
+    save_what_is_left(bench)
+    finish(context, bench)

@@ -1,0 +1,111 @@
+"""The process that does a job's work. It exists only while the job runs."""
+
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+from pathlib import Path
+
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.home import Home
+from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.settings import Settings
+from orchestrator.jobs.spending import spent_today
+from orchestrator.reports import announce
+from orchestrator.running import queue
+from orchestrator.running.activity import append_activity
+from orchestrator.running.bench import INTERRUPTED, Bench, Stop, killed
+from orchestrator.running.dependencies import briefing, build_on_dependencies
+from orchestrator.running.execute import execute, recording_failure
+from orchestrator.running.finish import Recorder, finish
+from orchestrator.running.handover import Handover
+from orchestrator.running.ports import free_ports
+from orchestrator.running.refill import start_refill
+from sandbox.process import adopt_orphans
+
+_REFILL_AFTER_SECONDS = 5  # by then the agent mostly waits for its model
+
+
+class _LocalEvents(Recorder):
+    def __init__(self, context: Context, job: JobRecord, supervisor: socket.socket) -> None:
+        super().__init__(context)
+        self._job_id = job.id
+        self._supervisor = supervisor
+        self._doorbell = queue.open_doorbell(context.home, job.id)
+        self._stop = self._requested_stop()
+        self.descriptors = (self._doorbell, supervisor.fileno())
+        for name in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(name, self._interrupt)
+
+    def _interrupt(self, *_: object) -> None:
+        self._stop = self._stop or INTERRUPTED
+
+    def _requested_stop(self) -> Stop | None:
+        name = self.context.store.get(self._job_id).stop_signal
+        return killed(name) if name else None
+
+    def stop(self) -> Stop | None:
+        if queue.has_rung(self._doorbell):
+            self._stop = self._stop or self._requested_stop()
+        if select.select([self._supervisor], [], [], 0)[0]:  # it never writes, so it has died
+            self._interrupt()
+        return self._stop
+
+    def log(self, text: str) -> None:
+        append_activity(self.context.home.job_files(self._job_id).activity, text)
+
+    def daily_budget_left(self) -> float | None:
+        budget = self.context.settings.daily_budget_usd
+        return None if budget is None else budget - spent_today(self.context.store)
+
+
+def run_job(context: Context, job: JobRecord, supervisor: socket.socket) -> None:
+    bench = Bench(job, context.home, Settings(), _LocalEvents(context, job, supervisor))
+    with recording_failure(bench):
+        bench.settings = context.settings
+        bench.raise_if_stopped()
+        if not job.has_begun:
+            build_on_dependencies(context, job)
+        bench.briefing = briefing(context, job)
+        _begin(context, bench)
+        refill = threading.Timer(_REFILL_AFTER_SECONDS, start_refill, [bench])
+        refill.daemon = True
+        refill.start()
+        execute(bench)
+        refill.cancel()
+    finish(context, bench)
+    start_refill(bench)
+
+
+def _begin(context: Context, bench: Bench) -> None:
+    job = bench.job
+    with context.store.transaction() as database:
+        job.status, job.port = "running", free_ports(database, job.id)
+        database.execute("UPDATE queue SET port = ? WHERE job_id = ?", (job.port, job.id))
+        bench.checkpoint()
+    announce(context, job)
+
+
+def _load_ahead() -> None:
+    """What every job needs, done before it arrives."""
+    import git  # noqa: F401
+
+    for model in (JobRecord, Settings):
+        model.model_rebuild()
+
+
+def main(home: Home, channel: socket.socket) -> None:
+    adopt_orphans()
+    context = Context.at(home)
+    _load_ahead()
+    if handover := Handover.receive(channel):
+        job = context.store.get(handover.job_id)
+        if not job.settled:
+            run_job(context, job, channel)
+
+
+if __name__ == "__main__":
+    main(Home(Path(sys.argv[1])), socket.socket(fileno=int(sys.argv[2])))
+    os._exit(0)  # the interpreter's own clean-up takes longer than settling does
