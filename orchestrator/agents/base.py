@@ -1,0 +1,120 @@
+"""What the runner asks of an agent, and gets back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.jobs.models import Access, CostSource, Usage
+
+
+@dataclass(frozen=True)
+class Request:
+    """One run. `max_cost_usd` is what it may spend; `totals_before` the last `Report.totals`."""
+
+    prompt: str
+    prompt_file: Path
+    worktree: Path
+    cwd: Path
+    access: Access
+    confined: bool
+    model: str | None = None
+    reasoning_effort: str | None = None
+    conversation_id: str | None = None
+    max_cost_usd: float | None = None
+    timeout_seconds: float = 1800
+    env: Mapping[str, str] = field(default_factory=dict)
+    totals_before: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """`env` holds changes to the environment; None removes a variable."""
+
+    argv: list[str]
+    stdin: bytes = b""
+    env: dict[str, str | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class AgentState:
+    """What a confined CLI must be able to write, and the paths that it may only read."""
+
+    writable: tuple[Path, ...] = ()
+    protected: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`try_another`: the provider is at fault, not the task, so a fallback agent may succeed."""
+
+    code: str
+    message: str
+    try_another: bool = False
+    unknown_conversation: bool = False
+
+
+@dataclass(frozen=True)
+class Report:
+    """Usage and cost are this run's alone. `totals` holds the CLI's running counts, as JSON."""
+
+    summary: str | None = None
+    conversation_id: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    cost_source: CostSource | None = None
+    totals: dict[str, Any] = field(default_factory=dict)
+    failure: Failure | None = None
+    timed_out: bool = False
+    denied: list[str] = field(default_factory=list)
+
+
+class Reader(ABC):
+    """Follows one run's stdout, in bounded memory. No output makes it raise."""
+
+    counted_bytes = 0
+    """How much the CLI would have printed without its JSON stream."""
+
+    @abstractmethod
+    def feed(self, line: bytes) -> list[str]:
+        """Take a line, or a piece of a very long one; return lines for the activity log."""
+
+    @abstractmethod
+    def progress(self) -> Report:
+        """What is known so far. Cost can grow between lines, so ask on a timer too."""
+
+    @abstractmethod
+    def finish(self, exit_code: int | None, stderr_tail: str) -> Report: ...
+
+
+class Agent(ABC):
+    name: str
+    executable: str
+    install_hint: str
+    is_command = False
+    """It is a command that the user wrote, with no approvals or sandbox of its own."""
+    can_resume = True
+
+    def can_run_commands(self, access: Access, confined: bool) -> bool:
+        return access == "full" or (access == "edit" and confined)
+
+    def state(self, env: Mapping[str, str]) -> AgentState:
+        """For a confined run. Creates the paths that are missing: a mount needs something there."""
+        return AgentState()
+
+    @abstractmethod
+    def invocation(self, request: Request) -> Invocation: ...
+
+    @abstractmethod
+    def reader(self, request: Request) -> Reader: ...
+
+
+def option(name: str, value: object) -> list[str]:
+    """One argument, so that a value which starts with a dash stays a value."""
+    return [] if value is None else [f"{name}={value}"]
+
+
+def encoded(prompt: str) -> bytes:
+    return prompt.encode(errors="replace")

@@ -1,0 +1,152 @@
+"""OpenAI's Codex CLI."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.agents.base import (
+    Agent,
+    AgentState,
+    Invocation,
+    Reader,
+    Report,
+    Request,
+    encoded,
+    option,
+)
+from orchestrator.agents.events import Event, Journal
+from orchestrator.agents.ledger import Tokens
+from orchestrator.agents.state import guard, home
+from orchestrator.agents.stream import StreamReader, describe_output
+from orchestrator.agents.text import clip
+from orchestrator.jobs.models import Access
+
+
+def _folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("CODEX_HOME") or home(env) / ".codex")
+
+
+class Codex(Agent):
+    name = executable = "codex"
+    install_hint = "Install it with `npm install -g @openai/codex`."
+
+    def can_run_commands(self, access: Access, confined: bool) -> bool:
+        return True  # it has a sandbox of its own
+
+    def state(self, env: Mapping[str, str]) -> AgentState:
+        return guard(
+            _folder(env),
+            always=("config.toml", "hooks.json", ".env", "rules/", "plugins/"),
+            if_present=(
+                *("AGENTS.md", "AGENTS.override.md", "agents", "bin", "hooks"),
+                *("packages", "prompts", "skills"),
+            ),
+        )
+
+    def invocation(self, request: Request) -> Invocation:
+        # A login shell would reset PATH, and with it the job's own environment.
+        settings: dict[str, object] = {"approval_policy": "never", "allow_login_shell": False}
+        if request.reasoning_effort:
+            settings["model_reasoning_effort"] = request.reasoning_effort
+        if request.access == "read":
+            sandbox = ["--sandbox=read-only"]
+        elif request.access == "full" or request.confined:
+            # Inside our sandbox, its own would only keep it from committing and from the network.
+            sandbox = ["--sandbox=danger-full-access"]
+        else:
+            sandbox = ["--sandbox=workspace-write", f"--add-dir={request.worktree}"]
+            settings["sandbox_workspace_write.exclude_slash_tmp"] = "TMPDIR" in request.env
+        argv = [self.executable, "exec", "--json", f"--cd={request.cwd}", *sandbox]
+        for key, value in settings.items():
+            argv += ["-c", f"{key}={json.dumps(value)}"]
+        argv += option("--model", request.model)
+        if request.conversation_id:
+            argv += ["resume", request.conversation_id]
+        return Invocation([*argv, "-"], encoded(request.prompt))
+
+    def reader(self, request: Request) -> Reader:
+        return _Reader(request)
+
+
+def _tokens(usage: Event) -> Tokens:
+    return Tokens(*map(usage.count, ("input_tokens", "cached_input_tokens", "output_tokens")))
+
+
+class _Reader(StreamReader):
+    """codex counts tokens over the whole conversation, so only their growth is this run's."""
+
+    name = "codex"
+    login = "Run `codex login`, then follow up."
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._counted = Tokens(*map(self.before.count, Tokens._fields))
+        self._journal: Journal | None = None
+
+    def handle(self, event: Event) -> list[str]:
+        match event.text("type"):
+            case "thread.started":
+                self.begin(event.text("thread_id"))
+                pattern = f"*/*/*/rollout-*-{self.conversation_id}.jsonl"
+                self._journal = Journal(_folder(self.request.env) / "sessions", pattern)
+            case "item.started" if event["item"].text("type") == "command_execution":
+                return [f"$ {clip(event['item'].text('command'), 500)}"]
+            case "item.completed":
+                return self._item(event["item"])
+            case "turn.completed":
+                self.ended = True
+                self._read_journal()
+                self._count(event["usage"], one_request=False)
+            case "turn.failed":
+                self.ended = True
+                return self.fail(event["error"].text("message"))
+            case "error":  # it may yet retry
+                return [f"warning: {clip(event.text('message'))}"]
+        return []
+
+    def _item(self, item: Event) -> list[str]:
+        match item.text("type"):
+            case "agent_message":
+                return self.say(item.text("text"))
+            case "command_execution" if item.text("status") == "declined":
+                return self.deny(item.text("command"))
+            case "command_execution":
+                code = item.count("exit_code")
+                output = describe_output(item.text("aggregated_output"))
+                return [output, f"  exit status {code}" if code else ""]
+            case "file_change":
+                return [
+                    clip(f"{change.text('kind')} {change.text('path')}", 500)
+                    for change in item.each("changes")
+                ]
+            case "mcp_tool_call":
+                return [clip(f"{item.text('server')}.{item.text('tool')}", 500)]
+            case "web_search":
+                return [clip(f"search {item.text('query')}", 500)]
+            case "error":
+                return [f"warning: {clip(item.text('message'))}"]
+        return []
+
+    def _read_journal(self) -> None:
+        for event in self._journal.new_events() if self._journal else ():
+            payload = event["payload"]
+            if event.text("type") == "turn_context":
+                self.use_model(payload.text("model"))
+            # The first is written when a reply arrives; the second only after its tool calls.
+            elif total := payload["thread_token_usage"] or payload["info"]["total_token_usage"]:
+                self._count(total, one_request=True)
+
+    def _count(self, total: Event, *, one_request: bool) -> None:
+        growth = _tokens(total).beyond(self._counted)
+        self._counted = self._counted.plus(growth)
+        self.ledger.add(self.model, growth, one_request=one_request)
+
+    def progress(self) -> Report:
+        self._read_journal()
+        return replace(super().progress(), totals=self._counted._asdict())
+
+    def finish(self, exit_code: int | None, stderr_tail: str) -> Report:
+        if "patch rejected" in stderr_tail:  # the only trace that a denial leaves
+            self.deny("apply_patch")
+        return super().finish(exit_code, stderr_tail)

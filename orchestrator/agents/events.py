@@ -1,0 +1,97 @@
+"""Lenient reading of JSON lines: CLIs change their formats, and jobs can write anything."""
+
+import json
+import math
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+MAX_LINE_BYTES = 8 * 2**20
+
+
+class Event:
+    """A JSON object in which a field that is missing, or of another type, reads as empty."""
+
+    def __init__(self, value: object = None) -> None:
+        self._fields = value if isinstance(value, dict) else {}
+
+    @classmethod
+    def parse(cls, line: bytes) -> "Event":
+        if line.lstrip().startswith(b"{"):
+            with suppress(ValueError, RecursionError):
+                return cls(json.loads(line.decode(errors="replace")))
+        return cls()
+
+    def __bool__(self) -> bool:
+        return bool(self._fields)
+
+    def __getitem__(self, key: str) -> "Event":
+        return Event(self._fields.get(key))
+
+    def has(self, key: str) -> bool:
+        return key in self._fields
+
+    def flag(self, key: str) -> bool:
+        return self._fields.get(key) is True
+
+    def text(self, key: str) -> str:
+        return _text(self._fields.get(key))
+
+    def texts(self, key: str) -> list[str]:
+        return [_text(value) for value in self._list(key)]
+
+    def number(self, key: str) -> float | None:
+        value = self._fields.get(key)
+        return value if isinstance(value, int | float) and 0 <= value < 1e15 else None
+
+    def count(self, key: str) -> int:
+        return math.floor(self.number(key) or 0)
+
+    def each(self, key: str) -> list["Event"]:
+        return [Event(value) for value in self._list(key)]
+
+    def members(self) -> list[tuple[str, "Event"]]:
+        return [(_text(key), Event(value)) for key, value in self._fields.items()]
+
+    def _list(self, key: str) -> list[object]:
+        value = self._fields.get(key)
+        return value if isinstance(value, list) else []
+
+
+def _text(value: object) -> str:
+    # JSON can spell a lone surrogate, which nothing downstream could encode.
+    return value.encode(errors="replace").decode() if isinstance(value, str) else ""
+
+
+class Journal:
+    """Follows the file in which a CLI records its conversation.
+
+    codex and gemini print their token counts only at the end, and not at all when stopped, but
+    they record each request here as it returns.
+    """
+
+    def __init__(self, folder: Path, pattern: str) -> None:
+        self._folder = folder
+        self._pattern = pattern
+        self._offsets: dict[Path, int] = {}
+
+    def new_events(self) -> Iterator[Event]:
+        with suppress(OSError):
+            if not self._offsets:
+                self._offsets = dict.fromkeys(sorted(self._folder.glob(self._pattern)), 0)
+            for path in self._offsets:
+                yield from self._read(path)
+
+    def _read(self, path: Path) -> Iterator[Event]:
+        # The job can replace the file, and a pipe or device in its place would never end.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                return
+            file.seek(self._offsets[path])
+            while line := file.readline(MAX_LINE_BYTES):
+                if not line.endswith(b"\n") and len(line) < MAX_LINE_BYTES:
+                    return  # still being written
+                self._offsets[path] += len(line)
+                yield Event.parse(line)

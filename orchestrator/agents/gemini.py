@@ -1,0 +1,159 @@
+"""Google's Gemini CLI."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.agents.base import (
+    Agent,
+    AgentState,
+    Failure,
+    Invocation,
+    Reader,
+    Report,
+    Request,
+    encoded,
+    option,
+)
+from orchestrator.agents.events import Event, Journal
+from orchestrator.agents.ledger import Tokens
+from orchestrator.agents.state import guard, home
+from orchestrator.agents.stream import StreamReader, describe_call, describe_output
+from orchestrator.agents.text import Excerpt, clip
+
+_POLICIES = Path(__file__).with_name("gemini_policies")
+_APPROVAL_MODES = {"read": "default", "edit": "auto_edit", "full": "yolo"}
+# A gemini that is our MCP client hands these down.
+_PARENT_VARIABLES = ("GEMINI_CLI", "GEMINI_CLI_NO_RELAUNCH", "GEMINI_CLI_TRUST_WORKSPACE")
+# After an API error it exits with the HTTP status modulo 256. 41 is its own code for no login.
+_STATUS_OF_EXIT = {41: 401} | {
+    status % 256: status for status in (401, 403, 429, 500, 502, 503, 504)
+}
+_MAX_MODELS = 16
+
+
+def _folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("GEMINI_CLI_HOME") or home(env), ".gemini")
+
+
+def guard_gemini_folder(folder: Path) -> AgentState:
+    # An empty .env here would hide the user's ~/.env, so none is made.
+    return guard(
+        folder,
+        always=(
+            *("settings.json", "trustedFolders.json", "agents/", "commands/", "config/"),
+            *("extensions/", "policies/", "skills/"),
+        ),
+        if_present=(".env", "GEMINI.md", "hooks", "trusted_hooks.json"),
+    )
+
+
+class Gemini(Agent):
+    name = executable = "gemini"
+    install_hint = "Install it with `npm install -g @google/gemini-cli`."
+
+    def state(self, env: Mapping[str, str]) -> AgentState:
+        state = guard_gemini_folder(_folder(env))
+        # Named here, the policies stay in view even if sidebranch lies in a hidden folder.
+        return replace(state, protected=(*state.protected, _POLICIES))
+
+    def invocation(self, request: Request) -> Invocation:
+        policies = []
+        if request.access != "full":
+            commands = self.can_run_commands(request.access, request.confined)
+            policies += ["no-plan-mode", "commands" if commands else "no-commands"]
+        if request.access == "read":
+            policies.append("no-edits")
+        subfolder = request.cwd != request.worktree
+        argv = [
+            *(self.executable, "--skip-trust", "--output-format=stream-json"),
+            f"--approval-mode={_APPROVAL_MODES[request.access]}",
+            *(f"--admin-policy={_POLICIES / name}.toml" for name in policies),
+            *option("--include-directories", request.worktree if subfolder else None),
+            *option("--model", request.model),
+            *option("--resume", request.conversation_id),
+        ]
+        return Invocation(argv, encoded(request.prompt), dict.fromkeys(_PARENT_VARIABLES))
+
+    def reader(self, request: Request) -> Reader:
+        return _Reader(request)
+
+
+def _tokens(usage: Event, input_key: str, total_key: str) -> Tokens:
+    # Its output count leaves reasoning out, though that is billed.
+    sent = usage.count(input_key)
+    return Tokens(sent, usage.count("cached"), max(0, usage.count(total_key) - sent))
+
+
+class _Reader(StreamReader):
+    """Counts each reply in the journal, and at the end whatever else `result` reports."""
+
+    name = "gemini"
+    login = "Run `gemini` and log in, or set GEMINI_API_KEY; then follow up."
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._journal: Journal | None = None
+        self._counted_until = ""
+        self._counted: dict[str, Tokens] = {}
+        self._call = ""
+
+    def handle(self, event: Event) -> list[str]:
+        match event.text("type"):
+            case "init":
+                self.begin(event.text("session_id"))
+                self._counted_until = event.text("timestamp")
+                pattern = f"*/chats/session-*-{str(self.conversation_id)[:8]}.jsonl"
+                self._journal = Journal(_folder(self.request.env) / "tmp", pattern)
+            case "message" if event.text("role") == "assistant":
+                return self.say_more(event.text("content"))
+            case "tool_use":
+                self.answer = Excerpt()
+                self._call = describe_call(event.text("tool_name"), event["parameters"])
+                return [*self.end_message(), self._call]
+            case "tool_result":
+                if event["error"].text("type") in ("tool_not_registered", "policy_violation"):
+                    return self.deny(event.text("tool_id").partition("__")[0] or self._call)
+                return [describe_output(event.text("output"))]
+            case "error":
+                return [f"warning: {clip(event.text('message'))}"]
+            case "result":
+                return self._result(event)
+        return []
+
+    def _result(self, event: Event) -> list[str]:
+        self.ended = True
+        self._read_journal()
+        self._journal = None
+        models = event["stats"]["models"].members()[:_MAX_MODELS]
+        for model, usage in models:
+            total = _tokens(usage, "input_tokens", "total_tokens")
+            self._count(model, total.beyond(self._counted.get(model, Tokens())), one_request=False)
+        if models and not self.model:
+            self.use_model(models[-1][0])  # before it comes the small one that chose it
+        lines = self.end_message()
+        if event.text("status") != "success":
+            lines += self.fail(event["error"].text("message"))
+        return lines
+
+    def _read_journal(self) -> None:
+        for event in self._journal.new_events() if self._journal else ():
+            # A reply is written again, under its first timestamp, whenever a tool call advances.
+            if event["tokens"] and event.text("timestamp") > self._counted_until:
+                self._counted_until = event.text("timestamp")
+                self.use_model(event.text("model"))
+                tokens = _tokens(event["tokens"], "input", "total")
+                self._count(event.text("model"), tokens, one_request=True)
+
+    def _count(self, model: str, tokens: Tokens, *, one_request: bool) -> None:
+        self.ledger.add(model, tokens, one_request=one_request)
+        if model in self._counted or len(self._counted) < _MAX_MODELS:
+            self._counted[model] = self._counted.get(model, Tokens()).plus(tokens)
+
+    def progress(self) -> Report:
+        self._read_journal()
+        return super().progress()
+
+    def failure(self, exit_code: int | None, stderr_tail: str) -> Failure:
+        self.status = _STATUS_OF_EXIT.get(exit_code or 0)
+        return super().failure(exit_code, stderr_tail)

@@ -1,0 +1,66 @@
+"""Adding up tokens, and pricing them for the CLIs that report no cost."""
+
+import math
+from typing import NamedTuple
+
+from orchestrator.jobs.models import Usage
+
+# Providers charge more for a long request. A sum of requests is priced in parts of this size.
+_SHORT_REQUEST_TOKENS = 100_000
+
+
+class Tokens(NamedTuple):
+    """`input` includes `cached`, and `output` includes reasoning."""
+
+    input: int = 0
+    cached: int = 0
+    output: int = 0
+
+    def plus(self, other: "Tokens") -> "Tokens":
+        return Tokens(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+    def beyond(self, other: "Tokens") -> "Tokens":
+        return Tokens(*(max(0, mine - theirs) for mine, theirs in zip(self, other, strict=True)))
+
+
+class Ledger:
+    """One run's tokens and their list price."""
+
+    def __init__(self) -> None:
+        self.tokens = Tokens()
+        self._cost: float | None = 0.0
+
+    def add(self, model: str | None, tokens: Tokens, *, one_request: bool) -> None:
+        if not any(tokens):
+            return
+        self.tokens = self.tokens.plus(tokens)
+        parts = 1 if one_request else max(1, math.ceil(tokens.input / _SHORT_REQUEST_TOKENS))
+        price = _price(model, Tokens(*(count // parts for count in tokens))) if model else None
+        # With one request unpriced, the sum is unknown.
+        self._cost = None if price is None or self._cost is None else self._cost + price * parts
+
+    @property
+    def cost(self) -> float | None:
+        return self._cost if any(self.tokens) else None
+
+
+def as_usage(tokens: Tokens) -> Usage | None:
+    if not any(tokens):
+        return None
+    return Usage(
+        input_tokens=tokens.input, cached_input_tokens=tokens.cached, output_tokens=tokens.output
+    )
+
+
+def _price(model: str, tokens: Tokens) -> float | None:
+    import genai_prices  # its table takes a good part of a second to load
+
+    usage = genai_prices.Usage(
+        input_tokens=tokens.input,
+        cache_read_tokens=min(tokens.cached, tokens.input),
+        output_tokens=tokens.output,
+    )
+    try:
+        return float(genai_prices.calc_price(usage, model).total_price)
+    except LookupError:
+        return None
