@@ -19,7 +19,6 @@ from orchestrator.reports.outcome import (
     whole_summary,
     without_unset,
 )
-from sandbox.locks import locked
 
 STATES = {
     "queued": "spawned",
@@ -93,14 +92,18 @@ def response_of(home: Home, job: JobRecord) -> str:
 def export_files(context: Context, job: JobRecord) -> None:
     if not has_files(job):
         return
-    # Read again under a lock, so that a slow writer never puts back an older state.
-    with locked(context.home.folder("data", job.id)):
-        job = context.store.get(job.id)
-        content = _shared(job) | {"prompt": whole_prompt(context.home, job)}
-        if job.status == "completed":
-            content["response"] = response_of(context.home, job)
-        _publish(content_file(job), content)  # first, as readers poll the status
-        _publish(status_file(job), status_of(job))
+    job = context.store.get(job.id)  # a slow writer must not put back an older state
+    content = _shared(job) | {"prompt": whole_prompt(context.home, job)}
+    if job.status == "completed":
+        content["response"] = response_of(context.home, job)
+    _publish(content_file(job), content)  # first, as readers poll the status
+    _publish(status_file(job), status_of(job))
+
+
+def remove_files(job: JobRecord) -> None:
+    if has_files(job):
+        content_file(job).unlink(missing_ok=True)
+        status_file(job).unlink(missing_ok=True)
 
 
 def _publish(path: Path, value: dict[str, Any]) -> None:

@@ -66,7 +66,7 @@ def deliver(home: Home, order: dict[str, Any]) -> None:
             message = str(error).replace(order["webhook"] or "\0", "the webhook")
             fields = {"job_id": event["id"], "receiver": receiver, "error_message": message}
             entry = {"type": "notify_error", "ts": timestamp(now()), **fields}
-            Log.of(home, event["id"]).append(entry)
+            Log.of(home, event["id"]).append(home, entry)
 
     # Side by side, and given up together: a receiver may trickle its answer for ever.
     threads = [

@@ -13,6 +13,7 @@ from orchestrator.jobs.home import Home, private, write_private
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.reports.ask_files import has_files
 from orchestrator.reports.folders import log_folder, prepare
+from orchestrator.reports.listeners import post
 from orchestrator.reports.outcome import (
     ASK_TOOLS,
     Fault,
@@ -30,6 +31,10 @@ Event = dict[str, Any]
 _PREVIEW_CHARS = 200
 
 
+def mirror_topic() -> str:
+    return f"log-{os.getpid()}"
+
+
 def _is_on(variable: str) -> bool:
     return os.environ.get(variable, "").strip().lower() in ("1", "true")
 
@@ -40,13 +45,14 @@ class Log:
 
     folder: str
     texts: Literal["none", "preview", "full"]
+    mirror: str  # the topic on which the caller's process may listen
 
     @classmethod
     def chosen(cls, home: Home) -> "Log":
         folder = str(log_folder(home))
         if _is_on("MCP_LOG_FULL_TEXT"):
-            return cls(folder, "full")
-        return cls(folder, "preview" if _is_on("MCP_LOG_PREVIEW") else "none")
+            return cls(folder, "full", mirror_topic())
+        return cls(folder, "preview" if _is_on("MCP_LOG_PREVIEW") else "none", mirror_topic())
 
     @classmethod
     def of(cls, home: Home, job_id: str) -> "Log":
@@ -65,7 +71,8 @@ class Log:
         message = fault.message if self.texts == "full" else fault.headline
         return {"type": "error", "error_code": fault.code, "error_message": message}
 
-    def append(self, event: Event) -> None:
+    def append(self, home: Home, event: Event) -> None:
+        post(home, self.mirror, lambda: event)
         prepare(Path(self.folder))
         path = Path(self.folder, f"mcp-{event['ts'][:10]}.jsonl")
         with locked(path), open(path, "a", encoding="ascii", opener=private) as file:
@@ -99,7 +106,7 @@ def _common(job: JobRecord, *, is_last: bool) -> Event:
     }
 
 
-def request_event(home: Home, job: JobRecord) -> Event:
+def _request_event(home: Home, job: JobRecord) -> Event:
     run = _asked_run(job)
     prompt = whole_prompt(home, job, run)
     cwd = job.source and str(job.source / job.subfolder)
@@ -114,7 +121,7 @@ def request_event(home: Home, job: JobRecord) -> Event:
     }
 
 
-def last_event(home: Home, job: JobRecord) -> Event:
+def _last_event(home: Home, job: JobRecord) -> Event:
     log, run = Log.of(home, job.id), job.run
     ended = run.finished_at or now()
     began = job.runs[_asked_run(job)].started_at or ended
@@ -138,19 +145,14 @@ def log_job(context: Context, job: JobRecord) -> None:
     if job.status == "queued":
         log = Log.chosen(home)
         write_private(_choice_file(home, job.id), json.dumps(asdict(log)))
-        log.append(request_event(home, job))
+        log.append(home, _request_event(home, job))
     elif job.settled:
-        Log.of(home, job.id).append(last_event(home, job))
+        Log.of(home, job.id).append(home, _last_event(home, job))
 
 
-def log_refusal(home: Home, call: Event, prompt: str, fault: Fault) -> list[Event]:
+def log_refusal(home: Home, call: Event, prompt: str, fault: Fault) -> None:
     """Log a call that never became a job. `call` has its provider, tool, model and timeout_ms."""
     log = Log.chosen(home)
     common = {"type": "request", "ts": timestamp(now()), "request_id": str(uuid.uuid4()), **call}
-    events = [
-        common | {"prompt_chars": len(prompt)} | log.text("prompt", prompt),
-        common | {"duration_ms": 0} | log.fault(fault),
-    ]
-    for event in events:
-        log.append(event)
-    return events
+    log.append(home, common | {"prompt_chars": len(prompt)} | log.text("prompt", prompt))
+    log.append(home, common | {"duration_ms": 0} | log.fault(fault))

@@ -6,6 +6,7 @@ from typing import Any
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Job
 from orchestrator.jobs.records import JobRecord
+from orchestrator.reports.listeners import SETTLED, post
 from sandbox.process import spawn_detached
 
 _ENDINGS = {
@@ -40,6 +41,11 @@ def spoken_line(job: Job) -> str:
 
 def settled_event(job: Job) -> dict[str, Any]:
     return job.model_dump(mode="json") | {"spoken": spoken_line(job)}
+
+
+def tell_listeners(context: Context, job: JobRecord) -> None:
+    if job.settled:
+        post(context.home, SETTLED, lambda: job.public().model_dump(mode="json"))
 
 
 def notify(context: Context, job: JobRecord) -> None:

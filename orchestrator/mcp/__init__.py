@@ -1,0 +1,1 @@
+"""The MCP door: tools over stdio or HTTP. The only package that imports the SDK."""

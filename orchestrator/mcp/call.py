@@ -1,0 +1,134 @@
+"""One tool call: its service, its threads and its waits."""
+
+import asyncio
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import anyio
+from mcp import MCPError, types
+from mcp.server import ServerRequestContext
+from mcp.shared.message import ServerMessageMetadata
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.store import Store
+from orchestrator.reports import announce
+from orchestrator.service import Service
+from sandbox.repository import find_repository
+
+T = TypeVar("T")
+_ROOTS_SECONDS = 5
+
+
+@dataclass
+class Door:
+    """What the calls of one server share."""
+
+    service: Service
+    scratch: bool = False
+    is_closing: bool = False  # a call that ends now was not cancelled by its client
+    # Apart from the default pool, which the stdio reader needs: slow verbs must not starve it.
+    threads: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(256))
+
+
+class RootsNeeded(Exception):
+    """From protocol 2026-07-28 on, a server asks by ending the call, and the client repeats it."""
+
+
+class Call:
+    def __init__(
+        self, door: Door, request: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> None:
+        self.door = door
+        self.service = door.service
+        self._request = request
+        self._params = params
+        self._doing: Callable[[], str] = lambda: f"{params.name} is at work"
+
+    async def work(self, function: Callable[[], T]) -> T:
+        """Run blocking work on a thread. A cancellation waits for its end: no merge is torn."""
+        return await anyio.to_thread.run_sync(function, limiter=self.door.threads)
+
+    async def enter_root(self, cwd: str | None = None) -> None:
+        """Work from the client's first root that is in a repository, unless `cwd` says all."""
+        if cwd and cwd.startswith(("/", "~")):
+            return
+        for root in await self._roots():
+            address = urlsplit(str(root.uri))
+            folder = Path(url2pathname(address.path))
+            if address.scheme != "file" or address.netloc not in ("", "localhost"):
+                continue
+            if await self.work(partial(find_repository, folder)) is not None:
+                self.service = self.service.at(folder)
+                return
+
+    async def _roots(self) -> list[types.Root]:
+        session = self._request.session
+        if not session.client_capabilities or session.client_capabilities.roots is None:
+            return []
+        if session.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            if self._params.input_responses is None and self._params.request_state is None:
+                raise RootsNeeded
+            answer = (self._params.input_responses or {}).get("roots")
+            return answer.roots if isinstance(answer, types.ListRootsResult) else []
+        related = ServerMessageMetadata(related_request_id=self._request.request_id)
+        try:
+            question = types.ListRootsRequest()
+            return (
+                await session.send_request(question, types.ListRootsResult, _ROOTS_SECONDS, related)
+            ).roots
+        except (MCPError, ValidationError):
+            return []
+
+    async def send_progress(self) -> None:
+        """Until cancelled. It also keeps alive the clients that give up on a silent call."""
+        began = anyio.current_time()
+        for pause in itertools.chain((0.25, 0.75, 1, 1, 2), itertools.repeat(5)):
+            await anyio.sleep(pause)
+            seconds = round(anyio.current_time() - began, 2)
+            await self._request.session.report_progress(seconds, message=self._doing())
+
+    async def wait(
+        self, store: Store, job_ids: list[str], is_over: Callable[[], bool], seconds: float
+    ) -> None:
+        """Wait, on no thread, until `is_over` or for `seconds`."""
+        if is_over():
+            return
+        self._doing = lambda: _describe(store, job_ids)
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
+        with (
+            self.service.watcher.subscribe(lambda: loop.call_soon_threadsafe(changed.set)),
+            anyio.move_on_after(seconds),
+        ):
+            while not is_over():
+                await changed.wait()
+                changed.clear()
+
+    async def settled(self, job_id: str, seconds: float = math.inf) -> JobRecord:
+        """The job once it has settled, or as it is after `seconds`."""
+        store = (context := await self.work(self.service.context)).store
+        await self.wait(store, [job_id], lambda: job_id not in store.unsettled_ids(), seconds)
+        return await self.work(lambda: reported(context, store.get(job_id)))
+
+
+def reported(context: Context, job: JobRecord) -> JobRecord:
+    """The job, once its files and the log say what the client is about to be told."""
+    if job.status != "queued":
+        announce(context, job)
+    return job
+
+
+def _describe(store: Store, job_ids: list[str]) -> str:
+    unsettled = set(store.unsettled_ids())
+    pending = [job_id for job_id in job_ids if job_id in unsettled]
+    named = [f"{job.name} is {job.status}" for job in map(store.get, pending[:3])]
+    return f"{len(job_ids) - len(pending)} of {len(job_ids)} settled; {', '.join(named)}"

@@ -1,0 +1,85 @@
+"""The core tools: one for each verb of the service."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from mcp.types import CallToolResult
+from pydantic import BaseModel
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.models import Awaited
+from orchestrator.mcp.call import Call, reported
+from orchestrator.mcp.compatibility import notes_on
+from orchestrator.mcp.results import as_json, model_result, result
+from orchestrator.mcp.tool import Effect, Tool
+from orchestrator.reports.ask_files import status_of
+from orchestrator.reports.outcome import ASK_TOOLS
+from orchestrator.running.waiting import Wait
+from orchestrator.service import Service
+
+
+def _verb(title: str, effect: Effect, verb: Callable[..., BaseModel]) -> Tool:
+    async def run(call: Call, **arguments: Any) -> CallToolResult:
+        if "cwd" in arguments and not (arguments.get("scratch") or arguments.get("all_repos")):
+            await call.enter_root(arguments["cwd"])
+        return await call.work(lambda: model_result(verb(call.service, **arguments)))
+
+    return Tool(title, effect, run, verb)
+
+
+async def _await_jobs(
+    call: Call, job_ids: list[str] | None, until: str, timeout_seconds: float
+) -> CallToolResult:
+    if job_ids is None:
+        await call.enter_root()
+    context = await call.work(call.service.context)
+    wait = await call.work(lambda: Wait(context, job_ids, until, timeout_seconds))
+    await call.wait(context.store, wait.job_ids, wait.is_over, wait.seconds_left)
+
+    def finish() -> Awaited:
+        awaited = wait.result()
+        for job_id in wait.job_ids:
+            reported(context, context.store.get(job_id))
+        return awaited
+
+    return model_result(await call.work(finish))
+
+
+async def _kill_job(call: Call, job_id: str, signal: Any) -> CallToolResult:
+    """This tool is the ask group's too, so it answers in both shapes."""
+
+    def kill() -> CallToolResult:
+        killed = call.service.kill_job(job_id, signal=signal).job
+        context = call.service.context()
+        job = reported(context, context.store.get(killed.id))
+        fields = status_of(job) | {"job": killed.model_dump(mode="json")}
+        notes = notes_on(context, job) if job.origin.tool in ASK_TOOLS else []
+        return result(fields | ({"note": notes[0]} if notes else {}), as_json(fields), *notes)
+
+    try:
+        return await call.work(kill)
+    except SidebranchError as error:
+        if error.code != "JOB_NOT_FOUND" or not re.fullmatch("[0-9a-f]{8}", job_id):
+            raise
+        refusal = error.to_json()
+        return result(refusal, f"job not found: {job_id}", as_json(refusal), is_error=True)
+
+
+TOOLS = [
+    _verb("Start a job", "runs_agent", Service.start_job),
+    _verb("Start several attempts", "runs_agent", Service.start_attempts),
+    Tool("Wait for jobs", "reads", _await_jobs, Service.await_jobs),
+    _verb("Find jobs", "reads", Service.find_jobs),
+    _verb("Review a job", "reads", Service.review_job),
+    _verb("Read a job's diff", "reads", Service.get_job_diff),
+    _verb("Read a job's log", "reads", Service.get_job_log),
+    _verb("Follow up on a job", "runs_agent", Service.follow_up_job),
+    _verb("Compare jobs", "reads", Service.compare_jobs),
+    Tool("Stop a job", "destroys", _kill_job, Service.kill_job),
+    _verb("Merge a job", "destroys", Service.merge_job),
+    _verb("Discard a job", "destroys", Service.discard_job),
+    _verb("Undo an operation", "destroys", Service.undo_operation),
+    _verb("Prune jobs", "destroys", Service.prune_jobs),
+    _verb("List agents", "reads", Service.list_agents),
+]

@@ -1,0 +1,105 @@
+"""`sidebranch serve`."""
+
+import json
+import os
+import signal
+import sys
+import threading
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import anyio
+from mcp.server.stdio import stdio_server
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.models import Job
+from orchestrator.jobs.nesting import is_inside_job
+from orchestrator.mcp.call import Door
+from orchestrator.mcp.server import build_server, choose_tools
+from orchestrator.mcp.tool import Tool
+from orchestrator.reports.listeners import listening
+from orchestrator.reports.log import as_line, mirror_topic
+from orchestrator.reports.notify import settled_event
+from orchestrator.service import Service
+
+
+def serve(
+    directory: str | os.PathLike[str] | None = None,
+    *,
+    http: bool = False,
+    port: int | None = None,
+    events: bool = False,
+    scratch: bool = False,
+    tools: str | None = None,
+) -> None:
+    """Serve until the client leaves or a signal comes. Jobs run on."""
+    if not http and (events or port is not None):
+        flag = "--events" if events else "--port"
+        raise SidebranchError("INVALID_ARGUMENT", f"{flag} works only over HTTP. Add --http.")
+    chosen = choose_tools(tools)
+    service = Service(directory, "mcp")
+    with ExitStack() as stack:
+        is_nested = is_inside_job(service.home)
+        if not is_nested:
+            with suppress(OSError):  # each call then names what is wrong with the state folder
+                stack.enter_context(listening(service.home, mirror_topic(), _mirror))
+        if http:
+            _serve_http(directory, port, events, scratch, tools)
+            return
+        if not is_nested:
+            stack.enter_context(service.warm())
+        # Python's own handler would wait for the thread that reads stdin.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        anyio.run(_serve_stdio, Door(service, scratch), chosen)
+
+
+def _mirror(event: dict[str, Any]) -> None:
+    # Unbuffered: a client that never reads our stderr must not leave its lock held at exit.
+    line = as_line(event).encode()
+    with suppress(OSError):
+        while line:
+            line = line[os.write(sys.stderr.fileno(), line) :]
+
+
+async def _serve_stdio(door: Door, tools: list[Tool]) -> None:
+    server = build_server(door, tools)
+    send, receive = anyio.create_memory_object_stream[Any]()
+
+    async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as tasks:
+
+        async def forward() -> None:
+            """The SDK cancels calls alike when asked to and when stdin ends. Tell those apart."""
+            async with send, incoming:
+                async for message in incoming:
+                    await send.send(message)
+                door.is_closing = True
+
+        tasks.start_soon(forward)
+        await server.run(receive, outgoing, server.create_initialization_options())
+
+
+def _serve_http(
+    directory: str | os.PathLike[str] | None,
+    port: int | None,
+    events: bool,
+    scratch: bool,
+    tools: str | None,
+) -> None:
+    from orchestrator.mcp.embedded import EmbeddedServer
+
+    stopped, introduced = threading.Event(), threading.Event()
+
+    def print_event(job: Job) -> None:
+        introduced.wait()
+        with suppress(BrokenPipeError):
+            print(json.dumps(settled_event(job)), flush=True)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopped.set())
+    server = EmbeddedServer(directory, port=port, scratch=scratch, tools=tools)
+    if events:
+        server.subscribe(print_event)
+    with server:
+        print(server.mcp_config, flush=True)
+        introduced.set()
+        stopped.wait()

@@ -1,0 +1,79 @@
+"""A tool. Its function's signature is the schema, and its docstring the description."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from mcp import types
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+
+from orchestrator.errors import SidebranchError
+from orchestrator.mcp.results import refusal
+from orchestrator.verbs import invalid_arguments
+
+Effect = Literal["reads", "runs_agent", "destroys"]
+Schema = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Tool:
+    title: str
+    effect: Effect
+    run: Callable[..., Awaitable[types.CallToolResult]]  # takes the `Call`, then the arguments
+    described_by: Callable[..., object] | None = None  # if not by `run`
+    refuse: Callable[[SidebranchError], types.CallToolResult] = refusal
+    output_schema: Schema | None = None
+
+    @property
+    def _function(self) -> Callable[..., object]:
+        return self.described_by or self.run
+
+    @property
+    def name(self) -> str:
+        return self._function.__name__
+
+    @cached_property
+    def _arguments(self) -> type[BaseModel]:
+        _, *parameters = inspect.signature(self._function).parameters.values()
+        fields: dict[str, Any] = {
+            each.name: (each.annotation, ... if each.default is each.empty else each.default)
+            for each in parameters
+        }
+        return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
+
+    def validate(self, given: dict[str, Any]) -> dict[str, Any]:
+        # Some clients send null for each argument that the model left out.
+        known = self._arguments.model_fields
+        given = {k: v for k, v in given.items() if v is not None or k not in known}
+        try:
+            return dict(self._arguments.model_validate(given))
+        except ValidationError as error:
+            raise invalid_arguments(error) from None
+
+    @cached_property
+    def listing(self) -> types.Tool:
+        return types.Tool(
+            name=self.name,
+            title=self.title,
+            description=" ".join((self._function.__doc__ or "").split()),
+            input_schema=_flat(self._arguments.model_json_schema()),
+            output_schema=self.output_schema,
+            annotations=types.ToolAnnotations(
+                read_only_hint=self.effect == "reads",
+                destructive_hint=self.effect == "destroys",
+                open_world_hint=self.effect == "runs_agent",
+            ),
+        )
+
+
+def _flat(schema: Schema) -> Schema:
+    """Without titles and null unions: flat schemas suit every client, and cost a model less."""
+    schema = {k: v for k, v in schema.items() if k != "title" and v is not None}
+    for choice in schema.pop("anyOf", ()):
+        if choice["type"] != "null":
+            schema = choice | schema
+    if "properties" in schema:
+        schema["properties"] = {name: _flat(each) for name, each in schema["properties"].items()}
+    return schema

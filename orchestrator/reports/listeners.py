@@ -1,0 +1,92 @@
+"""Messages from the processes that run jobs to the servers that want to hear of them.
+
+Each listener has a folder. A sender leaves a file there and rings a pipe, so it never waits, no
+message is lost to a slow listener, and a pipe that nobody reads gives away a dead one.
+"""
+
+import errno
+import json
+import logging
+import os
+import secrets
+import select
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from orchestrator.jobs.home import Home, write_private
+
+SETTLED = "settled"
+Message = dict[str, Any]
+_TIMER_SECONDS = 2
+
+
+def post(home: Home, topic: str, message: Callable[[], Message]) -> None:
+    """Send to all who listen to `topic`; the message is made only if there are any."""
+    for folder in (home.root / "listeners").glob(f"{topic}.*"):
+        try:
+            bell = os.open(folder / "bell", os.O_WRONLY | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno == errno.ENXIO:
+                shutil.rmtree(folder, ignore_errors=True)
+            continue
+        with suppress(OSError), open(bell, "wb", buffering=0) as pipe:  # it may just have left
+            draft = folder / f"{time.time_ns()}-{secrets.token_hex(4)}"
+            write_private(draft, json.dumps(message()))
+            draft.rename(draft.with_suffix(".json"))
+            pipe.write(b".")
+
+
+@contextmanager
+def listening(
+    home: Home,
+    topic: str,
+    on_message: Callable[[Message], object],
+    on_timer: Callable[[], object] | None = None,
+) -> Iterator[None]:
+    """Call `on_message` on a thread of its own, in order. What came before the end is delivered."""
+    draft = home.folder("listeners", f".{secrets.token_hex(8)}")
+    os.mkfifo(draft / "bell", 0o600)
+    bell = os.open(draft / "bell", os.O_RDWR | os.O_NONBLOCK)
+    folder = draft.rename(draft.with_name(topic + draft.name))
+    ending = threading.Event()
+
+    def listen() -> None:
+        poller = select.poll()
+        poller.register(bell, select.POLLIN)
+        is_last = False
+        while not is_last:
+            if poller.poll(_TIMER_SECONDS * 1000 if on_timer else None):
+                os.read(bell, 65536)
+            elif on_timer:
+                with suppress(Exception):  # a caller's next verb reports it
+                    on_timer()
+            is_last = ending.is_set()
+            _deliver(folder, on_message)
+
+    thread = threading.Thread(target=listen, name=f"sidebranch-{topic}", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ending.set()
+        with suppress(BlockingIOError):
+            os.write(bell, b".")
+        thread.join(5)
+        shutil.rmtree(folder, ignore_errors=True)
+        if not thread.is_alive():
+            os.close(bell)
+
+
+def _deliver(folder: Path, on_message: Callable[[Message], object]) -> None:
+    for path in sorted(folder.glob("*.json")):
+        try:
+            message = json.loads(path.read_bytes())
+            path.unlink()
+            on_message(message)
+        except Exception:
+            logging.getLogger(__name__).exception("A listener failed on a message")
