@@ -15,7 +15,6 @@ import click
 
 from orchestrator.cli import text
 from orchestrator.cli.command import Call, command, cursor_option, job_argument, wants_colour
-from orchestrator.jobs.workspace import current_work
 from sandbox.git import REPOSITORY_VARIABLES, Git, GitError
 from sandbox.locks import locked
 
@@ -46,6 +45,8 @@ def diff(
     if call.as_json:
         call.result(call.service.get_job_diff(job, paths=list(paths) or None, cursor=cursor))
         return 0
+    from orchestrator.jobs.workspace import current_work
+
     context = call.service.context()
     job_id = context.job(job).id
     with locked(context.home.job_lock(job_id)):

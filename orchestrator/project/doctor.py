@@ -1,0 +1,143 @@
+"""Looking over the machine and the repository for what would stop a job."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.errors import SidebranchError, named_failures, readable
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import AgentInfo, Model
+from orchestrator.jobs.settings import settings_path
+from orchestrator.jobs.trust import CONFIG_NAME, is_trusted, read_commands
+from orchestrator.running.roster import available, choose_agent, known_agent, require_installed
+from sandbox.confinement import probe
+from sandbox.git import Git
+from sandbox.repository import Checkout, find_checkout
+
+Level = Literal["ok", "note", "warning", "error"]
+Remarks = Iterator[tuple[str, Level, str]]
+
+_OLDEST_GIT = (2, 39)
+_GATING_HOOKS = ("pre-commit", "pre-merge-commit", "commit-msg", "pre-push")
+
+
+class Finding(Model):
+    """With an `error`, jobs can't run; with a `warning`, something will not work as expected."""
+
+    name: str
+    level: Level
+    message: str
+
+
+class Report(Model):
+    ok: bool
+    findings: list[Finding]
+
+
+def examine(context: Context) -> Report:
+    parts: dict[str, Callable[[Context], Remarks]] = {
+        "git": _git,
+        "config": _config,
+        "state": _state,
+        "confinement": _confinement,
+        "agents": _agents,
+        "repository": _repository,
+    }
+    remarks: list[tuple[str, Level, str]] = []
+    for name, part in parts.items():
+        try:
+            with named_failures():
+                remarks += part(context)
+        except SidebranchError as error:
+            # A bad config stops several parts, and is one fault.
+            if all(error.message != message for *_, message in remarks):
+                remarks.append((name, "error", error.message))
+    findings = [Finding(name=n, level=level, message=readable(text)) for n, level, text in remarks]
+    return Report(ok=all(each.level != "error" for each in findings), findings=findings)
+
+
+def _git(_: Context) -> Remarks:
+    version = Git(Path("/")).text("version").removeprefix("git version ")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
+        yield "git", "error", f"{version} is too old. Install git 2.39 or newer."
+    else:
+        yield "git", "ok", version
+
+
+def _config(context: Context) -> Remarks:
+    path = settings_path()
+    if default := context.settings.default_agent:
+        require_installed(choose_agent(context.settings, default)[0])
+    yield "config", "ok", str(path) if path.exists() else f"The defaults, as there is no {path}"
+
+
+def _state(context: Context) -> Remarks:
+    context.store.unsettled_ids()
+    yield "state", "ok", str(context.home.root)
+    root = context.worktree_root
+    nearest = next(folder for folder in (root, *root.parents) if folder.exists())
+    tempfile.TemporaryFile(dir=nearest).close()
+    yield "worktrees", "ok", str(root)
+
+
+def _confinement(context: Context) -> Remarks:
+    wanted = context.settings.confinement
+    if wanted == "off":
+        yield "confinement", "note", "Switched off in the config"
+    elif fault := probe():
+        yield "confinement", "error" if wanted == "required" else "warning", fault
+    else:
+        yield "confinement", "ok", "bubblewrap"
+
+
+def _agents(context: Context) -> Remarks:
+    agents = [agent for agent in available(context) if agent.name != "shell"]
+    for agent in agents:
+        yield _agent(context, agent)
+    if not any(agent.available for agent in agents):
+        yield "agents", "warning", "No coding CLI is installed, so only the shell agent runs."
+
+
+def _agent(context: Context, agent: AgentInfo) -> tuple[str, Level, str]:
+    if not agent.available:
+        hint = known_agent(context.settings, agent.name).install_hint
+        return agent.name, "note", f"Not installed. {hint}"
+    limit = "" if agent.can_run_commands else "; unconfined, it runs commands only at full access"
+    return agent.name, "ok", (agent.version or "Installed") + limit
+
+
+def _repository(context: Context) -> Remarks:
+    checkout = find_checkout(context.directory)
+    if checkout is None:
+        yield "repository", "note", f"{context.directory} is not in a git repository"
+        return
+    yield "repository", "ok", str(checkout.root or checkout.repository.root)
+    strict = checkout.git.with_options("-c", "user.useConfigOnly=true")
+    if strict.run("var", "GIT_COMMITTER_IDENT", ok=(0, 128)).status:
+        step = "Set them with `git config --global`."
+        yield "identity", "warning", f"A merge needs git's user.name and user.email. {step}"
+
+    commands = read_commands(checkout)
+    if not is_trusted(context.store, checkout.repository, commands):
+        fault = f"The commands in {CONFIG_NAME} are new or changed, so jobs are refused."
+        yield "checks", "warning", f"{fault} Read them with `sidebranch trust`."
+    elif commands.checks:
+        yield "checks", "ok", ", ".join(commands.checks)
+    elif hooks := _hooks(checkout):
+        fault = f"This repository has git hooks ({', '.join(hooks)}) but no checks."
+        step = f"Merges run no hooks: add what they do to {CONFIG_NAME}, with `sidebranch init`."
+        yield "checks", "warning", f"{fault} {step}"
+    else:
+        yield "checks", "note", "None. `sidebranch init` proposes some."
+
+
+def _hooks(checkout: Checkout) -> list[str]:
+    # The last value is our own, which switches hooks off.
+    *configured, _ = checkout.git.fields("config", "-z", "--path", "--get-all", "core.hooksPath")
+    folder = checkout.repository.common_dir / "hooks"
+    if configured:
+        folder = (checkout.root or checkout.git_dir) / configured[-1]
+    return [name for name in _GATING_HOOKS if os.access(folder / name, os.X_OK)]

@@ -1,0 +1,85 @@
+"""Proposing a repository's .sidebranch.toml and .worktreeinclude."""
+
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.models import Model
+from orchestrator.jobs.trust import CONFIG_NAME
+from orchestrator.project.stacks import Stack, find_stacks
+from sandbox.repository import Checkout
+
+_LOCAL_SETTINGS = re.compile(r"\.env(\.[\w.-]+)?|\.envrc|\.dev\.vars|\.npmrc")
+_PRODUCTION = re.compile(r"\.prod(uction)?\b")
+_NO_STACK = """\
+# Run in each new worktree, before the agent.
+# setup = "make deps"
+
+# Run after the agent. A job merges only if they all pass.
+[checks]
+# tests = "make test"
+"""
+
+
+class ProposedFile(Model):
+    path: str
+    content: str
+    exists: bool
+    written: bool
+
+
+class Initialized(Model):
+    files: list[ProposedFile]
+
+
+def initialize(checkout: Checkout, *, dry_run: bool) -> Initialized:
+    if checkout.root is None:
+        message = "A bare repository has no files to look at. Run init in one of its worktrees."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    proposals = {CONFIG_NAME: _config(find_stacks(checkout.root))}
+    if patterns := _files_to_copy(checkout):
+        lines = ["# Ignored files to copy into each worktree, where the agent can read them."]
+        proposals[".worktreeinclude"] = "\n".join([*lines, *patterns, ""])
+    return Initialized(
+        files=[_offer(checkout.root / name, text, dry_run) for name, text in proposals.items()]
+    )
+
+
+def _offer(path: Path, content: str, dry_run: bool) -> ProposedFile:
+    exists = os.path.lexists(path)
+    written = not exists and not dry_run
+    if written:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(content)
+    return ProposedFile(path=path.name, content=content, exists=exists, written=written)
+
+
+def _config(stacks: list[Stack]) -> str:
+    if not stacks:
+        return _NO_STACK
+    lines = []
+    if setup := " && ".join(stack.setup for stack in stacks if stack.setup):
+        lines += ["# Run in each new worktree, before the agent.", f'setup = "{setup}"', ""]
+    lines += ["# Run after the agent. A job merges only if they all pass.", "[checks]"]
+    uses = Counter(name for stack in stacks for name in stack.checks)
+    for stack in stacks:
+        for name, command in stack.checks.items():
+            key = name if uses[name] == 1 else f"{stack.name}-{name}"
+            lines.append(f'{key} = "{command}"')
+    return "\n".join([*lines, ""])
+
+
+def _files_to_copy(checkout: Checkout) -> list[str]:
+    """Ignored files of local settings, as patterns. Production's are not for an agent."""
+    ignored = checkout.git.fields(
+        "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
+    )
+    return [
+        "/" + re.sub(r"[\\*?\[]", r"\\\g<0>", path)
+        for path in ignored
+        if _LOCAL_SETTINGS.fullmatch(name := path.rpartition("/")[2])
+        and not _PRODUCTION.search(name)
+        and path.isprintable()
+    ]

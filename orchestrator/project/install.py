@@ -1,0 +1,97 @@
+"""Registering the MCP server with a client, through the client's own command."""
+
+import json
+import os
+import re
+import subprocess
+import tomllib
+from pathlib import Path
+
+from orchestrator.agents import BUILT_IN
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.models import Model
+from orchestrator.running.limits import TIMEOUT_SECONDS
+from orchestrator.running.roster import require_installed
+from sandbox.process import python_command
+
+NAME = "sidebranch"
+_TOOL_SECONDS = TIMEOUT_SECONDS + 600  # a blocking tool lasts as long as its job
+_COMMAND_SECONDS = 120
+
+# What jobs need of the user's environment. Clients are given the names, never the values.
+_KEYS = (
+    *("OPENAI_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY", "TEMPORAL_API_KEY"),
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
+)
+_SETTINGS = (
+    *("SIDEBRANCH_HOME", "SIDEBRANCH_CONFIG", "XDG_CONFIG_HOME", "XDG_STATE_HOME"),
+    *("CODEX_HOME", "CLAUDE_CONFIG_DIR", "GOOGLE_CLOUD_PROJECT"),
+    *("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"),
+    *("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSH_AUTH_SOCK", "GNUPGHOME"),
+    *("TEMPORAL_ADDRESS", "TEMPORAL_NAMESPACE", "TEMPORAL_PROFILE"),
+    *("MCP_CLI_TIMEOUT_MS", "MCP_MAX_OUTPUT_BYTES", "MCP_RUNTIME_DIR"),
+    *("MCP_CODEX_DEFAULT_MODEL", "MCP_GEMINI_DEFAULT_MODEL"),
+    *("MCP_LOG_DIR", "MCP_LOG_FULL_TEXT", "MCP_LOG_PREVIEW"),
+)
+
+
+class Installed(Model):
+    client: str
+    command: list[str]
+    tool_timeout_seconds: int
+
+
+def install_in(client: str) -> Installed:
+    """Installing again replaces the earlier entry."""
+    require_installed(BUILT_IN[client])
+    # By absolute path: a client's PATH need not have our environment on it.
+    server = python_command("orchestrator.cli", "serve")
+    {"claude": _claude, "codex": _codex, "gemini": _gemini}[client](server)
+    return Installed(client=client, command=server, tool_timeout_seconds=_TOOL_SECONDS)
+
+
+def _run(*argv: str, may_fail: bool = False) -> None:
+    try:
+        result = subprocess.run(argv, input=b"", capture_output=True, timeout=_COMMAND_SECONDS)
+    except subprocess.TimeoutExpired:
+        fault = f"no answer within {_COMMAND_SECONDS} s"
+    else:
+        if result.returncode == 0 or may_fail:
+            return
+        fault = (result.stderr or result.stdout).decode(errors="replace").strip()[-1000:]
+    message = f"`{' '.join(argv[:3])}` failed: {fault}\nMend that, then install again."
+    raise SidebranchError("AGENT_FAILED", message)
+
+
+def _claude(server: list[str]) -> None:
+    entry = {"command": server[0], "args": server[1:], "timeout": _TOOL_SECONDS * 1000}
+    _run("claude", "mcp", "remove", "--scope", "user", NAME, may_fail=True)
+    _run(
+        "claude", "mcp", "add-json", "--scope", "user", NAME, json.dumps({"type": "stdio"} | entry)
+    )
+
+
+def _gemini(server: list[str]) -> None:
+    # gemini hides keys from its servers, unless their entry names them.
+    keys = [f"--env={name}=${name}" for name in _KEYS if os.environ.get(name)]
+    options = ("--scope=user", f"--timeout={_TOOL_SECONDS * 1000}", *keys)
+    _run("gemini", "mcp", "add", *options, NAME, server[0], "--", *server[1:])
+
+
+def _codex(server: list[str]) -> None:
+    """`codex mcp add` has no option for the time-out or for variables: they go in its file."""
+    _run("codex", "mcp", "add", NAME, "--", *server)
+    folder = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+    path = (folder / "config.toml").resolve()
+    wanted = {"tool_timeout_sec": _TOOL_SECONDS, "env_vars": [*_KEYS, *_SETTINGS]}
+    text = path.read_bytes().decode()
+    present = tomllib.loads(text)["mcp_servers"][NAME]
+    lines = "".join(f"{k} = {json.dumps(v)}\n" for k, v in wanted.items() if k not in present)
+    header = re.search(rf"^\[mcp_servers\.{NAME}\].*\n", text, re.MULTILINE)
+    if header is None:
+        message = f"{path}: add these to mcp_servers.{NAME} by hand:\n{lines}"
+        raise SidebranchError("INVALID_CONFIG", message)
+    draft = path.with_name(f"{path.name}.{NAME}")
+    draft.touch(path.stat().st_mode)
+    draft.write_bytes((text[: header.end()] + lines + text[header.end() :]).encode())
+    draft.replace(path)

@@ -1,0 +1,52 @@
+"""Which commit may leave this machine: the job's own changes, on the user's real history."""
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.records import JobRecord, name_some
+from sandbox.lineage import OVERLAY_MESSAGE, Lineage
+from sandbox.merge import merge_trees
+from sandbox.repository import Repository
+from sandbox.restack import restack
+
+
+def publishable(job: JobRecord, target_tips: list[str]) -> Lineage:
+    """`head` is the commit to push, and `base` what it sits on.
+
+    That is the branch as it is, unless its base is no commit of the target's (the first of
+    `target_tips`, then its copies on the remote): then its changes move to the target's tip.
+    """
+    repository, base, head = job.repository, job.lineage.base, job.lineage.head
+    is_on_target = any(repository.is_ancestor(base, tip) for tip in target_tips)
+    if (
+        (is_on_target or not target_tips)
+        and repository.is_ancestor(base, head)
+        and not _has_captured_work(repository, head)
+        and not job.lineage.holds_uncommitted
+    ):
+        return Lineage(base, head)
+
+    onto = next(iter(target_tips), job.capture.head if job.capture else base)
+    conflicts = merge_trees(repository, base, onto, head).conflicts
+    if conflicts and not job.lineage.holds_uncommitted:
+        raise SidebranchError(
+            "MERGE_CONFLICT",
+            f"Job {job.id} conflicts with {job.target} in {name_some(conflicts)}. Have that"
+            " resolved with follow_up_job and update, then publish.",
+            paths=conflicts,
+        )
+    if not conflicts:
+        moved = restack(repository, head, base=base, onto=onto)
+        if not _has_captured_work(repository, moved):
+            return Lineage(onto, moved)
+    where = f" in {name_some(conflicts)}" if conflicts else ""
+    raise SidebranchError(
+        "DEPENDS_ON_UNCOMMITTED",
+        f"Job {job.id} builds on work that you have not committed{where}, and that is never"
+        " pushed. Commit it, then publish again.",
+        paths=conflicts,
+    )
+
+
+def _has_captured_work(repository: Repository, head: str) -> bool:
+    """Also finds another job's capture, which a job started from its branch would carry."""
+    search = ("--fixed-strings", f"--grep={OVERLAY_MESSAGE}", "-1")
+    return bool(repository.git.text("rev-list", *search, head, "--not", "--remotes", "--"))
