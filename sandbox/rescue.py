@@ -1,0 +1,129 @@
+"""Saving what no commit of the repository can hold, and bringing it back.
+
+    nested/NAME/N       the git directory of a nested repository, or the Nth at that path
+    submodules/NAME     a copy of a submodule's git directory, with its files as a commit
+    folders/NAME        the files in a submodule that was never checked out
+
+NAME is the path in the worktree, percent-encoded.
+"""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from sandbox.files import switch_checkout
+from sandbox.registry import Worktree, point_at
+from sandbox.repository import Checkout, Repository
+from sandbox.submodules import all_submodules, is_plain_folder, module_at
+from sandbox.trash import delete_folder
+
+_FILES_REF = "refs/sidebranch/files"
+
+
+def _encode(path: Path) -> str:
+    return quote(os.fsencode(path), safe="").replace(".", "%2E")
+
+
+def _decode(name: str) -> str:
+    return unquote(name, errors="surrogateescape")
+
+
+@dataclass(frozen=True)
+class Rescue:
+    """Saves parts of the worktree `root` into the folder `to`."""
+
+    to: Path
+    root: Path
+
+    def git_dir_of(self, checkout: Checkout, path: str) -> bool:
+        """Move a nested repository's `.git` away: its config would run on a person's next git."""
+        assert checkout.root
+        found = os.path.join(checkout.root, path, ".git")
+        if not os.path.lexists(found):
+            return False
+        if not is_plain_folder(checkout.root, path) if path else not _is_real_folder(found):
+            return False
+        place = self._place("nested", checkout.root / path)
+        place.mkdir(exist_ok=True)
+        shutil.move(found, place / str(len(os.listdir(place))))
+        return True
+
+    def submodule(self, module: Checkout, tree: str | None) -> None:
+        assert module.root
+        if tree:
+            commit = module.repository.commit(tree, [], "The files of the submodule")
+            module.repository.set_refs({_FILES_REF: commit})
+        self._copy(module.git_dir, self._place("submodules", module.root))
+
+    def folder(self, folder: Path) -> None:
+        self._copy(folder, self._place("folders", folder))
+        if os.path.lexists(folder / ".git"):
+            place = self._place("nested", folder)
+            place.mkdir(exist_ok=True)
+            shutil.move(folder / ".git", place / str(len(os.listdir(place))))
+
+    def _place(self, kind: str, folder: Path) -> Path:
+        self.to.mkdir(0o700, parents=True, exist_ok=True)
+        (self.to / kind).mkdir(exist_ok=True)
+        path = Path(os.path.relpath(folder.resolve(), self.root.resolve()))
+        return self.to / kind / _encode(path)
+
+    def _copy(self, source: Path, place: Path) -> None:
+        """An earlier copy goes only once the new one is whole."""
+        partial = self.to / "partial"
+        delete_folder(partial)
+        shutil.copytree(source, partial, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+        delete_folder(place)
+        partial.rename(place)
+
+
+def _is_real_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def restore_rescued(worktree: Worktree, rescued: Path) -> None:
+    """Put the work in submodules back into a worktree that was just made.
+
+    Nested repositories stay in `rescued`: their files are in the job's commits.
+    """
+    for saved in sorted(rescued.glob("folders/*")):
+        path = _decode(saved.name)
+        if is_plain_folder(worktree.path, path) and not os.listdir(worktree.path / path):
+            shutil.copytree(saved, worktree.path / path, symlinks=True, dirs_exist_ok=True)
+    for saved in sorted(rescued.glob("submodules/*"), key=lambda each: _decode(each.name)):
+        path = _decode(saved.name)
+        if is_plain_folder(worktree.path, path):
+            _restore_submodule(worktree, path, saved)
+
+
+def _restore_submodule(worktree: Worktree, path: str, saved: Path) -> None:
+    root = (worktree.path / path).resolve()
+    module = next((each for each in all_submodules(worktree.checkout) if each.root == root), None)
+    if module:
+        before = module.repository.resolve("HEAD")
+    elif os.listdir(root):
+        return
+    else:
+        module, before = module_at(worktree.git_dir / "modules" / saved.name, root), None
+    git_dir, repository = module.git_dir, Repository(module.git_dir)
+    delete_folder(git_dir / "refs")
+    # Its own submodules have git directories already, or are restored in their turn.
+    shutil.copytree(
+        saved,
+        git_dir,
+        symlinks=True,
+        dirs_exist_ok=True,
+        copy_function=_replace_file,
+        ignore=lambda folder, _: ["modules"] if folder == str(saved) else [],
+    )
+    repository.git.run("config", "--file", str(git_dir / "config"), "core.worktree", str(root))
+    point_at(root, git_dir)
+    if files := repository.resolve(_FILES_REF) or repository.resolve("HEAD"):
+        switch_checkout(module, before or repository.empty_tree(), files, None)
+
+
+def _replace_file(source: str, destination: str) -> None:
+    Path(destination).unlink(missing_ok=True)  # objects are read-only
+    shutil.copy2(source, destination)

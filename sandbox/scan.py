@@ -1,0 +1,115 @@
+"""Turning a checkout's files into a tree, as `git add -A` would, in one pass over them."""
+
+import os
+import stat
+from dataclasses import dataclass, field
+
+from sandbox.bench import Bench
+from sandbox.index import Entry, nul_terminated, removals, set_entries
+
+LARGEST_NEW_FILE_BYTES = 100 << 20
+
+
+@dataclass
+class Status:
+    """`changed` holds the index's entries for the files that differ from them."""
+
+    head: str | None = None
+    branch: str | None = None
+    has_staged: bool = False
+    changed: list[Entry] = field(default_factory=list)
+    deleted: list[Entry] = field(default_factory=list)
+    unmerged: list[Entry] = field(default_factory=list)
+    untracked: list[str] = field(default_factory=list)
+    repositories: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
+    dirty_submodules: list[str] = field(default_factory=list)
+
+
+def read_status(bench: Bench, *options: str) -> Status:
+    status = Status()
+    fixed = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "-uall")
+    for line in bench.git.fields("status", *fixed, *options):
+        kind, _, rest = line.partition(" ")
+        if kind == "#":
+            name, _, value = rest.partition(" ")
+            if name == "branch.oid" and value != "(initial)":
+                status.head = value
+            elif name == "branch.head" and value != "(detached)":
+                status.branch = value
+        elif kind == "!":
+            status.ignored.append(rest)
+        elif kind == "?" and rest.endswith("/"):
+            status.repositories.append(rest.removesuffix("/"))
+        elif kind == "?":
+            status.untracked.append(rest)
+        elif kind == "u":
+            *_, mode_on_disk, _, ours, _, path = rest.split(" ", 9)
+            status.unmerged.append(Entry(mode_on_disk, ours, path))
+        else:
+            (staged, unstaged), submodule, _, mode, _, _, object_id, path = _split(rest)
+            status.has_staged |= staged != "."
+            if submodule[2:] != "..":
+                status.dirty_submodules.append(path)
+            if unstaged == "A":  # only an intent to add, which no tree holds
+                status.untracked.append(path)
+            elif unstaged != ".":
+                entries = status.deleted if unstaged == "D" else status.changed
+                entries.append(Entry(mode, object_id, path))
+    return status
+
+
+def _split(line: str) -> tuple[tuple[str, str], str, str, str, str, str, str, str]:
+    states, submodule, in_head, in_index, on_disk, head_id, index_id, path = line.split(" ", 7)
+    return (states[0], states[1]), submodule, in_head, in_index, on_disk, head_id, index_id, path
+
+
+def too_large(bench: Bench, paths: list[str]) -> list[str]:
+    return [
+        path
+        for path in paths
+        if (found := _stat(bench, path))
+        and stat.S_ISREG(found.st_mode)
+        and found.st_size > LARGEST_NEW_FILE_BYTES
+    ]
+
+
+def stage(bench: Bench, status: Status, new: list[str]) -> list[str]:
+    """Bring the bench's index up to date with `status`; return those of `new` that git refuses."""
+    gone = [*status.deleted, *(each for each in status.unmerged if not int(each.mode))]
+    entries = [each for entry in gone for each in removals([entry.path], entry.object)]
+    if bench.index.exists():
+        # Git rereads every file that is as new as the index when it writes it, and `status` has
+        # just done that. Make the index newer, and forget the times of those that did change.
+        second = int(bench.index.stat().st_mtime)
+        entries += [
+            entry
+            for entry in status.changed
+            if (found := _stat(bench, entry.path)) and int(found.st_ctime) <= second
+        ]
+        os.utime(bench.index, (0, 0))  # git takes an index without a time as up to date
+    set_entries(bench.git, entries)
+    present = [*status.changed, *(each for each in status.unmerged if int(each.mode))]
+    paths = [*(entry.path for entry in present), *new]
+    if not paths:
+        return []
+    adding = ("--add", "--remove", "--replace", "-z", "--stdin")
+    complaints = os.fsdecode(
+        bench.git.run("update-index", *adding, stdin=nul_terminated(paths)).stderr
+    )
+    if "Ignoring path" not in complaints:
+        return []
+    return [path for path in new if f"Ignoring path {path}\n" in complaints]
+
+
+def write_tree(bench: Bench) -> str:
+    if bench.index.exists():
+        os.utime(bench.index, (0, 0))  # as in `stage`
+    return bench.git.text("write-tree")
+
+
+def _stat(bench: Bench, path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(os.path.join(bench.root, path))
+    except OSError:
+        return None

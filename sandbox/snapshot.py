@@ -1,0 +1,32 @@
+"""Capturing what a user sees in their checkout. Their files, index and stash are not touched."""
+
+import os
+from typing import NamedTuple
+
+from sandbox.bench import open_bench
+from sandbox.repository import Checkout
+from sandbox.scan import read_status, stage, too_large, write_tree
+
+
+class Snapshot(NamedTuple):
+    """`left_out`: huge or unreadable new files, nested repositories, edits in submodules."""
+
+    tree: str
+    left_out: list[str]
+
+
+def capture(checkout: Checkout) -> Snapshot:
+    with open_bench(checkout, None) as bench:
+        status = read_status(bench, "--ignore-submodules=none")
+        unreadable = [
+            path
+            for path in status.untracked
+            if not os.access(bench.root / path, os.R_OK) and not (bench.root / path).is_symlink()
+        ]
+        skipped = {*too_large(bench, status.untracked), *unreadable}
+        refused = stage(bench, status, [path for path in status.untracked if path not in skipped])
+        left_out = sorted({*skipped, *refused, *status.repositories, *status.dirty_submodules})
+        differs = status.changed or status.deleted or status.unmerged or status.untracked
+        if status.head and not (status.has_staged or differs):
+            return Snapshot(checkout.repository.trees(status.head)[0], left_out)
+        return Snapshot(write_tree(bench), left_out)

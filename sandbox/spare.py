@@ -1,0 +1,211 @@
+"""One worktree made ahead of need for each large repository, since a checkout is slow there.
+
+A spare is a detached worktree `KEY`, in which no job has run, and a note `KEY.ready` of the
+settings that it was checked out under. Whoever holds `KEY.lock` may touch either.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandbox.files import check_out
+from sandbox.git import Git
+from sandbox.index import INDEX_OPTIONS, count_entries
+from sandbox.locks import is_held
+from sandbox.registry import (
+    Worktree,
+    move,
+    read_line,
+    register,
+    share_filter_keys,
+    source_git_dir,
+    write_line,
+)
+from sandbox.removal import RemovalRefused, remove_worktree
+from sandbox.repository import Repository
+from sandbox.trash import disk_usage
+
+LEAST_FILES = 2000
+MOST_BYTES = 2 << 30
+MOST_SPARES = 3
+_LEAST_FREE_BYTES = 2 * MOST_BYTES
+_CHECKOUT_SETTINGS = r"^(core|filter|lfs|index|sparse|attr|extensions)\."
+_CHECKOUT_FILES = (":(glob)**/.gitattributes", ".lfsconfig", ".gitmodules")
+_CHECKOUT_VARIABLES = ("GIT_LFS_SKIP_SMUDGE", "GIT_ATTR_NOSYSTEM", "GIT_ATTR_SOURCE")
+
+
+@dataclass(frozen=True)
+class _Spare:
+    worktree: Worktree
+    note: Path
+    lock: Path
+    refusal: Path  # there while the repository is too large to have one
+
+    @classmethod
+    def of(cls, repository: Repository, spares: Path) -> "_Spare":
+        path = spares / hashlib.sha256(os.fsencode(repository.common_dir)).hexdigest()[:16]
+        beside = [path.with_suffix(suffix) for suffix in (".ready", ".lock", ".too-large")]
+        return cls(Worktree(repository, path), *beside)
+
+    @contextmanager
+    def taken(self) -> Iterator[bool]:
+        """Whether we have it. Nobody waits: a checkout of one's own is as quick."""
+        with self.lock.open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield False
+            else:
+                yield True
+
+    def read_note(self) -> dict[str, str]:
+        with suppress(ValueError):
+            return dict(json.loads(read_line(self.note) or "{}"))
+        return {}
+
+    def remove(self) -> None:
+        self.note.unlink(missing_ok=True)
+        remove_worktree(self.worktree, self.worktree.path.parent.parent)
+
+
+def wants_spare(repository: Repository, spares: Path, source: Path | None) -> bool:
+    """Whether `refill_spare` is worth a process. It runs no git."""
+    spare = _Spare.of(repository, spares)
+    return (
+        count_entries(source_git_dir(repository, source)) >= LEAST_FILES
+        and not (source and (source / ".gitmodules").exists())
+        and not (spare.note.exists() or spare.refusal.exists() or is_held(spare.lock))
+    )
+
+
+def refill_spare(repository: Repository, spares: Path, commit: str, source: Path | None) -> None:
+    """Make the spare, unless there is one or no room for it. It takes over a second."""
+    spares.mkdir(0o700, parents=True, exist_ok=True)
+    spare = _Spare.of(repository, spares)
+    with spare.taken() as ours, suppress(RemovalRefused):
+        if not ours or spare.note.exists() or shutil.disk_usage(spares).free < _LEAST_FREE_BYTES:
+            return
+        spare.remove()  # what an interrupted refill left
+        try:
+            _fill(spare, commit, source)
+        finally:
+            if not spare.note.exists():
+                spare.remove()
+    _evict(spares)
+
+
+def _fill(spare: _Spare, commit: str, source: Path | None) -> None:
+    worktree = spare.worktree
+    repository = worktree.repository
+    if repository.git.text("ls-tree", commit, ".gitmodules"):
+        return
+    settings = _Settings.read(repository, source)
+    register(worktree, commit, source)
+    check_out(worktree, commit)
+    if disk_usage(worktree.path) > MOST_BYTES:
+        spare.refusal.touch()
+        return
+    # Until the index is a second newer than the files, git has to read them all to trust it.
+    time.sleep(1.05 - time.time() % 1)
+    git = worktree.git.with_options(*INDEX_OPTIONS)
+    git.run("update-index", "-q", "--refresh", "--force-write-index")
+    note = {"repository": str(repository.common_dir), "commit": commit, "digest": settings.digest}
+    write_line(spare.note, json.dumps(note))
+
+
+def claim_spare(worktree: Worktree, spares: Path, commit: str, source: Path | None) -> bool:
+    """Move the spare to the worktree's place, if checking `commit` out there equals a new one."""
+    repository = worktree.repository
+    spare = _Spare.of(repository, spares)
+    if not spare.note.exists():
+        return False
+    with spare.taken() as ours:
+        if not ours or not spare.note.exists() or spare.worktree.lock_reason is not None:
+            return False
+        note, settings = spare.read_note(), _Settings.read(repository, source)
+        if not _is_usable(spare, note, settings, commit):
+            with suppress(RemovalRefused):
+                spare.remove()
+            return False
+        spare.note.unlink()
+        move(spare.worktree, worktree.path)
+    share_filter_keys(repository, worktree.git_dir)
+    # What a filter gives may change with no change of settings, so its files are written anew.
+    if settings.filters:
+        pathspecs = [f":(attr:filter={name})" for name in settings.filters]
+        for path in worktree.git.fields("ls-files", "-z", "--", *pathspecs):
+            (worktree.path / path).unlink(missing_ok=True)
+    return True
+
+
+def _is_usable(spare: _Spare, note: dict[str, str], settings: "_Settings", commit: str) -> bool:
+    worktree = spare.worktree
+    git_dir = worktree.find_git_dir()
+    if not (git_dir and worktree.exists and note.get("digest") == settings.digest):
+        return False
+    # Adding a file changes its folder, and `git status` would take longer than all the rest.
+    made = spare.note.stat().st_mtime_ns
+    touched = (git_dir / "HEAD", worktree.path)
+    if any(path.stat().st_mtime_ns > made for path in touched):
+        return False
+    return note["commit"] == commit or worktree.repository.git.holds(
+        "diff-tree", "-r", "--quiet", note["commit"], commit, "--", *_CHECKOUT_FILES
+    )
+
+
+@dataclass(frozen=True)
+class _Settings:
+    """All but the commit that decides what a checkout writes."""
+
+    digest: str
+    filters: list[str]
+
+    @classmethod
+    def read(cls, repository: Repository, source: Path | None) -> "_Settings":
+        git_dir = source_git_dir(repository, source)
+        git = Git(git_dir, (f"--git-dir={git_dir}",))
+        lines = git.fields("config", "-z", "--get-regexp", _CHECKOUT_SETTINGS, ok=(0, 1))
+        config = {key: value for key, _, value in (line.partition("\n") for line in lines)}
+        config_home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+        attributes = config.get("core.attributesfile", f"{config_home}/git/attributes")
+        files = (
+            Path(os.path.expanduser(attributes)),
+            Path("/etc/gitattributes"),
+            repository.common_dir / "info/attributes",
+            git_dir / "info/sparse-checkout",
+        )
+        variables = [os.environ.get(name) for name in _CHECKOUT_VARIABLES]
+        facts = json.dumps([lines, [read_line(path) for path in files], variables])
+        drivers = {key[7:].rpartition(".")[0] for key in config if key.startswith("filter.")}
+        return cls(hashlib.sha256(facts.encode()).hexdigest(), sorted(drivers - {"lfs", ""}))
+
+
+def remove_spares(repository: Repository, spares: Path, *, dry_run: bool = False) -> int:
+    """Remove the repository's spare, unless it is being made, and return its bytes."""
+    spare = _Spare.of(repository, spares)
+    if not spare.lock.exists():
+        return 0
+    with spare.taken() as ours:
+        if not ours or spare.worktree.lock_reason is not None:
+            return 0
+        size = disk_usage(spare.worktree.path)
+        if not dry_run:
+            spare.refusal.unlink(missing_ok=True)
+            spare.remove()
+    return size
+
+
+def _evict(spares: Path) -> None:
+    """Keep only the spares that were made last."""
+    with suppress(FileNotFoundError):  # one was claimed just now, which makes room
+        notes = sorted(spares.glob("*.ready"), key=lambda note: note.stat().st_mtime_ns)
+        for note in notes[:-MOST_SPARES]:
+            with suppress(ValueError, RemovalRefused):
+                remove_spares(Repository(Path(json.loads(note.read_bytes())["repository"])), spares)
