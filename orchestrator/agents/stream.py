@@ -66,7 +66,7 @@ class StreamReader(Reader):
 
     def failure(self, exit_code: int | None, stderr_tail: str) -> Failure:
         ending = f"it {how_it_ended(exit_code)}{'' if self.ended else ' without a result'}."
-        said = self.error or f"{ending}\n{tail(stderr_tail, 1500) or self._stray}"
+        said = self.error or f"{ending}\n{tail(stderr_tail.strip() or self._stray, 1500)}"
         return explain(self.name, said, status=self.status, login=self.login)
 
     def begin(self, conversation_id: str) -> None:
