@@ -93,7 +93,7 @@ class Git:
         command = [*self.wrapper, *(["env", *unset] if unset else [])]
         command += ["git", "-C", str(self.directory.absolute()), *_OPTIONS, *self.options, *args]
         try:
-            handle = gitpython.Git("/").execute(  # type: ignore[call-overload]
+            handle = gitpython.Git("/").execute(
                 command,
                 istream=subprocess.PIPE,
                 as_process=True,
@@ -102,6 +102,7 @@ class Git:
             )
         except gitpython.GitCommandNotFound as error:
             raise GitError(args[0], f"{command[0]} was not found. Install it.") from error
+        assert handle.proc
         with handle.proc as process:
             try:
                 yield process

@@ -18,6 +18,17 @@ def acquire(path: Path) -> int:
     return descriptor
 
 
+def try_acquire(path: Path) -> int | None:
+    """As `acquire`, but None if another has the lock."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Hold the lock on a file or folder. Not re-entrant; it also keeps other threads out."""

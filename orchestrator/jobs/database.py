@@ -32,8 +32,7 @@ MIGRATIONS = [
         waits_for TEXT NOT NULL,
         needs_slot INTEGER NOT NULL,
         admitted INTEGER NOT NULL DEFAULT 0,
-        stopping INTEGER NOT NULL DEFAULT 0,
-        port INTEGER
+        stopping INTEGER NOT NULL DEFAULT 0
     );
 
     CREATE TABLE spending (

@@ -55,12 +55,30 @@ class Capture(Model):
     snapshot: str
 
 
+class Dispatch(Model):
+    """Where a cluster job's latest turn went, and how much of it has come back."""
+
+    address: str
+    namespace: str
+    queue: str
+    remote: str
+    turn: int
+    heartbeat_seconds: float
+    log_key: str
+    is_sent: bool = False
+    branch_tip: str | None = None  # when it was sent
+    try_id: str | None = None
+    log_start: int = 0  # where that try begins in our log
+    log_seen: int = 0
+
+
 class RunRecord(Run):
     """Its prompt and whole summary are files in the job's folder."""
 
     timeout_seconds: float
     chosen_model: str | None = None  # `model` may be only what the CLI reported
     update: bool = False
+    update_to: str | None = None  # the target's commit, for a worker
     conflicts: list[str] = []  # that the update left for the agent
     review_before: ReviewState | None = None  # when the follow-up was asked for
     makes_worktree: bool = False  # until the worktree is ready
@@ -102,6 +120,8 @@ class JobRecord(Model):
     access: Access
     confined: bool
     runner: Literal["local", "cluster"] = "local"
+    dispatch: Dispatch | None = None
+    confined_on_worker: bool = False  # `confined` is for what runs on this machine
     reasoning_effort: str | None = None
     setup: str | None = None
     check_commands: dict[str, str] = {}
@@ -178,6 +198,7 @@ class JobRecord(Model):
         usages = [run.usage for run in self.runs if run.usage]
         usage = {key: sum(getattr(each, key) for each in usages) for key in Usage.model_fields}
         output_chars = (_LISTED_CHARS if listed else 3000) // max(len(self.checks), 1)
+        confined = self.confined if self.runner == "local" else self.confined_on_worker
         return Job(
             id=self.id,
             name=self.name,
@@ -207,7 +228,7 @@ class JobRecord(Model):
                 for check in self.checks
             ],
             checks_passed=self.checks_passed,
-            confinement="bubblewrap" if self.confined else "none",
+            confinement="bubblewrap" if confined else "none",
             warnings=self.warnings,
             after=self.after,
             runs=[

@@ -39,6 +39,8 @@ class Notify(Section):
 class Cluster(Section):
     remote: str = "origin"
     repositories: list[str] = []
+    task_queue: Annotated[str, Field(min_length=1, max_length=100)] = "sidebranch"
+    heartbeat_seconds: Annotated[float, Field(ge=3, le=3600)] = 30
 
 
 class Settings(Section):

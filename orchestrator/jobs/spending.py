@@ -20,15 +20,13 @@ class Spending(NamedTuple):
 
 
 def record_spending(store: Store, job: JobRecord) -> None:
-    run = job.run
-    if run.start_commit is None:
-        return  # no agent began
-    day = (run.started_at or job.created_at).astimezone().date().isoformat()
     repo = readable(str(job.repository.root))
-    store.database.execute(
-        "REPLACE INTO spending VALUES (?, ?, ?, ?, ?, ?)",
-        (job.id, len(job.runs) - 1, day, run.agent, repo, run.cost_usd),
-    )
+    rows = [
+        (job.id, number, str(run.started_at.astimezone().date()), run.agent, repo, run.cost_usd)
+        for number, run in enumerate(job.runs)
+        if run.started_at and (run.start_commit or run.cost_usd is not None)
+    ]
+    store.database.executemany("REPLACE INTO spending VALUES (?, ?, ?, ?, ?, ?)", rows)
 
 
 def spent_today(store: Store) -> float:

@@ -65,14 +65,14 @@ class Store:
         """Write a new record, or one that was read in this transaction."""
         is_open = job.review in (None, "pending", "published") or job.has_branch or job.has_worktree
         repository = repository_key(job.common_dir)
+        fixed = (job.id, job.name, job.origin.tool)
         record = json.dumps(job.model_dump(exclude_defaults=True), default=str)
         with self.transaction() as database:
             database.execute(
                 "INSERT INTO jobs (id, name, tool, repository, status, review, is_open, record)"
                 " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (id) DO UPDATE"
                 " SET repository = ?4, status = ?5, review = ?6, is_open = ?7, record = ?8",
-                (job.id, job.name, job.origin.tool, repository)
-                + (job.status, job.review, is_open, record),
+                (*fixed, repository, job.status, job.review, is_open, record),
             )
 
     def find(

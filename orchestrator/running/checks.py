@@ -12,7 +12,7 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.workspace import Workspace, pin, pin_prefix, spares_folder
 from orchestrator.running.bench import Bench, Unattended
 from orchestrator.running.commands import keep_work_elsewhere, run_users_command, surroundings
-from orchestrator.running.ports import free_ports
+from orchestrator.running.ports import claim_ports
 from orchestrator.running.prepare import run_setup, show_files
 from orchestrator.running.settle import move_branch
 from sandbox.include import copy_included
@@ -76,7 +76,7 @@ def check_commit(context: Context, job: JobRecord, commit: str) -> list[CheckRes
     adopt_orphans()
     trial = job.model_copy(deep=True)
     trial.id, trial.worktree = f"{job.id}-checks", job.worktree_root / _FOLDER / job.id
-    trial.port = free_ports(context.store.database, trial.id)
+    trial.port = claim_ports(context.home, trial.id)
     bench = Bench(trial, context.home, context.settings, Unattended())
     source = job.source if job.source and job.source.is_dir() else None
     spares = spares_folder(job.worktree_root) if context.settings.spare_worktrees else None

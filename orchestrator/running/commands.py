@@ -54,7 +54,8 @@ def surroundings(
     job, workspace = bench.job, bench.workspace
     env = job_environment(bench)
     if workspace.confinement is None:
-        yield Surroundings(env, None)
+        # codex's own sandbox lets it write there, and else to all of /tmp.
+        yield Surroundings(env | {"TMPDIR": str(temporary_folder(bench))}, None)
         return
 
     # The user's own caches stay closed: uv links their files into the user's environments.

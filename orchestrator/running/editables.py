@@ -21,7 +21,8 @@ class Editables(NamedTuple):
 
 
 def find_editables(source: Path, env: Mapping[str, str]) -> Editables:
-    folders, projects = [], {}
+    folders: list[Path] = []
+    projects: dict[str, Path] = {}
     for prefix, site in _site_folders(env):
         with suppress(OSError, ValueError):
             folders += [

@@ -1,5 +1,7 @@
 """Giving a settled job another turn."""
 
+from contextlib import ExitStack
+
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import write_private
@@ -8,6 +10,7 @@ from orchestrator.jobs.workspace import current_work, pin
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
 from orchestrator.running.launcher import Launcher
+from orchestrator.running.remote import sent_to_cluster
 from orchestrator.running.roster import is_confined, known_agent, require_installed
 from sandbox.locks import locked
 from sandbox.worktree import list_worktrees
@@ -24,35 +27,40 @@ def follow_up(
     limits.check_prompt(prompt)
     limits.check_timeout(timeout_seconds or 0)
     job = context.job(job_id, to_change=True)
-    with locked(context.home.job_lock(job.id)):
+    with locked(context.home.job_lock(job.id)), ExitStack() as handover:
         job = context.store.get(job.id)
         _check_can_continue(context, job, update)
-        with launcher.supervisor() as supervisor:
-            work = current_work(context, job)
-            job = work.job
-            pin(job, *filter(None, [work.tip]))
-            job.runs.append(
-                RunRecord(
-                    kind="follow_up",
-                    agent=job.run.agent,
-                    model=job.run.model,
-                    chosen_model=job.run.chosen_model,
-                    review_before=job.review,
-                    timeout_seconds=timeout_seconds or job.runs[0].timeout_seconds,
-                    update=update,
-                )
+        # Started first, so that it loads while the worktree is read.
+        is_local = job.runner == "local"
+        supervisor = handover.enter_context(launcher.supervisor()) if is_local else None
+        work = current_work(context, job)
+        job = work.job
+        pin(job, *filter(None, [work.tip]))
+        job.runs.append(
+            RunRecord(
+                kind="follow_up",
+                agent=job.run.agent,
+                model=job.run.model,
+                chosen_model=job.run.chosen_model,
+                review_before=job.review,
+                timeout_seconds=timeout_seconds or job.runs[0].timeout_seconds,
+                update=update,
             )
-            job.status, job.review, job.stop_signal = "queued", None, None
-            job.touched_at, job.supervisor_pid = now(), supervisor.pid
-            context.home.folder("data", job.id)
-            write_private(context.home.job_files(job.id).prompt(len(job.runs) - 1), prompt)
-            with supervisor.taking(job.id, context.settings.max_running):
-                with context.store.transaction() as database:
-                    limits.check_room(context.store, 1)
-                    context.store.save(job)
-                    queue.join(database, job.id, _still_waits_for(job), job.runner == "local")
-                    _warn_dependents(context, job)
-                announce(context, job)
+        )
+        job.status, job.review, job.stop_signal, job.touched_at = "queued", None, None, now()
+        context.home.folder("data", job.id)
+        write_private(context.home.job_files(job.id).prompt(len(job.runs) - 1), prompt)
+        if supervisor:
+            job.supervisor_pid = supervisor.pid
+            handover.enter_context(supervisor.taking(job.id, context.settings.max_running))
+        else:
+            handover.enter_context(sent_to_cluster(context, job))
+        with context.store.transaction() as database:
+            limits.check_room(context.store, 1)
+            context.store.save(job)
+            queue.join(database, job.id, _still_waits_for(job), is_local)
+            _warn_dependents(context, job)
+        announce(context, job)
     return job
 
 

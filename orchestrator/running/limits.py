@@ -1,10 +1,15 @@
 """What a caller may ask for. Each limit is refused at once, by name."""
 
+from typing import TYPE_CHECKING
+
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Access
 from orchestrator.jobs.spending import spent_today
 from orchestrator.jobs.store import Store
+
+if TYPE_CHECKING:
+    from orchestrator.agents import Agent
 
 PROMPT_BYTES = 4 << 20
 UNSETTLED_JOBS = 256
@@ -43,6 +48,15 @@ def check_access(context: Context, access: Access, *, runs_callers_commands: boo
         return
     message = f'The user\'s config has max_access = "{most}": {fault}, or have the user raise it.'
     raise SidebranchError("ACCESS_DENIED", message)
+
+
+def check_read_access(agent: "Agent", access: Access, confined: bool) -> None:
+    if agent.is_command and access == "read" and not confined:
+        raise SidebranchError(
+            "ACCESS_DENIED",
+            f'Without confinement nothing holds {agent.name} to access "read".'
+            ' Use "edit", or see `sidebranch doctor` on confinement.',
+        )
 
 
 def check_daily_budget(context: Context) -> None:

@@ -55,14 +55,14 @@ def _take_in_edits(bench: Bench) -> None:
     gathered = workspace.gather() if job.has_worktree else None
     tip = workspace.branch_tip()
     follow_people(job, gathered, tip)
-    pin(job, *filter(None, [tip, gathered and gathered.head]))
+    pin(job, *filter(None, [tip, gathered.head if gathered else None]))
     bench.on_disk = gathered.tree if gathered else None
     bench.checkpoint()
 
 
 def _bring_in_target(bench: Bench) -> None:
     job = bench.job
-    if upstream := job.repository.resolve(f"refs/heads/{job.target}"):
+    if upstream := job.run.update_to or job.repository.resolve(f"refs/heads/{job.target}"):
         job.lineage, conflicts = updated(job.repository, job.lineage, upstream)
         job.conflicted = list(dict.fromkeys([*job.conflicted, *conflicts]))
         job.run.conflicts = conflicts

@@ -25,7 +25,8 @@ def take_turn(database: sqlite3.Connection, home: Home, job_id: str, max_running
             "SELECT job_id, waits_for, needs_slot, admitted, stopping FROM queue ORDER BY ticket"
         )
         rows = database.execute(query).fetchall()
-        live = {row[0] for row in rows if is_held(home.liveness_lock(row[0]))}
+        # A cluster job needs no slot, and lives without any process here.
+        live = {row[0] for row in rows if not row[2] or is_held(home.liveness_lock(row[0]))}
         taken = sum(1 for each, _, slot, admitted, _ in rows if slot and admitted and each in live)
         for each, waits_for, needs_slot, admitted, stopping in rows:
             ready = live.isdisjoint(json.loads(waits_for))

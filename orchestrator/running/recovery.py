@@ -6,8 +6,13 @@ from sandbox.locks import is_held, locked
 
 def recover_jobs(context: Context) -> None:
     home = context.home
-    for job_id in context.store.unsettled_ids():
-        if is_held(home.liveness_lock(job_id)):
+    rows = context.store.database.execute("SELECT job_id, needs_slot FROM queue").fetchall()
+    if not all(is_local for _, is_local in rows):
+        from orchestrator.running.remote import ensure_follower
+
+        ensure_follower(home)
+    for job_id, is_local in rows:
+        if not is_local or is_held(home.liveness_lock(job_id)):
             continue
         with locked(home.job_lock(job_id)):
             # The write lock waits for a runner that is settling the job at this moment.

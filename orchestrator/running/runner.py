@@ -21,7 +21,7 @@ from orchestrator.running.dependencies import briefing, build_on_dependencies
 from orchestrator.running.execute import execute, recording_failure
 from orchestrator.running.finish import Recorder, finish
 from orchestrator.running.handover import Handover
-from orchestrator.running.ports import free_ports
+from orchestrator.running.ports import claim_ports
 from orchestrator.running.refill import start_refill
 from sandbox.process import adopt_orphans
 
@@ -81,10 +81,8 @@ def run_job(context: Context, job: JobRecord, supervisor: socket.socket) -> None
 
 def _begin(context: Context, bench: Bench) -> None:
     job = bench.job
-    with context.store.transaction() as database:
-        job.status, job.port = "running", free_ports(database, job.id)
-        database.execute("UPDATE queue SET port = ? WHERE job_id = ?", (job.port, job.id))
-        bench.checkpoint()
+    job.status, job.port = "running", claim_ports(context.home, job.id)
+    bench.checkpoint()
     announce(context, job)
 
 

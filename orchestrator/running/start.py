@@ -19,6 +19,7 @@ from orchestrator.jobs.workspace import pin, pin_prefix
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
 from orchestrator.running.launcher import Launcher, Supervisor
+from orchestrator.running.remote import sent_to_cluster
 from orchestrator.running.roster import choose_agent, is_confined, require_installed
 from orchestrator.running.starting_point import find_starting_point, scratch_checkout
 from sandbox.repository import Checkout
@@ -38,7 +39,7 @@ def slug(text: str, length: int) -> str:
 
 def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> list[JobRecord]:
     _check_request(context, request)
-    confined = is_confined(context.settings) if request.runner == "local" else False
+    confined = is_confined(context.settings)
     agents = [_admit_agent(context, request, choice, confined) for choice in request.agents]
     for choice in request.fallback:
         _admit_agent(context, request, choice, confined)
@@ -48,7 +49,8 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
 
     with ExitStack() as stack:
         # Started first, so that it loads while the checkout is captured.
-        supervisors = [stack.enter_context(launcher.supervisor()) for _ in agents]
+        local = agents if request.runner == "local" else []
+        supervisors = [stack.enter_context(launcher.supervisor()) for _ in local]
         point = find_starting_point(checkout, request)
         group = secrets.token_hex(4) if request.attempts else None
         jobs = []
@@ -101,31 +103,36 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
                 warnings=[*warnings, *point.warnings],
             )
             jobs.append(job)
-        _launch(context, dict(zip(supervisors, jobs, strict=True)), request.prompt)
+        _launch(context, jobs, supervisors, request.prompt)
     return jobs
 
 
-def _launch(context: Context, jobs: dict[Supervisor, JobRecord], prompt: str) -> None:
+def _launch(
+    context: Context, jobs: list[JobRecord], supervisors: list[Supervisor], prompt: str
+) -> None:
     """Store the jobs and hand them over, all of them or none."""
     with ExitStack() as handovers:
         try:
-            for supervisor, job in jobs.items():
+            for job, supervisor in zip(jobs, supervisors, strict=False):
                 handovers.enter_context(supervisor.taking(job.id, context.settings.max_running))
                 job.supervisor_pid = supervisor.pid
+            for job in jobs:
                 context.home.folder("data", job.id)
                 write_private(context.home.job_files(job.id).prompt(0), prompt)
                 pin(job)
+                if job.runner == "cluster":
+                    handovers.enter_context(sent_to_cluster(context, job))
             with context.store.transaction() as database:
                 limits.check_room(context.store, len(jobs))
-                for job in jobs.values():
+                for job in jobs:
                     context.store.save(job)
                     queue.join(database, job.id, job.after, job.runner == "local")
         except Exception:
-            for job in jobs.values():
+            for job in jobs:
                 shutil.rmtree(context.home.job_files(job.id).root, ignore_errors=True)
                 job.repository.set_refs(dict.fromkeys(job.repository.refs(pin_prefix(job.id))))
             raise
-        for job in jobs.values():
+        for job in jobs:
             announce(context, job)
 
 
@@ -134,6 +141,9 @@ def _check_request(context: Context, request: StartRequest) -> None:
     limits.check_timeout(request.timeout_seconds)
     limits.check_room(context.store, len(request.agents))
     limits.check_access(context, request.access, runs_callers_commands=bool(request.checks))
+    if request.scratch and request.runner == "cluster":
+        message = "A scratch job has no remote to travel through. Run it locally."
+        raise SidebranchError("INVALID_ARGUMENT", message)
     for name in ("checks", "after", "fallback"):
         if len(getattr(request, name)) > _MOST_LISTED:
             message = f"{name} is over the limit of {_MOST_LISTED} entries. Give fewer."
@@ -156,12 +166,7 @@ def _admit_agent(
         limits.check_daily_budget(context)
     if request.runner == "local":
         require_installed(agent)
-        if agent.is_command and request.access == "read" and not confined:
-            raise SidebranchError(
-                "ACCESS_DENIED",
-                f'Without confinement nothing holds {agent.name} to access "read".'
-                ' Use "edit", or see `sidebranch doctor` on confinement.',
-            )
+        limits.check_read_access(agent, request.access, confined)
     return agent, model or request.model
 
 

@@ -1,0 +1,69 @@
+"""A worker's one clone of each repository, and what its jobs leave there."""
+
+import shutil
+from pathlib import Path
+
+from orchestrator.cluster.protocol import repository_id
+from orchestrator.cluster.transport import PREFIX
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.home import Home
+from orchestrator.jobs.workspace import pin_prefix
+from orchestrator.running.environment import JOB_VARIABLE
+from sandbox.git import Git
+from sandbox.locks import locked
+from sandbox.process import end_marked
+from sandbox.repository import Repository
+from sandbox.worktree import Worktree, list_worktrees, remove_worktree
+
+REMOTE = "origin"
+
+
+def worker_context(context: Context) -> Context:
+    """State of its own, below the user's: a machine may be both caller and worker."""
+    return Context.at(Home(context.home.folder("worker")))
+
+
+def _place(home: Home, url: str) -> Path:
+    return home.folder("clones") / f"{repository_id(url)}.git"
+
+
+def clone_of(home: Home, url: str, object_format: str) -> Repository:
+    """It starts empty: each job fetches what it needs."""
+    repository = Repository(_place(home, url))
+    with locked(home.folder("clones")):
+        if not (repository.common_dir / "config").exists():
+            options = ("--bare", "--template=", f"--object-format={object_format}")
+            Git(home.root).run("init", *options, str(repository.common_dir))
+        repository.git.run("config", f"remote.{REMOTE}.url", url)
+    return repository
+
+
+def worktree_of(context: Context, job_id: str) -> Path:
+    """The same for each turn: some CLIs resume a conversation only in the same folder."""
+    return context.worktree_root / "_cluster" / job_id
+
+
+def branch_of(job_id: str) -> str:
+    return f"job-{job_id}"
+
+
+def remove_traces(context: Context, repository: Repository, job_id: str) -> None:
+    """Hold the job's lock."""
+    remove_worktree(Worktree(repository, worktree_of(context, job_id)), context.worktree_root)
+    ours = (pin_prefix(job_id), f"{PREFIX}{job_id}/", f"refs/heads/{branch_of(job_id)}")
+    repository.set_refs(dict.fromkeys(repository.refs(*ours)))
+    shutil.rmtree(context.home.job_files(job_id).root, ignore_errors=True)
+
+
+def clear_job(context: Context, url: str, job_id: str) -> None:
+    """After the job's process was killed."""
+    with locked(context.home.job_lock(f"{job_id}-worker")):
+        end_marked(JOB_VARIABLE, job_id)
+        remove_traces(context, Repository(_place(context.home, url)), job_id)
+
+
+def clear_leftovers(context: Context, url: str) -> None:
+    if _place(context.home, url).exists():
+        for entry in list_worktrees(Repository(_place(context.home, url))):
+            if entry.path == worktree_of(context, entry.path.name):
+                clear_job(context, url, entry.path.name)

@@ -1,0 +1,71 @@
+"""What passes through Temporal: ids and counts. All else travels through git.
+
+Callers and workers of different releases meet here, so add fields only, each with a default.
+"""
+
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass
+
+from cryptography.fernet import Fernet
+
+WORKFLOW = "sidebranch.job"
+ACTIVITY = "sidebranch.run"
+STOP_SIGNAL = "stop"
+BUSY = "WorkerBusy"
+MOST_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """`turn` is the number of the run that the caller asked for; `request` is a commit."""
+
+    job_id: str
+    turn: int
+    request: str
+    heartbeat_seconds: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`result` is the name of a ref, or None if the job ended without one."""
+
+    result: str | None
+    lost_tries: int = 0
+    fault: str = ""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A heartbeat: the end of the log, which is `log_bytes` long. `log` is Latin-1, for JSON."""
+
+    try_id: str
+    log: str
+    log_bytes: int
+    cost_usd: float | None
+
+    # Temporal copies a lost worker's last heartbeat into its history, and a log may show code.
+    def sealed(self, key: str) -> str:
+        return Fernet(key).encrypt(json.dumps(asdict(self)).encode()).decode()
+
+    @classmethod
+    def opened(cls, token: str, key: str) -> "Progress":
+        fields = json.loads(Fernet(key).decrypt(token))
+        return cls(**{name: fields[name] for name in cls.__dataclass_fields__})
+
+
+def new_log_key() -> str:
+    return Fernet.generate_key().decode()
+
+
+def repository_id(url: str) -> str:
+    """The same for a repository's ssh and https addresses, and free of any password in them."""
+    place = re.sub(r"^(\w[\w+]*://)?([^/]*@)?", "", url.strip())
+    place = re.sub(r"^([^/:]+):(\d+/)?/?", r"\1/", place).rstrip("/").removesuffix(".git")
+    return hashlib.sha256(place.encode(errors="replace")).hexdigest()[:16]
+
+
+def queue_for(task_queue: str, url: str, agent: str) -> str:
+    """Only the workers that accept this repository and have this agent listen here."""
+    return f"{task_queue}/{repository_id(url)}/{agent}"

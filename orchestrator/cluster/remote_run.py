@@ -1,0 +1,161 @@
+"""One try at a job, in a process of its own on a worker.
+
+Its standard input is its lifeline: a byte asks for a kill, and its end means that the try no longer
+counts. It reports on standard output, a JSON object to a line.
+"""
+
+import json
+import os
+import select
+import shutil
+import sys
+import time
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+from orchestrator.cluster import clones
+from orchestrator.cluster.protocol import Progress, Ticket
+from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
+from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.home import Home
+from orchestrator.jobs.records import JobRecord, now
+from orchestrator.running import limits
+from orchestrator.running.activity import append_activity
+from orchestrator.running.bench import INTERRUPTED, Bench, Stop, Unattended, killed
+from orchestrator.running.execute import execute, recording_failure
+from orchestrator.running.ports import claim_ports
+from orchestrator.running.roster import choose_agent, is_confined, known_agent
+from sandbox.locks import locked
+from sandbox.process import adopt_orphans
+from sandbox.repository import Repository
+
+_LATEST = "refs/sidebranch/latest"  # tells the next fetch what we already have
+_LOG_BYTES = 16_000
+_REPORT_SECONDS = 0.25
+
+
+def _tell(**news: str) -> None:
+    with suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), json.dumps(news).encode() + b"\n")
+
+
+class _Events(Unattended):
+    descriptors = (0,)
+
+    def __init__(self, job: JobRecord, activity: Path, try_id: str) -> None:
+        assert job.dispatch
+        self._job, self._dispatch = job, job.dispatch
+        self._activity, self._try_id = activity, try_id
+        self._stop: Stop | None = None
+        self._report_due: float | None = 0
+
+    def stop(self) -> Stop | None:
+        if select.select([0], [], [], 0)[0]:
+            self._stop = killed("SIGTERM") if os.read(0, 1) else INTERRUPTED
+        if self._report_due is not None and time.monotonic() >= self._report_due:
+            self._report()
+        return self._stop
+
+    def log(self, text: str) -> None:
+        append_activity(self._activity, text)
+        self.checkpoint(self._job)
+
+    def checkpoint(self, job: JobRecord) -> None:
+        self._report_due = self._report_due or time.monotonic() + _REPORT_SECONDS
+
+    def _report(self) -> None:
+        self._report_due = None
+        with open(self._activity, "a+b") as log:
+            size = log.tell()
+            log.seek(max(0, size - _LOG_BYTES))
+            tail = log.read().decode("latin-1")
+        runs = self._job.runs[self._dispatch.turn :]
+        costs = [run.cost_usd for run in runs if run.cost_usd is not None]
+        progress = Progress(self._try_id, tail, size, sum(costs) if costs else None)
+        _tell(progress=progress.sealed(self._dispatch.log_key))
+
+
+def _fetch(context: Context, remote: Remote, ticket: Ticket) -> Parcel:
+    repository, ref = remote.repository, turn_prefix(ticket.job_id, ticket.turn) + "request"
+    is_first = not repository.refs(_LATEST)  # then the others wait, and the history comes once
+    with locked(context.home.job_lock(repository.common_dir.name)) if is_first else nullcontext():
+        remote.receive(ref, into=ref)
+        repository.set_refs({_LATEST: ticket.request})
+    return Parcel.unpack(repository, ticket.request)
+
+
+def _make_ours(context: Context, repository: Repository, job: JobRecord, job_id: str) -> None:
+    """The caller says what to do. Where and how it runs is for this machine to say."""
+    job.id, job.common_dir, job.source = job_id, repository.common_dir, None
+    job.worktree, job.worktree_root = clones.worktree_of(context, job_id), context.worktree_root
+    job.branch, job.has_branch, job.has_worktree = clones.branch_of(job_id), False, False
+    job.seen_tip, job.included = None, []
+    job.subfolder = os.path.normpath(f"/{job.subfolder}").strip("/")
+
+
+def _admit(context: Context, job: JobRecord) -> None:
+    settings = context.settings
+    job.confined = job.confined_on_worker = is_confined(settings)
+    job.fallback = [each for each in job.fallback if _can_run(context, each)]
+    agents = [known_agent(settings, job.run.agent)]
+    agents += [choose_agent(settings, each)[0] for each in job.fallback]
+    has_commands = bool(job.setup or job.check_commands) or "shell" in [a.name for a in agents]
+    limits.check_access(context, job.access, runs_callers_commands=has_commands)
+    for agent in agents:
+        limits.check_read_access(agent, job.access, job.confined)
+    job.port = claim_ports(context.home, job.id)
+
+
+def _can_run(context: Context, choice: str) -> bool:
+    with suppress(SidebranchError):
+        return shutil.which(choose_agent(context.settings, choice)[0].executable) is not None
+    return False
+
+
+def _run(context: Context, remote: Remote, ticket: Ticket, try_id: str) -> None:
+    parcel = _fetch(context, remote, ticket)
+    job, folder = parcel.job, context.home.folder("data", ticket.job_id)
+    _make_ours(context, remote.repository, job, ticket.job_id)
+    for name, data in parcel.texts.items():
+        (folder / name).write_bytes(data)
+    events = _Events(job, context.home.job_files(job.id).activity, try_id)
+    bench = Bench(job, context.home, context.settings, events)
+    bench.briefing = parcel.texts.get("briefing.txt", b"").decode()
+    with recording_failure(bench):
+        _admit(context, job)
+        execute(bench)
+    job.run.finished_at = now()
+    if events.stop() == INTERRUPTED:
+        _tell(fault="its worker shut down or lost touch")
+        return
+    new = [path for path in folder.glob("*.*") if path.name not in parcel.texts]
+    result = Parcel(job, {path.name: path.read_bytes() for path in new}).pack(remote.repository)
+    # A name of its own: a late result from a lost worker replaces nothing.
+    ref = f"{turn_prefix(job.id, ticket.turn)}result-{try_id}"
+    remote.send(result, ref)
+    _tell(result=ref, status=job.run.status)
+
+
+def main(home: Home, try_id: str, ticket: Ticket) -> None:
+    adopt_orphans()
+    with open(0, "rb", buffering=0, closefd=False) as lifeline:
+        url = lifeline.readline().decode().rstrip("\n")
+    context = Context.at(home)
+    context.door = "mcp"  # `max_access` holds a remote caller as it holds a model
+    repository = clones.clone_of(home, url, "sha256" if len(ticket.request) > 40 else "sha1")
+    with locked(home.job_lock(f"{ticket.job_id}-worker")):
+        try:
+            with named_failures():
+                _run(context, Remote(repository, clones.REMOTE), ticket, try_id)
+        except SidebranchError as error:
+            _tell(fault=error.message)
+        finally:
+            clones.remove_traces(context, repository, ticket.job_id)
+    tidy = repository.git.with_options("-c", "gc.auto=6700", "-c", "gc.autoDetach=true")
+    tidy.run("gc", "--auto", "--quiet", ok=range(256))
+
+
+if __name__ == "__main__":
+    main(Home(Path(sys.argv[1])), sys.argv[2], Ticket(**json.loads(sys.argv[3])))
+    os._exit(0)

@@ -1,0 +1,117 @@
+"""Handing a job's turn to the cluster."""
+
+import asyncio
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from temporalio.client import Client
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from orchestrator.cluster.connection import address_of, connect, has_worker, reaching
+from orchestrator.cluster.protocol import WORKFLOW, Ticket, new_log_key, queue_for
+from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.records import Dispatch, JobRecord, problem
+
+T = TypeVar("T")
+
+
+def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+    # On a thread of its own, since the caller's may have an event loop running.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, work).result()
+
+
+@contextmanager
+def sending(context: Context, job: JobRecord, *, waits: bool) -> Iterator[None]:
+    """Store the job inside this block. One that `waits` for others is sent once they settle."""
+    cluster = context.settings.cluster
+    remote = Remote(job.repository, cluster.remote)
+    client = _wait_for(connect())
+    queue = queue_for(cluster.task_queue, remote.url, job.run.agent)
+    job.dispatch = Dispatch(
+        address=address_of(client),
+        namespace=client.namespace,
+        queue=queue,
+        remote=cluster.remote,
+        turn=len(job.runs) - 1,
+        heartbeat_seconds=cluster.heartbeat_seconds,
+        log_key=new_log_key(),
+    )
+    note_workers(job, _wait_for(has_worker(client, queue)))
+    remote.refs(turn_prefix(job.id, job.dispatch.turn))  # fails sooner than a push would
+    try:
+        if not waits:
+            _wait_for(send(context, client, job, briefing=""))
+        yield
+    except BaseException:
+        with suppress(SidebranchError):
+            _wait_for(_withdraw(client, job))
+        ref = turn_prefix(job.id, job.dispatch.turn) + "request"
+        if job.repository.refs(ref):
+            with suppress(SidebranchError):
+                remote.delete([ref])
+            job.repository.set_refs({ref: None})
+        raise
+
+
+async def _withdraw(client: Client, job: JobRecord) -> None:
+    async with reaching(address_of(client)):
+        await client.get_workflow_handle(workflow_id(job)).terminate()
+
+
+def workflow_id(job: JobRecord) -> str:
+    assert job.dispatch
+    return f"sidebranch-{job.id}-{job.dispatch.turn}"
+
+
+def note_workers(job: JobRecord, is_served: bool) -> None:
+    job.warnings = [each for each in job.warnings if each.code != "NO_WORKER"]
+    if not is_served:
+        message = (
+            f"No worker has {job.run.agent} and accepts this repository, so the job waits. Start"
+            " `sidebranch worker` with its URL in `repositories` under [cluster], or kill the job."
+        )
+        job.warn(problem("NO_WORKER", message))
+
+
+async def send(context: Context, client: Client, job: JobRecord, briefing: str) -> None:
+    """Push the request and start its workflow. Doing so twice starts it once."""
+    dispatch = job.dispatch
+    assert dispatch
+    request = await asyncio.to_thread(_push_request, context, job, dispatch, briefing)
+    async with reaching(dispatch.address):
+        with suppress(WorkflowAlreadyStartedError):
+            await client.start_workflow(
+                WORKFLOW,
+                Ticket(job.id, dispatch.turn, request, dispatch.heartbeat_seconds),
+                id=workflow_id(job),
+                task_queue=dispatch.queue,
+                id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
+            )
+    dispatch.is_sent = True
+
+
+def _push_request(context: Context, job: JobRecord, dispatch: Dispatch, briefing: str) -> str:
+    repository, files = job.repository, context.home.job_files(job.id)
+    if job.run.update:
+        job.run.update_to = repository.resolve(f"refs/heads/{job.target}")
+    dispatch.branch_tip = repository.resolve(f"refs/heads/{job.branch}")
+    dispatch.log_start = files.activity.stat().st_size if files.activity.exists() else 0
+    ref = turn_prefix(job.id, dispatch.turn) + "request"
+    request = repository.refs(ref).get(ref)
+    if request is None:
+        prompts = map(files.prompt, range(len(job.runs)))
+        texts = {path.name: path.read_bytes() for path in prompts}
+        nowhere = Path("/")  # this machine's folders are nobody else's business
+        places = dict.fromkeys(("common_dir", "worktree", "worktree_root"), nowhere)
+        traveller = job.model_copy(update={**places, "source": None})
+        request = Parcel(traveller, {**texts, "briefing.txt": briefing.encode()}).pack(repository)
+        repository.set_refs({ref: request})
+    Remote(repository, dispatch.remote).send(request, ref)
+    return request
