@@ -30,11 +30,14 @@ def width_of(text: str) -> int:
     return cell_len(click.unstyle(text))
 
 
-def fit(text: str, width: int) -> str:
+def fit(text: str, width: int, *, keep_end: bool = False) -> str:
     """Cut to `width` cells. What is cut loses its colours."""
     if width_of(text) <= width:
         return text
-    return set_cell_size(click.unstyle(text), max(width - 1, 0)) + "…"
+    plain, room = click.unstyle(text), max(width - 1, 0)
+    if keep_end:
+        return "…" + set_cell_size(plain[::-1], room)[::-1]
+    return set_cell_size(plain, room) + "…"
 
 
 def table(
@@ -42,10 +45,14 @@ def table(
     rows: Sequence[Sequence[str]],
     *,
     shrink: Collection[int] = (),
+    paths: Collection[int] = (),
     right: Collection[int] = (),
     indent: str = "",
 ) -> list[str]:
-    """Aligned columns. Empty ones are left out; in a terminal those in `shrink` give way."""
+    """Aligned columns. Empty ones are left out.
+
+    In a narrow terminal the columns in `shrink` lose their end, and those in `paths` their start.
+    """
     if not rows:
         return []
     used = [column for column in range(len(rows[0])) if any(width_of(r[column]) for r in rows)]
@@ -54,13 +61,13 @@ def table(
     if sys.stdout.isatty():
         room = terminal_size().columns - len(indent) - len(_GAP) * (len(used) - 1)
         while sum(widths.values()) > room:
-            flexible = [each for each in shrink if widths.get(each, 0) > _NARROWEST]
+            flexible = [each for each in (*shrink, *paths) if widths.get(each, 0) > _NARROWEST]
             if not flexible:
                 break
             widths[max(flexible, key=widths.__getitem__)] -= 1
 
     def cell(text: str, column: int) -> str:
-        text = fit(text, widths[column])
+        text = fit(text, widths[column], keep_end=column in paths)
         padding = " " * (widths[column] - width_of(text))
         return padding + text if column in right else text + padding
 

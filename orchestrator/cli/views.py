@@ -141,7 +141,7 @@ def _files(files: Sequence["FileChange"], total: int) -> list[str]:
         for file in files
     ]
     rest = [dim(f"  and {total - len(files):,} more")] if total > len(files) else []
-    return table(None, rows, shrink=(1,), indent="  ") + rest
+    return table(None, rows, paths=(1,), indent="  ") + rest
 
 
 def _checks(job: Job) -> list[str]:

@@ -138,4 +138,4 @@ def _file_matrix(jobs: list[Job], files: list[ComparedFile]) -> list[str]:
         ]
         for file in files
     ]
-    return table(("FILE", *(job.id for job in jobs), ""), rows, shrink=(0,))
+    return table(("FILE", *(job.id for job in jobs), ""), rows, paths=(0,))

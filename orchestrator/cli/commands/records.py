@@ -82,7 +82,7 @@ def cost(call: Call, days: int) -> None:
         label = text.folder if field == "repo" else line
         cells += [*([label(each[field]), *figures(each)] for each in sums), [""] * 4]
     cells.append([bold(each) for each in (f"Since {first_day}", *figures(total))])
-    call.say(*table(None, cells, shrink=(0,), right=(1, 2, 3)))
+    call.say(*table(None, cells, paths=(0,), right=(1, 2, 3)))
 
 
 def _sums_by(field: str, rows: Sequence[Spending]) -> list[dict[str, Any]]:

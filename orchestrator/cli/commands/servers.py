@@ -32,8 +32,6 @@ def serve(
     sidebranch serve --tools core
     sidebranch serve --http --port 8765 --events
     """
-    if not http and (port or events):
-        raise click.UsageError("--port and --events need --http.")
     from orchestrator.mcp.serve import serve
 
     serve(call.directory, http=http, port=port, events=events, scratch=scratch, tools=tools)

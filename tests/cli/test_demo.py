@@ -1,0 +1,29 @@
+from tests.cli.support import as_json, refusal, stand_in
+from tests.support.world import wait_until
+
+
+def test_the_demo_goes_round_the_loop_and_touches_nothing_of_the_users(empty_world, monkeypatch):
+    world = empty_world
+    (world.home / ".gitconfig").unlink()
+    (temporary := world.root / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    stand_in(world, monkeypatch, "codex", f"touch {world.root}/codex-ran")
+
+    steps = as_json(world, "demo", cwd=world.home)["steps"]
+
+    results = {step["tool"]: step["result"] for step in steps if "tool" in step}
+    outputs = {step["command"]: step["output"] for step in steps if "command" in step}
+    assert results["review_job"]["job"]["checks_passed"] is True
+    assert '+echo "Hello, $1!"' in results["get_job_diff"]["diff"]
+    assert results["merge_job"]["commit"][:7] in outputs["git log --oneline --no-decorate"]
+    assert results["discard_job"]["job"]["review"] == "discarded"
+    assert (outputs["git status --short"], outputs["git branch"]) == (" M NOTES.md", "* main")
+    assert len(outputs["git worktree list"].splitlines()) == 1
+    assert not (world.root / "codex-ran").exists() and not world.state.exists()
+    assert list(temporary.iterdir()) == list(world.home.iterdir()) == []
+    wait_until(lambda: not world.processes(), "the demo's processes to end")
+
+
+def test_the_demo_names_a_missing_agent(empty_world):
+    error = refusal(empty_world, "demo", "--agent", "codex", cwd=empty_world.home)
+    assert error["code"] == "AGENT_NOT_FOUND"

@@ -1,0 +1,54 @@
+import pytest
+
+from tests.cli.support import as_json, refusal, stand_in
+
+
+def findings(world, status=0, **options):
+    report = as_json(world, "doctor", status=status, **options)
+    return {each["name"]: (each["level"], each["message"]) for each in report["findings"]}
+
+
+def test_names_agents_and_works_outside_a_repository(world, monkeypatch):
+    stand_in(world, monkeypatch, "codex", "echo codex-cli 1.2.3")
+    found = findings(world, cwd=world.home)
+    assert found["codex"] == ("ok", "1.2.3")
+    assert found["claude"][0] == found["repository"][0] == "note"
+    assert "install" in found["claude"][1]
+
+
+@pytest.mark.parametrize("folder", [".git/hooks", ".husky/_"])
+def test_warns_of_hooks_without_checks(world, folder):
+    if folder != ".git/hooks":
+        world.git("config", "core.hooksPath", folder)
+    world.write({f"{folder}/pre-commit": "#!/bin/sh"})
+    (world.repo / folder / "pre-commit").chmod(0o755)
+    level, message = findings(world)["checks"]
+    assert level == "warning" and "pre-commit" in message
+
+
+def test_warns_of_untrusted_commands_and_a_missing_identity(world):
+    world.write({".sidebranch.toml": '[checks]\ntests = "true"'})
+    (world.home / ".gitconfig").unlink()
+    found = findings(world)
+    assert "sidebranch trust" in found["checks"][1] and "user.name" in found["identity"][1]
+    world.cli("trust", "--yes")
+    assert findings(world)["checks"] == ("ok", "tests")
+
+
+def test_a_bad_config_is_one_error_among_the_other_findings(world):
+    world.configure("max_runing = 2")
+    found = findings(world, status=1)
+    assert [name for name, (level, _) in found.items() if level == "error"] == ["config"]
+    assert "max_runing" in found["config"][1] and found["repository"][0] == "ok"
+
+
+def test_says_how_to_get_confinement(world, monkeypatch):
+    stand_in(world, monkeypatch, "bwrap", "echo No permissions >&2; exit 1")
+    world.configure('confinement = "required"')
+    assert findings(world, status=1)["confinement"][0] == "error"
+
+
+def test_install_names_a_missing_or_failing_client(world, monkeypatch):
+    assert refusal(world, "install", "gemini")["code"] == "AGENT_NOT_FOUND"
+    stand_in(world, monkeypatch, "gemini", "echo settings are broken >&2; exit 1")
+    assert "settings are broken" in refusal(world, "install", "gemini")["message"]
