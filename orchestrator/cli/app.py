@@ -1,5 +1,6 @@
 """The table of commands, and the way from a command line to an exit status."""
 
+import gc
 import io
 import sys
 from importlib import import_module
@@ -92,12 +93,17 @@ def sidebranch() -> None:
 
 
 def main() -> None:
+    # Imports make many objects and little garbage. Searching them for cycles, now and again at
+    # exit, would take a fifth of a short command's time.
+    gc.set_threshold(100_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a locale that lacks some character
     # Known before parsing, so that wrong usage is reported as JSON too.
     call = Call(as_json="--json" in takewhile("--".__ne__, sys.argv[1:]))
-    sys.exit(_run(call))
+    status = _run(call)
+    gc.freeze()
+    sys.exit(status)
 
 
 def _run(call: Call) -> int:
