@@ -17,7 +17,7 @@ from orchestrator.mcp.tool import Tool
 from orchestrator.reports.outcome import whole_summary
 
 _MESSAGE_CHARS = 30_000
-_STDERR_CHARS = 5_000
+_STDERR_BYTES = 5_000  # a run keeps this much, from the end
 _REQUIRED = {
     "success": {"type": "boolean"},
     "final_message": {"type": "string"},
@@ -31,10 +31,8 @@ _OUTPUT_SCHEMA = {
 }
 
 
-def _capped(text: str, most: int) -> str:
-    if len(text) <= most:
-        return text
-    return f"{text[:most]}\n\n[...truncated {len(text) - most} characters...]"
+def _marked(text: str, left_out: int) -> str:
+    return f"{text}\n\n[...truncated {left_out} characters...]" if left_out > 0 else text
 
 
 def _outcome(home: Home, job: JobRecord) -> dict[str, Any]:
@@ -43,14 +41,15 @@ def _outcome(home: Home, job: JobRecord) -> dict[str, Any]:
     message = whole_summary(home, job).strip()
     if not message and run.error and job.status == "failed" and run.exit_code is None:
         message = run.error.message
+    shown = _marked(message[:_MESSAGE_CHARS], len(message) - _MESSAGE_CHARS)
     outcome = {
         "success": job.status == "completed",
-        "final_message": _capped(message, _MESSAGE_CHARS) or "(no output)",
+        "final_message": shown or "(no output)",
         "exit_code": run.exit_code if ended_itself else None,
         "timed_out": job.status == "timeout",
     }
     if job.status != "completed" and run.stderr_tail.strip():
-        outcome["stderr"] = _capped(run.stderr_tail.strip(), _STDERR_CHARS)
+        outcome["stderr"] = _marked(run.stderr_tail.strip(), run.stderr_bytes - _STDERR_BYTES)
     return outcome
 
 

@@ -33,7 +33,7 @@ def serve(
     tools: str | None = None,
 ) -> None:
     """Serve until the client leaves or a signal comes. Jobs run on."""
-    if not http and (events or port is not None):
+    if not http and (events or port):
         flag = "--events" if events else "--port"
         raise SidebranchError("INVALID_ARGUMENT", f"{flag} works only over HTTP. Add --http.")
     chosen = choose_tools(tools)

@@ -75,7 +75,8 @@ def find_fault(job: JobRecord) -> Fault | None:
     if code == "AGENT_NOT_FOUND":
         return Fault("CLI_NOT_FOUND", f"{cli} failed to start", cause)
     if code == "AGENT_FAILED" and run.exit_code is None:
-        return Fault("CLI_SPAWN_ERROR", f"{cli} failed to start", cause)
+        headline = f"{cli} failed to start"
+        return Fault("CLI_SPAWN_ERROR", headline, cause.removeprefix(f"{headline}: "))
     if code in ("AGENT_FAILED", "AUTH_FAILED", "RATE_LIMITED") and run.exit_code:
         # A CLI that streams JSON reports a refused login there, not on stderr.
         texts = [cause if code != "AGENT_FAILED" else "", run.stderr_tail.strip()]

@@ -132,3 +132,28 @@ def http_server(world, *flags, cwd=None):
             yield process, server_entry(process.stdout.readline())
         finally:
             process.terminate()
+
+
+def send(server, message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
+
+
+@contextmanager
+def raw_server(world):
+    """The process of a stdio server, greeted in the version with which codex opens."""
+    client = {"name": "test", "version": "1"}
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
+    with (
+        stderr_file(world).open("a", encoding="utf-8") as stderr,
+        subprocess.Popen([SIDEBRANCH, "serve"], cwd=world.repo, stderr=stderr, **pipes) as server,
+    ):
+        send(server, {"id": 1, "method": "initialize", "params": hello})
+        assert json.loads(server.stdout.readline())["result"]["protocolVersion"] == "2025-06-18"
+        send(server, {"method": "notifications/initialized"})
+        yield server
+
+
+def log_events(folder):
+    days = sorted(folder.glob("mcp-*.jsonl"))
+    return [json.loads(line) for day in days for line in day.read_bytes().splitlines()]
