@@ -1,0 +1,198 @@
+"""The files of a diff between two commits. Commits never change, so all of this is cached."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import PurePosixPath
+from typing import Literal, NamedTuple
+
+from unidiff.patch import PatchSet
+
+from orchestrator.errors import SidebranchError
+from orchestrator.web.syntax import Span, highlight, lexer_for_file
+from sandbox.changes import GITLINK, SYMLINK, Change, list_changes
+from sandbox.repository import Repository
+
+Side = Literal["old", "new"]
+
+LARGEST_FILE = 8 << 20
+_LARGEST_LEXED_WHOLE = 100_000
+# Only porcelain compares two blobs, so the user's diff settings must be overridden.
+_DIFF_OPTIONS = (
+    *("--no-ext-diff", "--no-textconv", "--no-color", "--text"),
+    *("-U0", "--inter-hunk-context=0", "--diff-algorithm=myers"),
+)
+_IMAGE_TYPES = {
+    **{f".{name}": f"image/{name}" for name in ("png", "jpeg", "gif", "webp", "avif", "bmp")},
+    ".jpg": "image/jpeg",
+    ".ico": "image/x-icon",
+    ".svg": "image/svg+xml",
+}
+
+
+@dataclass(frozen=True)
+class Version:
+    """A file as one commit has it."""
+
+    repository: Repository
+    path: str
+    mode: str
+    blob: str
+    size: int
+
+    @property
+    def image_type(self) -> str | None:
+        if self.mode in (GITLINK, SYMLINK) or not 0 < self.size <= LARGEST_FILE:
+            return None
+        return _IMAGE_TYPES.get(PurePosixPath(self.path).suffix.lower())
+
+    def read(self) -> bytes:
+        if self.mode == GITLINK:
+            return f"Submodule at {self.blob}\n".encode()
+        if self.size > LARGEST_FILE:
+            message = f"{self.path} is over {LARGEST_FILE >> 20} MiB. Use `sidebranch diff`."
+            raise SidebranchError("LIMIT_EXCEEDED", message)
+        return self.repository.git.run("cat-file", "blob", self.blob).stdout
+
+    @cached_property
+    def _text(self) -> str:
+        return self.read().decode(errors="replace")
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self._text.removesuffix("\n").split("\n") if self._text else []
+
+    def lacks_newline(self, index: int) -> bool:
+        is_last = index == len(self.lines) - 1
+        return is_last and not self._text.endswith("\n") and self.mode != SYMLINK
+
+    def _highlight(self, lines: Sequence[str]) -> list[list[Span]]:
+        lexer = lexer_for_file(PurePosixPath(self.path).name)
+        return highlight([line.removesuffix("\r") for line in lines], lexer)
+
+    @cached_property
+    def _highlighted(self) -> list[list[Span]]:
+        return self._highlight(self.lines)
+
+    def spans(self, start: int, stop: int) -> list[list[Span]]:
+        """A small file is lexed whole, so that a hunk inside a long string or comment is right."""
+        if self.size <= _LARGEST_LEXED_WHOLE:
+            return self._highlighted[start:stop]
+        return self._highlight(self.lines[start:stop])
+
+
+class Block(NamedTuple):
+    """Lines, counted from 0, that are the same on both sides or replace each other."""
+
+    changed: bool
+    old: range
+    new: range
+
+    @property
+    def height(self) -> int:
+        return max(len(self.old), len(self.new))
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    change: Change
+    old: Version | None
+    new: Version | None
+
+    def version(self, side: Side) -> Version | None:
+        return self.old if side == "old" else self.new
+
+    @property
+    def versions(self) -> list[Version]:
+        return [version for version in (self.old, self.new) if version]
+
+    @property
+    def too_large(self) -> bool:
+        return any(version.size > LARGEST_FILE for version in self.versions)
+
+    @property
+    def has_lines(self) -> bool:
+        change = self.change
+        return bool(change.insertions or change.deletions) and not self.too_large
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """Both files from top to bottom."""
+        old, new = self.old, self.new
+        old_count, new_count = (len(each.lines) if each else 0 for each in (old, new))
+        if not old or not new or GITLINK in (old.mode, new.mode):
+            return [Block(True, range(old_count), range(new_count))]
+        patch = old.repository.git.run("diff", *_DIFF_OPTIONS, old.blob, new.blob).stdout
+        blocks = []
+        old_at = new_at = 0
+        for file in PatchSet(patch.decode(errors="replace"), metadata_only=True):
+            for hunk in file:
+                removed = _lines_of(hunk.source_start, hunk.source_length)
+                added = _lines_of(hunk.target_start, hunk.target_length)
+                blocks.append(
+                    Block(False, range(old_at, removed.start), range(new_at, added.start))
+                )
+                blocks.append(Block(True, removed, added))
+                old_at, new_at = removed.stop, added.stop
+        blocks.append(Block(False, range(old_at, old_count), range(new_at, new_count)))
+        return [block for block in blocks if block.height]
+
+
+def _lines_of(start: int, length: int) -> range:
+    # A hunk counts from 1, but an empty side names the line before it.
+    return range(start - 1, start - 1 + length) if length else range(start, start)
+
+
+@lru_cache(maxsize=16)
+def changes_between(repository: Repository, base: str, head: str) -> list[Change]:
+    return list_changes(repository, base, head) if base != head else []
+
+
+def _version(repository: Repository, commit: str, path: str) -> Version:
+    git = repository.git.with_options("--literal-pathspecs")
+    entry = git.fields("ls-tree", "-z", "--long", "--full-tree", commit, "--", path)[0]
+    mode, _, blob, size = entry.partition("\t")[0].split()
+    return Version(repository, path, mode, blob, 0 if mode == GITLINK else int(size))
+
+
+@lru_cache(maxsize=8)
+def file_diff(repository: Repository, base: str, head: str, index: int) -> FileDiff:
+    """A file is named by its place in the diff: not every path fits in a URL."""
+    changes = changes_between(repository, base, head)
+    if index >= len(changes):
+        raise SidebranchError("INVALID_ARGUMENT", "This diff has no such file. Reload the page.")
+    change = changes[index]
+    return FileDiff(
+        change,
+        None if change.change == "added" else _version(repository, base, change.paths[0]),
+        None if change.change == "deleted" else _version(repository, head, change.path),
+    )
+
+
+@dataclass
+class TreeNode:
+    """A file, with its `index` in the diff, or a folder."""
+
+    name: str
+    index: int | None = None
+    children: list["TreeNode"] = field(default_factory=list)
+
+
+def file_tree(changes: Sequence[Change], indexes: range) -> list[TreeNode]:
+    """In the diff's order. A folder that holds only a folder shares its row."""
+    top = TreeNode("")
+    folders: dict[tuple[str, ...], TreeNode] = {}
+    for index in indexes:
+        *parents, name = changes[index].path.split("/", 20)  # deeper than that, no more nesting
+        folder = top
+        for depth, parent in enumerate(parents, 1):
+            key = tuple(parents[:depth])
+            if key not in folders:
+                folders[key] = TreeNode(parent)
+                folder.children.append(folders[key])
+            folder = folders[key]
+        folder.children.append(TreeNode(name, index))
+    for folder in reversed(folders.values()):
+        if len(folder.children) == 1 and (only := folder.children[0]).index is None:
+            folder.name, folder.children = f"{folder.name}/{only.name}", only.children
+    return top.children

@@ -1,0 +1,172 @@
+"""The pages and parts that show jobs. They read records, logs and commits, and change nothing."""
+
+import os
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from starlette.responses import FileResponse, Response
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.records import JobRecord, RunRecord
+from orchestrator.web.calls import (
+    Arguments,
+    Call,
+    Commits,
+    Count,
+    OneFile,
+    View,
+    unreadable_commits,
+)
+from orchestrator.web.comments import read_comments
+from orchestrator.web.files import Side, changes_between, file_tree
+from orchestrator.web.rows import window
+from sandbox.git import GitError
+
+_FILES_PER_PAGE = 3000
+_TEXT_BYTES = 40_000
+_SHOWN_RUNS = 20
+# Even opened in a tab of its own, an SVG then runs nothing and fetches nothing.
+_IMAGE_HEADERS = {
+    "content-security-policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'",
+    "content-disposition": "attachment",
+}
+
+
+class Excerpt(NamedTuple):
+    text: str
+    is_cut: bool
+
+
+class Turn(NamedTuple):
+    number: int
+    run: RunRecord
+    prompt: Excerpt
+    summary: Excerpt
+
+
+def _excerpt(path: Path, *, from_end: bool = False) -> Excerpt:
+    try:
+        with path.open("rb") as file:
+            excess = os.fstat(file.fileno()).st_size - _TEXT_BYTES
+            file.seek(max(excess, 0) if from_end else 0)
+            return Excerpt(file.read(_TEXT_BYTES).decode(errors="replace"), excess > 0)
+    except FileNotFoundError:
+        return Excerpt("", False)
+
+
+def _before_follow_up(job: JobRecord) -> str | None:
+    """The job's head when its latest follow-up was sent."""
+    for earlier, run in reversed(list(zip(job.runs, job.runs[1:], strict=False))):
+        if run.kind == "follow_up":
+            return earlier.head_commit
+    return None
+
+
+def job_page(call: Call) -> View:
+    job = call.job()
+    home, store = call.context.home, call.context.store
+    files = home.job_files(job.id)
+    turns = [
+        Turn(number, run, _excerpt(files.prompt(number)), _excerpt(files.summary(number)))
+        for number, run in list(enumerate(job.runs))[-_SHOWN_RUNS:]
+    ]
+    others = [each for each in store.find(only_open=True, undecided=True) if each.id != job.id]
+    return View(
+        "job.html",
+        {
+            "job": job,
+            "shown": job.public(),
+            "turns": turns,
+            "activity": _excerpt(files.activity, from_end=True),
+            "before_follow_up": _before_follow_up(job),
+            "attempts": [
+                each.id
+                for each in others
+                if job.attempt_group and each.attempt_group == job.attempt_group
+            ],
+            "next_job": next((each for each in others if each.settled), None),
+            "comments": [each.model_dump() for each in read_comments(home, job.id)],
+        },
+    )
+
+
+class FilePage(Commits):
+    page: Count = 0
+
+
+def file_list(call: Call) -> View:
+    wanted = call.arguments(FilePage)
+    try:
+        changes = changes_between(call.job().repository, wanted.base, wanted.head)
+    except GitError as error:
+        raise unreadable_commits(error) from error
+    first = wanted.page * _FILES_PER_PAGE
+    indexes = range(len(changes))[first : first + _FILES_PER_PAGE]
+    return View(
+        "files.html",
+        {
+            "changes": changes,
+            "indexes": indexes,
+            "tree": file_tree(changes, indexes),
+            "page": wanted.page,
+        },
+    )
+
+
+class Rows(OneFile):
+    """With `stop`, only those rows are wanted, to fill a gap in a file that is on screen."""
+
+    layout: Literal["unified", "split"] = "unified"
+    start: Count = 0
+    stop: Count | None = None
+    unfold: bool = False
+
+
+def one_file(call: Call) -> View:
+    wanted = call.arguments(Rows)
+    diff = call.file(wanted)
+    rows = list(window(diff, wanted.start, wanted.stop, wanted.unfold)) if diff.has_lines else []
+    return View(
+        "file.html" if wanted.stop is None else "rows.html",
+        {
+            "job_id": call.job_id,
+            "wanted": wanted,
+            "diff": diff,
+            "rows": rows,
+            "split": wanted.layout == "split" and len(diff.versions) == 2,
+        },
+    )
+
+
+class Image(OneFile):
+    side: Side
+
+
+def image(call: Call) -> Response:
+    wanted = call.arguments(Image)
+    version = call.file(wanted).version(wanted.side)
+    if version is None or version.image_type is None:
+        raise SidebranchError("INVALID_ARGUMENT", "That file is no image. Reload the page.")
+    return Response(version.read(), media_type=version.image_type, headers=_IMAGE_HEADERS)
+
+
+class WholeText(Arguments):
+    part: Literal["activity", "prompt", "summary"]
+    run: Count = 0
+
+
+def whole_text(call: Call) -> Response:
+    wanted = call.arguments(WholeText)
+    files = call.context.home.job_files(call.job().id)
+    path = {
+        "activity": files.activity,
+        "prompt": files.prompt(wanted.run),
+        "summary": files.summary(wanted.run),
+    }[wanted.part]
+    if not path.is_file():
+        raise SidebranchError("INVALID_ARGUMENT", f"The job has no such {wanted.part}.")
+    return FileResponse(path, media_type="text/plain; charset=utf-8")
+
+
+def compare_page(_: Call) -> View:
+    return View("compare.html", {})

@@ -1,0 +1,59 @@
+"""The templates, and how they write numbers and times."""
+
+from datetime import datetime
+from functools import cache
+
+import jinja2
+from markupsafe import Markup
+
+from orchestrator.jobs.records import now
+from orchestrator.web.calls import View
+from orchestrator.web.text import markdown, visible, without_terminal_codes
+
+
+def money(dollars: float) -> str:
+    return "<$0.01" if 0 < dollars < 0.005 else f"${dollars:,.2f}"
+
+
+def duration(milliseconds: int) -> str:
+    minutes, seconds = divmod(round(milliseconds / 1000), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60}m"
+    return f"{minutes}m {seconds}s" if minutes else f"{seconds}s"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def ago(moment: datetime) -> str:
+    seconds = (now() - moment).total_seconds()
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= length:
+            return f"{plural(int(seconds // length), unit)} ago"
+    return "just now"
+
+
+def _finalize(value: object) -> object:
+    return value if isinstance(value, Markup | int) else visible(str(value))
+
+
+@cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("orchestrator.web"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    for function in (money, duration, plural, ago, markdown, without_terminal_codes):
+        environment.filters[function.__name__] = function
+    return environment
+
+
+def render(view: View, root: str) -> str:
+    """`root` begins every path of the page's own."""
+    return templates().get_template(view.template).render(view.values, root=root)

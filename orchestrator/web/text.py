@@ -1,0 +1,90 @@
+"""Turning text that we did not write into HTML that shows it and does nothing."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markupsafe import Markup, escape
+
+from orchestrator.errors import readable
+from orchestrator.web.syntax import Span, highlight, lexer_named
+
+# Control characters, and those that hide or reorder text so that code reads other than it runs.
+_UNSEEN = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060\u2066-\u2069\ufeff"
+    "\U000e0000-\U000e007f]"
+)
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]{0,64}[A-Za-z]|\r(?=\n)")
+_LINKABLE = ("http://", "https://", "mailto:")
+
+
+def _code_point(match: re.Match[str]) -> str:
+    return f"U+{ord(match[0]):04X}"
+
+
+def visible(text: str) -> str:
+    """Spell out the characters that would not be seen."""
+    return _UNSEEN.sub(lambda match: f"<{_code_point(match)}>", readable(text))
+
+
+def without_terminal_codes(text: str) -> str:
+    return _TERMINAL_CODES.sub("", text).replace("\r", "\n")
+
+
+def code_html(spans: Sequence[Span], marked: Sequence[tuple[int, int]] = ()) -> Markup:
+    """One line of code, with the `marked` ranges of its characters in `<mark>`."""
+    edges = [edge for pair in marked for edge in pair]
+    parts: list[str] = []
+    position = passed = 0
+    for style, text in spans:
+        while text:
+            while passed < len(edges) and edges[passed] <= position:
+                parts.append("</mark>" if passed % 2 else "<mark>")
+                passed += 1
+            length = edges[passed] - position if passed < len(edges) else len(text)
+            piece, text = text[:length], text[length:]
+            position += len(piece)
+            html = _UNSEEN.sub(
+                lambda match: f'<span class="unseen">{_code_point(match)}</span>', escape(piece)
+            )
+            parts.append(f'<span class="{style}">{html}</span>' if style else html)
+    return Markup("".join(parts) + "</mark>" * (passed % 2))
+
+
+def _link(_: object, tokens: Sequence[Token], index: int, *__: Any) -> str:
+    address = str(tokens[index].attrs["href"])
+    if not address.lower().startswith(_LINKABLE):
+        return f'<a title="{escape(address)}">'  # agents link to files on their disk
+    return f'<a href="{escape(address)}" target="_blank" rel="noopener noreferrer">'
+
+
+def _image(_: object, tokens: Sequence[Token], index: int, *__: Any) -> str:
+    token = tokens[index]
+    return escape(f"[image: {token.content or token.attrs['src']}]")
+
+
+def _code_block(_: object, tokens: Sequence[Token], index: int, *__: Any) -> str:
+    token = tokens[index]
+    lexer = lexer_named(token.info.strip().partition(" ")[0])
+    lines = highlight(token.content.removesuffix("\n").split("\n"), lexer)
+    return "<pre><code>" + "\n".join(code_html(line) for line in lines) + "</code></pre>"
+
+
+_MARKDOWN = MarkdownIt("js-default", {"breaks": True})  # this preset leaves HTML as text
+_MARKDOWN.add_render_rule("link_open", _link)
+_MARKDOWN.add_render_rule("image", _image)
+_MARKDOWN.add_render_rule("fence", _code_block)
+
+
+@lru_cache(maxsize=64)
+def markdown(text: str) -> Markup:
+    tokens = _MARKDOWN.parse(visible(without_terminal_codes(text)))
+    for token in tokens:
+        if token.type in ("heading_open", "heading_close"):
+            token.tag = "h3"  # below the page's own headings
+        if alignment := token.attrs.pop("style", None):  # the page's policy forbids inline styles
+            token.attrs["class"] = str(alignment).replace("text-align:", "align-")
+    return Markup(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
