@@ -11,6 +11,7 @@ from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 # From `git rev-parse --local-env-vars`: inherited, they would aim git at another repository.
@@ -59,6 +60,15 @@ class GitTimeout(GitError):
     """Git, or a program that it waited for, ran past its time limit."""
 
 
+def load_gitpython() -> ModuleType:
+    """It is slow to import, and not every command needs git."""
+    try:
+        import git
+    except ImportError as error:
+        raise GitError("version", "git was not found. Install git 2.39 or newer.") from error
+    return git
+
+
 class Output(NamedTuple):
     status: int
     stdout: bytes
@@ -83,11 +93,7 @@ class Git:
     @contextmanager
     def start(self, *args: str) -> Iterator["subprocess.Popen[bytes]"]:
         """Start git with three pipes; it and its helpers are ended if the block leaves first."""
-        try:
-            import git as gitpython  # slow to import, and not every command needs git
-        except ImportError as error:
-            raise GitError(args[0], "git was not found. Install git 2.39 or newer.") from error
-
+        gitpython = load_gitpython()
         # GitPython can add variables but not remove them.
         unset = [f"-u{name}" for name in _UNWANTED if name in os.environ and name not in self.env]
         command = [*self.wrapper, *(["env", *unset] if unset else [])]
@@ -102,7 +108,6 @@ class Git:
             )
         except gitpython.GitCommandNotFound as error:
             raise GitError(args[0], f"{command[0]} was not found. Install it.") from error
-        assert handle.proc
         with handle.proc as process:
             try:
                 yield process

@@ -24,10 +24,10 @@ from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import Dispatch, now, problem
 from orchestrator.jobs.settings import Settings
 from orchestrator.reports import announce
-from orchestrator.running.bench import Bench
 from orchestrator.running.dependencies import briefing, build_on_dependencies
 from orchestrator.running.execute import recording_failure
 from orchestrator.running.finish import Recorder, finish
+from orchestrator.running.site import Site
 
 _TICK_SECONDS = 0.1
 _LOOKS_PER_SECOND = 40  # at Temporal, over all jobs
@@ -72,13 +72,13 @@ class Follower:
         job = self.context.store.get(job_id)
         if job.settled:
             return
-        bench = Bench(job, self.context.home, Settings(), Recorder(self.context))
+        site = Site(job, self.context.home, Settings(), Recorder(self.context))
         try:
             with named_failures():
-                await _Turn(self, bench).follow()
+                await _Turn(self, site).follow()
         except SidebranchError as error:
             job.warn(problem(error.code, error.message))
-            bench.checkpoint()
+            site.checkpoint()
             if not job.stop_signal:
                 await asyncio.sleep(_RETRY_SECONDS)
                 return
@@ -88,7 +88,7 @@ class Follower:
         except Exception:
             await asyncio.sleep(_RETRY_SECONDS)
             raise
-        await asyncio.to_thread(finish, self.context, bench)
+        await asyncio.to_thread(finish, self.context, site)
 
     async def client(self, dispatch: Dispatch) -> Client:
         key = (dispatch.address, dispatch.namespace)
@@ -105,10 +105,10 @@ class Follower:
 
 
 class _Turn:
-    def __init__(self, follower: Follower, bench: Bench) -> None:
-        assert bench.job.dispatch
+    def __init__(self, follower: Follower, site: Site) -> None:
+        assert site.job.dispatch
         self._follower, self._context = follower, follower.context
-        self._bench, self._job, self._dispatch = bench, bench.job, bench.job.dispatch
+        self._site, self._job, self._dispatch = site, site.job, site.job.dispatch
 
     @property
     def _is_stopping(self) -> bool:
@@ -122,7 +122,7 @@ class _Turn:
         handle = client.get_workflow_handle(workflow_id(self._job), result_type=Outcome)
         outcome = await self._watch(client, handle)
         self._job.stop_signal = self._context.store.get(self._job.id).stop_signal
-        await asyncio.to_thread(take_outcome, self._bench, outcome)
+        await asyncio.to_thread(take_outcome, self._site, outcome)
         self._forget("NO_WORKER", *_UNREACHABLE)
 
     def _forget(self, *codes: str) -> None:
@@ -136,14 +136,14 @@ class _Turn:
         if self._is_stopping:
             job.run.status = "killed"
             return False
-        with recording_failure(self._bench):
+        with recording_failure(self._site):
             await asyncio.to_thread(build_on_dependencies, context, job)
         if job.run.error:
             return False
         await send(
             context, await self._follower.client(self._dispatch), job, briefing(context, job)
         )
-        self._bench.checkpoint()
+        self._site.checkpoint()
         return True
 
     async def _watch(self, client: Client, handle: WorkflowHandle[object, Outcome]) -> Outcome:
@@ -194,9 +194,9 @@ class _Turn:
             job.status = job.run.status = "running"
             job.run.started_at = job.run.started_at or now()
             for token in await client.data_converter.decode(activity.heartbeat_details.payloads):
-                take_progress(self._bench, Progress.opened(token, self._dispatch.log_key))
+                take_progress(self._site, Progress.opened(token, self._dispatch.log_key))
         if job != before:
-            self._bench.checkpoint()
+            self._site.checkpoint()
         if job.status != before.status:
             announce(self._context, job)
 

@@ -7,8 +7,8 @@ from orchestrator.jobs.home import private
 from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.workspace import pin, pin_prefix
 from orchestrator.running.activity import append_activity
-from orchestrator.running.bench import Bench, Stop, killed
 from orchestrator.running.settle import move_branch
+from orchestrator.running.site import Site, Stop, killed
 from sandbox.worktree import list_worktrees
 
 # A worker has no say in the rest, such as where the job's folders are.
@@ -18,8 +18,8 @@ _FROM_WORKER = (
 )
 
 
-def take_progress(bench: Bench, progress: Progress) -> None:
-    job, dispatch, path = bench.job, bench.job.dispatch, bench.files.activity
+def take_progress(site: Site, progress: Progress) -> None:
+    job, dispatch, path = site.job, site.job.dispatch, site.files.activity
     assert dispatch
     if progress.try_id != dispatch.try_id:
         if dispatch.try_id:
@@ -40,10 +40,10 @@ def latest_result(job: JobRecord) -> str | None:
     return max(remote.refs(turn_prefix(job.id, job.dispatch.turn) + "result-"), default=None)
 
 
-def take_outcome(bench: Bench, outcome: Outcome) -> None:
-    job = bench.job
+def take_outcome(site: Site, outcome: Outcome) -> None:
+    job = site.job
     if outcome.result:
-        _take_result(bench, outcome.result)
+        _take_result(site, outcome.result)
         if outcome.lost_tries:
             message = (
                 f"The job lost its worker and started again ({outcome.lost_tries} lost)."
@@ -59,8 +59,8 @@ def take_outcome(bench: Bench, outcome: Outcome) -> None:
     job.run.status, job.run.error, _ = killed(job.stop_signal) if job.stop_signal else lost
 
 
-def _take_result(bench: Bench, ref: str) -> None:
-    job, repository, dispatch = bench.job, bench.job.repository, bench.job.dispatch
+def _take_result(site: Site, ref: str) -> None:
+    job, repository, dispatch = site.job, site.job.repository, site.job.dispatch
     assert dispatch
     remote = Remote(repository, dispatch.remote)
     commit = remote.receive(ref, into=turn_prefix(job.id, dispatch.turn) + "result")
@@ -70,9 +70,9 @@ def _take_result(bench: Bench, ref: str) -> None:
         setattr(job, field, getattr(parcel.job, field))
     for name, data in parcel.texts.items():
         if name.startswith(("prompt-", "summary-")):
-            with open(bench.files.root / name, "wb", opener=private) as file:
+            with open(site.files.root / name, "wb", opener=private) as file:
                 file.write(data)
-    with open(bench.files.activity, "ab", opener=private) as log:
+    with open(site.files.activity, "ab", opener=private) as log:
         # Heartbeats carry only the log's end, so this try's part is written anew.
         if dispatch.try_id in (None, ref.rpartition("result-")[2]):
             log.truncate(dispatch.log_start)
@@ -81,17 +81,17 @@ def _take_result(bench: Bench, ref: str) -> None:
     pin(job)
     heads = {f"run-{number}": run.head_commit for number, run in enumerate(job.runs, 1)}
     repository.set_refs({pin_prefix(job.id) + name: head for name, head in heads.items() if head})
-    _leave_users_branch_alone(bench)
-    move_branch(bench)
+    _leave_users_branch_alone(site)
+    move_branch(site)
     count_changes(job)
 
 
-def _leave_users_branch_alone(bench: Bench) -> None:
-    job = bench.job
+def _leave_users_branch_alone(site: Site) -> None:
+    job = site.job
     assert job.dispatch
     if not job.has_branch:
         return
-    has_moved = bench.workspace.branch_tip() not in (job.dispatch.branch_tip, job.lineage.head)
+    has_moved = site.workspace.branch_tip() not in (job.dispatch.branch_tip, job.lineage.head)
     if has_moved or any(each.branch == job.branch for each in list_worktrees(job.repository)):
         message = f"{job.branch} was in use here while the job ran, so the job has a new branch."
         job.warn(problem("WORK_ELSEWHERE", message))

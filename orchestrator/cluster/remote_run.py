@@ -22,10 +22,10 @@ from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.running import limits
 from orchestrator.running.activity import append_activity
-from orchestrator.running.bench import INTERRUPTED, Bench, Stop, Unattended, killed
 from orchestrator.running.execute import execute, recording_failure
 from orchestrator.running.ports import claim_ports
 from orchestrator.running.roster import choose_agent, is_confined, known_agent
+from orchestrator.running.site import INTERRUPTED, Site, Stop, Unattended, killed
 from sandbox.locks import locked
 from sandbox.process import adopt_orphans
 from sandbox.repository import Repository
@@ -120,11 +120,11 @@ def _run(context: Context, remote: Remote, ticket: Ticket, try_id: str) -> None:
     for name, data in parcel.texts.items():
         (folder / name).write_bytes(data)
     events = _Events(job, context.home.job_files(job.id).activity, try_id)
-    bench = Bench(job, context.home, context.settings, events)
-    bench.briefing = parcel.texts.get("briefing.txt", b"").decode()
-    with recording_failure(bench):
+    site = Site(job, context.home, context.settings, events)
+    site.briefing = parcel.texts.get("briefing.txt", b"").decode()
+    with recording_failure(site):
         _admit(context, job)
-        execute(bench)
+        execute(site)
     job.run.finished_at = now()
     if events.stop() == INTERRUPTED:
         _tell(fault="its worker shut down or lost touch")

@@ -10,11 +10,11 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.workspace import Workspace, pin, pin_prefix, spares_folder
-from orchestrator.running.bench import Bench, Unattended
 from orchestrator.running.commands import keep_work_elsewhere, run_users_command, surroundings
 from orchestrator.running.ports import claim_ports
 from orchestrator.running.prepare import run_setup, show_files
 from orchestrator.running.settle import move_branch
+from orchestrator.running.site import Site, Unattended
 from sandbox.include import copy_included
 from sandbox.locks import is_held, locked
 from sandbox.process import adopt_orphans
@@ -25,46 +25,46 @@ _FOLDER = "_checks"
 _KEPT_TREES = 20
 
 
-def _run_checks(bench: Bench) -> list[CheckResult]:
+def _run_checks(site: Site) -> list[CheckResult]:
     results = []
-    with surroundings(bench) as around:
-        for name, command in bench.job.check_commands.items():
-            bench.events.log(f"[Check: {command}]\n")
-            passed, output = run_users_command(bench, around, command)
-            bench.events.log(f"[Check {'passed' if passed else 'failed'}.]\n")
+    with surroundings(site) as around:
+        for name, command in site.job.check_commands.items():
+            site.events.log(f"[Check: {command}]\n")
+            passed, output = run_users_command(site, around, command)
+            site.events.log(f"[Check {'passed' if passed else 'failed'}.]\n")
             results.append(CheckResult(name=name, passed=passed, output=output))
     return results
 
 
-def check_work(bench: Bench) -> None:
+def check_work(site: Site) -> None:
     """Check the worktree as the agent left it, then take back what the checks wrote."""
-    job, tree = bench.job, bench.on_disk
+    job, tree = site.job, site.on_disk
     asked_for = any(name == command for name, command in job.check_commands.items())
     if not (tree and job.check_commands and (job.files_changed or job.fix_attempts or asked_for)):
         return
-    job.run.unchecked_tree, bench.on_disk = tree, None
-    bench.checkpoint()
-    job.checks = _run_checks(bench)
+    job.run.unchecked_tree, site.on_disk = tree, None
+    site.checkpoint()
+    job.checks = _run_checks(site)
     if job.checks_passed:
         job.passed_trees = [*job.passed_trees[-_KEPT_TREES:], tree]
-    revert_checks(bench)
+    revert_checks(site)
 
 
-def revert_checks(bench: Bench) -> None:
-    job, tree = bench.job, bench.job.run.unchecked_tree
-    job.has_worktree = bench.workspace.worktree.exists
+def revert_checks(site: Site) -> None:
+    job, tree = site.job, site.job.run.unchecked_tree
+    job.has_worktree = site.workspace.worktree.exists
     if tree and job.has_worktree:
-        keep_work_elsewhere(bench)
-        gathered = bench.workspace.gather()
+        keep_work_elsewhere(site)
+        gathered = site.workspace.gather()
         new = set(gathered.ignored).difference(job.made_ignored, job.prepared_ignored)
         job.prepared_ignored += sorted(new)
-        bench.on_disk = gathered.tree
+        site.on_disk = gathered.tree
         head = gathered.head or job.lineage.head
         if (gathered.tree, head) != (tree, job.lineage.head):
             # A person's edit at this moment can't be told from a check's, so keep a copy.
             pin(job, job.repository.commit(gathered.tree, [head], "Written while the checks ran"))
-            show_files(bench, tree)
-        move_branch(bench)
+            show_files(site, tree)
+        move_branch(site)
     job.run.unchecked_tree = None
 
 
@@ -77,7 +77,7 @@ def check_commit(context: Context, job: JobRecord, commit: str) -> list[CheckRes
     trial = job.model_copy(deep=True)
     trial.id, trial.worktree = f"{job.id}-checks", job.worktree_root / _FOLDER / job.id
     trial.port = claim_ports(context.home, trial.id)
-    bench = Bench(trial, context.home, context.settings, Unattended())
+    site = Site(trial, context.home, context.settings, Unattended())
     source = job.source if job.source and job.source.is_dir() else None
     spares = spares_folder(job.worktree_root) if context.settings.spare_worktrees else None
     with locked(context.home.job_lock(trial.id)):
@@ -90,10 +90,10 @@ def check_commit(context: Context, job: JobRecord, commit: str) -> list[CheckRes
             if source:
                 copy_included(source, worktree)
             if job.setup:
-                run_setup(bench, job.setup)
+                run_setup(site, job.setup)
             elif job.has_worktree and job.worktree.is_dir():
                 _copy_ignored(Workspace.of(context, job), trial.worktree)
-            return _run_checks(bench)
+            return _run_checks(site)
         except SidebranchError as error:
             return [CheckResult(name="setup", passed=False, output=error.message)]
         finally:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from orchestrator.jobs.nesting import marker
 from orchestrator.jobs.records import JobRecord, name_some, problem
-from orchestrator.running.bench import Bench
 from orchestrator.running.editables import find_editables
+from orchestrator.running.site import Site
 from sandbox.git import REPOSITORY_VARIABLES
 
 JOB_VARIABLE = "SIDEBRANCH_JOB_ID"
@@ -15,8 +15,8 @@ _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1"
 _CALLERS_OWN = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "OLDPWD", "FORCE_COLOR")
 
 
-def job_environment(bench: Bench) -> dict[str, str]:
-    job = bench.job
+def job_environment(site: Site) -> dict[str, str]:
+    job = site.job
     env = dict(os.environ)
     if job.source:
         _aim_at_worktree(job, job.source, env)
@@ -27,7 +27,7 @@ def job_environment(bench: Bench) -> dict[str, str]:
     return {
         **env,
         **_UNATTENDED,
-        **marker(bench.home),
+        **marker(site.home),
         "GIT_CONFIG_COUNT": str(count + 1),
         f"GIT_CONFIG_KEY_{count}": "commit.gpgsign",
         f"GIT_CONFIG_VALUE_{count}": "false",

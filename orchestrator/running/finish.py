@@ -6,10 +6,10 @@ from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.spending import record_spending
 from orchestrator.reports import announce
 from orchestrator.running import queue
-from orchestrator.running.bench import INTERRUPTED, Bench, Unattended, killed
 from orchestrator.running.environment import JOB_VARIABLE
 from orchestrator.running.execute import recording_failure, save_what_is_left
 from orchestrator.running.settle import decide_review
+from orchestrator.running.site import INTERRUPTED, Site, Unattended, killed
 from sandbox.process import end_marked
 
 
@@ -30,15 +30,15 @@ class Recorder(Unattended):
             record_spending(store, job)
 
 
-def finish(context: Context, bench: Bench) -> None:
-    job = bench.job
-    with recording_failure(bench):
-        decide_review(bench)
+def finish(context: Context, site: Site) -> None:
+    job = site.job
+    with recording_failure(site):
+        decide_review(site)
     job.status = job.run.status
     job.run.finished_at = job.touched_at = now()
     job.supervisor_pid = None
     with context.store.transaction() as database:
-        bench.checkpoint()
+        site.checkpoint()
         queue.leave(database, context.home, job.id)
     queue.wake_waiting(context.store.database, context.home)
     announce(context, job)
@@ -48,8 +48,8 @@ def finish_interrupted(context: Context, job: JobRecord) -> None:
     """Settle a job whose processes died. Hold its lock."""
     end_marked(JOB_VARIABLE, job.id)
     # No command runs here, and a config that has since gone bad must not stand in the way.
-    bench = Bench(job, context.home, Settings(), Recorder(context))
+    site = Site(job, context.home, Settings(), Recorder(context))
     stop = killed(job.stop_signal) if job.stop_signal else INTERRUPTED
     job.run.status, job.run.error = stop.status, stop.error
-    save_what_is_left(bench)
-    finish(context, bench)
+    save_what_is_left(site)
+    finish(context, site)

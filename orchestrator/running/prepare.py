@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.workspace import follow_people, pin, spares_folder
-from orchestrator.running.bench import Bench
 from orchestrator.running.commands import run_users_command, surroundings
+from orchestrator.running.site import Site
 from sandbox.include import copy_included
 from sandbox.lineage import overlay_commit, updated, with_overlay
 from sandbox.merge import merge_preferring_ours
@@ -14,69 +14,69 @@ from sandbox.worktree import attach, create_worktree, remove_worktree, switch_fi
 _SHOWN_CHARS = 2000
 
 
-def prepare(bench: Bench) -> str:
+def prepare(site: Site) -> str:
     """Return a commit of what the worktree now holds, which is what the agent begins on."""
-    job, workspace = bench.job, bench.workspace
+    job, workspace = site.job, site.workspace
     job.has_worktree = job.has_worktree and workspace.worktree.exists
-    if job.has_branch and bench.on_disk is None:
-        _take_in_edits(bench)
+    if job.has_branch and site.on_disk is None:
+        _take_in_edits(site)
     if job.run.update:
-        _bring_in_target(bench)
+        _bring_in_target(site)
     start = with_overlay(job.repository, job.lineage)
     head = start
     if not job.has_worktree:
-        _make_worktree(bench, start)
+        _make_worktree(site, start)
         if job.setup:
-            _keep_setup_apart(bench, start)
+            _keep_setup_apart(site, start)
             start = with_overlay(job.repository, job.lineage)
-    if bench.on_disk:
-        show_files(bench, start)
+    if site.on_disk:
+        show_files(site, start)
     # To a job that only reads, uncommitted work looks as it does to the user.
     wanted = job.lineage.head if job.access == "read" else start
-    if bench.on_disk or wanted != head:
+    if site.on_disk or wanted != head:
         attach(workspace.worktree, job.branch, wanted, workspace.confinement)
     job.has_worktree = job.has_branch = True
     job.run.makes_worktree = False
     return start
 
 
-def show_files(bench: Bench, commit: str) -> None:
-    """Make the worktree's files, which are `bench.on_disk`, those of `commit`."""
-    workspace = bench.workspace
+def show_files(site: Site, commit: str) -> None:
+    """Make the worktree's files, which are `site.on_disk`, those of `commit`."""
+    workspace = site.workspace
     [tree] = workspace.repository.trees(commit)
-    if bench.on_disk and bench.on_disk != tree:
-        switch_files(workspace.worktree, bench.on_disk, tree, workspace.confinement)
-    bench.on_disk = tree
+    if site.on_disk and site.on_disk != tree:
+        switch_files(workspace.worktree, site.on_disk, tree, workspace.confinement)
+    site.on_disk = tree
 
 
-def _take_in_edits(bench: Bench) -> None:
+def _take_in_edits(site: Site) -> None:
     """A person may have worked here while the follow-up was queued."""
-    job, workspace = bench.job, bench.workspace
+    job, workspace = site.job, site.workspace
     gathered = workspace.gather() if job.has_worktree else None
     tip = workspace.branch_tip()
     follow_people(job, gathered, tip)
     pin(job, *filter(None, [tip, gathered.head if gathered else None]))
-    bench.on_disk = gathered.tree if gathered else None
-    bench.checkpoint()
+    site.on_disk = gathered.tree if gathered else None
+    site.checkpoint()
 
 
-def _bring_in_target(bench: Bench) -> None:
-    job = bench.job
+def _bring_in_target(site: Site) -> None:
+    job = site.job
     if upstream := job.run.update_to or job.repository.resolve(f"refs/heads/{job.target}"):
         job.lineage, conflicts = updated(job.repository, job.lineage, upstream)
         job.conflicted = list(dict.fromkeys([*job.conflicted, *conflicts]))
         job.run.conflicts = conflicts
         pin(job)
-        bench.events.log(f"[Brought in {job.target}: {len(conflicts)} files conflict.]\n")
+        site.events.log(f"[Brought in {job.target}: {len(conflicts)} files conflict.]\n")
 
 
-def _make_worktree(bench: Bench, commit: str) -> None:
-    job, workspace = bench.job, bench.workspace
+def _make_worktree(site: Site, commit: str) -> None:
+    job, workspace = site.job, site.workspace
     if job.worktree.exists() or job.worktree.is_symlink():
         message = f"{job.worktree} is in the way of the job's worktree. Move it, then follow up."
         raise SidebranchError("LOCAL_CHANGES", message)
     job.run.makes_worktree = True
-    bench.checkpoint()
+    site.checkpoint()
     if len(job.runs) > 1:
         remove_worktree(workspace.worktree, job.worktree_root)  # git may still list a deleted one
     worktree = create_worktree(
@@ -85,18 +85,18 @@ def _make_worktree(bench: Bench, commit: str) -> None:
         job.branch,
         commit,
         source=job.source if job.source and job.source.is_dir() else None,
-        spares=spares_folder(job.worktree_root) if bench.settings.spare_worktrees else None,
+        spares=spares_folder(job.worktree_root) if site.settings.spare_worktrees else None,
     )
     if job.source and job.source.is_dir():
         job.included = list(dict.fromkeys([*job.included, *copy_included(job.source, worktree)]))
     if job.setup:
-        run_setup(bench, job.setup)
+        run_setup(site, job.setup)
 
 
-def run_setup(bench: Bench, setup: str) -> None:
-    bench.events.log(f"[Setup: {setup}]\n")
-    with surroundings(bench) as around:
-        outcome = run_users_command(bench, around, setup)
+def run_setup(site: Site, setup: str) -> None:
+    site.events.log(f"[Setup: {setup}]\n")
+    with surroundings(site) as around:
+        outcome = run_users_command(site, around, setup)
     if not outcome.passed:
         raise SidebranchError(
             "SETUP_FAILED",
@@ -105,12 +105,12 @@ def run_setup(bench: Bench, setup: str) -> None:
         )
 
 
-def _keep_setup_apart(bench: Bench, before: str) -> None:
+def _keep_setup_apart(site: Site, before: str) -> None:
     """What setup wrote joins the overlay, and so is not the job's change."""
-    job, repository, lineage = bench.job, bench.job.repository, bench.job.lineage
-    gathered = bench.workspace.gather()
+    job, repository, lineage = site.job, site.job.repository, site.job.lineage
+    gathered = site.workspace.gather()
     job.prepared_ignored = [*gathered.ignored, *gathered.left_out, *gathered.nested]
-    bench.on_disk = gathered.tree
+    site.on_disk = gathered.tree
     tree = merge_preferring_ours(repository, before, lineage.overlay or lineage.base, gathered.tree)
     job.lineage = replace(lineage, overlay=overlay_commit(repository, lineage.base, tree))
     if job.lineage.overlay:

@@ -3,29 +3,29 @@
 from orchestrator.agents import Agent
 from orchestrator.errors import readable
 from orchestrator.jobs.records import JobRecord, name_some
-from orchestrator.running.bench import Bench
+from orchestrator.running.site import Site
 
 _RECAP_RUNS = 8
 _RECAP_CHARS = 20_000
 _FAILURE_CHARS = 6000
 
 
-def task_of(bench: Bench, run: int) -> str:
-    return bench.files.prompt(run).read_bytes().decode()
+def task_of(site: Site, run: int) -> str:
+    return site.files.prompt(run).read_bytes().decode()
 
 
-def full_prompt(bench: Bench, agent: Agent, *, resumes: bool) -> str:
+def full_prompt(site: Site, agent: Agent, *, resumes: bool) -> str:
     """The task always comes last and whole. The shell gets nothing else, as it would run it."""
-    job = bench.job
-    task = task_of(bench, len(job.runs) - 1)
+    job = site.job
+    task = task_of(site, len(job.runs) - 1)
     if agent.name == "shell":
         return task
     notes = [
         # Also keeps a task that starts with "/" from being taken for one of the CLI's commands.
         "" if agent.is_command else _continuing(job) if resumes else _orientation(job),
         _whereabouts(job, task),
-        "" if resumes else bench.briefing,
-        "" if resumes else _recap(bench),
+        "" if resumes else site.briefing,
+        "" if resumes else _recap(site),
         _update(job),
     ]
     return "\n\n".join([*(readable(note) for note in notes if note), task])
@@ -72,14 +72,14 @@ def _whereabouts(job: JobRecord, task: str) -> str:
     return f"The task names paths in {job.source}. Use your copy of them, in {job.worktree}."
 
 
-def _recap(bench: Bench) -> str:
+def _recap(site: Site) -> str:
     """The conversation so far, for an agent that can't resume it."""
-    runs = bench.job.runs
+    runs = site.job.runs
     # A try that was replaced by a fallback has left nothing in the worktree.
     kept = [number for number in range(len(runs) - 1) if runs[number + 1].kind != "fallback"]
     parts = []
     for number in dict.fromkeys([*kept[:1], *kept[-_RECAP_RUNS:]]):
-        parts.append("You were asked:\n" + _quoted(task_of(bench, number)[:_RECAP_CHARS]))
+        parts.append("You were asked:\n" + _quoted(task_of(site, number)[:_RECAP_CHARS]))
         answer = runs[number].summary or f"(No answer: that run ended as {runs[number].status}.)"
         parts.append("You answered:\n" + _quoted(answer))
     if not parts:

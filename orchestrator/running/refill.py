@@ -12,14 +12,14 @@ from sandbox.repository import Repository
 from sandbox.spare import refill_spare, wants_spare
 
 if TYPE_CHECKING:
-    from orchestrator.running.bench import Bench
+    from orchestrator.running.site import Site
 
 
-def start_refill(bench: "Bench") -> None:
+def start_refill(site: "Site") -> None:
     from orchestrator.jobs.workspace import spares_folder
 
-    job, spares = bench.job, spares_folder(bench.job.worktree_root)
-    if not (bench.settings.spare_worktrees and job.source and job.has_begun):
+    job, spares = site.job, spares_folder(site.job.worktree_root)
+    if not (site.settings.spare_worktrees and job.source and job.has_begun):
         return
     with suppress(GitError, OSError):  # the next job then makes its own worktree
         if wants_spare(job.repository, spares, job.source):

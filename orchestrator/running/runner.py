@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+import traceback
 from pathlib import Path
 
 from orchestrator.jobs.context import Context
@@ -16,13 +17,14 @@ from orchestrator.jobs.spending import spent_today
 from orchestrator.reports import announce
 from orchestrator.running import queue
 from orchestrator.running.activity import append_activity
-from orchestrator.running.bench import INTERRUPTED, Bench, Stop, killed
 from orchestrator.running.dependencies import briefing, build_on_dependencies
 from orchestrator.running.execute import execute, recording_failure
 from orchestrator.running.finish import Recorder, finish
 from orchestrator.running.handover import Handover
 from orchestrator.running.ports import claim_ports
 from orchestrator.running.refill import start_refill
+from orchestrator.running.site import INTERRUPTED, Site, Stop, killed
+from sandbox.git import load_gitpython
 from sandbox.process import adopt_orphans
 
 _REFILL_AFTER_SECONDS = 5  # by then the agent mostly waits for its model
@@ -62,34 +64,33 @@ class _LocalEvents(Recorder):
 
 
 def run_job(context: Context, job: JobRecord, supervisor: socket.socket) -> None:
-    bench = Bench(job, context.home, Settings(), _LocalEvents(context, job, supervisor))
-    with recording_failure(bench):
-        bench.settings = context.settings
-        bench.raise_if_stopped()
+    site = Site(job, context.home, Settings(), _LocalEvents(context, job, supervisor))
+    with recording_failure(site):
+        site.settings = context.settings
+        site.raise_if_stopped()
         if not job.has_begun:
             build_on_dependencies(context, job)
-        bench.briefing = briefing(context, job)
-        _begin(context, bench)
-        refill = threading.Timer(_REFILL_AFTER_SECONDS, start_refill, [bench])
+        site.briefing = briefing(context, job)
+        _begin(context, site)
+        refill = threading.Timer(_REFILL_AFTER_SECONDS, start_refill, [site])
         refill.daemon = True
         refill.start()
-        execute(bench)
+        execute(site)
         refill.cancel()
-    finish(context, bench)
-    start_refill(bench)
+    finish(context, site)
+    start_refill(site)
 
 
-def _begin(context: Context, bench: Bench) -> None:
-    job = bench.job
+def _begin(context: Context, site: Site) -> None:
+    job = site.job
     job.status, job.port = "running", claim_ports(context.home, job.id)
-    bench.checkpoint()
+    site.checkpoint()
     announce(context, job)
 
 
 def _load_ahead() -> None:
     """What every job needs, done before it arrives."""
-    import git  # noqa: F401
-
+    load_gitpython()
     for model in (JobRecord, Settings):
         model.model_rebuild()
 
@@ -100,8 +101,13 @@ def main(home: Home, channel: socket.socket) -> None:
     _load_ahead()
     if handover := Handover.receive(channel):
         job = context.store.get(handover.job_id)
-        if not job.settled:
-            run_job(context, job, channel)
+        try:
+            if not job.settled:
+                run_job(context, job, channel)
+        except Exception:
+            # Nobody reads our stderr. Whoever looks next finds the job interrupted.
+            append_activity(home.job_files(job.id).activity, traceback.format_exc())
+            raise
 
 
 if __name__ == "__main__":

@@ -6,24 +6,24 @@ from contextlib import suppress
 from orchestrator.jobs.findings import count_changes, note_gathered
 from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.workspace import pin, pin_prefix, separator_for, subject_of
-from orchestrator.running.bench import Bench
 from orchestrator.running.commands import keep_work_elsewhere, note_work_elsewhere
 from orchestrator.running.prompts import task_of
+from orchestrator.running.site import Site
 from sandbox.worktree import RemovalRefused, attach, remove_worktree
 
 _SIGNS_OF_WORK = ("SUBMODULE_CHANGED", "NESTED_REPOSITORY", "WORK_ELSEWHERE")
 
 
-def commit_work(bench: Bench) -> None:
+def commit_work(site: Site) -> None:
     """Leave the branch at the job's own changes, and the overlay uncommitted in the worktree."""
-    job, workspace, run = bench.job, bench.workspace, bench.job.run
+    job, workspace, run = site.job, site.workspace, site.job.run
     repository, start = job.repository, run.start_commit
     assert start, "only a run that began has work"
-    bench.on_disk = None
+    site.on_disk = None
     job.has_worktree = workspace.worktree.exists
     gathered = None
     if job.has_worktree:
-        keep_work_elsewhere(bench)
+        keep_work_elsewhere(site)
         gathered = workspace.gather(rescue=True)
         note_gathered(job, gathered)
         job.conflicted = list(dict.fromkeys([*job.conflicted, *gathered.unmerged]))
@@ -32,23 +32,23 @@ def commit_work(bench: Bench) -> None:
     tip = (gathered and gathered.head) or branch_tip or start
     tree = gathered.tree if gathered else repository.trees(tip)[0]
     if branch_tip and branch_tip != start and not repository.is_ancestor(branch_tip, tip):
-        note_work_elsewhere(bench, {"its branch before it left it": branch_tip})
+        note_work_elsewhere(site, {"its branch before it left it": branch_tip})
 
-    subject = "Mend the failing checks" if run.kind == "fix" else task_of(bench, len(job.runs) - 1)
+    subject = "Mend the failing checks" if run.kind == "fix" else task_of(site, len(job.runs) - 1)
     job.lineage = separator_for(job).after_run(job.lineage, start, tip, tree, subject_of(subject))
     run.head_commit, job.seen_tip = job.lineage.head, tip
     pin(job)
-    bench.checkpoint()
-    move_branch(bench)
+    site.checkpoint()
+    move_branch(site)
     count_changes(job)
-    bench.on_disk = tree if gathered else None
+    site.on_disk = tree if gathered else None
     if run.status == "completed" and not run.summary and not job.files_changed:
         message = "The agent ended with no text and no change. get_job_log shows what it did."
         job.warn(problem("NO_OUTPUT", message))
 
 
-def move_branch(bench: Bench) -> None:
-    job, workspace = bench.job, bench.workspace
+def move_branch(site: Site) -> None:
+    job, workspace = site.job, site.workspace
     if job.has_worktree:
         attach(workspace.worktree, job.branch, job.lineage.head, workspace.confinement)
     else:
@@ -56,22 +56,22 @@ def move_branch(bench: Bench) -> None:
     job.has_branch, job.seen_tip = True, None
 
 
-def take_back_preparation(bench: Bench) -> None:
+def take_back_preparation(site: Site) -> None:
     """Remove a worktree that this run was making: no agent or person has had it."""
-    job = bench.job
-    remove_worktree(bench.workspace.worktree, job.worktree_root)
-    shutil.rmtree(bench.files.private_git, ignore_errors=True)
+    job = site.job
+    remove_worktree(site.workspace.worktree, job.worktree_root)
+    shutil.rmtree(site.files.private_git, ignore_errors=True)
     job.has_worktree = job.run.makes_worktree = False
-    move_branch(bench)
+    move_branch(site)
     count_changes(job)
 
 
-def decide_review(bench: Bench) -> None:
+def decide_review(site: Site) -> None:
     """A job with nothing to review is removed. Unknown means keep."""
-    job = bench.job
-    shutil.rmtree(bench.files.temporary, ignore_errors=True)
+    job = site.job
+    shutil.rmtree(site.files.temporary, ignore_errors=True)
     job.review = "pending"
-    if job.files_changed or (job.has_worktree and not bench.on_disk):
+    if job.files_changed or (job.has_worktree and not site.on_disk):
         return
     has_signs = any(each.code in _SIGNS_OF_WORK for each in job.warnings)
     if has_signs or (job.has_worktree and job.made_ignored):
@@ -80,16 +80,16 @@ def decide_review(bench: Bench) -> None:
         job.run.review_before if job.run.review_before in ("merged", "applied") else "empty"
     )
     with suppress(RemovalRefused):  # the user locked it
-        _remove(bench)
+        _remove(site)
 
 
-def _remove(bench: Bench) -> None:
-    job, repository = bench.job, bench.job.repository
-    if job.has_branch and bench.workspace.branch_tip() not in (None, job.lineage.head):
+def _remove(site: Site) -> None:
+    job, repository = site.job, site.job.repository
+    if job.has_branch and site.workspace.branch_tip() not in (None, job.lineage.head):
         job.review = "pending"  # somebody has committed there
         return
     if job.has_worktree or job.has_branch:
-        remove_worktree(bench.workspace.worktree, job.worktree_root)
+        remove_worktree(site.workspace.worktree, job.worktree_root)
     job.has_worktree = False
     branch = f"refs/heads/{job.branch}"
     pins = [] if _has_history(job) else list(repository.refs(pin_prefix(job.id)))

@@ -1,8 +1,8 @@
 """All that running a job needs, with no database: a cluster worker has the same."""
 
-import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
+from signal import Signals
 from typing import NamedTuple, Protocol
 
 from orchestrator.jobs.home import Home, JobFiles
@@ -17,7 +17,7 @@ class Stop(NamedTuple):
 
     status: Status
     error: Problem | None = None
-    signal: signal.Signals = signal.SIGTERM
+    signal: Signals = Signals.SIGTERM
 
 
 INTERRUPTED = Stop(
@@ -31,7 +31,7 @@ INTERRUPTED = Stop(
 
 
 def killed(signal_name: str) -> Stop:
-    return Stop("killed", None, signal.Signals[signal_name])
+    return Stop("killed", None, Signals[signal_name])
 
 
 class Stopped(Exception):
@@ -75,7 +75,7 @@ class Unattended:
 
 
 @dataclass
-class Bench:
+class Site:
     """`job` is changed as the work goes on. `on_disk` is the tree that its files hold, if known."""
 
     job: JobRecord
