@@ -64,9 +64,10 @@ def object_folders(repository: Repository) -> list[Path]:
 
 
 def borrow_objects(git_dir: Path, *lenders: Path) -> None:
-    folders = [lender / "objects" for lender in dict.fromkeys(lenders)]
-    lines = "".join(f"{folder}\n" for folder in folders if folder.is_dir())
+    """A lender may be given relative to `git_dir/objects`."""
     (git_dir / "objects/info").mkdir(parents=True, exist_ok=True)
+    folders = [lender / "objects" for lender in dict.fromkeys(lenders)]
+    lines = "".join(f"{each}\n" for each in folders if (git_dir / "objects" / each).is_dir())
     (git_dir / "objects/info/alternates").write_bytes(os.fsencode(lines))
 
 
@@ -98,11 +99,11 @@ def open_bench(
 
 
 def import_objects(
-    git: Git, repository: Repository, wanted: Sequence[str], known: Sequence[str]
+    git: Git, repository: Repository, wanted: Sequence[str], known: Sequence[str], *options: str
 ) -> None:
     """Copy from a confined `git` all that `wanted` needs, checking each object and its links."""
     request = "".join([*(f"{each}\n" for each in wanted), *(f"^{each}\n" for each in known)])
-    packing = ("--quiet", "--revs", "--local", "--stdout", "--window=0", "--compression=0")
+    packing = ("--quiet", "--revs", *options, "--stdout", "--window=0", "--compression=0")
     with (
         git.with_options("-c", "pack.useBitmaps=false").start("pack-objects", *packing) as sender,
         repository.git.start("unpack-objects", "-q", "--strict") as receiver,
@@ -134,7 +135,7 @@ def import_lfs(git_dir: Path, repository: Repository) -> None:
         if destination.exists() or not (file := open_plain(path)):
             continue
         with file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != name:  # type: ignore[arg-type]
+            if hashlib.file_digest(file, "sha256").hexdigest() != name:
                 continue
             file.seek(0)
             destination.parent.mkdir(parents=True, exist_ok=True)

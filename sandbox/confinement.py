@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -131,6 +132,10 @@ class Confinement:
         kept = {name: value for name, value in env.items() if name not in _SOCKET_VARIABLES}
         return kept | {name: "/tmp" for name in ("TMPDIR", "TMP", "TEMP") if name in env}
 
+    def loose_links(self) -> dict[str, str]:
+        """The protected paths that are links. A mount holds the target, but not the link."""
+        return {str(path): os.readlink(path) for path in self.protected if path.is_symlink()}
+
     def _mounts(self, programs: Sequence[str]) -> dict[Path, _Mount]:
         temporary = _existing(*map(Path, _TEMPORARY))
         mounts = {path: _Mount("temporary", path) for path in temporary}
@@ -150,6 +155,17 @@ class Confinement:
         for source, destination, writable in self.binds:
             mounts[destination.resolve()] = _Mount("write" if writable else "read", source)
         return _anchors(mounts) | mounts
+
+
+def restore_links(links: Mapping[str, str]) -> None:
+    """Put `loose_links` back as they were. What took one's place is kept beside it."""
+    for path, target in links.items():
+        if os.path.islink(path) and os.readlink(path) == target:
+            continue
+        with suppress(FileNotFoundError):
+            os.rename(path, f"{path}.rejected-{os.urandom(3).hex()}")
+        with suppress(FileNotFoundError, FileExistsError):
+            os.symlink(target, path)
 
 
 def _existing(*paths: Path) -> list[Path]:
@@ -190,7 +206,7 @@ def _is_shown(path: Path, mounts: Mapping[Path, _Mount]) -> bool:
 
 def _anchors(mounts: Mapping[Path, _Mount]) -> dict[Path, _Mount]:
     """Mounts for the writable folders above a read-only path: a mount can't be renamed away."""
-    anchors = {}
+    anchors: dict[Path, _Mount] = {}
     for path, mount in mounts.items():
         outer = _enclosing(path, mounts)
         if mount.kind != "write" and outer and mounts[outer] == _Mount("write", outer):

@@ -75,4 +75,4 @@ def _follow_gitlink(module: Checkout, commit: str, confinement: Confinement | No
             return
     switch_checkout(module, head, commit, confinement)
     repository.set_refs({"HEAD": commit, START_REF: commit})
-    reset_index(module.git_dir, commit)
+    reset_index(module, commit)

@@ -21,7 +21,7 @@ from sandbox.private_git import find_private
 from sandbox.registry import Worktree, point_at
 from sandbox.repository import Checkout, Repository
 from sandbox.rescue import Rescue, restore_rescued
-from sandbox.scan import Status, read_status, stage, too_large, write_tree
+from sandbox.scan import Status, read_status, stage, too_large, unreadable, write_tree
 from sandbox.submodules import START_REF, declared, is_own_work, is_plain_folder, submodules_of
 
 __all__ = ["Gathered", "gather", "restore_rescued", "without_paths"]
@@ -64,7 +64,7 @@ def gather(
     """
     checkout = worktree.checkout
     with locked(checkout.git_dir):
-        rescue = Rescue(rescue_to, worktree.path) if rescue_to else None
+        rescue = Rescue.of(worktree, rescue_to) if rescue_to else None
         return _gather(checkout, confinement, frozenset(exclude), rescue)
 
 
@@ -158,7 +158,7 @@ def _read_files(
         status, found = read_status(bench, *options), []
 
     new = [path for path in status.untracked if not _is_excluded(path, exclude)]
-    left_out = _not_in_lfs(bench, too_large(bench, new))
+    left_out = [*_not_in_lfs(bench, too_large(bench, new)), *unreadable(bench, new)]
     # A submodule's commit is the caller's to decide.
     status.changed = [
         entry
@@ -231,6 +231,8 @@ def _with_submodule(
     )
     if rescue and is_dirty:
         rescue.submodule(module, inner.tree if inner else None)
+    elif rescue:
+        rescue.forget(module)
 
     tree = outer.tree
     if recorded := _gitlink_in(checkout.repository, tree, path):

@@ -23,9 +23,11 @@ from sandbox.index import (
     removals,
     set_entries,
 )
+from sandbox.registry import write_line
 from sandbox.repository import Checkout
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+_MOST_READ_BYTES = 1 << 20
 _LIST_INDEX = ("ls-files", "-z", "-t", "--stage")
 
 
@@ -65,11 +67,11 @@ def hand_back(
     head, branch, refs = _read_refs(git)
     moved = {ref: commit for ref, commit in refs.items() if start.refs.get(ref) != commit}
     fetched = {ref: each for ref, each in moved.items() if ref.startswith("refs/remotes/")}
-    if is_clone and (shallow := open_plain(private_dir / "shallow")):
-        with shallow:
-            (real.git_dir / "shallow").write_bytes(shallow.read())
+    moved |= _autostashes(private_dir)
+    if is_clone:
+        _copy_origin(git, private_dir, real)
 
-    with editing_index(real.git_dir) as index:
+    with editing_index(real) as index:
         before, after = set(index.fields(*_LIST_INDEX)), git.fields(*_LIST_INDEX)
         if not (private_dir / "index").exists():
             after = list(before)
@@ -78,7 +80,7 @@ def hand_back(
         wanted = _checked([*moved.values(), *([head] if head and head != start.head else [])])
         if wanted or blobs:
             known = [start.head] if start.head else []
-            import_objects(git, repository, [*wanted, *_checked(blobs)], known)
+            import_objects(git, repository, [*wanted, *_checked(blobs)], known, "--local")
             import_lfs(private_dir, repository)
         _copy_entries(index, before, after)
 
@@ -100,6 +102,26 @@ def hand_back(
     if is_clone:
         return {name: each for name, each in elsewhere.items() if not name.startswith("tags/")}
     return elsewhere
+
+
+def _read(path: Path) -> str:
+    if not (file := open_plain(path)):
+        return ""
+    with file:
+        return file.read(_MOST_READ_BYTES).decode(errors="replace")
+
+
+def _autostashes(private_dir: Path) -> dict[str, str]:
+    """The edits that an unfinished merge or rebase had put aside. No ref holds them."""
+    names = ("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
+    return {name: commit for name in names if (commit := _read(private_dir / name).strip())}
+
+
+def _copy_origin(git: Git, private_dir: Path, real: Checkout) -> None:
+    if boundary := _checked(_read(private_dir / "shallow").split()):
+        write_line(real.git_dir / "shallow", "\n".join(boundary))
+    if url := git.text("config", "remote.origin.url", ok=(0, 1)):
+        real.git.run("remote", "add", "--", "origin", url)
 
 
 def _checked(ids: list[str]) -> list[str]:

@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -43,7 +44,7 @@ def copy_included(source: Path, worktree: Worktree) -> list[str]:
     return list(copied if len(copied) <= _MOST_NAMES else dict.fromkeys(copied.values()))
 
 
-def _make_room(root: Path, folders: tuple[PurePosixPath, ...], made: set[PurePosixPath]) -> bool:
+def _make_room(root: Path, folders: Sequence[PurePosixPath], made: set[PurePosixPath]) -> bool:
     """Make the folders, outermost first. A link or file in the way could lead outside."""
     for folder in folders:
         if folder in made:

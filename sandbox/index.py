@@ -9,13 +9,15 @@ import os
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from sandbox.git import Git, GitError
-from sandbox.repository import Repository
+from sandbox.repository import Checkout, Repository
 
 GITLINK = "160000"
 INDEX_OPTIONS = (
@@ -23,6 +25,7 @@ INDEX_OPTIONS = (
     *("-c", "core.ignoreStat=false"),  # or git takes every file that it writes as unchanged
     *("-c", "core.safecrlf=false"),
 )
+_LOCK_SECONDS = 1
 _GITLINK_MODE_BYTES = int(GITLINK, 8).to_bytes(4)
 
 
@@ -76,7 +79,7 @@ def count_entries(git_dir: Path) -> int:
     return max(counts)
 
 
-def open_plain(path: Path) -> IO[bytes] | None:
+def open_plain(path: Path) -> BufferedReader | None:
     """Open a file that a confined command wrote, unless it is missing, a link or a pipe."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -109,8 +112,9 @@ def _away_from_files(git_dir: Path) -> Iterator[tuple[Git, Path]]:
 
 
 @contextmanager
-def editing_index(git_dir: Path) -> Iterator[Git]:
+def editing_index(checkout: Checkout) -> Iterator[Git]:
     """A git whose changes to the index take effect together, when the block ends."""
+    git_dir, root = checkout.git_dir, checkout.root or checkout.git_dir
     real, lock = git_dir / "index", git_dir / "index.lock"
     with _away_from_files(git_dir) as (git, index):
         copy_index(real, index)
@@ -120,11 +124,7 @@ def editing_index(git_dir: Path) -> Iterator[Git]:
             return
         if written is not None:
             os.utime(index, ns=(written, written))
-        try:
-            lock.touch(exist_ok=False)
-        except FileExistsError:
-            reason = f"{lock} exists. If no git is running there, delete it."
-            raise GitError("update-index", reason) from None
+        _take_lock(lock, root)
         try:
             copy_index(index, lock)
             lock.replace(real)
@@ -133,8 +133,32 @@ def editing_index(git_dir: Path) -> Iterator[Git]:
             raise
 
 
-def reset_index(git_dir: Path, tree: str) -> None:
-    with editing_index(git_dir) as git:
+def _take_lock(lock: Path, root: Path) -> None:
+    """Wait for a git that is at work there. One that was killed has left its lock for good."""
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        with suppress(FileExistsError):
+            return lock.touch(exist_ok=False)
+        if time.monotonic() < deadline:
+            time.sleep(0.02)
+        elif _git_runs_in(root):
+            reason = f"another git command is running in {root}. Let it finish, then try again."
+            raise GitError("update-index", reason)
+        else:
+            lock.unlink(missing_ok=True)
+
+
+def _git_runs_in(root: Path) -> bool:
+    import psutil  # slow to import, and seldom needed
+
+    return any(
+        each.info["name"] == "git" and Path(each.info["cwd"] or "/").is_relative_to(root.resolve())
+        for each in psutil.process_iter(["name", "cwd"])
+    )
+
+
+def reset_index(checkout: Checkout, tree: str) -> None:
+    with editing_index(checkout) as git:
         # Unlike `read-tree`, this marks new entries outside a sparse checkout as absent.
         git.run("reset", "--quiet", "--no-refresh", tree, "--", ".")
 

@@ -7,6 +7,7 @@ worktree's HEAD and index. It lives for one run. Only confined git ever reads it
     folder/N/config    its config as it began, which our own git uses there
     folder/N/pointer   shown in place of the `.git` file
     folder/N/start     the refs as they began
+    folder/links       the protected paths that are symbolic links, which no mount can hold
 """
 
 import json
@@ -17,7 +18,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from sandbox.bench import borrow_objects, object_folders
-from sandbox.confinement import Confinement
+from sandbox.confinement import Confinement, restore_links
 from sandbox.handback import Start, hand_back, stamp
 from sandbox.index import copy_index
 from sandbox.locks import locked
@@ -89,6 +90,7 @@ def open_private_git(worktree: Worktree, folder: Path, confinement: Confinement)
     close_private_git(worktree, folder, confinement)
     checkout = worktree.checkout
     folder.mkdir(0o700, parents=True)
+    write_line(folder / "links", json.dumps(confinement.loose_links()))
     with locked(checkout.git_dir):
         if not (checkout.git_dir / "locked").exists():
             write_line(checkout.git_dir / "locked", OWN_LOCK_REASON)
@@ -111,6 +113,7 @@ def close_private_git(worktree: Worktree, folder: Path, confinement: Confinement
     """
     if not folder.exists():
         return {}
+    restore_links(json.loads(read_line(folder / "links") or "{}"))
     git_dir = worktree.find_git_dir()
     elsewhere: dict[str, str] = {}
     if git_dir:

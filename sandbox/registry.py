@@ -172,6 +172,17 @@ def move(worktree: Worktree, path: Path) -> None:
     point_at(path, git_dir)
 
 
+def follow_move(worktree: Worktree) -> None:
+    """Correct the record of a worktree that was moved along with its repository."""
+    if worktree.find_git_dir() or not worktree.exists:
+        return
+    for git_dir in worktree.repository.common_dir.glob("worktrees/*"):
+        old = git_dir / (read_line(git_dir / "gitdir") or ".")
+        if old.parent.name == worktree.path.name and not old.parent.exists():
+            write_line(git_dir / "gitdir", str(worktree.path.resolve() / ".git"))
+            return
+
+
 def point_at(root: Path, git_dir: Path) -> None:
     """Make the `.git` of `root` name `git_dir`. A real git directory there is left alone."""
     pointer, line = root / ".git", f"gitdir: {git_dir}"

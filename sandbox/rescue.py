@@ -3,18 +3,20 @@
     nested/NAME/N       the git directory of a nested repository, or the Nth at that path
     submodules/NAME     a copy of a submodule's git directory, with its files as a commit
     folders/NAME        the files in a submodule that was never checked out
+    earlier/N           the last two, as an earlier worktree of the job left them
 
 NAME is the path in the worktree, percent-encoded.
 """
 
 import os
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from sandbox.files import switch_checkout
-from sandbox.registry import Worktree, point_at
+from sandbox.registry import Worktree, point_at, read_line, write_line
 from sandbox.repository import Checkout, Repository
 from sandbox.submodules import all_submodules, is_plain_folder, module_at
 from sandbox.trash import delete_folder
@@ -36,6 +38,19 @@ class Rescue:
 
     to: Path
     root: Path
+    identity: str
+
+    @classmethod
+    def of(cls, worktree: Worktree, to: Path) -> "Rescue":
+        """A worktree's copies replace its own older ones, never those of the one before it."""
+        identity = str((worktree.git_dir / "commondir").stat().st_mtime_ns)
+        if to.exists() and read_line(to / "worktree") not in (None, identity):
+            earlier = to / "earlier" / str(len(list(to.glob("earlier/*"))))
+            earlier.mkdir(parents=True)
+            for name in ("submodules", "folders", "worktree"):
+                with suppress(FileNotFoundError):
+                    (to / name).rename(earlier / name)
+        return cls(to, worktree.path, identity)
 
     def git_dir_of(self, checkout: Checkout, path: str) -> bool:
         """Move a nested repository's `.git` away: its config would run on a person's next git."""
@@ -45,10 +60,13 @@ class Rescue:
             return False
         if not is_plain_folder(checkout.root, path) if path else not _is_real_folder(found):
             return False
-        place = self._place("nested", checkout.root / path)
-        place.mkdir(exist_ok=True)
-        shutil.move(found, place / str(len(os.listdir(place))))
+        self._move_git_dir(checkout.root / path)
         return True
+
+    def _move_git_dir(self, folder: Path) -> None:
+        place = self._place("nested", folder)
+        place.mkdir(exist_ok=True)
+        shutil.move(folder / ".git", place / str(len(os.listdir(place))))
 
     def submodule(self, module: Checkout, tree: str | None) -> None:
         assert module.root
@@ -60,13 +78,17 @@ class Rescue:
     def folder(self, folder: Path) -> None:
         self._copy(folder, self._place("folders", folder))
         if os.path.lexists(folder / ".git"):
-            place = self._place("nested", folder)
-            place.mkdir(exist_ok=True)
-            shutil.move(folder / ".git", place / str(len(os.listdir(place))))
+            self._move_git_dir(folder)
+
+    def forget(self, module: Checkout) -> None:
+        """For a submodule whose work has since been pushed or taken back."""
+        if module.root and self.to.exists():
+            delete_folder(self._place("submodules", module.root))
 
     def _place(self, kind: str, folder: Path) -> Path:
         self.to.mkdir(0o700, parents=True, exist_ok=True)
         (self.to / kind).mkdir(exist_ok=True)
+        write_line(self.to / "worktree", self.identity)
         path = Path(os.path.relpath(folder.resolve(), self.root.resolve()))
         return self.to / kind / _encode(path)
 

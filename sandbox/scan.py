@@ -74,6 +74,15 @@ def too_large(bench: Bench, paths: list[str]) -> list[str]:
     ]
 
 
+def unreadable(bench: Bench, paths: list[str]) -> list[str]:
+    places = {path: os.path.join(bench.root, path) for path in paths}
+    return [
+        path
+        for path, place in places.items()
+        if not os.access(place, os.R_OK) and os.path.exists(place) and not os.path.islink(place)
+    ]
+
+
 def stage(bench: Bench, status: Status, new: list[str]) -> list[str]:
     """Bring the bench's index up to date with `status`; return those of `new` that git refuses."""
     gone = [*status.deleted, *(each for each in status.unmerged if not int(each.mode))]
@@ -85,7 +94,8 @@ def stage(bench: Bench, status: Status, new: list[str]) -> list[str]:
         entries += [
             entry
             for entry in status.changed
-            if (found := _stat(bench, entry.path)) and int(found.st_ctime) <= second
+            if (found := _stat(bench, entry.path))
+            and int(min(found.st_mtime, found.st_ctime)) <= second
         ]
         os.utime(bench.index, (0, 0))  # git takes an index without a time as up to date
     set_entries(bench.git, entries)

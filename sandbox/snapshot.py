@@ -1,11 +1,10 @@
 """Capturing what a user sees in their checkout. Their files, index and stash are not touched."""
 
-import os
 from typing import NamedTuple
 
 from sandbox.bench import open_bench
 from sandbox.repository import Checkout
-from sandbox.scan import read_status, stage, too_large, write_tree
+from sandbox.scan import read_status, stage, too_large, unreadable, write_tree
 
 
 class Snapshot(NamedTuple):
@@ -18,12 +17,7 @@ class Snapshot(NamedTuple):
 def capture(checkout: Checkout) -> Snapshot:
     with open_bench(checkout, None) as bench:
         status = read_status(bench, "--ignore-submodules=none")
-        unreadable = [
-            path
-            for path in status.untracked
-            if not os.access(bench.root / path, os.R_OK) and not (bench.root / path).is_symlink()
-        ]
-        skipped = {*too_large(bench, status.untracked), *unreadable}
+        skipped = {*too_large(bench, status.untracked), *unreadable(bench, status.untracked)}
         refused = stage(bench, status, [path for path in status.untracked if path not in skipped])
         left_out = sorted({*skipped, *refused, *status.repositories, *status.dirty_submodules})
         differs = status.changed or status.deleted or status.unmerged or status.untracked

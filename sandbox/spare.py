@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sandbox.files import check_out
 from sandbox.git import Git
@@ -35,10 +36,17 @@ from sandbox.trash import disk_usage
 LEAST_FILES = 2000
 MOST_BYTES = 2 << 30
 MOST_SPARES = 3
-_LEAST_FREE_BYTES = 2 * MOST_BYTES
+LEAST_FREE_BYTES = 2 * MOST_BYTES
 _CHECKOUT_SETTINGS = r"^(core|filter|lfs|index|sparse|attr|extensions)\."
 _CHECKOUT_FILES = (":(glob)**/.gitattributes", ".lfsconfig", ".gitmodules")
 _CHECKOUT_VARIABLES = ("GIT_LFS_SKIP_SMUDGE", "GIT_ATTR_NOSYSTEM", "GIT_ATTR_SOURCE")
+
+
+class _Note(NamedTuple):
+    repository: str
+    commit: str
+    digest: str
+    folder_times: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -65,10 +73,10 @@ class _Spare:
             else:
                 yield True
 
-    def read_note(self) -> dict[str, str]:
-        with suppress(ValueError):
-            return dict(json.loads(read_line(self.note) or "{}"))
-        return {}
+    def read_note(self) -> _Note | None:
+        with suppress(OSError, ValueError, TypeError):
+            return _Note(**json.loads(self.note.read_bytes()))
+        return None
 
     def remove(self) -> None:
         self.note.unlink(missing_ok=True)
@@ -90,7 +98,7 @@ def refill_spare(repository: Repository, spares: Path, commit: str, source: Path
     spares.mkdir(0o700, parents=True, exist_ok=True)
     spare = _Spare.of(repository, spares)
     with spare.taken() as ours, suppress(RemovalRefused):
-        if not ours or spare.note.exists() or shutil.disk_usage(spares).free < _LEAST_FREE_BYTES:
+        if not ours or spare.note.exists() or shutil.disk_usage(spares).free < LEAST_FREE_BYTES:
             return
         spare.remove()  # what an interrupted refill left
         try:
@@ -116,8 +124,10 @@ def _fill(spare: _Spare, commit: str, source: Path | None) -> None:
     time.sleep(1.05 - time.time() % 1)
     git = worktree.git.with_options(*INDEX_OPTIONS)
     git.run("update-index", "-q", "--refresh", "--force-write-index")
-    note = {"repository": str(repository.common_dir), "commit": commit, "digest": settings.digest}
-    write_line(spare.note, json.dumps(note))
+    tops = (worktree.path, worktree.git_dir)
+    times = {each: os.stat(each).st_mtime_ns for top in tops for each, _, _ in os.walk(top)}
+    note = _Note(str(repository.common_dir), commit, settings.digest, times)
+    write_line(spare.note, json.dumps(note._asdict()))
 
 
 def claim_spare(worktree: Worktree, spares: Path, commit: str, source: Path | None) -> bool:
@@ -130,7 +140,7 @@ def claim_spare(worktree: Worktree, spares: Path, commit: str, source: Path | No
         if not ours or not spare.note.exists() or spare.worktree.lock_reason is not None:
             return False
         note, settings = spare.read_note(), _Settings.read(repository, source)
-        if not _is_usable(spare, note, settings, commit):
+        if not (note and note.digest == settings.digest and _is_usable(spare, note, commit)):
             with suppress(RemovalRefused):
                 spare.remove()
             return False
@@ -145,18 +155,17 @@ def claim_spare(worktree: Worktree, spares: Path, commit: str, source: Path | No
     return True
 
 
-def _is_usable(spare: _Spare, note: dict[str, str], settings: "_Settings", commit: str) -> bool:
-    worktree = spare.worktree
-    git_dir = worktree.find_git_dir()
-    if not (git_dir and worktree.exists and note.get("digest") == settings.digest):
+def _is_usable(spare: _Spare, note: _Note, commit: str) -> bool:
+    # The checkout that follows mends edited files, but would not see added ones. Their folders'
+    # times show those, far sooner than `git clean` would.
+    try:
+        if any(os.lstat(path).st_mtime_ns != made for path, made in note.folder_times.items()):
+            return False
+    except OSError:
         return False
-    # Adding a file changes its folder, and `git status` would take longer than all the rest.
-    made = spare.note.stat().st_mtime_ns
-    touched = (git_dir / "HEAD", worktree.path)
-    if any(path.stat().st_mtime_ns > made for path in touched):
-        return False
-    return note["commit"] == commit or worktree.repository.git.holds(
-        "diff-tree", "-r", "--quiet", note["commit"], commit, "--", *_CHECKOUT_FILES
+    # Its commit may be on no branch, but a worktree's HEAD keeps it through `git gc`.
+    return note.commit == commit or spare.worktree.repository.git.holds(
+        "diff-tree", "-r", "--quiet", note.commit, commit, "--", *_CHECKOUT_FILES
     )
 
 

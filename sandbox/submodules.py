@@ -80,6 +80,18 @@ def init_module(git_dir: Path, root: Path, any_id: str) -> Checkout:
     return module
 
 
+def repair_pointers(checkout: Checkout) -> None:
+    """Make a checkout, its submodules and their git directories name each other."""
+    assert checkout.root
+    point_at(checkout.root, checkout.git_dir)
+    for path, name in declared(checkout.root).items():
+        git_dir = checkout.git_dir / "modules" / name
+        if (git_dir / "config").exists() and is_plain_folder(checkout.root, path):
+            module = module_at(git_dir, (checkout.root / path).resolve())
+            module.git.run("config", "core.worktree", str(module.root))
+            repair_pointers(module)
+
+
 def populate(checkout: Checkout, source: Path | None) -> None:
     """Check out the submodules that the user has, from their copies: never from the network."""
     assert checkout.root
@@ -110,7 +122,9 @@ def _lender(parent: Repository, name: str, folder: Path | None, commit: str) -> 
 
 
 def _borrow(module: Checkout, lender: Repository, commit: str) -> None:
-    borrow_objects(module.git_dir, lender.common_dir)
+    # By a relative path, which still holds when the repository is moved.
+    place = os.path.relpath(lender.common_dir, module.git_dir / "objects")
+    borrow_objects(module.git_dir, Path(place))
     if shallow := read_line(lender.common_dir / "shallow"):
         write_line(module.git_dir / "shallow", shallow)
     refs = lender.refs("refs/heads/", "refs/remotes/", "refs/tags/")

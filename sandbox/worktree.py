@@ -1,7 +1,6 @@
 """Making a worktree, and moving its branch, index and files."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from sandbox.confinement import Confinement
@@ -11,9 +10,9 @@ from sandbox.index import reset_index
 from sandbox.registry import (
     Worktree,
     WorktreeEntry,
+    follow_move,
     holder_of,
     list_worktrees,
-    point_at,
     read_line,
     register,
     unregister,
@@ -21,7 +20,7 @@ from sandbox.registry import (
 from sandbox.removal import RemovalRefused, check_removable, remove_worktree
 from sandbox.repository import Repository
 from sandbox.spare import claim_spare
-from sandbox.submodules import all_submodules, populate
+from sandbox.submodules import populate, repair_pointers
 from sandbox.trash import delete_folder, disk_usage, empty_trash
 
 __all__ = [
@@ -39,6 +38,17 @@ __all__ = [
     "restore_index",
     "switch_files",
 ]
+
+
+_OPERATIONS = {
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
+    "rebase-merge": "rebase",
+    "MERGE_HEAD": "merge",
+    "sequencer": "cherry-pick",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
 
 
 def create_worktree(
@@ -78,11 +88,9 @@ def create_worktree(
 
 
 def repair_worktree(worktree: Worktree) -> None:
-    """Make the `.git` files of the worktree and its submodules right again, for people's git."""
-    checkout = worktree.checkout
-    for each in (checkout, *all_submodules(checkout)):
-        assert each.root
-        point_at(each.root, each.git_dir)
+    """Make the `.git` files of the worktree and its submodules right again, as after a move."""
+    follow_move(worktree)
+    repair_pointers(worktree.checkout)
 
 
 def attach(
@@ -98,16 +106,16 @@ def attach(
     With `expected`, it fails and changes nothing unless the branch is still there.
     """
     ref = f"refs/heads/{branch}"
-    git_dir = worktree.git_dir
+    checkout = worktree.checkout
     worktree.repository.set_refs({ref: commit}, {ref: expected} if expected else None)
     _put_head_on(worktree, branch)
-    _forget_operations(git_dir)
-    restore_index(worktree, commit, confinement)
+    _quit_operations(worktree)
+    reset_index(checkout, commit)
 
 
 def restore_index(worktree: Worktree, tree: str, confinement: Confinement | None) -> None:
     """Make the index hold `tree`. It reads no file, so it is safe under any confinement."""
-    reset_index(worktree.git_dir, tree)
+    reset_index(worktree.checkout, tree)
 
 
 def switch_files(worktree: Worktree, old: str, new: str, confinement: Confinement | None) -> None:
@@ -120,10 +128,9 @@ def _put_head_on(worktree: Worktree, branch: str) -> None:
         worktree.git.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
 
 
-def _forget_operations(git_dir: Path) -> None:
+def _quit_operations(worktree: Worktree) -> None:
     """End a merge or rebase that was left half done: its index is about to be replaced."""
-    for name in ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD"):
-        with suppress(FileNotFoundError):
-            (git_dir / name).unlink()
-    for name in ("rebase-merge", "rebase-apply", "sequencer"):
-        delete_folder(git_dir / name)
+    git_dir = worktree.git_dir
+    for sign, command in _OPERATIONS.items():
+        if (git_dir / sign).exists():
+            worktree.git.run(command, "--quit")

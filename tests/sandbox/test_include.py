@@ -1,0 +1,50 @@
+import os
+
+from sandbox.include import copy_included
+from tests.support.site import ODD_NAMES
+
+
+def test_only_files_that_are_listed_and_ignored_are_copied(world, plain_site):
+    world.commit({".gitignore": ".env*\nlocal/\n*.log\n", "tracked.cfg": "committed"})
+    world.write({".worktreeinclude": ".env*\n!.env.prod\nlocal/\n*.cfg\n", "tracked.cfg": "edit"})
+    odd = [f"local/{name}" for name in ODD_NAMES]
+    world.write(dict.fromkeys([".env", ".env.prod", "a/.env", "x.log", "new.cfg", *odd], "1"))
+    (world.repo / ".env").chmod(0o600)
+    assert set(copy_included(world.repo, plain_site.create())) == {".env", "a/.env", *odd}
+    assert (plain_site.path / ".env").stat().st_mode & 0o777 == 0o600
+    world.write({".env": "changed in the job"}, cwd=plain_site.path)
+    assert (world.read(".env"), plain_site.git("status", "-s")) == ("1", "")
+
+
+def test_without_the_file_nothing_is_copied(world, plain_site):
+    world.commit({".gitignore": ".env\n"})
+    world.write({".env": "1"})
+    assert copy_included(world.repo, plain_site.create()) == []
+
+
+def test_nothing_is_overwritten_or_written_through_a_link(world, plain_site):
+    world.commit({".gitignore": ".env\n", ".worktreeinclude": ".env\n"})
+    world.write({".env": "1", "config/.env": "1"})
+    worktree = plain_site.create()
+    world.write({".env": "its own"}, cwd=plain_site.path)
+    (plain_site.path / "config").symlink_to(world.home)
+    assert copy_included(world.repo, worktree) == []
+    assert world.read(".env", plain_site.path) == "its own"
+    assert not (world.home / ".env").exists()
+
+
+def test_links_still_reach_their_files(world, plain_site):
+    world.commit({".gitignore": ".env*\n", ".worktreeinclude": ".env*\n"})
+    world.write({"shared": "outside"}, cwd=world.home)
+    (world.repo / ".env").symlink_to("../home/shared")
+    (world.repo / ".env.local").symlink_to("app.txt")
+    copy_included(world.repo, plain_site.create())
+    assert world.read(".env", plain_site.path) == "outside"
+    assert os.readlink(plain_site.path / ".env.local") == "app.txt"
+
+
+def test_a_folder_of_many_files_is_named_once(world, plain_site):
+    world.commit({".gitignore": "deps/\n.env\n", ".worktreeinclude": "deps/\n.env\n"})
+    world.write({".env": "", **{f"deps/{number % 9}/{number}": "" for number in range(1001)}})
+    assert copy_included(world.repo, plain_site.create()) == [".env", "deps/"]
+    assert len(list(plain_site.path.glob("deps/*/*"))) == 1001
