@@ -9,12 +9,13 @@ from contextlib import suppress
 import click
 from rich.cells import cell_len, set_cell_size
 
-from orchestrator.cli.text import CROSS, bold, dim, in_our_terms, line
+from orchestrator.cli.text import CROSS, bold, dim, in_our_terms, line, safe
 from orchestrator.errors import SidebranchError
 
 _GAP = "  "
 _NARROWEST = 8
 _LISTED_PATHS = 20
+_OUTPUT_LINES = 12
 
 
 def terminal_size() -> os.terminal_size:
@@ -89,10 +90,19 @@ def section(heading: str, lines: Sequence[str]) -> list[str]:
     return ["", bold(heading), *lines] if lines else []
 
 
+def output_tail(output: str) -> list[str]:
+    return [
+        f"    {dim('│')} {each}" for each in safe(output).rstrip().splitlines()[-_OUTPUT_LINES:]
+    ]
+
+
 def refusal(error: SidebranchError, about: str = "") -> list[str]:
     lines = wrap(f"{about}{in_our_terms(error.message)} [{error.code}]", f"{CROSS} ")
     paths = [path for path in error.details.get("paths", []) if path not in error.message]
     lines += [f"    {line(path)}" for path in paths[:_LISTED_PATHS]]
     if len(paths) > _LISTED_PATHS:
         lines.append(dim(f"    and {len(paths) - _LISTED_PATHS:,} more"))
+    if error.code == "CHECKS_FAILED":
+        for check in error.details.get("checks", []):
+            lines += output_tail(check["output"])
     return lines

@@ -109,6 +109,8 @@ _PHRASES = {
     **{argument: "--" + argument.replace("_", "-") for argument in _ARGUMENTS},
     "find_jobs (sidebranch list)": "`sidebranch list`",
     'get_job_log with part="summary"': "`sidebranch log --part summary`",
+    "Call follow_up_job with update=true": "Run `sidebranch follow-up --update`",
+    'strategy="apply"': "--strategy apply",
     "cwd (-C)": "-C",
     "with scratch": "with --scratch",
 }

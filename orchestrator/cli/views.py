@@ -5,14 +5,13 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from orchestrator.cli import text
-from orchestrator.cli.layout import fit, section, table, terminal_size, wrap
+from orchestrator.cli.layout import fit, output_tail, section, table, terminal_size, wrap
 from orchestrator.cli.text import ALERT, CROSS, TICK, bold, cyan, dim, in_our_terms, line, safe
 from orchestrator.jobs.models import Job
 
 if TYPE_CHECKING:
     from orchestrator.review.results import FileChange, Review
 
-_CHECK_LINES = 12
 _LETTERS = {
     "added": text.green("A"),
     "deleted": text.red("D"),
@@ -150,8 +149,7 @@ def _checks(job: Job) -> list[str]:
         name = fit(line(check.name), terminal_size().columns - 4)
         lines.append(f"  {TICK if check.passed else CROSS} {name}")
         if not check.passed:
-            tail = safe(check.output).rstrip().splitlines()[-_CHECK_LINES:]
-            lines += [f"    {dim('│')} {each}" for each in tail]
+            lines += output_tail(check.output)
     return lines
 
 

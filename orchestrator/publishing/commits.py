@@ -30,7 +30,7 @@ def publishable(job: JobRecord, target_tips: list[str]) -> Lineage:
         raise SidebranchError(
             "MERGE_CONFLICT",
             f"Job {job.id} conflicts with {job.target} in {name_some(conflicts)}. Have that"
-            " resolved with follow_up_job and update, then publish.",
+            " resolved with `sidebranch follow-up --update`, then publish.",
             paths=conflicts,
         )
     if not conflicts:

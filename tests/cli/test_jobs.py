@@ -8,7 +8,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.spending import record_spending
 from tests.cli.support import as_json, refusal
-from tests.support.world import SIDEBRANCH
+from tests.support.world import HOLD, SIDEBRANCH
 
 SHELL = ("--agent", "shell")
 
@@ -47,6 +47,9 @@ def test_a_failed_job_or_check_exits_1(world):
     assert result.returncode == 1
     assert "│ 2 tests broke" in result.stdout and "sidebranch merge" not in result.stdout
     assert world.cli("wait", "a").returncode == 1
+    refused = world.cli("merge", "a")
+    assert refused.returncode == 1
+    assert "│ 2 tests broke" in refused.stderr and "--skip-checks" in refused.stderr
 
 
 def test_a_prompt_comes_from_stdin_up_to_the_limit(world):
@@ -65,12 +68,12 @@ def test_detach_wait_and_kill(world):
 
 
 def test_log_follows_to_the_end_and_pages_as_json(world):
-    job = world.start_held("seq 5000")
+    job = world.start(f"seq 5000; {HOLD}")
     command = [SIDEBRANCH, "log", job.id, "--follow"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         seen = next(each for each in process.stdout if "holding" in each)
         assert seen and process.poll() is None
-        world.release(job)
+        world.release(world.job(job.id))
         process.stdout.read()
     assert process.returncode == 0
     pages = map(json.loads, world.cli("log", job.id, "-f", "--json").stdout.splitlines())

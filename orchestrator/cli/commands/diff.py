@@ -16,7 +16,6 @@ import click
 from orchestrator.cli import text
 from orchestrator.cli.command import Call, command, cursor_option, job_argument, wants_colour
 from sandbox.git import REPOSITORY_VARIABLES, Git, GitError
-from sandbox.locks import locked
 
 _PLAIN = ("--no-color", "--no-ext-diff")
 # Whatever the user's settings, what goes down a pipe is a patch that `git apply` takes.
@@ -45,20 +44,17 @@ def diff(
     if call.as_json:
         call.result(call.service.get_job_diff(job, paths=list(paths) or None, cursor=cursor))
         return 0
-    from orchestrator.jobs.workspace import current_work
+    from orchestrator.review.inspection import look_at
+    from orchestrator.review.selection import select
 
-    context = call.service.context()
-    job_id = context.job(job).id
-    with locked(context.home.job_lock(job_id)):
-        work = current_work(context, context.store.get(job_id))
-    root = work.job.repository.root
-    form = ["--name-only"] if name_only else ["--stat"] if stat else []
-    arguments = [*form, work.lineage.base, work.lineage.head, "--"]
-    arguments += [f":(literal){path}" for path in paths]
-
-    if Git(root).holds("diff-tree", "--quiet", "-r", *arguments[len(form) :]):
-        call.note(text.dim(f"Job {job_id} has no changes{' in those paths' * bool(paths)}."))
+    record = look_at(call.service.context(), job).job
+    root, base = record.repository.root, record.lineage.base
+    head = select(record, paths).tree if paths else record.lineage.head
+    if len(set(record.repository.trees(base, head))) == 1:
+        call.note(text.dim(f"Job {record.id} has no changes{' in those paths' if paths else ''}."))
         return 0
+    form = ["--name-only"] if name_only else ["--stat"] if stat else []
+    arguments = [*form, base, head, "--"]
     if call.is_piped:
         return _git_diff(root, *(_PLAIN if form else _AS_PATCH), *arguments)
     with closing(_plain_lines(root, arguments)) as lines:

@@ -61,6 +61,9 @@ def worker(call: Call, task_queue: str | None) -> None:
     Examples:
     TEMPORAL_ADDRESS=localhost:7233 sidebranch worker
     """
+    from orchestrator.running.remote import require_cluster_extra
+
+    require_cluster_extra()
     from orchestrator.cluster.worker import run_worker
 
     run_worker(call.service.context(to_change=True), task_queue=task_queue)
