@@ -46,8 +46,11 @@ class ComparedFile(Model):
 
 
 class Comparison(Model):
+    """`more_files` counts those that did not fit."""
+
     jobs: list[Job]
     files: list[ComparedFile]
+    more_files: int = 0
 
 
 class Merged(Model):
@@ -69,8 +72,16 @@ class Undone(Model):
     jobs: list[Job]
 
 
+class Kept(Model):
+    job_id: str
+    reason: str
+
+
 class Pruned(Model):
+    """`kept` are the jobs that could not be judged or removed safely."""
+
     jobs: list[Job]
     bytes_freed: int
     operation_id: str | None
     not_recoverable: list[str] = []
+    kept: list[Kept] = []

@@ -1,0 +1,59 @@
+"""Jobs side by side. It orders them by readiness alone: which is best is the caller's to judge."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from orchestrator.errors import SidebranchError, readable
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import PAGE_BYTES
+from orchestrator.review.inspection import look_at, own_changes, readiness
+from orchestrator.review.results import ComparedFile, Comparison
+from sandbox.changes import Change
+
+_MOST_JOBS = 64
+_LEAST_FILE_BYTES = 3000
+
+
+def compare_jobs(context: Context, job_ids: Sequence[str]) -> Comparison:
+    if len(job_ids) > _MOST_JOBS:
+        message = f"job_ids is over the limit of {_MOST_JOBS} entries. Compare fewer at a time."
+        raise SidebranchError("LIMIT_EXCEEDED", message)
+    ranked = []
+    for job_id in dict.fromkeys(context.job(each).id for each in job_ids):
+        work = look_at(context, job_id)
+        blockers, strategies = readiness(context, work)
+        job = work.job
+        rank = (
+            bool(blockers),
+            not strategies,
+            job.status != "completed",
+            job.checks_passed is False,
+        )
+        ranked.append((rank, job))
+    jobs = [job for _, job in sorted(ranked, key=lambda pair: pair[0])]
+
+    by_path: dict[str, dict[str, Change]] = defaultdict(dict)
+    for job in jobs:
+        for change in own_changes(job):
+            by_path[change.path][job.id] = change
+    result = Comparison(jobs=[job.public(listed=True) for job in jobs], files=[])
+    room = max(PAGE_BYTES - len(result.model_dump_json()), _LEAST_FILE_BYTES)
+    # Where not all fit, those that most jobs touched tell the most.
+    for path, changes in sorted(by_path.items(), key=lambda item: (-len(item[1]), item[0])):
+        outcomes = {(change.mode, change.blob) for change in changes.values()}
+        file = ComparedFile(
+            path=readable(path),
+            changes={job_id: _describe(change) for job_id, change in changes.items()},
+            identical=len(changes) == len(jobs) and len(outcomes) == 1,
+        )
+        if (room := room - len(file.model_dump_json())) < 0:
+            break
+        result.files.append(file)
+    result.files.sort(key=lambda file: file.path)
+    result.more_files = len(by_path) - len(result.files)
+    return result
+
+
+def _describe(change: Change) -> str:
+    counts = "binary" if change.binary else f"+{change.insertions} -{change.deletions}"
+    return f"{change.change} {counts}"

@@ -1,0 +1,141 @@
+"""The review: what a job changed, and what would stand in the way of merging it now."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from orchestrator.errors import SidebranchError, readable
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import PAGE_BYTES, Strategy
+from orchestrator.jobs.records import JobRecord, now
+from orchestrator.jobs.requests import MergeRequest
+from orchestrator.jobs.workspace import Work, current_work
+from orchestrator.review.forecast import changes_of, conflicts_between, target_tip
+from orchestrator.review.operations import require_settled
+from orchestrator.review.proposal import has_nothing, job_refusals, propose
+from orchestrator.review.results import Blocker, Conflict, FileChange, Review
+from orchestrator.review.target import find_target
+from sandbox.changes import Change
+from sandbox.git import GitError
+from sandbox.locks import locked
+
+_LEAST_FILE_BYTES = 3000
+_CONFLICT_BYTES = 2000
+
+
+class Readiness(NamedTuple):
+    """`blockers` are those of a squash."""
+
+    blockers: list[SidebranchError]
+    strategies: list[Strategy]
+
+
+def look_at(context: Context, job_id: str) -> Work:
+    """The job's work as it is now. A look keeps it from being pruned for its age."""
+    job = context.job(job_id)
+    if not job.settled:
+        return current_work(context, job)
+    with locked(context.home.job_lock(job.id)):
+        work = current_work(context, context.store.get(job.id))
+        if work.job.review == "pending":
+            with context.store.edit(job.id) as stored:
+                stored.touched_at = now()
+    return work
+
+
+def own_changes(job: JobRecord) -> Sequence[Change]:
+    try:
+        return changes_of(job.repository, job.lineage.base, job.lineage.head)
+    except GitError:
+        if job.has_branch or job.has_worktree or job.repository.resolve(job.lineage.head):
+            raise
+        return ()  # purged or expired, and git has collected it
+
+
+def readiness(context: Context, work: Work) -> Readiness:
+    try:
+        require_settled(work.job)
+        if nothing := has_nothing(work.job):
+            raise nothing
+        common = list(job_refusals(work, MergeRequest()))
+        target = find_target(context, work.job, None)
+    except SidebranchError as refusal:
+        return Readiness([refusal], [])
+    squash = propose(context, work, target, MergeRequest())
+    blockers = [*common, *squash.refusals]
+    strategies: list[Strategy] = [] if blockers else ["squash", "merge"]
+    # On an unmoved target, apply changes the same files in the same way as the squash.
+    is_implied = squash.arrival and not blockers and squash.change.before == target.tree
+    if target.checkout and not common:
+        apply = MergeRequest(strategy="apply")
+        if is_implied or not propose(context, work, target, apply).refusals:
+            strategies.append("apply")
+    return Readiness(blockers, strategies)
+
+
+def review_job(context: Context, job_id: str, cursor: str | None) -> Review:
+    if cursor and not re.fullmatch("[0-9]{1,9}", cursor):
+        message = "cursor is not a next_cursor of this tool. Leave it out to start from the top."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    work = look_at(context, job_id)
+    blockers, strategies = readiness(context, work)
+    review = Review(
+        job=work.job.public(listed=bool(cursor)),
+        files=[],
+        next_cursor=None,
+        blockers=[
+            Blocker(code=each.code, message=each.message, paths=each.details.get("paths", []))
+            for each in blockers
+        ],
+        strategies=strategies,
+        conflicts_with=_forecast(context, work.job),
+    )
+    room = max(PAGE_BYTES - len(review.model_dump_json()), _LEAST_FILE_BYTES)
+    changes = own_changes(work.job)
+    for index in range(int(cursor or 0), len(changes)):
+        file = _public(changes[index])
+        room -= len(file.model_dump_json())
+        if room < 0 and review.files:
+            review.next_cursor = str(index)
+            break
+        review.files.append(file)
+    return review
+
+
+def _public(change: Change) -> FileChange:
+    return FileChange(
+        path=readable(change.path),
+        old_path=change.old_path and readable(change.old_path),
+        change=change.change,
+        insertions=change.insertions,
+        deletions=change.deletions,
+        binary=change.binary,
+    )
+
+
+def _forecast(context: Context, job: JobRecord) -> list[Conflict]:
+    if job.review != "pending" or job.scratch:
+        return []
+    pending = context.store.find(common_dir=job.common_dir, only_open=True, reviews=["pending"])
+    others = [other for other in pending if other.id != job.id]
+    tip = target_tip(job) if others else None
+    found = {}
+    for other in reversed(others):
+        with suppress(GitError):  # damage to another job is for its own review to report
+            if paths := conflicts_between(job, other, tip):
+                found[other.id] = paths
+    return [
+        Conflict(job_id=job_id, paths=_within(paths, _CONFLICT_BYTES // len(found)))
+        for job_id, paths in found.items()
+    ]
+
+
+def _within(paths: list[str], room: int) -> list[str]:
+    """As many as fit, and at least one."""
+    shown = []
+    for path in paths:
+        shown.append(readable(path))
+        if (room := room - len(path) - 3) < 0:
+            break
+    return shown

@@ -1,0 +1,213 @@
+"""The operation log. Intent is written first, which gives both crash recovery and undo.
+
+    landing -> removing -> done -> unlanding -> restoring -> undone
+                             `-> expired
+
+Only a merge has `landing` and `unlanding`; its process holds the repository's lock throughout.
+"""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from orchestrator.errors import SidebranchError, readable
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import Model, ReviewState, Strategy
+from orchestrator.jobs.records import JobRecord, now
+from orchestrator.jobs.store import repository_key
+from sandbox.arrival import Step
+from sandbox.landing import Landing, Move
+from sandbox.lineage import Lineage
+from sandbox.locks import acquire
+from sandbox.repository import Repository
+
+UNDO_PERIOD = timedelta(days=30)
+_HISTORY_ENTRIES = 200
+
+Kind = Literal["merge", "discard", "prune"]
+State = Literal["landing", "removing", "done", "unlanding", "restoring", "undone", "expired"]
+
+
+class SavedWorktree(Model):
+    head: str
+    branch: str | None
+    tree: str
+    index_tree: str
+    large_files: list[str] = []
+
+
+class Saved(Model):
+    """What a removal took away. Each object is pinned with the job's own."""
+
+    tip: str | None
+    worktree: SavedWorktree | None
+
+
+class Entry(Model):
+    """One job's part in an operation, with the job as it was before."""
+
+    job_id: str
+    runs: int
+    review: ReviewState | None
+    lineage: Lineage
+    previous_operation_id: str | None
+    verdict: ReviewState | None = None  # what its removal makes it
+    to_remove: bool = True  # until it is removed, or found to need keeping
+    saved: Saved | None = None
+    remade: bool = False  # an undo has made its worktree again
+    undone: bool = False
+
+    @classmethod
+    def of(cls, job: JobRecord, verdict: ReviewState | None = None) -> "Entry":
+        return cls(
+            job_id=job.id,
+            runs=len(job.runs),
+            review=job.review,
+            lineage=job.lineage,
+            previous_operation_id=job.last_operation_id,
+            verdict=verdict,
+        )
+
+
+class MergeRecord(Model):
+    """`lineage` is the job's afterwards. `index` and `files` are what the checkout went through."""
+
+    strategy: Strategy
+    branch: str
+    old: str | None
+    commit: str | None
+    lineage: Lineage
+    whole: bool
+    skipped_checks: bool
+    checkout_name: str | None = None
+    index: Step | None = None
+    files: Step | None = None
+    undone: bool = False
+
+    @property
+    def move(self) -> Move | None:
+        return Move(self.old, self.commit) if self.commit else None
+
+    @property
+    def move_back(self) -> Move | None:
+        return Move(self.commit, self.old) if self.commit else None
+
+
+class Operation(Model):
+    """The first entry of a merge is the merged job."""
+
+    id: str = Field(default_factory=lambda: secrets.token_hex(6))
+    kind: Kind
+    state: State
+    description: str = ""
+    created_at: datetime = Field(default_factory=now)
+    entries: list[Entry] = []
+    merge: MergeRecord | None = None
+    landing: Landing | None = None
+
+
+class HistoryEntry(Model):
+    operation_id: str
+    kind: Kind
+    job_ids: list[str]
+    description: str
+    created_at: datetime
+    undone: bool
+
+
+def save(context: Context, operation: Operation) -> None:
+    record = json.dumps(operation.model_dump(exclude={"state"}), default=str)
+    with context.store.transaction() as database:
+        database.execute(
+            "INSERT INTO operations (id, repository, state, record)"
+            " SELECT ?1, repository, ?2, ?3 FROM jobs WHERE id = ?4"
+            " ON CONFLICT (id) DO UPDATE SET state = ?2, record = ?3",
+            (operation.id, operation.state, record, operation.entries[0].job_id),
+        )
+
+
+def forget(context: Context, operation: Operation) -> None:
+    """For one that came to nothing."""
+    context.store.database.execute("DELETE FROM operations WHERE id = ?", (operation.id,))
+
+
+def _select(context: Context, condition: str, *values: str | int) -> list[Operation]:
+    rows = context.store.database.execute(
+        f"SELECT state, record FROM operations {condition}", values
+    )
+    return [Operation.model_validate(json.loads(text) | {"state": state}) for state, text in rows]
+
+
+def lookup(context: Context, operation_id: str) -> Operation | None:
+    return next(iter(_select(context, "WHERE id = ?", readable(operation_id))), None)
+
+
+def unfinished_landings(context: Context, repository: Repository) -> list[Operation]:
+    return _select(
+        context,
+        "INDEXED BY operations_by_state WHERE state IN ('landing', 'unlanding') AND repository = ?",
+        repository_key(repository.common_dir),
+    )
+
+
+def newest(
+    context: Context, repository: Repository, states: Sequence[State], limit: int
+) -> list[Operation]:
+    return _select(
+        context,
+        f"INDEXED BY operations_by_repository WHERE repository = ?"
+        f" AND state IN ({', '.join('?' * len(states))}) ORDER BY sequence DESC LIMIT ?",
+        repository_key(repository.common_dir),
+        *states,
+        limit,
+    )
+
+
+def history(context: Context) -> list[HistoryEntry]:
+    """This repository's latest operations, newest first."""
+    states: list[State] = ["done", "undone", "expired"]
+    return [
+        HistoryEntry(
+            operation_id=operation.id,
+            kind=operation.kind,
+            job_ids=[entry.job_id for entry in operation.entries],
+            description=operation.description,
+            created_at=operation.created_at,
+            undone=operation.state == "undone",
+        )
+        for operation in newest(context, context.repository(), states, _HISTORY_ENTRIES)
+    ]
+
+
+def liveness_lock(context: Context, operation_id: str) -> Path:
+    return context.home.folder("live") / f"operation-{operation_id}.lock"
+
+
+@contextmanager
+def working_on(context: Context, operation_id: str) -> Iterator[None]:
+    """While this is held, nobody else recovers or undoes the operation."""
+    path = liveness_lock(context, operation_id)
+    while True:
+        descriptor = acquire(path)
+        try:
+            if os.fstat(descriptor).st_nlink:  # else the last holder deleted it as we waited
+                try:
+                    yield
+                    return
+                finally:
+                    path.unlink(missing_ok=True)
+        finally:
+            os.close(descriptor)
+
+
+def require_settled(job: JobRecord) -> None:
+    if not job.settled:
+        message = f"Job {job.id} is {job.status}. Wait for it with await_jobs, or kill it."
+        raise SidebranchError("JOB_RUNNING", message)

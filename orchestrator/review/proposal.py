@@ -1,0 +1,256 @@
+"""What a merge would do, and all that stands in its way. The review and the merge share this."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import CheckResult
+from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.jobs.requests import MergeRequest
+from orchestrator.jobs.workspace import Work
+from orchestrator.review.selection import select
+from orchestrator.review.target import Target, local_changes, refusal
+from sandbox.arrival import Arrival, Step, plan_arrival
+from sandbox.authorship import Author
+from sandbox.destination import Obstacle
+from sandbox.merge import changed_paths, merge_preferring_ours, merge_trees
+
+_MARKER = r"^(<{7}|>{7})( |$)"
+_OUTPUT_CHARS = 1500
+
+
+@dataclass
+class Proposal:
+    """`change` is what is to land of the job's own, and `tree` the target with it."""
+
+    job: JobRecord
+    target: Target
+    change: Step
+    chosen: set[str] | None  # the files, if not all
+    tree: str
+    arrival: Arrival | None = None
+    author: Author | None = None
+    refusals: list[SidebranchError] = field(default_factory=list)
+
+
+def has_nothing(job: JobRecord) -> SidebranchError | None:
+    if job.review == "discarded":
+        fault = f"was discarded. Undo operation {job.last_operation_id} first."
+    elif job.review in ("merged", "applied"):
+        fault = f"is already {job.review}. follow_up_job gives it more to do."
+    elif not job.files_changed:
+        fault = "has changed no file. Discard it, or give it more to do with follow_up_job."
+    else:
+        return None
+    return SidebranchError("NOTHING_TO_MERGE", f"Job {job.id} {fault}")
+
+
+def job_refusals(work: Work, request: MergeRequest) -> Iterator[SidebranchError]:
+    """Those that depend on neither the target nor the strategy."""
+    job = work.job
+    if request.expected_head is not None and not _has_content_of(job, request.expected_head):
+        yield SidebranchError(
+            "HEAD_MOVED",
+            f"Job {job.id} is now at {job.lineage.head}, which differs from"
+            f" {request.expected_head[:100]}. Review it again.",
+        )
+    if job.status != "completed" and not request.allow_incomplete:
+        yield SidebranchError(
+            "JOB_INCOMPLETE",
+            f"Job {job.id} ended as {job.status}, so its work may be half done."
+            " Continue it with follow_up_job, or merge with allow_incomplete.",
+        )
+    # After a person's edit, or for a part of it, the old results say nothing: the checks run again.
+    as_checked = job.lineage.head == job.run.head_commit and not request.paths
+    if job.checks_passed is False and as_checked and not request.skip_checks:
+        yield checks_failed(job, job.checks, "", "Have it mended with follow_up_job")
+
+
+def checks_failed(
+    job: JobRecord, results: list[CheckResult], where: str, step: str
+) -> SidebranchError:
+    failed = [result for result in results if not result.passed]
+    tail = _OUTPUT_CHARS // len(failed) + 1
+    return SidebranchError(
+        "CHECKS_FAILED",
+        f"Job {job.id} fails {name_some(result.name[:100] for result in failed)}{where}."
+        f" {step}, or merge with skip_checks.",
+        checks=[
+            {"name": result.name[:100], "passed": False, "output": result.output[-tail:]}
+            for result in failed
+        ],
+    )
+
+
+def _has_content_of(job: JobRecord, revision: str) -> bool:
+    if revision == job.lineage.head:
+        return True
+    commit = job.repository.resolve(revision)
+    return bool(commit) and len(set(job.repository.trees(str(commit), job.lineage.head))) == 1
+
+
+def propose(context: Context, work: Work, target: Target, request: MergeRequest) -> Proposal:
+    job = work.job
+    change, chosen = _chosen_change(job, request)
+    tree, conflicts = change.after, list[str]()
+    if change.before != target.tree:
+        tree, conflicts = merge_trees(job.repository, change.before, target.tree, change.after)
+    proposal = Proposal(job, target, change, chosen, tree)
+    refusals = proposal.refusals
+    if waiting := _unmerged_dependencies(context, job, target):
+        refusals.append(waiting)
+    if marked := _with_markers(work, change):
+        message = (
+            f"Conflict markers are left in {name_some(marked)}."
+            " Have them resolved with follow_up_job, or edit them in the worktree."
+        )
+        refusals.append(refusal("MERGE_CONFLICT", message, marked))
+    if target.obstacle:
+        refusals.append(local_changes(target.obstacle))
+    if request.strategy == "apply":
+        _plan_apply(proposal, conflicts)
+    else:
+        if not waiting:  # else it conflicts only for the lack of them
+            _plan_commit(proposal, conflicts)
+        proposal.author = Author.of(target.users_git(job))
+        if missing := proposal.author.missing:
+            commands = " and ".join(f"`git config --global {key} …`" for key in missing)
+            message = f"The commit needs your identity. Run {commands}."
+            refusals.append(SidebranchError("INVALID_CONFIG", message))
+    return proposal
+
+
+def _chosen_change(job: JobRecord, request: MergeRequest) -> tuple[Step, set[str] | None]:
+    base, head = job.repository.trees(job.lineage.base, job.lineage.head)
+    if request.paths is None:
+        return Step(base, head), None
+    if not request.paths:
+        message = "paths is empty. Name some files, or leave it out to merge them all."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    tree, files, unmatched = select(job, request.paths)
+    if unmatched:
+        message = (
+            f"paths: job {job.id} has no change in {name_some(path[:200] for path in unmatched)}."
+            " Name files or folders as review_job lists them."
+        )
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    return Step(base, tree), None if tree == head else files
+
+
+def _plan_commit(proposal: Proposal, conflicts: list[str]) -> None:
+    job, target = proposal.job, proposal.target
+    uncommitted = needs_uncommitted(job, proposal.change, target.start, target.tree)
+    if uncommitted or (conflicts and _applies(proposal)):
+        paths = uncommitted or conflicts
+        message = (
+            f"Job {job.id} changed or undid work that is not committed, in {name_some(paths)}."
+            ' Commit that work first, or merge with strategy="apply".'
+        )
+        proposal.refusals.append(refusal("DEPENDS_ON_UNCOMMITTED", message, paths))
+    elif conflicts:
+        proposal.refusals.append(_conflict(proposal, conflicts))
+    elif proposal.tree == target.tree:
+        proposal.refusals.append(_already_there(proposal))
+    elif target.checkout:
+        step = Step(target.tree, proposal.tree)
+        try:
+            proposal.arrival = plan_arrival(target.checkout, step, step)
+        except Obstacle as obstacle:
+            proposal.refusals.append(local_changes(obstacle))
+
+
+def _plan_apply(proposal: Proposal, conflicts: list[str]) -> None:
+    job, target = proposal.job, proposal.target
+    if target.checkout is None:
+        message = f"apply needs {target.branch} checked out. Switch to it, or use squash."
+        proposal.refusals.append(SidebranchError("INVALID_ARGUMENT", message))
+        return
+    try:
+        proposal.arrival = plan_arrival(target.checkout, proposal.change, None)
+    except Obstacle as obstacle:
+        is_committed = set(conflicts).intersection(obstacle.paths) and not needs_uncommitted(
+            job, proposal.change, target.start, target.tree
+        )
+        proposal.refusals.append(
+            _conflict(proposal, conflicts) if is_committed else local_changes(obstacle)
+        )
+    else:
+        if not proposal.arrival.edits:
+            proposal.refusals.append(_already_there(proposal))
+
+
+def _applies(proposal: Proposal) -> bool:
+    if proposal.target.checkout is None:
+        return False
+    try:
+        plan_arrival(proposal.target.checkout, proposal.change, None)
+    except Obstacle:
+        return False
+    return True
+
+
+def _conflict(proposal: Proposal, paths: list[str]) -> SidebranchError:
+    job, branch = proposal.job, proposal.target.branch
+    step = "Call follow_up_job with update=true to have its agent resolve that"
+    if branch != job.target:
+        step = f"Merge {branch} in its worktree and resolve that"
+    message = f"Job {job.id} conflicts with {branch} in {name_some(paths)}. {step}."
+    return refusal("MERGE_CONFLICT", message, paths)
+
+
+def _already_there(proposal: Proposal) -> SidebranchError:
+    message = f"{proposal.target.branch} has these changes already. Prune or discard the job."
+    return SidebranchError("NOTHING_TO_MERGE", message)
+
+
+def needs_uncommitted(job: JobRecord, change: Step, commit: str | None, tree: str) -> list[str]:
+    """Where the change builds on, or undoes, captured work that `commit` still lacks."""
+    if not job.lineage.holds_uncommitted:
+        return []
+    repository = job.repository
+    fork = (commit and repository.merge_base(job.lineage.base, commit)) or repository.empty_tree()
+    with_captured = merge_preferring_ours(repository, fork, tree, change.before)
+    if with_captured == tree:
+        return []
+    wanted = merge_trees(repository, change.before, with_captured, change.after)
+    alone = merge_trees(repository, change.before, tree, change.after)
+    if wanted.conflicts or alone.conflicts:
+        return [path for path in alone.conflicts if path not in wanted.conflicts]
+    together = merge_trees(repository, tree, alone.tree, with_captured)
+    return together.conflicts or changed_paths(repository, together.tree, wanted.tree)
+
+
+def _unmerged_dependencies(
+    context: Context, job: JobRecord, target: Target
+) -> SidebranchError | None:
+    others = map(context.store.get, job.builds_on)
+    waiting = [other for other in others if other.review not in ("merged", "applied", "empty")]
+    if not waiting or _has_base(job, target):
+        return None
+    named = name_some(f"{other.id} ({other.review or other.status})" for other in waiting)
+    return SidebranchError(
+        "DEPENDENCY_UNMERGED",
+        f"Job {job.id} builds on {named}. Merge that first; undo brings back a discarded one.",
+        job_ids=[other.id for other in waiting],
+    )
+
+
+def _has_base(job: JobRecord, target: Target) -> bool:
+    """Whether all that the job builds on is there: merged by hand, or before a follow-up."""
+    repository, base = job.repository, job.lineage.base
+    fork = (target.start and repository.merge_base(base, target.start)) or repository.empty_tree()
+    return merge_trees(repository, fork, target.tree, base) == (target.tree, [])
+
+
+def _with_markers(work: Work, change: Step) -> list[str]:
+    """Looked for only once there were conflicts, as a file may also show markers on purpose."""
+    if not (work.job.conflicted or (work.gathered and work.gathered.unmerged)):
+        return []
+    git = work.job.repository.git
+    touched = git.fields("diff-tree", "-r", "-z", "--name-only", "-M", f"-G{_MARKER}", *change)
+    if not touched:
+        return []
+    search = ("grep", "-z", "-l", "-I", "-E", "-e", _MARKER, change.after, "--")
+    found = git.with_options("--literal-pathspecs").fields(*search, *touched[:500], ok=(0, 1))
+    return [name.partition(":")[2] for name in found]

@@ -1,0 +1,121 @@
+"""The branch that a job lands on, as it is now."""
+
+from dataclasses import dataclass
+
+from orchestrator.errors import SidebranchError, readable
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.records import JobRecord
+from sandbox.destination import Obstacle, find_destination
+from sandbox.git import Git
+from sandbox.repository import Checkout, Repository, find_checkout
+from sandbox.worktree import list_worktrees
+
+_NAMED_PATHS = 50
+
+
+@dataclass(frozen=True)
+class Target:
+    """`tip` is None for a branch yet to be made; `start` is the commit to build on, if any."""
+
+    branch: str
+    tip: str | None
+    start: str | None
+    tree: str
+    checkout: Checkout | None
+    obstacle: Obstacle | None
+
+    def users_git(self, job: JobRecord) -> Git:
+        """Git as the user has it set up for this branch."""
+        checkout = self.checkout or (find_checkout(job.source) if job.source else None)
+        if checkout and checkout.repository == job.repository:
+            return checkout.git
+        return job.repository.git
+
+
+def refusal(code: str, message: str, paths: list[str]) -> SidebranchError:
+    return SidebranchError(code, message, paths=[readable(path) for path in paths[:_NAMED_PATHS]])
+
+
+def local_changes(obstacle: Obstacle) -> SidebranchError:
+    return refusal("LOCAL_CHANGES", str(obstacle), obstacle.paths)
+
+
+def read_branch(repository: Repository, branch: str) -> tuple[str, str | None, str | None]:
+    """Its real name, which differs for a symbolic one, with its commit and tree."""
+    ref = f"refs/heads/{branch}"
+    fields = "%(refname) %(symref) %(objectname) %(tree)"
+    for line in repository.git.text("for-each-ref", f"--format={fields}", ref).split("\n"):
+        if line.startswith(f"{ref} "):
+            _, real, commit, tree = line.split(" ")
+            return (real or ref).removeprefix("refs/heads/"), commit, tree
+    return branch, None, None
+
+
+def find_target(context: Context, job: JobRecord, into: str | None) -> Target:
+    repository = job.repository
+    name = job.target if into is None else _checked_name(repository, into)
+    if name is None:
+        raise _needs_into(f"Job {job.id} has no target branch")
+    branch, tip, tree = read_branch(repository, name)
+    if branch == job.branch:
+        raise _needs_into(f"{branch} is the job's own branch")
+    owner = _owner(context, branch)
+    if owner and not owner.settled:
+        message = f"{branch} belongs to job {owner.id}, which still runs. Wait for it."
+        raise SidebranchError("JOB_RUNNING", message)
+    if owner and tip is None:
+        raise _needs_into(f"{branch} went when job {owner.id} was removed")
+    start = tip
+    if tree is None:
+        start, tree = _start_of_new_branch(context, job)
+    checkout, obstacle = None, None
+    try:
+        checkout = find_destination(repository, branch, list_worktrees(repository), job.source)
+    except Obstacle as error:
+        obstacle = error
+    if checkout and tip is None:  # the user is on a branch that has no commit yet
+        start, tree = None, repository.empty_tree()
+    return Target(branch, tip, start, tree, checkout, obstacle)
+
+
+def _needs_into(fault: str) -> SidebranchError:
+    return SidebranchError("INVALID_ARGUMENT", f"{fault}. Name the branch to land on with into.")
+
+
+def _checked_name(repository: Repository, into: str) -> str:
+    name = into.removeprefix("refs/heads/")
+    is_reserved = name.startswith("-") or name == "HEAD" or len(name) > 1000
+    if is_reserved or not repository.git.holds("check-ref-format", f"refs/heads/{name}"):
+        message = f"into {into[:100]!r} can't be a branch's name. Give one such as main."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    return name
+
+
+def _owner(context: Context, branch: str) -> JobRecord | None:
+    job_id = readable(branch[-8:])
+    job = context.store.get(job_id) if context.store.has(job_id) else None
+    return job if job and job.branch == branch else None
+
+
+def _start_of_new_branch(context: Context, job: JobRecord) -> tuple[str | None, str]:
+    """The job's base, unless that is a commit of ours, which may hold uncommitted work."""
+    repository, base = job.repository, job.lineage.base
+    others = ("--exclude=*-" + "[0-9a-f]" * 8, "--branches", "--tags", "--remotes")
+    start: str | None = base
+    if repository.git.text("rev-list", "-1", base, "--not", *others, "--"):
+        start = job.target and read_branch(repository, job.target)[1]
+        start = start or _first_base(context, job)
+    empty = repository.empty_tree()
+    [tree] = repository.trees(start or empty)
+    # A job in a repository without commits starts on an empty one of ours.
+    is_ours = start and tree == empty and not repository.resolve(f"{start}^")
+    return None if is_ours else start, tree
+
+
+def _first_base(context: Context, job: JobRecord) -> str | None:
+    """The user's commit that the job was started on, as far as that is still known."""
+    if job.capture:
+        return job.capture.head
+    if job.builds_on:
+        return _first_base(context, context.store.get(job.builds_on[0]))
+    return None if job.scratch else job.lineage.base
