@@ -120,13 +120,14 @@ class World:
             encoding="utf-8",
         )
 
-    def processes(self):
-        """The live processes that were started in this world."""
+    def processes(self, argument=None):
+        """The live processes that were started in this world, or those with this argument."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 ours = process.environ().get("TEST_WORLD") == str(self.root)
-                if ours and process.pid != os.getpid():
+                matches = ours and (argument is None or argument in process.cmdline())
+                if matches and process.pid != os.getpid():
                     found.append(process)
         return found
 
