@@ -6,6 +6,8 @@ from pydantic import Field
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Job, Strategy
+from orchestrator.review.forecast import changes_of
+from orchestrator.review.merge import default_message
 from orchestrator.web.calls import Arguments, Call, Commit, Count, OneFile, View
 from orchestrator.web.comments import (
     LONGEST_COMMENT,
@@ -13,7 +15,7 @@ from orchestrator.web.comments import (
     follow_up_prompt,
     new_comment,
 )
-from orchestrator.web.files import Side, changes_between
+from orchestrator.web.files import Side
 from sandbox.changes import Change
 
 _COMPARED_FILES = 500
@@ -24,8 +26,6 @@ CommentText = Annotated[str, Field(pattern=r"\S", max_length=LONGEST_COMMENT)]
 
 def look(call: Call) -> Answer:
     """The job's change as it is now, and what would stand in the way of merging it."""
-    from orchestrator.review.merge import default_message
-
     review = call.service.review_job(call.job_id)
     job = call.job()
     names = {
@@ -167,9 +167,9 @@ def compare(call: Call) -> Answer:
     }
 
 
-def _changes(call: Call, job: Job) -> list[Change]:
+def _changes(call: Call, job: Job) -> tuple[Change, ...]:
     repository = call.context.store.get(job.id).repository
-    return changes_between(repository, job.base_commit, job.head_commit)
+    return changes_of(repository, job.base_commit, job.head_commit)
 
 
 def _agreement(changes: dict[str, tuple[int, Change]], jobs: int) -> Literal["same", "differs"]:

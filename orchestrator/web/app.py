@@ -19,6 +19,7 @@ from orchestrator.web.calls import Call, View
 from orchestrator.web.guard import TokenGuard
 from orchestrator.web.rendering import render, templates
 from orchestrator.web.syntax import lexer_for_file
+from orchestrator.web.text import in_page_words
 
 _LARGEST_BODY = 8 << 20
 
@@ -95,7 +96,7 @@ def _action(service: Service, action: Action) -> Endpoint:
             with named_failures():
                 answer = action(_call(service, request, _parse(body)))
         except SidebranchError as error:
-            answer = error.to_json()
+            answer = {"error": error.to_json()["error"] | {"message": in_page_words(error.message)}}
         text = json.dumps(answer, default=lambda view: render(view, request.scope["root_path"]))
         return Response(text, media_type="application/json")
 

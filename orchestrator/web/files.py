@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 from unidiff.patch import PatchSet
 
 from orchestrator.errors import SidebranchError
+from orchestrator.review.forecast import changes_of
 from orchestrator.web.syntax import Span, highlight, lexer_for_file
-from sandbox.changes import GITLINK, SYMLINK, Change, list_changes
+from sandbox.changes import GITLINK, SYMLINK, Change
 from sandbox.repository import Repository
 
 Side = Literal["old", "new"]
@@ -143,11 +144,6 @@ def _lines_of(start: int, length: int) -> range:
     return range(start - 1, start - 1 + length) if length else range(start, start)
 
 
-@lru_cache(maxsize=16)
-def changes_between(repository: Repository, base: str, head: str) -> list[Change]:
-    return list_changes(repository, base, head) if base != head else []
-
-
 def _version(repository: Repository, commit: str, path: str) -> Version:
     git = repository.git.with_options("--literal-pathspecs")
     entry = git.fields("ls-tree", "-z", "--long", "--full-tree", commit, "--", path)[0]
@@ -158,7 +154,7 @@ def _version(repository: Repository, commit: str, path: str) -> Version:
 @lru_cache(maxsize=8)
 def file_diff(repository: Repository, base: str, head: str, index: int) -> FileDiff:
     """A file is named by its place in the diff: not every path fits in a URL."""
-    changes = changes_between(repository, base, head)
+    changes = changes_of(repository, base, head)
     if index >= len(changes):
         raise SidebranchError("INVALID_ARGUMENT", "This diff has no such file. Reload the page.")
     change = changes[index]

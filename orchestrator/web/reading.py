@@ -8,6 +8,8 @@ from starlette.responses import FileResponse, Response
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.records import JobRecord, RunRecord
+from orchestrator.review.forecast import changes_of
+from orchestrator.review.operations import lookup
 from orchestrator.web.calls import (
     Arguments,
     Call,
@@ -18,7 +20,7 @@ from orchestrator.web.calls import (
     unreadable_commits,
 )
 from orchestrator.web.comments import read_comments
-from orchestrator.web.files import Side, changes_between, file_tree
+from orchestrator.web.files import Side, file_tree
 from orchestrator.web.rows import window
 from sandbox.git import GitError
 
@@ -71,6 +73,11 @@ def job_page(call: Call) -> View:
         for number, run in list(enumerate(job.runs))[-_SHOWN_RUNS:]
     ]
     others = [each for each in store.find(only_open=True, undecided=True) if each.id != job.id]
+    waiting = [each for each in others if each.settled]
+    # On down the list, then from its top again.
+    in_turn = sorted(waiting, key=lambda each: each.created_at > job.created_at)
+    is_decided = job.review in ("merged", "applied", "discarded")
+    operation = lookup(call.context, job.last_operation_id or "") if is_decided else None
     return View(
         "job.html",
         {
@@ -84,7 +91,8 @@ def job_page(call: Call) -> View:
                 for each in others
                 if job.attempt_group and each.attempt_group == job.attempt_group
             ],
-            "next_job": next((each for each in others if each.settled), None),
+            "next_job": next(iter(in_turn), None),
+            "undoable": operation if operation and operation.state == "done" else None,
             "comments": [each.model_dump() for each in read_comments(home, job.id)],
         },
     )
@@ -97,7 +105,7 @@ class FilePage(Commits):
 def file_list(call: Call) -> View:
     wanted = call.arguments(FilePage)
     try:
-        changes = changes_between(call.job().repository, wanted.base, wanted.head)
+        changes = changes_of(call.job().repository, wanted.base, wanted.head)
     except GitError as error:
         raise unreadable_commits(error) from error
     first = wanted.page * _FILES_PER_PAGE

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from orchestrator.jobs.records import now
 from orchestrator.web.calls import View
-from orchestrator.web.text import markdown, visible, without_terminal_codes
+from orchestrator.web.text import in_page_words, markdown, visible, without_terminal_codes
 
 
 def money(dollars: float) -> str:
@@ -49,7 +49,7 @@ def templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    for function in (money, duration, plural, ago, markdown, without_terminal_codes):
+    for function in (money, duration, plural, ago, markdown, in_page_words, without_terminal_codes):
         environment.filters[function.__name__] = function
     return environment
 

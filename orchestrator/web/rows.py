@@ -6,13 +6,12 @@ of those rows, so it means the same in either layout.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from markupsafe import Markup
 
 from orchestrator.web.files import Block, FileDiff, Version
-from orchestrator.web.syntax import Ranges, Span, changed_words
+from orchestrator.web.syntax import Ranges, Span, changed_words, pair_lines
 from orchestrator.web.text import code_html
 
 _CONTEXT = 3
@@ -30,13 +29,16 @@ class Line(NamedTuple):
 @dataclass(frozen=True)
 class Lines:
     changed: bool
-    old: list[Line]
-    new: list[Line]
+    pairs: list[tuple[Line | None, Line | None]]
     kind: Literal["lines"] = "lines"
 
     @property
-    def pairs(self) -> Iterator[tuple[Line | None, Line | None]]:
-        return zip_longest(self.old, self.new)
+    def old(self) -> list[Line]:
+        return [line for line, _ in self.pairs if line]
+
+    @property
+    def new(self) -> list[Line]:
+        return [line for _, line in self.pairs if line]
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Skipped:
     kind: Literal["gap", "rest"]
     start: int
     stop: int
+    old_line: int  # the numbers of its first row
+    new_line: int
 
 
 def window(
@@ -59,7 +63,7 @@ def window(
         if first >= last:
             continue
         if folded:
-            yield Skipped("gap", first, last)
+            yield _skipped("gap", first, last, block, top)
             continue
         end = min(last, first + room)
         if end > first:
@@ -67,8 +71,15 @@ def window(
             yield _lines(diff, Block(block.changed, block.old[shown], block.new[shown]))
         room -= end - first
         if end < last:
-            yield Skipped("gap" if unfold else "rest", end, stop)
+            yield _skipped("gap" if unfold else "rest", end, stop, block, top)
             return
+
+
+def _skipped(
+    kind: Literal["gap", "rest"], start: int, stop: int, block: Block, top: int
+) -> Skipped:
+    offset = start - top + 1
+    return Skipped(kind, start, stop, block.old.start + offset, block.new.start + offset)
 
 
 def _stretches(blocks: list[Block], unfold: bool) -> Iterator[tuple[Block, int, range, bool]]:
@@ -88,39 +99,46 @@ def _stretches(blocks: list[Block], unfold: bool) -> Iterator[tuple[Block, int, 
         top = bottom
 
 
-def _lines(diff: FileDiff, block: Block) -> Lines:
-    old, new = diff.old, diff.new
-    removed: dict[int, Ranges] = {}
-    added: dict[int, Ranges] = {}
-    # Carriage returns are noise, until they are what changed.
-    endings: set[tuple[int, int]] = set()
-    if block.changed and old and new:
-        for before, after in zip(block.old, block.new, strict=False):
-            one, other = old.lines[before], new.lines[after]
-            removed[before], added[after] = changed_words(
-                one[:_LONGEST_LINE], other[:_LONGEST_LINE]
-            )
-            if one.endswith("\r") != other.endswith("\r"):
-                endings.add((before, after))
-    return Lines(
-        block.changed,
-        _side(old, block.old, removed, {before for before, _ in endings}),
-        _side(new, block.new, added, {after for _, after in endings}),
-    )
+class _Source(NamedTuple):
+    version: Version
+    position: int
+    text: str
+    spans: list[Span]
 
 
-def _side(
-    version: Version | None, indexes: range, marks: dict[int, Ranges], show_ending: set[int]
-) -> list[Line]:
+def _sources(version: Version | None, indexes: range) -> list[_Source]:
     if not version or not indexes:
         return []
-    lines = []
-    for index, spans in zip(indexes, version.spans(indexes.start, indexes.stop), strict=True):
-        text = version.lines[index]
-        cut_chars = max(0, len(text) - _LONGEST_LINE)
-        shown: list[Span] = [("", text[:_LONGEST_LINE])] if cut_chars else spans
-        if index in show_ending and text.endswith("\r"):
-            shown = [*shown, ("", "\r")]
-        html = code_html(shown, marks.get(index, ()))
-        lines.append(Line(index + 1, html, version.lacks_newline(index), cut_chars))
-    return lines
+    spans = version.spans(indexes.start, indexes.stop)
+    return [_Source(version, at, version.lines[at], spans[at - indexes.start]) for at in indexes]
+
+
+def _lines(diff: FileDiff, block: Block) -> Lines:
+    old, new = _sources(diff.old, block.old), _sources(diff.new, block.new)
+    if not block.changed:
+        return Lines(False, [(_line(a), _line(b)) for a, b in zip(old, new, strict=True)])
+    pairs: list[tuple[Line | None, Line | None]] = []
+    for before, after in pair_lines([each.text for each in old], [each.text for each in new]):
+        if before is not None and after is not None:
+            pairs.append(_replacement(old[before], new[after]))
+        elif before is not None:
+            pairs.append((_line(old[before]), None))
+        elif after is not None:
+            pairs.append((None, _line(new[after])))
+    return Lines(True, pairs)
+
+
+def _replacement(old: _Source, new: _Source) -> tuple[Line, Line]:
+    removed, added = changed_words(old.text[:_LONGEST_LINE], new.text[:_LONGEST_LINE])
+    # Carriage returns are noise, until they are what changed.
+    show_ending = old.text.endswith("\r") != new.text.endswith("\r")
+    return _line(old, removed, show_ending), _line(new, added, show_ending)
+
+
+def _line(source: _Source, marked: Ranges | None = None, show_ending: bool = False) -> Line:
+    cut_chars = max(0, len(source.text) - _LONGEST_LINE)
+    spans = [("", source.text[:_LONGEST_LINE])] if cut_chars else source.spans
+    if show_ending and source.text.endswith("\r"):
+        spans = [*spans, ("", "\r")]
+    lacks_newline = source.version.lacks_newline(source.position)
+    return Line(source.position + 1, code_html(spans, marked or ()), lacks_newline, cut_chars)

@@ -4,8 +4,8 @@ import re
 import time
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from functools import cache, lru_cache
-from itertools import accumulate
+from functools import cache, lru_cache, partial
+from itertools import accumulate, zip_longest
 
 from pygments.lexer import Lexer
 from pygments.lexers import find_lexer_class_by_name, find_lexer_class_for_filename
@@ -29,6 +29,7 @@ Ranges = list[tuple[int, int]]
 _LONGEST_LEXED_LINE = 1000
 _LEXING_SECONDS = 0.5
 _MOST_WORDS = 200
+_LOOK_AHEAD = 12
 _WORD = re.compile(r"\w+|\s+|.")
 _STYLES = (
     (Comment.Preproc, "keyword"),
@@ -96,6 +97,28 @@ def _append(spans: list[Span], style: str, text: str) -> None:
         spans[-1] = (style, spans[-1][1] + text)
     elif text:
         spans.append((style, text))
+
+
+def pair_lines(old: Sequence[str], new: Sequence[str]) -> list[tuple[int | None, int | None]]:
+    """Each line, in order, with the one that took its place: the most alike of the next few."""
+    words = [set(re.findall(r"\w+", line[:_LONGEST_LEXED_LINE])) for line in (*old, *new)]
+    pairs: list[tuple[int | None, int | None]] = []
+    old_at = new_at = 0
+
+    def likeness(before: int, after: int) -> float:
+        one, other = words[before], words[len(old) + after]
+        return 2 * len(one & other) / (len(one) + len(other) or 1)
+
+    for before in range(len(old)):
+        candidates = range(new_at, min(new_at + before - old_at + _LOOK_AHEAD, len(new)))
+        after = max(candidates[-2 * _LOOK_AHEAD :], key=partial(likeness, before), default=None)
+        if after is None or (best := likeness(before, after)) < 0.5:
+            continue
+        rivals = range(before + 1, min(before + _LOOK_AHEAD, len(old)))
+        if all(likeness(rival, after) <= best for rival in rivals):
+            pairs += [*zip_longest(range(old_at, before), range(new_at, after)), (before, after)]
+            old_at, new_at = before + 1, after + 1
+    return [*pairs, *zip_longest(range(old_at, len(old)), range(new_at, len(new)))]
 
 
 def changed_words(old: str, new: str) -> tuple[Ranges, Ranges]:

@@ -18,6 +18,18 @@ _UNSEEN = re.compile(
     "\U000e0000-\U000e007f]"
 )
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]{0,64}[A-Za-z]|\r(?=\n)")
+_PAGE_WORDS = {
+    "Call follow_up_job with update=true": "Send a follow-up that brings in the target",
+    "follow_up_job and update=true": "a follow-up that brings in the target",
+    "follow_up_job": "a follow-up",
+    "skip_checks": "“Skip the checks”",
+    "allow_incomplete": "“Merge although the job did not complete”",
+    'strategy="apply"': "“Apply”",
+    "merge_job": "“Merge”",
+    "get_job_log": "“Activity”",
+    " with await_jobs": "",
+}
+_TOOL_WORDS = re.compile("|".join(map(re.escape, _PAGE_WORDS)))
 _LINKABLE = ("http://", "https://", "mailto:")
 
 
@@ -32,6 +44,11 @@ def visible(text: str) -> str:
 
 def without_terminal_codes(text: str) -> str:
     return _TERMINAL_CODES.sub("", text).replace("\r", "\n")
+
+
+def in_page_words(message: str) -> str:
+    """A message that names tools and arguments, with this page's controls in their place."""
+    return _TOOL_WORDS.sub(lambda match: _PAGE_WORDS[match[0]], message)
 
 
 def code_html(spans: Sequence[Span], marked: Sequence[tuple[int, int]] = ()) -> Markup:

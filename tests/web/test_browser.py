@@ -69,6 +69,8 @@ def test_watch_comment_follow_up_merge_and_undo(world, site, page):
     assert_accessible(page)
 
     press(page, "Undo merge")
+    expect(page.get_by_role("dialog")).to_contain_text("spell into main")
+    press(page, "Confirm undo")
     expect(page.get_by_text("Ready to merge")).to_be_visible()
     assert "five" not in world.read("app.txt")
     assert world.job(job.id).review == "pending"
@@ -113,8 +115,11 @@ def test_the_keyboard_alone_kills_comments_discards_and_undoes(world, site, page
     keys.press("j")
     keys.press("Enter")
     expect(added_lines(page)).to_have_text(["five", "new"])
+    keys.type("Kill it? Discard it? ")  # stray text confirms nothing
+    keys.press("Escape")
+    assert world.job(job.id).status == "running"
     keys.press("K")
-    keys.press("Enter")
+    keys.press("Control+Enter")
     expect(page.locator("#outcome")).to_contain_text("Stopped")
     expect(page.locator("#verdict")).to_contain_text("did not complete")
 
@@ -131,11 +136,12 @@ def test_the_keyboard_alone_kills_comments_discards_and_undoes(world, site, page
     keys.press("v")
     expect(page.locator("table.split")).to_be_hidden()
 
-    keys.press("d")
-    keys.press("Enter")
+    keys.press("D")
+    keys.press("Control+Enter")
     expect(page.locator("#outcome")).to_contain_text("Discarded")
     world.assert_nothing_left()
-    keys.press("u")
+    keys.press("U")
+    keys.press("Control+Enter")
     expect(page.locator("#outcome")).to_contain_text("Undone")
     assert (world.job(job.id).status, world.job(job.id).review) == ("killed", "pending")
 
@@ -155,8 +161,9 @@ def test_comments_span_lines_keep_their_drafts_and_can_be_changed(world, site, p
     page.locator("[data-side=new]", has_text="12").click()
     page.keyboard.type("draft")
     page.locator("[data-side=new]", has_text="14").click(modifiers=["Shift"])
-    press(page, "Side by side")
+    page.locator("#layout").dispatch_event("click")
     expect(page.locator("table.split textarea")).to_have_value("draft")
+    expect(page.locator("table.split textarea")).to_be_focused()
     press(page, "Save comment")
     expect(page.locator(".thread p")).to_have_text("draft")
 
@@ -208,7 +215,7 @@ def test_the_list_puts_decisions_first_and_compares_attempts(world, site, page):
     assert sorted(added_lines(page).all_inner_texts()) == sorted(
         [*(job.id for job in attempts), "same"]
     )
-    expect(page.get_by_role("region", name="same.txt")).to_contain_text("the same in all")
+    expect(page.get_by_role("region", name="same.txt")).to_contain_text("The same in all")
     assert_accessible(page)
 
 

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.store import Store
-from orchestrator.web.files import changes_between, file_diff, file_tree
+from orchestrator.review.forecast import changes_of
+from orchestrator.web.files import file_diff, file_tree
 from orchestrator.web.overview import costs
 from orchestrator.web.rows import window
-from orchestrator.web.syntax import changed_words, highlight, lexer_for_file
+from orchestrator.web.syntax import changed_words, highlight, lexer_for_file, pair_lines
 from orchestrator.web.text import code_html, markdown
 from sandbox.repository import Repository
 
@@ -85,7 +86,7 @@ def test_each_kind_of_file_is_shown(world, site):
         " chmod +x app.txt; ln -s app.txt link.png; printf '\\0\\1' > blob.bin;"
         " printf 'caf\\351\\n' > \"$(printf 'caf\\351')\"; yes | head -c 9000000 > huge.txt"
     )
-    changes = changes_between(Repository(world.repo / ".git"), job.base_commit, job.head_commit)
+    changes = changes_of(Repository(world.repo / ".git"), job.base_commit, job.head_commit)
     shown = {
         change.path: text_of(site.part(job, "file", index=index, layout="split").text)
         for index, change in enumerate(changes)
@@ -109,7 +110,7 @@ def test_each_kind_of_file_is_shown(world, site):
 def test_a_folder_that_holds_only_a_folder_shares_its_row(world):
     base = world.git("rev-parse", "HEAD")
     head = world.commit({"a/b/c/one": "", "a/b/c/two": "2", "top": "3"})
-    changes = changes_between(Repository(world.repo / ".git"), base, head)
+    changes = changes_of(Repository(world.repo / ".git"), base, head)
     folder, top = file_tree(changes, range(3))
     assert (folder.name, top.name, top.index) == ("a/b/c", "top", 2)
     assert [(node.name, node.index) for node in folder.children] == [("one", 0), ("two", 1)]
@@ -121,6 +122,14 @@ def test_only_the_changed_words_are_marked():
     assert [old[start:stop] for start, stop in removed] == ["count"]
     assert [new[start:stop].strip() for start, stop in added] == ["unit", "amount"]
     assert changed_words("import os", "return [1, 2, 3]") == ([], [])
+
+
+def test_a_line_is_paired_with_its_like_across_added_and_removed_lines():
+    old, new = (
+        ["def f(a, b):", "log(a)", "return a + b"],
+        ["@cache", "def f(a, c):", "return a + c"],
+    )
+    assert pair_lines(old, new) == [(None, 0), (0, 1), (1, None), (2, 2)]
 
 
 CODE = st.text("ab <>&\"'/=#{}\t\\é", max_size=40)

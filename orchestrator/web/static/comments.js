@@ -1,7 +1,7 @@
 // Comments on lines. The server keeps them; this shows each below its line, and edits them.
 
 import { currentFile } from "./changes.js";
-import { fold, load, placeOf } from "./files.js";
+import { fold, load, placeOf, reveal } from "./files.js";
 import { $, $$, announce, element, explained, on, onSubmit, post, shortcuts } from "./page.js";
 
 const heading = $("#heading");
@@ -12,6 +12,7 @@ const drafts = new Map();
 let comments = [];
 let listed;
 let refresh;
+let writingIn; // keeps the focus while its rows are replaced
 
 export const commentIds = () => comments.map((comment) => comment.id);
 
@@ -19,12 +20,13 @@ const sideOf = (anchor) => (anchor.removed ? "old" : "new");
 const linesOf = ({ first_line, line }) =>
   first_line < line ? `lines ${first_line}–${line}` : `line ${line}`;
 
+// The path counts too, as files with equal content share a blob.
+const isIn = (anchor, { dataset }) =>
+  dataset[sideOf(anchor)] === anchor.blob && dataset[`${sideOf(anchor)}Path`] === anchor.path;
+
 function numberFor(anchor, table) {
-  const side = sideOf(anchor);
-  if (table.dataset[side] !== anchor.blob) return undefined;
-  // A file's old side has its old name, and files with equal content share a blob.
-  if (table.dataset[`${side}Path`] !== anchor.path) return undefined;
-  return $$(`[data-side=${side}]`, table).find((each) => Number(each.textContent) === anchor.line);
+  const numbers = $$(`[data-side=${sideOf(anchor)}]`, table);
+  return numbers.find((number) => Number(number.textContent) === anchor.line);
 }
 
 function card(comment, ...more) {
@@ -59,19 +61,21 @@ function editableCard(comment) {
 }
 
 function draw(within = $("#diff")) {
-  const focused = document.activeElement;
   for (const row of $$("tr.thread", within)) row.remove();
   const anchors = [...comments.filter(({ id }) => !drafts.has(id)), ...drafts.values()];
   for (const table of $$("table.code", within)) {
-    for (const anchor of anchors.toReversed()) {
+    for (const anchor of anchors.filter((each) => isIn(each, table)).reverse()) {
       const row = numberFor(anchor, table)?.closest("tr");
-      if (!row) continue;
+      if (!row) {
+        reveal(table, sideOf(anchor), anchor.line);
+        continue;
+      }
       const cell = element("td", { className: sideOf(anchor) }, anchor.form ?? editableCard(anchor));
       cell.colSpan = $$("col", table).length;
       row.after(element("tr", { className: "thread" }, cell));
     }
   }
-  if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+  writingIn?.focus({ preventScroll: true });
 }
 
 function drawOutbox() {
@@ -178,6 +182,9 @@ export function startComments(refreshPage) {
   on("rows", ".file", (file) => draw(file));
   on("click", "[data-side]", (number, event) => commentAt(number, event.shiftKey));
   on("keydown", "[data-side]", moveByLine);
+  for (const type of ["focusin", "pointerdown"]) {
+    on(type, "*", (target) => (writingIn = target.closest("form.comment :is(textarea, button)")));
+  }
   addEventListener("beforeunload", (event) => hasDrafts() && event.preventDefault());
   shortcuts.c = async () => {
     const file = currentFile();

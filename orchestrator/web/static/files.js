@@ -4,6 +4,7 @@ import { $, $$, explained, get, on } from "./page.js";
 
 const ROW_PIXELS = 20;
 const ROWS_AT_ONCE = 300;
+const CONTEXT = 3;
 const UNFOLD_STEP = 20;
 const REQUESTS_AT_ONCE = 2;
 
@@ -32,7 +33,7 @@ function loadNearest() {
     forget(target);
     if (!target.isConnected) continue;
     requests++;
-    (target.matches(".file") ? load(target) : unfold(target, "rest")).finally(() => {
+    (target.matches(".file") ? load(target) : unfold(target)).finally(() => {
       requests--;
       loadNearest();
     });
@@ -96,16 +97,18 @@ export function forgetFiles() {
   watcher.disconnect();
 }
 
-async function unfold(row, which) {
+/** Replace a row that stands for others. Those from `first` to `last` are shown even if unchanged. */
+async function unfold(row, first, last) {
   if (row.ariaBusy) return;
   row.ariaBusy = "true";
   const file = row.closest(".file");
   const layout = row.closest(".split") ? "split" : "unified";
-  const [start, stop] = [Number(row.dataset.start), Number(row.dataset.stop)];
-  const cut = { first: start + UNFOLD_STEP, last: stop - UNFOLD_STEP }[which] ?? stop;
+  const [start, stop] = rowsOf(row);
+  const [from, to] = [Math.max(start, first ?? stop), Math.min(stop, last ?? stop)];
   const parts = [
-    { start, stop: cut, unfold: which === "first" || which === "all" },
-    { start: cut, stop, unfold: which === "last" },
+    { start, stop: from },
+    { start: from, stop: to, unfold: true },
+    { start: to, stop },
   ].filter((part) => part.start < part.stop);
   await explained(row.cells[0], async () => {
     const fetched = await Promise.all(parts.map((part) => fetchPart(file, layout, part)));
@@ -117,12 +120,33 @@ async function unfold(row, which) {
   });
 }
 
+const rowsOf = (row) => [Number(row.dataset.start), Number(row.dataset.stop)];
+
+/** If this line lies in a gap, open the gap around it. */
+export function reveal(table, side, line) {
+  for (const gap of $$("tr.gap", table)) {
+    const [start, stop] = rowsOf(gap);
+    const row = start + line - Number(gap.dataset[side]);
+    if (start <= row && row < stop) unfold(gap, row - CONTEXT, row + CONTEXT + 1);
+  }
+}
+
 export function fold(file, folded = !file.classList.contains("folded")) {
   file.classList.toggle("folded", folded);
   $("[data-folds]", file)?.setAttribute("aria-expanded", !folded);
 }
 
-on("click", "[data-unfolds]", (button) => unfold(button.closest("tr"), button.dataset.unfolds));
+on("click", "[data-unfolds]", (button) => {
+  const row = button.closest("tr");
+  const [start, stop] = rowsOf(row);
+  const shown = {
+    all: [start, stop],
+    first: [start, start + UNFOLD_STEP],
+    last: [stop - UNFOLD_STEP, stop],
+    rest: [],
+  };
+  unfold(row, ...shown[button.dataset.unfolds]);
+});
 on("click", "[data-folds]", (button) => {
   fold(button.closest(".file"));
   button.closest(".file-head").scrollIntoView({ block: "nearest" });

@@ -75,6 +75,7 @@ const refresh = keepLive(() => {
   showComments();
   if (standing() === lastStanding) return;
   lastStanding = standing();
+  $("#outcome").replaceChildren();
   announce(`This job is now: ${$("#heading .state").textContent}`);
   look();
 });
@@ -152,7 +153,6 @@ onSubmit($("#follow-up-dialog form"), async ({ message, update = false }) => {
   shown = { ...shown, settled: false }; // its result was asked for, so it replaces this diff
   $("#follow-up-dialog form").reset();
   $("#follow-up-dialog").close();
-  $("#outcome").replaceChildren();
   await refresh();
   scrollTo(0, 0);
 });
@@ -167,14 +167,9 @@ onSubmit($("#kill-dialog form"), async () => {
   await decided("Stopped.", "Its work so far is kept.");
 });
 
-on("click", "#undo", async (button) => {
-  if (button.ariaBusy) return;
-  button.ariaBusy = "true";
-  await explained($("#outcome"), async () => {
-    await post("/undo", { operation_id: button.value });
-    await decided("Undone.", "The job is back as it was.");
-  });
-  button.ariaBusy = null;
+onSubmit($("#undo-dialog form"), async () => {
+  await post("/undo", { operation_id: $("#undoable").dataset.operation });
+  await decided("Undone.", "The job is back as it was.");
 });
 
 on("click", "#stale button", () => show(latest));
