@@ -1,6 +1,7 @@
 """Fitting coloured text to a terminal. Importing rich's own tables would slow every command."""
 
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Collection, Sequence
@@ -14,6 +15,7 @@ from orchestrator.errors import SidebranchError
 
 _GAP = "  "
 _NARROWEST = 8
+_COMMAND = re.compile(r"`[^`]{1,50}`")
 _LISTED_PATHS = 20
 _OUTPUT_LINES = 12
 
@@ -76,13 +78,15 @@ def table(
 
 
 def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
-    """Plain `text` after the prefix `first`. In a pipe, lines stay whole for grep."""
+    """Safe, plain `text` after the prefix `first`. In a pipe, lines stay whole for grep."""
     rest = " " * width_of(first) if rest is None else rest
     lines = text.rstrip().split("\n")
     if sys.stdout.isatty():
         room = max(min(terminal_size().columns, 100) - width_of(first), 20)
         wrapper = textwrap.TextWrapper(room, break_long_words=False, break_on_hyphens=False)
-        lines = [part for each in lines for part in wrapper.wrap(each) or [""]]
+        # A command stays on one line, to be copied. Safe text has no NUL of its own.
+        glued = (_COMMAND.sub(lambda found: found[0].replace(" ", "\0"), each) for each in lines)
+        lines = [part.replace("\0", " ") for each in glued for part in wrapper.wrap(each) or [""]]
     return [((rest if index else first) + each).rstrip() for index, each in enumerate(lines)]
 
 

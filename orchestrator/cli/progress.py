@@ -2,11 +2,12 @@
 
 import os
 import sys
+import termios
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from orchestrator.cli import text, views
@@ -28,6 +29,27 @@ def can_redraw(stream: TextIO) -> bool:
 
 
 @contextmanager
+def _without_echo(stream: TextIO) -> Iterator[None]:
+    """A key that is echoed moves the cursor, and so leaves a stale line behind."""
+    try:
+        in_foreground = os.tcgetpgrp(stream.fileno()) == os.getpgrp()
+    except OSError:
+        in_foreground = False
+    if not in_foreground:
+        yield
+        return
+    before = termios.tcgetattr(stream)
+    termios.tcsetattr(
+        stream, termios.TCSANOW, [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
+    )
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # the terminal was closed
+            termios.tcsetattr(stream, termios.TCSANOW, before)
+
+
+@contextmanager
 def redrawn(stream: TextIO, *, keep: bool) -> Iterator[Callable[[Sequence[str]], None]]:
     """Yields a function that replaces the lines that it last drew."""
     from rich.console import Console
@@ -35,7 +57,10 @@ def redrawn(stream: TextIO, *, keep: bool) -> Iterator[Callable[[Sequence[str]],
     from rich.text import Text
 
     console = Console(file=stream, color_system="standard" if wants_colour(stream) else None)
-    with Live(console=console, auto_refresh=False, transient=not keep) as live:
+    with (
+        _without_echo(stream),
+        Live(console=console, auto_refresh=False, transient=not keep) as live,
+    ):
 
         def draw(lines: Sequence[str]) -> None:
             size = terminal_size()

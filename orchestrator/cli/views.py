@@ -139,8 +139,10 @@ def _files(files: Sequence["FileChange"], total: int) -> list[str]:
         ]
         for file in files
     ]
-    rest = [dim(f"  and {total - len(files):,} more")] if total > len(files) else []
-    return table(None, rows, paths=(1,), indent="  ") + rest
+    rest = f"  and {total - len(files):,} more, which `sidebranch diff --stat` lists"
+    return table(None, rows, paths=(1,), indent="  ") + (
+        [dim(rest)] if 0 < len(files) < total else []
+    )
 
 
 def _checks(job: Job) -> list[str]:

@@ -2,6 +2,8 @@
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.review.proposal import needs_uncommitted
+from sandbox.arrival import Step
 from sandbox.lineage import OVERLAY_MESSAGE, Lineage
 from sandbox.merge import merge_trees
 from sandbox.repository import Repository
@@ -33,6 +35,8 @@ def publishable(job: JobRecord, target_tips: list[str]) -> Lineage:
             " resolved with `sidebranch follow-up --update`, then publish.",
             paths=conflicts,
         )
+    *change, onto_tree = repository.trees(base, head, onto)
+    conflicts = conflicts or needs_uncommitted(job, Step(*change), onto, onto_tree)
     if not conflicts:
         moved = restack(repository, head, base=base, onto=onto)
         if not _has_captured_work(repository, moved):

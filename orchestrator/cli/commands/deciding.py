@@ -1,6 +1,7 @@
 """Merging, discarding, pruning and undoing."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar, get_args
 
 import click
@@ -17,8 +18,6 @@ from orchestrator.jobs.requests import MergeRequest
 from orchestrator.review.results import Discarded, Merged
 
 Result = TypeVar("Result", Merged, Discarded)
-
-_MERGING = "Merging; any checks run on the merged result first"
 
 
 @command("merge")
@@ -62,16 +61,29 @@ def merge(call: Call, jobs: tuple[str, ...], paths: tuple[str, ...], **options: 
     if len(jobs) > 1:
         from orchestrator.review.merge import merge_many
 
-        with busy(call, _MERGING):
+        with _merging(call):
             results = merge_many(call.service.context(to_change=True), list(jobs), request)
         return _report_each(call, results, lambda result: _merged(result, request))
     job_id = call.service.context(to_change=True).job(jobs[0], to_change=True).id
-    with busy(call, _MERGING):
+    with _merging(call):
         while (result := call.service.merge_job(job_id, **options)).pending:
             pass
     call.result(result)
     call.say(*_merged(result, request))
     return 0
+
+
+@contextmanager
+def _merging(call: Call) -> Iterator[None]:
+    try:
+        with busy(call, "Merging; any checks run on the merged result first"):
+            yield
+    except KeyboardInterrupt:
+        message = (
+            "A merge whose checks have begun goes on. The same command again gets its outcome."
+        )
+        call.note(*wrap(message, f"{ALERT} "))
+        raise
 
 
 def _merged(result: Merged, request: MergeRequest) -> list[str]:
@@ -84,7 +96,13 @@ def _merged(result: Merged, request: MergeRequest) -> list[str]:
     else:
         commit = f" as {text.yellow(result.commit[:7])}" if result.commit else ""
         done = f"Merged {views.title(job)} into {target}{commit}"
-    return [f"{TICK} {done}", *_afterword(result.operation_id, result.not_recoverable)]
+    kept = [each.message for each in job.warnings if each.code in ("WORKTREE_KEPT", "ATTEMPT_KEPT")]
+    afterword = _afterword(result.operation_id, result.not_recoverable)
+    return [f"{TICK} {done}", *_alerts(kept), *afterword]
+
+
+def _alerts(messages: Iterable[str]) -> list[str]:
+    return [part for each in messages for part in wrap(text.in_our_terms(each), f"{ALERT} ")]
 
 
 def _afterword(operation_id: str | None, not_recoverable: Sequence[str]) -> list[str]:
@@ -170,8 +188,9 @@ def prune(call: Call, older_than: str | None, dry_run: bool, cwd: str | None) ->
     """
     result = call.service.prune_jobs(cwd=cwd, older_than=older_than, dry_run=dry_run)
     call.result(result)
+    call.note(*_alerts(f"Kept job {each.job_id}: {each.reason}" for each in result.kept))
     if not result.jobs and not result.bytes_freed:
-        call.say(f"{TICK} Nothing to prune")
+        call.say(f"{TICK} Nothing {'else ' if result.kept else ''}to prune")
         return
     removed, freed = ("Would remove", "free") if dry_run else ("Removed", "freed")
     amounts = f"{text.count(len(result.jobs), 'job')} and {freed} {text.size(result.bytes_freed)}"

@@ -82,12 +82,13 @@ def path(call: Call, job: str) -> None:
     cd "$(sidebranch path fix-login)"
     """
     record = call.service.context().job(job)
-    if not record.has_worktree:
-        fault = f"is {record.review}" if record.settled else "has not begun"
-        step = "follow_up_job makes it again." if record.settled else "Ask again once it runs."
-        raise SidebranchError(
-            "INVALID_ARGUMENT", f"Job {record.id} {fault}, and has no worktree. {step}"
-        )
+    if not (record.has_worktree and record.worktree.is_dir()):
+        step = "follow_up_job makes it again" if record.settled else "Ask again once it runs"
+        if record.review == "discarded":
+            step = "undo_operation brings it back"
+        state = record.review or record.status
+        message = f"Job {record.id} is {state}, and has no worktree. {step}."
+        raise SidebranchError("INVALID_ARGUMENT", message)
     shown = record.public()
     call.result({"path": shown.worktree, "job": shown.model_dump(mode="json")})
     if not call.as_json:
@@ -107,19 +108,22 @@ def compare(call: Call, jobs: tuple[str, ...]) -> None:
     rows = [
         [
             cyan(job.id),
+            line(job.name),
             views.agent(job),
             views.state(job),
             f"{sum(check.passed for check in job.checks)}/{len(job.checks)}" * bool(job.checks),
-            views.changes(job),
+            views.lines_changed(job.insertions, job.deletions),
             views.cost(job),
             text.duration(job.duration_ms),
         ]
         for job in result.jobs
     ]
-    headings = ("ID", "AGENT", "STATE", "CHECKS", "CHANGES", "COST", "TIME")
-    call.say(*table(headings, rows, shrink=(1,), right=(5, 6)))
+    headings = ("ID", "NAME", "AGENT", "STATE", "CHECKS", "LINES", "COST", "TIME")
+    call.say(*table(headings, rows, shrink=(1, 2), right=(6, 7)))
     if result.files:
         call.say("", *_file_matrix(result.jobs, result.files))
+    if result.more_files:
+        call.say(dim(f"and {result.more_files:,} more"))
     if not call.is_piped:
         call.say(
             *views.steps(

@@ -1,6 +1,7 @@
 """Getting started: on this machine, in a client, and in a repository."""
 
 import sys
+from pathlib import Path
 
 import click
 from click.shell_completion import get_completion_class
@@ -49,7 +50,7 @@ def doctor(call: Call) -> int:
     width = max(len(finding.name) for finding in report.findings)
     for finding in report.findings:
         label = f"{marks[finding.level]} {bold(finding.name.ljust(width))}  "
-        call.say(*wrap(safe(finding.message), label))
+        call.say(*wrap(safe(finding.message.replace(f"{Path.home()}/", "~/")), label))
     return 0 if report.ok else 1
 
 
@@ -119,7 +120,7 @@ def trust(call: Call, yes: bool) -> None:
     listing += section("Checks", _commands(commands.checks))
     if not listing:
         call.result({"trusted": True, **commands.model_dump()})
-        call.say(f"There are no commands to trust. `sidebranch init` proposes a {CONFIG_NAME}.")
+        call.say(f"There is nothing to trust: no {CONFIG_NAME} here names a command.")
         return
     call.say(f"Every job in {text.folder(checkout.repository.root)} will run:", *listing, "")
     if not yes and not is_trusted(context.store, checkout.repository, commands):
