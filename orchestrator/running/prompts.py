@@ -8,6 +8,7 @@ from orchestrator.running.site import Site
 _RECAP_RUNS = 8
 _RECAP_CHARS = 20_000
 _FAILURE_CHARS = 6000
+_DIFF_BYTES = 60_000
 
 
 def task_of(site: Site, run: int) -> str:
@@ -23,6 +24,7 @@ def full_prompt(site: Site, agent: Agent, *, resumes: bool) -> str:
     notes = [
         # Also keeps a task that starts with "/" from being taken for one of the CLI's commands.
         "" if agent.is_command else _continuing(job) if resumes else _orientation(job),
+        "" if resumes else _uncommitted_diff(job, agent),
         _whereabouts(job, task),
         "" if resumes else site.briefing,
         "" if resumes else _recap(site),
@@ -64,6 +66,19 @@ def _orientation(job: JobRecord) -> str:
                 f" `git diff {job.capture.head[:12]} {job.capture.snapshot[:12]}` shows that."
             )
     return " ".join(lines)
+
+
+def _uncommitted_diff(job: JobRecord, agent: Agent) -> str:
+    """For "review my changes", where the agent can't run `git diff` itself."""
+    if job.access != "read" or not job.capture or agent.can_run_commands("read", job.confined):
+        return ""
+    trees = (job.capture.head, job.capture.snapshot)
+    with job.repository.git.start("diff-tree", "-r", "-M", "--stat", "-p", *trees) as git:
+        assert git.stdout
+        diff = git.stdout.read(_DIFF_BYTES + 1)
+    cut = "\n[Cut here. Read the other files themselves.]" if len(diff) > _DIFF_BYTES else ""
+    text = _quoted(diff[:_DIFF_BYTES].decode(errors="replace"))
+    return f"The user's uncommitted changes, which the worktree includes:\n{text}{cut}"
 
 
 def _whereabouts(job: JobRecord, task: str) -> str:

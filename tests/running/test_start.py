@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator import Orchestrator
+from tests.support.stand_in import install_claude
 from tests.support.world import SIDEBRANCH, codes, refused
 
 
@@ -68,6 +69,13 @@ def test_a_read_job_sees_uncommitted_work_as_uncommitted_and_cannot_write(confin
     world.write({"README.md": "# Edited\n"})
     job = world.run("git status --short; touch x || echo refused", access="read")
     assert (job.summary.split(), job.review) == (["M", "README.md", "refused"], "empty")
+
+
+def test_a_reader_with_no_shell_is_given_the_uncommitted_diff(world, monkeypatch):
+    install_claude(world, monkeypatch)
+    world.write({"README.md": "# Edited\n"})
+    world.run('$ echo "$prompt" > ~/seen; reply 0 Fine', agent="claude", access="read")
+    assert "> -# Example\n> +# Edited\n" in world.read("seen", world.home)
 
 
 def test_an_empty_job_leaves_nothing(either_world):
