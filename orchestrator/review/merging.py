@@ -119,8 +119,8 @@ def _land(
                 reason = f"sidebranch: {request.strategy} {job.branch}"
                 landing.carry_out(repository, operation.merge.move, proposal.arrival, reason)
             except Raced:
-                # The index stays locked, so that the user's next commit can't get in first again.
                 landing.roll_back()
+                landing.lock_index()  # so that the user's next commit can't get in first again
             else:
                 record_landing(context, operation)
                 return

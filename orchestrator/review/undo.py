@@ -136,6 +136,7 @@ def _take_back(context: Context, operation: Operation, merge: MergeRecord) -> No
                     landing.carry_out(repository, merge.move_back, arrival, reason)
                 except Raced:
                     landing.roll_back()
+                    landing.lock_index()
                 else:
                     record_landing(context, operation)
                     return
