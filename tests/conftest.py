@@ -3,18 +3,15 @@
 import os
 import shutil
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.support.tools import require
-from tests.support.world import World, wait_until
+from tests.support.world import World
 
 AGENT_CLIS = {"codex", "claude", "gemini", "agy", "gh", "glab"}
 KEPT_VARIABLES = ("CI", "TMPDIR", "PYTEST_", "SIDEBRANCH_TEST_", "COVERAGE_")
-GIT_CONFIG = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
 
 
 @pytest.fixture(scope="session")
@@ -45,29 +42,11 @@ def empty_world(request, monkeypatch, path_without_agents):
         for name in [name for name in os.environ if not name.startswith(KEPT_VARIABLES)]:
             monkeypatch.delenv(name)
         monkeypatch.setenv("PATH", path_without_agents)
-    variables = {
-        "HOME": world.home,
-        "LANG": "C.UTF-8",
-        "GIT_CONFIG_NOSYSTEM": 1,
-        "SIDEBRANCH_HOME": world.state,
-        "SIDEBRANCH_CONFIG": world.config,
-        "TEST_WORLD": world.root,
-    }
-    for name, value in variables.items():
-        monkeypatch.setenv(name, str(value))
-    (world.home / ".gitconfig").write_text(GIT_CONFIG, encoding="utf-8")
-    world.configure()
+    for name, value in world.variables().items():
+        monkeypatch.setenv(name, value)
+    world.furnish()
     yield world
-
-    def end_processes():
-        processes = world.processes()
-        for process in processes:
-            with suppress(psutil.Error):
-                process.kill()
-        return not processes
-
-    wait_until(end_processes, "the test's processes to end")
-    shutil.rmtree(world.root, ignore_errors=True)
+    world.clear_away()
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import socket
 import subprocess
 from contextlib import contextmanager
 
-from tests.support.tools import require
 from tests.support.world import SIDEBRANCH, wait_until
 
 
@@ -17,9 +16,9 @@ def unused_port():
 
 
 @contextmanager
-def temporal_server(folder):
+def temporal_server(folder, program):
     """Yields its address."""
-    port, program = str(unused_port()), require("temporal")
+    port = str(unused_port())
     options = {
         "env": {"HOME": str(folder)},
         "stdout": subprocess.DEVNULL,

@@ -1,6 +1,7 @@
 """A throw-away HOME with a repository in it, and the moves that tests make there."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ import pytest
 from orchestrator.errors import SidebranchError
 
 SIDEBRANCH = str(Path(sys.executable).with_name("sidebranch"))
+GIT_CONFIG = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
 
 
 def wait_until(condition, what="the condition", timeout=60):
@@ -45,6 +47,31 @@ class World:
         self.config = root / "config.toml"
         self.repo = root / "my repo"
         self.confinement = "off"
+
+    def variables(self):
+        return {
+            "HOME": str(self.home),
+            "LANG": "C.UTF-8",
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "SIDEBRANCH_HOME": str(self.state),
+            "SIDEBRANCH_CONFIG": str(self.config),
+            "TEST_WORLD": str(self.root),
+        }
+
+    def furnish(self):
+        (self.home / ".gitconfig").write_text(GIT_CONFIG, encoding="utf-8")
+        self.configure()
+
+    def clear_away(self):
+        def end_processes():
+            processes = self.processes()
+            for process in processes:
+                with suppress(psutil.Error):
+                    process.kill()
+            return not processes
+
+        wait_until(end_processes, "the world's processes to end")
+        shutil.rmtree(self.root, ignore_errors=True)
 
     def make_repo(self, path=None, *options):
         path = path or self.repo

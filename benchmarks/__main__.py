@@ -1,0 +1,31 @@
+"""Measure sidebranch beside its baselines, and print the rows of docs/performance.md."""
+
+import argparse
+import os
+from importlib import import_module
+
+from benchmarks.setting import isolated_world
+
+GROUPS = {
+    "large": "loop",
+    "small": "loop",
+    "history": "history",
+    "start_up": "footprint",
+    "footprint": "footprint",
+    "huge": "loop",
+    "cluster": "cluster",
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("groups", nargs="*", help=f"{', '.join(GROUPS)}. Default: all but cluster")
+parser.add_argument("--rounds", type=int, default=7)
+arguments = parser.parse_args()
+if unknown := set(arguments.groups) - set(GROUPS):
+    parser.error(f"no such group: {', '.join(unknown)}")
+
+print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}\n")
+print("| Measure | sidebranch | Baseline | Ratio | Target |\n| --- | --: | --: | --: | --- |")
+for name in arguments.groups or [each for each in GROUPS if each != "cluster"]:
+    measure = getattr(import_module(f"benchmarks.{GROUPS[name]}"), name)
+    with isolated_world() as world:
+        measure(world, arguments.rounds)

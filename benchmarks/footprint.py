@@ -1,0 +1,106 @@
+"""Start-up time, memory and idle CPU."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+from benchmarks.setting import await_quiet, compare, cpu_seconds, generate_repository, report, timed
+from tests.support.mcp import connect, send
+from tests.support.world import SIDEBRANCH, wait_until
+
+BARE_SERVER = "from mcp.server import MCPServer; MCPServer('bare').run()"
+MODULES = ("orchestrator.running.supervisor", "orchestrator.running.runner")
+
+
+def _time_command(world, *command):
+    return timed(lambda: subprocess.run(command, cwd=world.repo, check=True, capture_output=True))
+
+
+def _time_to_tools(world, *command):
+    client = {"name": "benchmark", "version": "1"}
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
+    began = time.perf_counter()
+    with subprocess.Popen(command, cwd=world.repo, **pipes) as server:
+        send(server, {"id": 1, "method": "initialize", "params": hello})
+        server.stdout.readline()
+        send(server, {"method": "notifications/initialized"})
+        send(server, {"id": 2, "method": "tools/list"})
+        assert "tools" in json.loads(server.stdout.readline())["result"]
+        return time.perf_counter() - began
+
+
+def start_up(world, rounds):
+    generate_repository(world, 1000)
+    for number in range(5):
+        world.run(f"echo new > {number}.txt")
+    compare(
+        world,
+        "`sidebranch list`, 5 jobs",
+        lambda: _time_command(world, SIDEBRANCH, "list"),
+        lambda: _time_command(world, sys.executable, "-c", "pass"),
+        20,
+        rounds,
+    )
+    compare(
+        world,
+        "`serve` to its first `tools/list`",
+        lambda: _time_to_tools(world, SIDEBRANCH, "serve"),
+        lambda: _time_to_tools(world, sys.executable, "-c", BARE_SERVER),
+        1.25,
+        rounds,
+    )
+
+
+def _mebibytes(processes):
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total / (1 << 20)
+
+
+def _start(world, count, command):
+    return [world.start(command).id for _ in range(count)]
+
+
+def footprint(world, _rounds):
+    generate_repository(world, 1000)
+    world.configure("max_running = 16")
+    gate = world.home / "go"
+    flood = f"until [ -e {gate} ]; do sleep 1; done; yes {'x' * 99} | head -c 200000000"
+    [loud] = _start(world, 1, flood)
+    wait_until(lambda: world.job(loud).worktree)
+    loud_ones = [each for module in MODULES for each in world.processes(module)]
+    ids = _start(world, 15, "sleep 600")
+    wait_until(lambda: all(world.job(each).worktree for each in ids))
+    running = [each for module in MODULES for each in world.processes(module)]
+    ids += _start(world, 16, "sleep 600")
+    await_quiet(world)
+    queued = [each for each in world.processes(MODULES[0]) if each not in running]
+    report("memory per running job, of 16", _mebibytes(running) / 16, "MiB PSS", 35)
+    report("memory per queued job, of 16", _mebibytes(queued) / 16, "MiB PSS", 8)
+
+    with connect(world) as server:
+        waits = [
+            server.begin("await_jobs", job_ids=[each], timeout_seconds=600) for each in [loud, *ids]
+        ]
+        time.sleep(5)
+        ours = [each for name in (*MODULES, "serve") for each in world.processes(name)]
+        before = cpu_seconds(ours)
+        time.sleep(20)
+        report("idle CPU: 32 waits open, 32 jobs", (cpu_seconds(ours) - before) * 5, "%", 2)
+
+        gate.touch()
+        peak = 0
+        while not waits[0].done():
+            peak = max(peak, _mebibytes(loud_ones))
+            time.sleep(0.05)
+        assert world.job(loud).status == "completed"
+        report("peak memory of a job that prints 200 MB", peak, "MiB PSS", 35)
+        for wait in waits:
+            wait.cancel()

@@ -1,0 +1,118 @@
+"""What the benchmarks run in: a throw-away HOME, generated repositories, and a quiet machine."""
+
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from tests.support.world import World, wait_until
+
+# PATH holds only these, so no agent CLI can be found.
+PROGRAMS = ("git", "bwrap", "bash", "sh", "env", "date", "sleep", "head", "yes")
+FILE_BYTES = 4096
+
+
+@contextmanager
+def isolated_world():
+    before = dict(os.environ)
+    world = World(Path(tempfile.mkdtemp(prefix="benchmark-")).resolve())
+    programs = world.home / "bin"
+    programs.mkdir(parents=True)
+    for name in PROGRAMS:
+        (programs / name).symlink_to(shutil.which(name) or sys.exit(f"{name} is needed on PATH"))
+    os.environ.clear()
+    os.environ.update(world.variables(), PATH=str(programs))
+    world.confinement = "required"
+    world.furnish()
+    try:
+        yield world
+    finally:
+        world.clear_away()
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def file_name(number):
+    return f"package_{number // 2000}/part_{number // 50}/file_{number}.txt"
+
+
+def generate_repository(world, files, path=None):
+    """One commit of 4 KB text files, 50 to a folder."""
+    path, chance = path or world.repo, random.Random(0)
+    world.git("init", "-q", path, cwd=world.root)
+    with subprocess.Popen(
+        ["git", "-C", path, "fast-import", "--quiet"], stdin=subprocess.PIPE
+    ) as git:
+        git.stdin.write(
+            b"commit refs/heads/main\ncommitter B <b@example.invalid> 0 +0000\ndata 0\n"
+        )
+        for number in range(files):
+            text = chance.randbytes(FILE_BYTES * 32 // 65).hex("\n", 32) + "\n"
+            entry = f"M 100644 inline {file_name(number)}\ndata {len(text)}\n{text}\n"
+            git.stdin.write(entry.encode())
+    world.git("reset", "-q", "--hard", cwd=path)
+    age_index(world, path)
+
+
+def age_index(world, path=None):
+    """As in a checkout that has been in use: git rereads every file as new as its index."""
+    time.sleep(1.1)
+    world.git("update-index", "--refresh", "--force-write-index", cwd=path)
+
+
+def cpu_seconds(processes):
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:2])
+    return total
+
+
+def await_quiet(world):
+    """Let background work end, so that it slows neither us nor the baseline."""
+
+    def is_quiet():
+        before = {each.pid: cpu_seconds([each]) for each in world.processes()}
+        time.sleep(0.7)
+        busy = any(map(world.processes, ("sandbox.trash", "orchestrator.running.refill")))
+        after = {each.pid: cpu_seconds([each]) for each in world.processes()}
+        return (
+            not busy
+            and before.keys() == after.keys()
+            and (sum(after.values()) - sum(before.values()) < 0.03)
+        )
+
+    wait_until(is_quiet, "background work to end", timeout=900)
+    os.sync()
+
+
+def timed(action):
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def compare(world, title, ours, baseline, target, rounds):
+    """Print the medians of two measures, taken in turn. Each returns seconds."""
+    samples = {ours: [], baseline: []}
+    for _ in range(rounds):
+        for measure, seconds in samples.items():
+            await_quiet(world)
+            seconds.append(measure())
+    mine, theirs = (statistics.median(seconds) * 1000 for seconds in samples.values())
+    ratio = mine / theirs
+    verdict = "" if target is None else f"≤ {target:g}x {'met' if ratio <= target else 'MISSED'}"
+    print(f"| {title} | {mine:,.1f} ms | {theirs:,.1f} ms | {ratio:.2f}x | {verdict} |", flush=True)
+
+
+def report(title, value, unit, target):
+    verdict = f"≤ {target:g} {'met' if value <= target else 'MISSED'}"
+    print(f"| {title} | {value:.1f} {unit} | | | {verdict} |", flush=True)
