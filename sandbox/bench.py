@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -35,6 +36,7 @@ class Bench:
     git: Git
     folder: Path
     index: Path
+    copied_at: float
 
     def forked(self) -> "Bench":
         """The same bench with a second copy of the index."""
@@ -85,6 +87,7 @@ def open_bench(
     repository = checkout.repository
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as name:
         folder = Path(name).resolve()
+        copied_at = time.time()
         if with_index:
             copy_index(checkout.git_dir / "index", folder / "index")
         git = checkout.git.with_options(*INDEX_OPTIONS)
@@ -95,7 +98,9 @@ def open_bench(
             git = git.with_options("-c", f"lfs.storage={folder / 'lfs'}")
             readable = [checkout.git_dir, repository.common_dir, *object_folders(repository)]
             git = confined(git, confinement.plus(writable=[folder], readable=readable))
-        yield Bench(repository, checkout.git_dir, checkout.root, git, folder, folder / "index")
+        yield Bench(
+            repository, checkout.git_dir, checkout.root, git, folder, folder / "index", copied_at
+        )
 
 
 def import_objects(

@@ -151,7 +151,8 @@ class Confinement:
         mounts |= {path: _Mount("hidden", path) for path in _existing(*self.hidden)}
         # Whoever can rewrite a `.git` chooses what the next unconfined git there runs.
         pointers = [path / ".git" for path in self.writable if not (path / ".git").is_symlink()]
-        mounts |= {path: _Mount("read", path) for path in _existing(*self.protected, *pointers)}
+        protected = _existing(*self.protected, *pointers, *_git_settings())
+        mounts |= {path: _Mount("read", path) for path in protected}
         for source, destination, writable in self.binds:
             mounts[destination.resolve()] = _Mount("write" if writable else "read", source)
         return _anchors(mounts) | mounts
@@ -175,13 +176,22 @@ def _existing(*paths: Path) -> list[Path]:
 def _named_by(variables: Sequence[str]) -> list[Path]:
     values = [os.environ.get(name, "").removeprefix("unix://") for name in variables]
     parts = [part for value in values for part in value.split(os.pathsep)]
-    return [Path(os.path.normpath(part)) for part in parts if os.path.isabs(part)]
+    # Many are switched off with /dev/null, which would not work any more under a mount.
+    return [
+        Path(os.path.normpath(part)) for part in parts if os.path.isabs(part) and part != os.devnull
+    ]
 
 
 def _secrets() -> list[Path]:
     home = Path.home()
     named = [path for path in _named_by(_SECRET_VARIABLES) if not home.is_relative_to(path)]
     return [*(home / name for name in _SECRETS_IN_HOME), *named]
+
+
+def _git_settings() -> list[Path]:
+    """They stay read-only even for a user who lists their whole home as writable."""
+    [config_home, *_] = [*_named_by(["XDG_CONFIG_HOME"]), Path.home() / ".config"]
+    return [Path.home() / ".gitconfig", config_home / "git", *_named_by(["GIT_CONFIG_GLOBAL"])]
 
 
 def _needed(programs: Sequence[str]) -> Iterator[Path]:

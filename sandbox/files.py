@@ -8,16 +8,28 @@ from sandbox.bench import open_bench
 from sandbox.confinement import Confinement
 from sandbox.index import GITLINK, INDEX_OPTIONS, Entry, reset_index, set_entries
 from sandbox.registry import Worktree
-from sandbox.repository import Checkout
+from sandbox.repository import Checkout, Repository
 from sandbox.submodules import START_REF, is_plain_folder, submodules_of
 
 _PARALLEL = ("-c", "checkout.workers=0")
 
 
-def check_out(worktree: Worktree, commit: str) -> None:
-    """For a detached worktree in which nobody has worked."""
-    git = worktree.git.with_options(*INDEX_OPTIONS, *_PARALLEL)
-    git.run("reset", "--quiet", "--hard", commit, "--")
+def check_out(worktree: Worktree, commit: str, confinement: Confinement | None = None) -> None:
+    """For a detached worktree in which nobody has worked. Confined, it must also be empty."""
+    if confinement is None:
+        git = worktree.git.with_options(*INDEX_OPTIONS, *_PARALLEL)
+        git.run("reset", "--quiet", "--hard", commit, "--")
+        return
+    reset_index(worktree.checkout, commit)
+    with open_bench(worktree.checkout, confinement) as bench:
+        bench.git.with_options(*_PARALLEL).run("checkout-index", "--all")
+
+
+def has_own_filters(repository: Repository) -> bool:
+    """Whether a checkout may run a filter other than LFS: it could be a script in the tree."""
+    query = ("-z", "--name-only", "--get-regexp", r"^filter\..*\.(smudge|process)$")
+    names = repository.git.fields("config", *query, ok=(0, 1))
+    return any(not name.startswith("filter.lfs.") for name in names)
 
 
 def switch_checkout(

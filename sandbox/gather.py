@@ -21,7 +21,15 @@ from sandbox.private_git import find_private
 from sandbox.registry import Worktree, point_at
 from sandbox.repository import Checkout, Repository
 from sandbox.rescue import Rescue, restore_rescued
-from sandbox.scan import Status, read_status, stage, too_large, unreadable, write_tree
+from sandbox.scan import (
+    Status,
+    read_status,
+    stage,
+    too_large,
+    unreadable,
+    vouch_for_index,
+    write_tree,
+)
 from sandbox.submodules import START_REF, declared, is_own_work, is_plain_folder, submodules_of
 
 __all__ = ["Gathered", "gather", "restore_rescued", "without_paths"]
@@ -129,6 +137,8 @@ def _read_files(
     # "dirty" keeps git from running inside other repositories, under their config.
     options = ("--ignored=matching", "--ignore-submodules=dirty")
     status = read_status(bench, *options)
+    if known is None:
+        vouch_for_index(bench, status)
     head, branch, unmerged = status.head, status.branch, [each.path for each in status.unmerged]
     gitlinks = list_gitlinks(bench.git, bench.git_dir, bench.index)
     is_staged = bool(status.has_staged or unmerged or not head)

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from sandbox.confinement import Confinement
 from sandbox.files import switch_checkout
 from sandbox.registry import Worktree, point_at, read_line, write_line
 from sandbox.repository import Checkout, Repository
@@ -105,7 +106,9 @@ def _is_real_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
-def restore_rescued(worktree: Worktree, rescued: Path) -> None:
+def restore_rescued(
+    worktree: Worktree, rescued: Path, confinement: Confinement | None = None
+) -> None:
     """Put the work in submodules back into a worktree that was just made.
 
     Nested repositories stay in `rescued`: their files are in the job's commits.
@@ -117,10 +120,12 @@ def restore_rescued(worktree: Worktree, rescued: Path) -> None:
     for saved in sorted(rescued.glob("submodules/*"), key=lambda each: _decode(each.name)):
         path = _decode(saved.name)
         if is_plain_folder(worktree.path, path):
-            _restore_submodule(worktree, path, saved)
+            _restore_submodule(worktree, path, saved, confinement)
 
 
-def _restore_submodule(worktree: Worktree, path: str, saved: Path) -> None:
+def _restore_submodule(
+    worktree: Worktree, path: str, saved: Path, confinement: Confinement | None
+) -> None:
     root = (worktree.path / path).resolve()
     module = next((each for each in all_submodules(worktree.checkout) if each.root == root), None)
     if module:
@@ -143,7 +148,7 @@ def _restore_submodule(worktree: Worktree, path: str, saved: Path) -> None:
     repository.git.run("config", "--file", str(git_dir / "config"), "core.worktree", str(root))
     point_at(root, git_dir)
     if files := repository.resolve(_FILES_REF) or repository.resolve("HEAD"):
-        switch_checkout(module, before or repository.empty_tree(), files, None)
+        switch_checkout(module, before or repository.empty_tree(), files, confinement)
 
 
 def _replace_file(source: str, destination: str) -> None:

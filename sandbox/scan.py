@@ -8,6 +8,8 @@ from sandbox.bench import Bench
 from sandbox.index import Entry, nul_terminated, removals, set_entries
 
 LARGEST_NEW_FILE_BYTES = 100 << 20
+_MOST_ARGUMENTS = 50
+_CLOCK_LAG_SECONDS = 0.05  # files are stamped by a coarser clock
 
 
 @dataclass
@@ -83,30 +85,49 @@ def unreadable(bench: Bench, paths: list[str]) -> list[str]:
     ]
 
 
+def _look_unchanged(bench: Bench, status: Status) -> list[Entry]:
+    """The changed files that may have their old size and time: git found them by reading."""
+    second = int(bench.index.stat().st_mtime) if status.changed else 0
+    return [
+        entry
+        for entry in status.changed
+        if (found := _stat(bench, entry.path))
+        and int(min(found.st_mtime, found.st_ctime)) <= second
+    ]
+
+
+def vouch_for_index(bench: Bench, status: Status) -> None:
+    """Date the real index to when it was copied, if `status` has shown that to be safe.
+
+    Git reads every file that is as new as the index, which after a checkout is most of them.
+    """
+    trusted = bench.copied_at - _CLOCK_LAG_SECONDS
+    is_later = bench.index.exists() and int(trusted) > int(bench.index.stat().st_mtime)
+    if is_later and not _look_unchanged(bench, status):
+        os.utime(bench.git_dir / "index", (trusted, trusted))
+
+
 def stage(bench: Bench, status: Status, new: list[str]) -> list[str]:
     """Bring the bench's index up to date with `status`; return those of `new` that git refuses."""
     gone = [*status.deleted, *(each for each in status.unmerged if not int(each.mode))]
     entries = [each for entry in gone for each in removals([entry.path], entry.object)]
+    # Writing an index, git would read the newest files again, as `status` has just done. So the
+    # index loses its time, and the entries that need it lose their size and time.
+    entries += _look_unchanged(bench, status)
     if bench.index.exists():
-        # Git rereads every file that is as new as the index when it writes it, and `status` has
-        # just done that. Make the index newer, and forget the times of those that did change.
-        second = int(bench.index.stat().st_mtime)
-        entries += [
-            entry
-            for entry in status.changed
-            if (found := _stat(bench, entry.path))
-            and int(min(found.st_mtime, found.st_ctime)) <= second
-        ]
-        os.utime(bench.index, (0, 0))  # git takes an index without a time as up to date
-    set_entries(bench.git, entries)
+        os.utime(bench.index, (0, 0))
+    arguments = ["--add", "--remove", "--replace"]
+    if gone or len(entries) > _MOST_ARGUMENTS:
+        set_entries(bench.git, entries)
+    else:  # the same in one process
+        for entry in entries:
+            arguments += ["--cacheinfo", f"{entry.mode},{entry.object},{entry.path}"]
     present = [*status.changed, *(each for each in status.unmerged if int(each.mode))]
-    paths = [*(entry.path for entry in present), *new]
+    paths = nul_terminated([*(entry.path for entry in present), *new])
     if not paths:
         return []
-    adding = ("--add", "--remove", "--replace", "-z", "--stdin")
-    complaints = os.fsdecode(
-        bench.git.run("update-index", *adding, stdin=nul_terminated(paths)).stderr
-    )
+    output = bench.git.run("update-index", *arguments, "-z", "--stdin", stdin=paths)
+    complaints = os.fsdecode(output.stderr)
     if "Ignoring path" not in complaints:
         return []
     return [path for path in new if f"Ignoring path {path}\n" in complaints]

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from sandbox.confinement import Confinement
-from sandbox.files import check_out, switch_checkout
+from sandbox.files import check_out, has_own_filters, switch_checkout
 from sandbox.git import GitError
 from sandbox.index import reset_index
 from sandbox.registry import (
@@ -59,10 +59,12 @@ def create_worktree(
     *,
     source: Path | None,
     spares: Path | None,
+    confinement: Confinement | None = None,
 ) -> Worktree:
     """Check `commit` out at `path`, on `branch` or detached. A failure leaves nothing behind.
 
     The branch is made or reset. Sparse settings and submodules come from the checkout `source`.
+    Give the job's `confinement` if the commit holds a confined job's work.
     """
     worktree = Worktree(repository, path)
     if os.path.lexists(path) and (not worktree.exists or any(path.iterdir())):
@@ -71,10 +73,14 @@ def create_worktree(
         raise GitError("worktree", f"{branch} is checked out in {holder}. Switch away there.")
     unregister(worktree)  # an earlier one that was deleted by hand
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    if confinement and has_own_filters(repository):
+        spares, confinement = None, confinement.plus(writable=[path])
+    else:
+        confinement = None
     try:
         if not (spares and claim_spare(worktree, spares, commit, source)):
             register(worktree, commit, source)
-        check_out(worktree, commit)
+        check_out(worktree, commit, confinement)
         populate(worktree.checkout, source)
         if branch:
             # The ref comes last, so that a failure never has to put it back.

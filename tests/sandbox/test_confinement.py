@@ -87,6 +87,12 @@ def test_sockets_and_their_variables_are_gone(empty_world, run, monkeypatch, var
         assert run(Confinement(), script) == "unset"
 
 
+def test_a_setting_that_is_switched_off_does_not_break_the_null_device(run, monkeypatch):
+    for variable in ("GIT_CONFIG_GLOBAL", "KUBECONFIG"):
+        monkeypatch.setenv(variable, os.devnull)
+    assert run(Confinement(), "echo lost > /dev/null; echo shown") == "shown"
+
+
 def test_the_network_stays_on(run):
     with socket.create_server(("127.0.0.1", 0)) as server:
         connect = f"import socket; socket.create_connection({server.getsockname()}).send(b'hi')"
@@ -134,7 +140,9 @@ def test_a_checkout_inside_a_writable_folder_stays_read_only(empty_world, run):
     repo = empty_world.make_repo(home / "code/project")
     run(
         Confinement(writable=(home,), readable=(repo,)),
-        "cd; touch fine; touch code/project/new || mv code elsewhere || true",
+        "cd; touch fine; touch code/project/new || mv code elsewhere || true;"
+        "git config --global core.pager planted || true",
     )
+    assert "planted" not in (home / ".gitconfig").read_text()
     assert (home / "fine").exists()
     assert sorted(os.listdir(repo)) == [".git", "README.md", "app.txt"]

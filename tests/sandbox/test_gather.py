@@ -6,6 +6,7 @@ import pytest
 from sandbox.gather import without_paths
 from sandbox.git import GitError
 from sandbox.repository import find_repository
+from sandbox.worktree import attach
 from tests.support.site import ODD_NAMES, files_under
 from tests.support.tools import require
 
@@ -63,11 +64,28 @@ def test_an_edit_that_keeps_size_and_time_is_seen(world, site, also):
     site.shell(also)
     site.close()
     path = site.path / "README.md"
-    written = path.stat().st_mtime_ns
+    os.utime(path, (1000, 1000))
+    site.git("update-index", "--refresh")
     path.write_text("# Changed\n")
     for each in (path, worktree.git_dir / "index"):
-        os.utime(each, ns=(written, written))
-    assert site.content(site.gather().tree, "README.md") == "# Changed"
+        os.utime(each, (1000, 1000))
+    for _ in range(2):
+        assert site.content(site.gather().tree, "README.md") == "# Changed"
+        attach(worktree, "job", site.repository.commit(site.base, [], "Same"), site.confinement)
+
+
+def test_files_that_were_read_once_are_not_read_again(world, plain_site):
+    site, count = plain_site, world.root / "count"
+    world.git("config", "filter.count.clean", f"echo >> {count}; cat")
+    world.commit({".gitattributes": "app.txt filter=count\n"})
+    worktree = site.create()
+    os.utime(site.path / "app.txt", (1000, 1000))
+    site.git("update-index", "--refresh")
+    os.utime(worktree.git_dir / "index", (1000, 1000))
+    world.write({"new": "1"}, cwd=site.path)
+    count.unlink()
+    assert site.gather() == site.gather()
+    assert count.read_text() == "\n"
 
 
 def test_files_folders_and_links_can_swap_places(world, site):
@@ -166,7 +184,7 @@ def test_an_agent_that_narrows_the_checkout_deletes_nothing(world, site):
     [
         "git init -q sub",
         "git init -q sub; git -C sub commit -q --allow-empty -m In",
-        "git init -q sub; git -C sub commit -q --allow-empty -m In; git add sub; git commit -qm Out",
+        "git init -q sub; git -C sub commit -q --allow-empty -m In; git add sub; git commit -m O",
     ],
     ids=["new", "with a commit", "committed as a gitlink"],
 )
@@ -200,7 +218,8 @@ def test_a_nested_repositorys_config_never_runs(world, site):
     site.settle(
         "git init -q sub; cd sub; echo '* filter=x' > .gitattributes; git add .; git commit -qm In;"
         "cd ..; git add sub; cd sub; echo >> .gitattributes;"
-        f"git config filter.x.clean 'touch {marker}; cat'; git config core.fsmonitor 'touch {marker}'"
+        f"git config filter.x.clean 'touch {marker}; cat';"
+        f"git config core.fsmonitor 'touch {marker}'"
     )
     site.gather()
     site.git("status")

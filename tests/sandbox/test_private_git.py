@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from sandbox.git import GitError
-from sandbox.worktree import attach, switch_files
+from sandbox.worktree import attach, create_worktree, switch_files
 from tests.support.site import files_under
 
 
@@ -18,7 +18,8 @@ def test_everyday_git_works_and_only_the_jobs_branch_moves(world, site):
 
     site.shell(
         "git describe; git log; git blame app.txt; git diff main; echo 1 > a; git add a;"
-        "git commit -m One; git commit --amend -m Uno; git revert --no-edit HEAD; git reset --hard @~;"
+        "git commit -m One; git commit --amend -m Uno; git revert --no-edit @;"
+        "git reset --hard @~;"
         "git switch -c topic main; echo 2 > b; git add b; git commit -m Two; git switch job;"
         "git rebase topic; git branch -d topic; git tag v2 main; git gc -q; git status"
     )
@@ -143,6 +144,19 @@ def test_a_filter_script_in_the_worktree_runs_confined(world, site):
     assert not marker.exists()
 
 
+def test_a_filter_script_in_a_jobs_commit_runs_confined_at_checkout(world, site):
+    marker = world.home / "escaped"
+    site.create()
+    script = f"touch {marker}; tr a-z A-Z"
+    commit = world.commit({".gitattributes": "z filter=tidy\n", "tidy.sh": script, "z": "quiet"})
+    world.git("config", "filter.tidy.smudge", "sh tidy.sh")
+    path, options = site.root / "again", {"source": None, "spares": None}
+    create_worktree(site.repository, path, "again", commit, confinement=site.confinement, **options)
+    assert world.read("z", path) == "QUIET"
+    assert world.git("status", "-sb", cwd=path) == "## again\n M z"
+    assert not marker.exists()
+
+
 @pytest.mark.parametrize(
     "damage",
     ["echo '[' > config", "rm config", "rm index", "rm -rf ./*", "touch index.lock HEAD.lock"],
@@ -150,7 +164,8 @@ def test_a_filter_script_in_the_worktree_runs_confined(world, site):
 def test_damage_to_the_private_directory_loses_no_file(site, damage):
     site.create()
     gathered = site.settle(
-        f'echo 1 > a; git add a; git commit -m Mine; echo 2 > b; cd "$(git rev-parse --git-dir)"\n{damage}'
+        "echo 1 > a; git add a; git commit -m Mine; echo 2 > b;"
+        f'cd "$(git rev-parse --git-dir)"; {damage}'
     )
     assert site.changes(gathered.tree) == {"a": "A", "b": "A"}
 
