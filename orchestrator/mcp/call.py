@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import math
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,8 +19,9 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
+from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.store import Store
 from orchestrator.reports import announce
 from orchestrator.service import Service
@@ -38,6 +40,13 @@ class Door:
     is_closing: bool = False  # a call that ends now was not cancelled by its client
     # Apart from the default pool, which the stdio reader needs: slow verbs must not starve it.
     threads: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(256))
+    waits: set[asyncio.Event] = field(default_factory=set)
+
+    def close(self) -> None:
+        """End every wait. The jobs run on."""
+        self.is_closing = True
+        for changed in self.waits:
+            changed.set()
 
 
 class RootsNeeded(Exception):
@@ -105,11 +114,18 @@ class Call:
             return
         self._doing = lambda: _describe(store, job_ids)
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
-        with (
-            self.service.watcher.subscribe(lambda: loop.call_soon_threadsafe(changed.set)),
-            anyio.move_on_after(seconds),
-        ):
+        with ExitStack() as stack, anyio.move_on_after(seconds):
+            self.door.waits.add(changed)
+            stack.callback(self.door.waits.remove, changed)
+            wake = partial(loop.call_soon_threadsafe, changed.set)
+            stack.enter_context(self.service.watcher.subscribe(wake))
             while not is_over():
+                if self.door.is_closing:
+                    raise SidebranchError(
+                        "JOB_RUNNING",
+                        f"The server is stopping, but {name_some(job_ids)} will run on."
+                        " Connect again and call await_jobs.",
+                    )
                 await changed.wait()
                 changed.clear()
 

@@ -53,7 +53,7 @@ async def serving(
         log_config=None,  # the host's logging is not ours to set up
         access_log=False,
         proxy_headers=False,
-        timeout_graceful_shutdown=2,
+        timeout_graceful_shutdown=60,  # waits end at once; this lets a merge finish
     )
     server = uvicorn.Server(config)
     async with anyio.create_task_group() as tasks:
@@ -63,6 +63,6 @@ async def serving(
                 try:
                     yield
                 finally:
-                    door.is_closing = True
+                    door.close()
         finally:
             server.should_exit = True

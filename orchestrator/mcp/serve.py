@@ -72,7 +72,7 @@ async def _serve_stdio(door: Door, tools: list[Tool]) -> None:
             async with send, incoming:
                 async for message in incoming:
                     await send.send(message)
-                door.is_closing = True
+                door.close()
 
         tasks.start_soon(forward)
         await server.run(receive, outgoing, server.create_initialization_options())

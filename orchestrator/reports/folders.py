@@ -1,13 +1,21 @@
 """Where logs and exported files go, which the user may have put inside a repository."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.jobs.home import Home, private
+from orchestrator.jobs.home import Home, write_private
+from sandbox.locks import locked
+from sandbox.repository import find_repository
 
-# By name, not `*`: the folder may be one in which the user keeps files too.
-_IGNORED = "/.gitignore\n/mcp-*.jsonl\n/*-status-*.json*\n/*-content-*.json*\n"
+_PATTERNS = """\
+# sidebranch's logs and exported files
+mcp-????-??-??.jsonl
+codex-status-*-????????.json*
+codex-content-*-????????.json*
+gemini-status-*-????????.json*
+gemini-content-*-????????.json*
+"""
+_OWN_FOLDER = f"{_PATTERNS}/.gitignore\n"
 
 
 def _chosen(variable: str) -> Path | None:
@@ -28,8 +36,20 @@ def prepare(folder: Path) -> None:
     for each in (*reversed(folder.parents), folder):
         if not each.is_dir():
             each.mkdir(0o700, exist_ok=True)
-    with (
-        suppress(FileExistsError),
-        open(folder / ".gitignore", "x", encoding="utf-8", opener=private) as file,
-    ):
-        file.write(_IGNORED)
+    with locked(folder):
+        ignore = folder / ".gitignore"
+        if not any(folder.iterdir()):
+            write_private(ignore, _OWN_FOLDER)
+        elif not (ignore.is_file() and ignore.read_bytes() == _OWN_FOLDER.encode()):
+            _exclude_in_repository(folder)
+
+
+def _exclude_in_repository(folder: Path) -> None:
+    """The folder has the user's files too, so its .gitignore is theirs to write."""
+    if repository := find_repository(folder):
+        exclude = repository.common_dir / "info/exclude"
+        exclude.parent.mkdir(exist_ok=True)
+        with exclude.open("a+b") as file:
+            file.seek(0)
+            if _PATTERNS.encode() not in file.read():
+                file.write(b"\n" + _PATTERNS.encode())

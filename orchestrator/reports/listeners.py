@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from orchestrator.jobs.home import Home, write_private
 
@@ -25,16 +25,23 @@ Message = dict[str, Any]
 _TIMER_SECONDS = 2
 
 
-def post(home: Home, topic: str, message: Callable[[], Message]) -> None:
-    """Send to all who listen to `topic`; the message is made only if there are any."""
-    for folder in (home.root / "listeners").glob(f"{topic}.*"):
+def _living(home: Home, pattern: str) -> Iterator[tuple[Path, BinaryIO]]:
+    """The listeners' folders and their bells. Those of dead listeners are removed on the way."""
+    for folder in (home.root / "listeners").glob(pattern):
         try:
             bell = os.open(folder / "bell", os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:
             if error.errno == errno.ENXIO:
                 shutil.rmtree(folder, ignore_errors=True)
-            continue
-        with suppress(OSError), open(bell, "wb", buffering=0) as pipe:  # it may just have left
+        else:
+            with open(bell, "wb", buffering=0) as pipe:
+                yield folder, pipe
+
+
+def post(home: Home, topic: str, message: Callable[[], Message]) -> None:
+    """Send to all who listen to `topic`; the message is made only if there are any."""
+    for folder, pipe in _living(home, f"{topic}.*"):
+        with suppress(OSError):  # it may just have left
             draft = folder / f"{time.time_ns()}-{secrets.token_hex(4)}"
             write_private(draft, json.dumps(message()))
             draft.rename(draft.with_suffix(".json"))
@@ -49,6 +56,7 @@ def listening(
     on_timer: Callable[[], object] | None = None,
 ) -> Iterator[None]:
     """Call `on_message` on a thread of its own, in order. What came before the end is delivered."""
+    list(_living(home, "[!.]*"))  # most clients end their server with a signal
     draft = home.folder("listeners", f".{secrets.token_hex(8)}")
     os.mkfifo(draft / "bell", 0o600)
     bell = os.open(draft / "bell", os.O_RDWR | os.O_NONBLOCK)

@@ -76,7 +76,7 @@ def test_a_foreground_ask_is_a_job_with_no_files_and_no_logged_id(world, clis, m
     assert result.structured_content["job"]["access"] == "read"
     assert clis.last_call["cwd"].startswith(str(world.state / "worktrees"))
     env = clis.last_call["env"]
-    assert (env["NO_COLOR"], env["FORCE_COLOR"], env["TERM"]) == ("1", "0", "dumb")
+    assert (env["NO_COLOR"], env["TERM"]) == ("1", "dumb")
     assert texts(mcp.call("ask_codex", prompt="hush", background=False)) == ["(empty response)"]
     assert not list(world.state.glob("jobs/*")) + list(world.state.glob("prompts/*"))
     events = log_events(world.state / "logs")

@@ -167,6 +167,7 @@ def test_a_job_runs_on_when_its_server_is_killed(world):
         assert mcp.wait(job["id"])["status"] == "completed"
         mcp.ok("merge_job", job_id=job["id"])
     assert world.read("late.txt") == "late\n"
+    assert not list(world.state.glob("listeners/*"))
 
 
 @pytest.mark.parametrize("ending", ["stdin", signal.SIGINT])
@@ -177,6 +178,8 @@ def test_an_older_client_is_served_and_its_leaving_ends_the_server(world, ending
         server.wait(30)
     assert "Traceback" not in stderr_file(world).read_text()
     wait_until(lambda: not world.processes(), "the standby processes to end")
+    with raw_server(world):
+        assert len(list(world.state.glob("listeners/*"))) == 1
 
 
 def test_tool_groups_can_be_chosen(world):

@@ -58,6 +58,8 @@ def test_failures_show_the_end_of_stderr_else_of_stdout(mcp):
     assert failed["error"] == "\n".join(map(str, range(1, 1001)))[-2000:]
     quiet = finished(mcp, mcp.json("spawn_extension", task="PLAIN: on stdout\nEXIT: 1"))
     assert "on stdout" in quiet["error"]
+    no_json = finished(mcp, mcp.json("spawn_extension", task="PLAIN: no JSON\nEXIT: 0"))
+    assert no_json["status"] == "failed" and "no JSON" in no_json["error"]
 
 
 def test_a_crash_leaves_it_interrupted(world, clis):

@@ -123,8 +123,9 @@ def test_cancelling_over_http_stops_a_blocking_job(world, clis, mode):
         assert world.wait(job.id).status == "killed"
 
 
-def test_a_blocking_job_runs_on_when_the_server_stops(world, clis):
-    with http_server(world) as (process, entry), connect_http(entry) as mcp:
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_a_blocking_job_runs_on_when_the_server_stops(world, clis, mode):
+    with http_server(world) as (process, entry), connect_http(entry, mode=mode) as mcp:
         call = mcp.begin("delegate_to_codex", prompt=clis.hold)
         clis.await_hold()
         process.terminate()

@@ -58,6 +58,7 @@ def test_a_follow_up_is_a_request_of_its_own(world):
 
 
 def test_a_log_folder_in_the_repository_hides_only_our_files(world, monkeypatch):
+    world.commit({"logs/.gitignore": "*.old\n"})
     world.write({"logs/mine.txt": "mine"})
     monkeypatch.chdir(world.repo)
     monkeypatch.setenv("MCP_LOG_DIR", "logs")

@@ -73,11 +73,13 @@ class Connection:
 
 @contextmanager
 def _connected(transport, options):
-    with (
-        start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(Client(transport, **options)) as client,
-    ):
-        yield Connection(portal, client)
+    with start_blocking_portal() as portal:
+        session = portal.wrap_async_context_manager(Client(transport, **options))
+        client = session.__enter__()
+        try:
+            yield Connection(portal, client)
+        finally:
+            session.__exit__(None, None, None)  # or a failed assertion hides in exception groups
 
 
 def stderr_file(world):
