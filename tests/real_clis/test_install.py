@@ -8,10 +8,16 @@ import tomllib
 from tests.cli.support import as_json
 
 DAY = 24 * 3600
-# Each runs unattended, and is told nothing about the server.
+# Each runs unattended, waits for its servers even on a busy machine, and is told nothing of ours.
 CLIENTS = {
-    "codex": ["codex", "exec", "--dangerously-bypass-approvals-and-sandbox", "-"],
-    "claude": ["claude", "-p", "--allowedTools", "mcp__sidebranch"],
+    "codex": [
+        *("codex", "exec", "--dangerously-bypass-approvals-and-sandbox"),
+        *("-c", "mcp_optional_startup_grace_ms=60000", "-"),
+    ],
+    "claude": [
+        *("env", "MCP_CONNECTION_NONBLOCKING=false", "MCP_CONNECT_TIMEOUT_MS=60000"),
+        *("claude", "-p", "--allowedTools", "mcp__sidebranch"),
+    ],
     "gemini": ["gemini", "--skip-trust", "--approval-mode", "yolo"],
 }
 FILES = {"codex": ".codex/config.toml", "claude": ".claude.json", "gemini": ".gemini/settings.json"}
@@ -38,5 +44,5 @@ def test_the_client_then_starts_jobs_that_have_the_users_keys(world, agent):
         capture_output=True,
         text=True,
     )
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0 and "key" in result.stdout, (result.stdout, result.stderr)
     assert world.wait("key").summary.strip() == os.environ["ANTHROPIC_API_KEY"]
