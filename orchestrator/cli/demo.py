@@ -110,6 +110,9 @@ class Demo:
         self._heading("It reviews the result")
         review = Review.model_validate(await self._tool(client, "review_job", job_id=job.id))
         self._show(*views.review(review, with_prompt=False), "")
+        if not job.checks_passed:
+            message = f"{agent} did not fix the typo. Its summary: {job.summary}"
+            raise SidebranchError("CHECKS_FAILED", message)
         diff = await self._tool(client, "get_job_diff", job_id=job.id)
         self._show(*(_DIFF_STYLES.get(e[:1], str)(e) for e in safe(diff["diff"]).splitlines()))
 
@@ -133,15 +136,13 @@ class Demo:
         self, client: Client, name: str, agent: str, prompt: str, checks: list[str]
     ) -> Job:
         arguments = {"name": name, "agent": agent, "checks": checks, "prompt": prompt}
-        started = (await self._tool(client, "start_job", **arguments))["job"]
-        while (waited := await self._tool(client, "await_jobs", job_ids=[started["id"]]))[
-            "pending_ids"
-        ]:
+        ids = [(await self._tool(client, "start_job", **arguments))["job"]["id"]]
+        while (waited := await self._tool(client, "await_jobs", job_ids=ids))["pending_ids"]:
             pass
         job = Job.model_validate(waited["jobs"][0])
         if job.error:
             raise SidebranchError(job.error.code, job.error.message)
-        self._show(views.facts(views.state(job), f"on the branch {job.branch}"))
+        self._show(views.facts(views.state(job), job.branch or ""))
         return job
 
     async def _tool(self, client: Client, tool: str, **arguments: Any) -> dict[str, Any]:

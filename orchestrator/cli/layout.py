@@ -59,7 +59,7 @@ def table(
     if not rows:
         return []
     used = [column for column in range(len(rows[0])) if any(width_of(r[column]) for r in rows)]
-    rows = [[dim(each) for each in headings], *rows] if headings else rows
+    rows = [[each and dim(each) for each in headings], *rows] if headings else rows
     widths = {column: max(width_of(row[column]) for row in rows) for column in used}
     if sys.stdout.isatty():
         room = terminal_size().columns - len(indent) - len(_GAP) * (len(used) - 1)

@@ -34,10 +34,11 @@ def test_list_watch_keeps_up(world):
     terminal.expect("No job runs")
     job = world.start_held("touch a")
     terminal.expect("running")
+    terminal.type("typed")
     world.release(job)
     terminal.expect("to review")
     terminal.type("\x03")
-    terminal.finish()
+    assert "typed" not in terminal.finish().text, "an echo would tear the table"
 
 
 def test_views_fit_80_columns_and_honour_no_color(world):
