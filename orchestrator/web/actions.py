@@ -143,7 +143,7 @@ def change_comment(call: Call) -> Answer:
 
 
 class Compare(Arguments):
-    job_ids: Annotated[list[str], Field(min_length=1, max_length=8)]
+    job_ids: list[str]
 
 
 def compare(call: Call) -> Answer:

@@ -1,6 +1,5 @@
 """The list of jobs, and the plot of what they cost."""
 
-from collections import Counter
 from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Literal, NamedTuple
@@ -21,7 +20,7 @@ Group = Literal["decide", "running", "done"]
 class Filters(Arguments):
     token: str = ""
     q: str = ""
-    show: Group | Literal[""] = ""
+    show: Literal[Group, ""] = ""
     repo: str = ""
     agent: str = ""
     done: Count = 20  # how many decided jobs to list
@@ -112,19 +111,19 @@ def costs(store: Store) -> Costs:
     days = {first + timedelta(offset): 0.0 for offset in range(_DAYS)}
     agents: dict[str, float] = {}
     shares: dict[tuple[date, str], float] = {}
-    unknown: Counter[str] = Counter()
+    unknown = 0
     for row in spending_since(store, first):
         day = date.fromisoformat(row.day)
-        unknown[row.agent] += row.unknown_runs
+        if row.agent != "shell":  # which has no cost to know
+            unknown += row.unknown_runs
         if row.cost_usd and day in days:
             days[day] += row.cost_usd
             agents[row.agent] = agents.get(row.agent, 0) + row.cost_usd
             shares[day, row.agent] = shares.get((day, row.agent), 0) + row.cost_usd
-    del unknown["shell"]  # it has no cost to know
     highest = max(days.values())
     stacked = dict.fromkeys(days, 0.0)
     bars = []
     for (day, agent), cost in shares.items():
         bars.append(Bar((day - first).days, day, agent, cost, stacked[day], cost / highest))
         stacked[day] += cost / highest
-    return Costs(days, dict(sorted(agents.items(), key=lambda x: -x[1])), bars, unknown.total())
+    return Costs(days, dict(sorted(agents.items(), key=lambda x: -x[1])), bars, unknown)

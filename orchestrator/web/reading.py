@@ -1,10 +1,11 @@
 """The pages and parts that show jobs. They read records, logs and commits, and change nothing."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from starlette.responses import FileResponse, Response
+from starlette.responses import Response, StreamingResponse
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.records import JobRecord, RunRecord
@@ -173,7 +174,14 @@ def whole_text(call: Call) -> Response:
     }[wanted.part]
     if not path.is_file():
         raise SidebranchError("INVALID_ARGUMENT", f"The job has no such {wanted.part}.")
-    return FileResponse(path, media_type="text/plain; charset=utf-8")
+    # With no stated length, as a log may grow while it is sent.
+    return StreamingResponse(_chunks(path), media_type="text/plain")
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 16):
+            yield chunk
 
 
 def compare_page(_: Call) -> View:

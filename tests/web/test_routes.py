@@ -129,6 +129,20 @@ def test_it_prints_its_url_first_and_opens_the_browser(world, monkeypatch):
             server.terminate()
 
 
+def test_files_past_the_first_page_can_be_reached(world, site):
+    job = world.run("seq 1000 4001 | xargs touch")
+    first, second = (site.part(job, "files", page=page).text for page in (0, 1))
+    assert first.count("data-index=") == 3000 and 'data-page="1"' in first
+    assert second.count("data-index=") == 2 and "Files 3001 to 3002 of 3002" in second
+    assert ">4001</h3>" in site.part(job, "file", index=3001).text
+
+
+def test_next_to_review_goes_round_all_waiting_jobs(world, site):
+    ids = [world.run(f"touch {name}").id for name in "abc"]
+    for here, there in zip(ids, [ids[2], ids[0], ids[1]], strict=True):
+        assert f'/jobs/{there}" data-key="n"' in site.get(f"/jobs/{here}").text
+
+
 def test_a_job_whose_repository_is_gone_does_not_break_the_list(world, site):
     jobs = [world.run(EDIT), world.run("sed -i 's/^5$/V/' app.txt")]
     Path(world.repo).rename(world.root / "moved")

@@ -41,7 +41,7 @@ async function takeLook() {
     return;
   }
   const isReading = isDiffInUse() || hasDrafts() || $("dialog[open]");
-  const hasFinished = latest.settled && !shown.settled;
+  const hasFinished = latest.settled && !shown.settled && !hasDrafts();
   if (isFirst ? !$("dialog[open]") : hasFinished || (!latest.settled && !isReading)) {
     await show(latest);
   } else {
@@ -144,6 +144,7 @@ onSubmit(mergeForm, async ({ into, message, strategy, ...options }) => {
 });
 
 $("#follow-up-dialog").addEventListener("opening", ({ detail: button }) => {
+  $("#unsaved").hidden = !hasDrafts();
   const update = $("#follow-up-dialog [name=update]");
   if (update) update.checked = "update" in button.dataset;
 });
