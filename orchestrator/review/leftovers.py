@@ -11,7 +11,7 @@ from orchestrator.jobs.workspace import pin_prefix, spares_folder
 from orchestrator.review import operations
 from orchestrator.review.discard import drop_pins
 from orchestrator.review.removal import FAILURES
-from sandbox.locks import locked
+from sandbox.locks import is_held, locked
 from sandbox.repository import Repository
 from sandbox.spare import remove_spares
 from sandbox.trash import trash_folder
@@ -43,7 +43,20 @@ def clear_leftovers(context: Context, repository: Repository, dry_run: bool) -> 
     for entry in list_worktrees(repository):
         with suppress(*FAILURES):
             _clear_orphan(context, repository, entry)
+    _clear_dead_locks(context)
+    if repository.refs("refs/sidebranch/cluster/"):
+        from orchestrator.cluster.transport import clear_remote_refs
+
+        clear_remote_refs(context, repository)
     return freed + empty_trash(root)
+
+
+def _clear_dead_locks(context: Context) -> None:
+    """Those of operations that were killed before they were on record."""
+    for lock in context.home.folder("live").glob("operation-*.lock"):
+        if not is_held(lock):
+            with operations.working_on(context, lock.stem.removeprefix("operation-")):
+                pass
 
 
 def _has_expired(job: JobRecord) -> bool:

@@ -21,6 +21,7 @@ from orchestrator.review.removal import (
     reason_of,
     remove,
     resume_removal,
+    unmerged_remains,
 )
 from orchestrator.review.results import Merged
 from orchestrator.review.target import Target, find_target, local_changes
@@ -196,11 +197,9 @@ def remove_merged(context: Context, operation: Operation, tally: Tally) -> None:
     try:
         listed = list_worktrees(job.repository)
         work = last_look(context, job, listed)
-        if work.job.review == "pending":
-            reason = "It was edited while the merge ran. Review and merge that too."
-        elif work.gathered and work.gathered.dirty_submodules:
-            reason = "It holds work inside a submodule. Push that, then discard the job."
-        else:
+        edited = "It was edited while the merge ran. Review and merge that too."
+        reason = edited if work.job.review == "pending" else unmerged_remains(work)
+        if reason is None:
             remove(context, operation, entry, work, listed, tally)
             return
     except FAILURES as error:

@@ -100,7 +100,7 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
     refusals = proposal.refusals
     if waiting := _unmerged_dependencies(context, job, target):
         refusals.append(waiting)
-    if marked := _with_markers(work, change):
+    if marked := with_markers(work, change):
         message = (
             f"Conflict markers are left in {name_some(marked)}."
             " Have them resolved with follow_up_job, or edit them in the worktree."
@@ -243,12 +243,14 @@ def _has_base(job: JobRecord, target: Target) -> bool:
     return merge_trees(repository, fork, target.tree, base) == (target.tree, [])
 
 
-def _with_markers(work: Work, change: Step) -> list[str]:
-    """Looked for only once there were conflicts, as a file may also show markers on purpose."""
-    if not (work.job.conflicted or (work.gathered and work.gathered.unmerged)):
+def with_markers(work: Work, change: Step) -> list[str]:
+    """Looked for only where there were conflicts, as a file may also show markers on purpose."""
+    conflicted = {*work.job.conflicted, *(work.gathered.unmerged if work.gathered else ())}
+    if not conflicted:
         return []
     git = work.job.repository.git
-    touched = git.fields("diff-tree", "-r", "-z", "--name-only", "-M", f"-G{_MARKER}", *change)
+    changed = git.fields("diff-tree", "-r", "-z", "--name-only", "-M", f"-G{_MARKER}", *change)
+    touched = [path for path in changed if path in conflicted]
     if not touched:
         return []
     search = ("grep", "-z", "-l", "-I", "-E", "-e", _MARKER, change.after, "--")

@@ -24,6 +24,7 @@ from orchestrator.review.removal import (
     reason_of,
     refuse_removal,
     remove,
+    unmerged_remains,
 )
 from orchestrator.review.results import Kept, Pruned
 from sandbox.arrival import Step, stamp
@@ -105,7 +106,7 @@ def _prune(
             tally.count_lost(work)
             return True
         last = last_look(context, work.job, listed)
-        if last.job.review != work.job.review or last.job.files_changed != work.job.files_changed:
+        if _contents(last) != _contents(work):
             return False  # somebody is at work there
         operation.entries.append(entry := Entry.of(last.job, decision.verdict))
         done = 1 + sum(bool(each.saved) for each in operation.entries)
@@ -114,9 +115,13 @@ def _prune(
         return True
 
 
+def _contents(work: Work) -> tuple[str | None, ...]:
+    return (work.tip, work.gathered.head, work.gathered.tree) if work.gathered else (work.tip,)
+
+
 def _decide(work: Work, cutoff: datetime | None) -> _Decision | None:
     job = work.job
-    if not (work.gathered and work.gathered.dirty_submodules):
+    if unmerged_remains(work) is None:
         if job.review in ("merged", "applied", "empty"):
             return _Decision(None)
         if job.review in ("pending", "published") and _is_merged(job):

@@ -79,6 +79,21 @@ def last_look(context: Context, job: JobRecord, listed: Sequence[WorktreeEntry])
     return current_work(context, job, rescue=True)
 
 
+def unmerged_remains(work: Work) -> str | None:
+    """Work that is no part of the job's change, so that merging the job does not account for it."""
+    job, gathered, tip = work.job, work.gathered, work.tip
+    if gathered is None:
+        return None
+    if gathered.dirty_submodules:
+        return "It holds work inside a submodule. Push that, then discard the job."
+    is_followed = tip in (None, gathered.head, job.seen_tip, job.lineage.head)
+    if not is_followed and not job.repository.is_ancestor(
+        str(tip), gathered.head or job.lineage.head
+    ):
+        return f"{job.branch} has commits that its worktree lacks. Merge them, or discard the job."
+    return None
+
+
 def _kept(fault: str) -> SidebranchError:
     return SidebranchError("LOCAL_CHANGES", f"{fault}, then try again.", paths=[])
 
@@ -129,8 +144,9 @@ def complete_removal(context: Context, operation: Operation, entry: Entry, tally
     has_branch = not _delete_branch(workspace, entry.saved.tip)
     lineage = job.lineage
     if entry.verdict == "merged":
-        lineage = with_base(job.repository, lineage, lineage.head)
-        pin(job.model_copy(update={"lineage": lineage}))
+        moved = with_base(job.repository, lineage, lineage.head)
+        pin(job.model_copy(update={"lineage": moved}), lineage.overlay or lineage.base)
+        lineage = moved
     with context.store.edit(job.id) as stored:
         stored.has_worktree, stored.has_branch = False, has_branch
         stored.last_operation_id, stored.touched_at = operation.id, now()
@@ -183,8 +199,7 @@ def restoring_fault(job: JobRecord, entry: Entry) -> str | None:
         return None
     if entry.saved.worktree and os.path.lexists(job.worktree):
         return f"{job.worktree} exists again. Move it away."
-    tip = job.repository.resolve(f"refs/heads/{job.branch}")
-    if tip not in (None, entry.saved.tip) and not job.has_branch:
+    if not job.has_branch and job.repository.resolve(f"refs/heads/{job.branch}"):
         return f"There is a new branch {job.branch}. Rename it."
     return None
 
@@ -200,13 +215,13 @@ def restore(context: Context, operation: Operation, entry: Entry) -> None:
             _restore_worktree(context, operation, entry, workspace, saved.worktree)
         if saved.tip and workspace.branch_tip() is None:
             job.repository.set_refs({f"refs/heads/{job.branch}": saved.tip})
-    if entry.verdict:
-        pin(job.model_copy(update={"lineage": entry.lineage}))
+    lineage = entry.lineage if entry.verdict == "merged" else job.lineage
+    pin(job.model_copy(update={"lineage": lineage}))
     with context.store.edit(job.id) as stored:
         if saved:
             stored.has_branch, stored.has_worktree = bool(saved.tip), bool(saved.worktree)
         if entry.verdict:
-            stored.review, stored.lineage = entry.review, entry.lineage
+            stored.review, stored.lineage = entry.review, lineage
         stored.last_operation_id, stored.touched_at = entry.previous_operation_id, now()
         entry.undone = True
         operations.save(context, operation)

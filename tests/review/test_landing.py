@@ -214,3 +214,16 @@ def test_what_the_user_does_during_the_merge_is_kept(world, edit_line, monkeypat
     world.api.merge_job(job.id)
     assert world.read("app.txt").splitlines()[::20] == ["typed just now", "job"]
     assert world.git("status", "--porcelain") == ("" if meanwhile == "commits" else " M app.txt")
+
+
+def test_a_sha256_repository_with_a_split_index(empty_world, edit_line):
+    world = empty_world
+    world.make_repo(world.repo, "--object-format=sha256")
+    world.git("config", "core.splitIndex", "true")
+    world.git("update-index", "--split-index")
+    edit_line(world, 1, "mine")
+    for into in ("main", "new"):
+        merged = world.api.merge_job(world.run("echo job >> app.txt").id, into=into)
+        assert world.git("show", f"{into}:app.txt").split()[::20] == ["1", "job"]
+        world.api.undo_operation(merged.operation_id)
+        assert world.git("diff", "--numstat", "HEAD") == "1\t1\tapp.txt"

@@ -313,3 +313,14 @@ def test_a_scratch_job_stays_until_it_is_discarded(world):
     assert pruned(world, cwd=job.worktree) == []
     world.api.discard_job(job.id)
     assert not os.path.exists(job.worktree)
+
+
+def test_a_branch_that_went_another_way_than_its_worktree_is_kept(world):
+    job = world.run("touch a")
+    world.git("switch", "-q", "--detach", cwd=job.worktree)
+    world.commit({"in-the-worktree": ""}, cwd=job.worktree)
+    world.git("switch", "-q", job.branch)
+    commit = world.commit({"on-the-branch": ""})
+    world.git("switch", "-q", "main")
+    assert "WORKTREE_KEPT" in codes(world.api.merge_job(job.id).job.warnings)
+    assert (pruned(world), world.git("rev-parse", job.branch)) == ([], commit)
