@@ -11,18 +11,18 @@ from sandbox.registry import Worktree
 from sandbox.repository import Checkout, Repository
 from sandbox.submodules import START_REF, is_plain_folder, submodules_of
 
-_PARALLEL = ("-c", "checkout.workers=0")
-
 
 def check_out(worktree: Worktree, commit: str, confinement: Confinement | None = None) -> None:
     """For a detached worktree in which nobody has worked. Confined, it must also be empty."""
-    if confinement is None:
-        git = worktree.git.with_options(*INDEX_OPTIONS, *_PARALLEL)
-        git.run("reset", "--quiet", "--hard", commit, "--")
+    if confinement:
+        reset_index(worktree.checkout, commit)
+        with open_bench(worktree.checkout, confinement) as bench:
+            bench.git.run("checkout-index", "--all")
         return
-    reset_index(worktree.checkout, commit)
-    with open_bench(worktree.checkout, confinement) as bench:
-        bench.git.with_options(*_PARALLEL).run("checkout-index", "--all")
+    # In parallel, git would run a filter before it has written the script that the filter needs.
+    workers = 1 if has_own_filters(worktree.repository) else 0
+    git = worktree.git.with_options(*INDEX_OPTIONS, "-c", f"checkout.workers={workers}")
+    git.run("reset", "--quiet", "--hard", commit, "--")
 
 
 def has_own_filters(repository: Repository) -> bool:
@@ -55,7 +55,7 @@ def switch_checkout(
         return
     with open_bench(checkout, confinement, with_index=False) as bench:
         set_entries(bench.git, written)
-        bench.git.with_options(*_PARALLEL).run("checkout-index", "--all", "--force")
+        bench.git.run("checkout-index", "--all", "--force")
     gitlinks = {entry.path: entry.object for entry in written if entry.mode == GITLINK}
     for path, module in submodules_of(checkout).items() if gitlinks else ():
         if path in gitlinks and is_plain_folder(checkout.root, path):

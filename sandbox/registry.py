@@ -192,7 +192,10 @@ def point_at(root: Path, git_dir: Path) -> None:
 
 
 def holder_of(repository: Repository, branch: str) -> Path | None:
-    """The linked worktree that has `branch` checked out, if one that still exists does."""
+    """The worktree that has `branch` checked out, if one that still exists does."""
+    if (repository.common_dir / "reftable").exists():  # its HEAD files say nothing
+        entries = [each for each in list_worktrees(repository) if not each.is_missing]
+        return next((each.path for each in entries if each.branch == branch), None)
     for head in repository.common_dir.glob("worktrees/*/HEAD"):
         if read_line(head) == f"ref: refs/heads/{branch}":
             pointer = head.parent / (read_line(head.parent / "gitdir") or "missing")

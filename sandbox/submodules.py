@@ -74,7 +74,10 @@ def init_module(git_dir: Path, root: Path, any_id: str) -> Checkout:
     object_format = "sha256" if len(any_id) == 64 else "sha1"
     git_dir.mkdir(parents=True)
     module = module_at(git_dir, root.resolve())
-    module.git.run("init", "--quiet", "--template=", f"--object-format={object_format}")
+    # Rescue copies it file by file, over another, which only plain ref files allow.
+    module.git.with_env(GIT_DEFAULT_REF_FORMAT="files").run(
+        "init", "--quiet", "--template=", f"--object-format={object_format}"
+    )
     module.git.run("config", "core.worktree", str(module.root))
     point_at(root, git_dir)
     return module

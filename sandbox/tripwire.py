@@ -16,12 +16,13 @@ def fingerprint(repository: Repository, source: Path | None) -> dict[str, str]:
     common_dir = repository.common_dir
     git_dir = source_git_dir(repository, source)
     configs = (common_dir / "config", git_dir / "config.worktree", common_dir / "info/exclude")
-    stash = (common_dir / "refs/stash", common_dir / "logs/refs/stash")
+    stash = repository.git.text(
+        "rev-list", "--walk-reflogs", "--ignore-missing", "refs/stash", "--"
+    )
     found = {
         "git's config": _digest(read_line(path) or "" for path in configs),
         "git's hooks": _digest(map(_stamp, sorted(common_dir.glob("hooks/*")))),
-        # The log lists every entry, and the ref's own file goes when refs are packed.
-        "the stash": _digest([read_line(stash[1]) or read_line(stash[0]) or ""]),
+        "the stash": _digest([stash]),
     }
     if source:
         checkout = Checkout(repository, git_dir, source, "", None, None)
@@ -34,9 +35,9 @@ def _state_of(checkout: Checkout, root: Path) -> list[str]:
     options = ("--porcelain", "-z", "--no-renames", "-unormal", "--ignore-submodules=dirty")
     try:
         lines = checkout.git.fields("status", *options)
+        head = checkout.git.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))
     except GitError as error:
         return [error.reason]
-    head = read_line(checkout.git_dir / "HEAD") or ""
     return [head, *(line[:3] + _stamp(root / line[3:]) for line in lines)]
 
 

@@ -22,6 +22,9 @@ from orchestrator.agents.stream import StreamReader, describe_output
 from orchestrator.agents.text import clip
 from orchestrator.jobs.models import Access
 
+_MAX_PROMPT_CHARS = 2**20  # codex refuses a longer message
+_EXCERPT_CHARS = 20_000
+
 
 def _folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("CODEX_HOME") or home(env) / ".codex")
@@ -63,10 +66,20 @@ class Codex(Agent):
         argv += option("--model", request.model)
         if request.conversation_id:
             argv += ["resume", request.conversation_id]
-        return Invocation([*argv, "-"], encoded(request.prompt))
+        return Invocation([*argv, "-"], encoded(_message(request)))
 
     def reader(self, request: Request) -> Reader:
         return _Reader(request)
+
+
+def _message(request: Request) -> str:
+    prompt = request.prompt
+    if len(prompt) <= _MAX_PROMPT_CHARS:
+        return prompt
+    return (
+        f"Your task is too long for one message. Read all of it in {request.prompt_file}\n"
+        f"Its start and end follow.\n\n{prompt[:_EXCERPT_CHARS]}\n[…]\n{prompt[-_EXCERPT_CHARS:]}"
+    )
 
 
 def _tokens(usage: Event) -> Tokens:

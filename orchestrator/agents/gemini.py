@@ -22,7 +22,6 @@ from orchestrator.agents.stream import StreamReader, describe_call, describe_out
 from orchestrator.agents.text import Excerpt, clip
 
 _POLICIES = Path(__file__).with_name("gemini_policies")
-_APPROVAL_MODES = {"read": "default", "edit": "auto_edit", "full": "yolo"}
 # A gemini that is our MCP client hands these down.
 _PARENT_VARIABLES = ("GEMINI_CLI", "GEMINI_CLI_NO_RELAUNCH", "GEMINI_CLI_TRUST_WORKSPACE")
 # After an API error it exits with the HTTP status modulo 256. 41 is its own code for no login.
@@ -58,16 +57,17 @@ class Gemini(Agent):
         return replace(state, protected=(*state.protected, _POLICIES))
 
     def invocation(self, request: Request) -> Invocation:
-        policies = []
-        if request.access != "full":
-            commands = self.can_run_commands(request.access, request.confined)
-            policies += ["no-plan-mode", "commands" if commands else "no-commands"]
         if request.access == "read":
-            policies.append("no-edits")
+            mode, policies = "default", ["no-plan-mode", "no-commands", "no-edits"]
+        elif self.can_run_commands(request.access, request.confined):
+            # A rule that allows just the shell still denies `$(...)` and `rm -r`.
+            mode, policies = "yolo", []
+        else:
+            mode, policies = "auto_edit", ["no-plan-mode", "no-commands"]
         subfolder = request.cwd != request.worktree
         argv = [
             *(self.executable, "--skip-trust", "--output-format=stream-json"),
-            f"--approval-mode={_APPROVAL_MODES[request.access]}",
+            f"--approval-mode={mode}",
             *(f"--admin-policy={_POLICIES / name}.toml" for name in policies),
             *option("--include-directories", request.worktree if subfolder else None),
             *option("--model", request.model),

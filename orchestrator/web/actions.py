@@ -1,11 +1,12 @@
 """What the page asks for with POST. Looking at a job is among them: it takes in hand edits."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Job, Strategy
+from orchestrator.jobs.records import JobRecord
 from orchestrator.review.forecast import changes_of
 from orchestrator.review.merge import default_message
 from orchestrator.web.calls import Arguments, Call, Commit, Count, OneFile, View
@@ -16,6 +17,7 @@ from orchestrator.web.comments import (
     new_comment,
 )
 from orchestrator.web.files import Side
+from orchestrator.web.reading import commits_to_show
 from sandbox.changes import Change
 
 _COMPARED_FILES = 500
@@ -31,7 +33,7 @@ def look(call: Call) -> Answer:
     names = {
         each.job_id: call.context.store.get(each.job_id).name for each in review.conflicts_with
     }
-    base, head = review.job.base_commit, review.job.head_commit
+    base, head = commits_to_show(call.context, job, review.job.base_commit, review.job.head_commit)
     can_merge = job.review in ("pending", "published")
     return {
         "base": base,
@@ -146,32 +148,37 @@ class Compare(Arguments):
     job_ids: list[str]
 
 
+class Column(NamedTuple):
+    job: JobRecord
+    base: str
+    head: str
+    changes: tuple[Change, ...]
+
+
+def _column(call: Call, seen: Job) -> Column:
+    job = call.context.store.get(seen.id)
+    base, head = commits_to_show(call.context, job, seen.base_commit, seen.head_commit)
+    return Column(job, base, head, changes_of(job.repository, base, head))
+
+
 def compare(call: Call) -> Answer:
     jobs = call.service.compare_jobs(call.arguments(Compare).job_ids).jobs
+    columns = [_column(call, job) for job in jobs]
     by_path: dict[str, dict[str, tuple[int, Change]]] = {}
-    for job in jobs:
-        for index, change in enumerate(_changes(call, job)):
-            by_path.setdefault(change.path, {})[job.id] = index, change
+    for column in columns:
+        for index, change in enumerate(column.changes):
+            by_path.setdefault(change.path, {})[column.job.id] = index, change
     files = [
-        (path, by_path[path], _agreement(by_path[path], len(jobs)))
+        (path, by_path[path], _is_same_in_all(by_path[path], len(jobs)))
         for path in sorted(by_path)[:_COMPARED_FILES]
     ]
-    values = {
-        "jobs": [(job, call.context.store.get(job.id)) for job in jobs],
-        "files": files,
-        "more_files": len(by_path) - len(files),
-    }
+    values = {"columns": columns, "files": files, "more_files": len(by_path) - len(files)}
     return {
         "running": any(job.review is None for job in jobs),
         "html": View("comparison.html", values),
     }
 
 
-def _changes(call: Call, job: Job) -> tuple[Change, ...]:
-    repository = call.context.store.get(job.id).repository
-    return changes_of(repository, job.base_commit, job.head_commit)
-
-
-def _agreement(changes: dict[str, tuple[int, Change]], jobs: int) -> Literal["same", "differs"]:
+def _is_same_in_all(changes: dict[str, tuple[int, Change]], jobs: int) -> bool:
     results = {(change.mode, change.blob) for _, change in changes.values()}
-    return "same" if len(changes) == jobs > 1 and len(results) == 1 else "differs"
+    return len(changes) == jobs > 1 and len(results) == 1

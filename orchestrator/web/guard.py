@@ -33,14 +33,17 @@ class TokenGuard:
         self._token = token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        root = f"/{self._token}"
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
+                if message["status"] == 200 and scope["path"].startswith(f"{root}/static/"):
+                    headers["cache-control"] = "private, max-age=86400"  # a new server, a new path
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
             await send(message)
 
-        root = f"/{self._token}"
         if scope["path"] == "/":
             given = QueryParams(scope["query_string"]).get("token")
             scope = {**scope, "path": f"{root}/"}

@@ -8,9 +8,10 @@ from typing import Literal, NamedTuple
 from starlette.responses import Response, StreamingResponse
 
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, RunRecord
 from orchestrator.review.forecast import changes_of
-from orchestrator.review.operations import lookup
+from orchestrator.review.operations import Operation, lookup
 from orchestrator.web.calls import (
     Arguments,
     Call,
@@ -65,6 +66,23 @@ def _before_follow_up(job: JobRecord) -> str | None:
     return None
 
 
+def last_decision(context: Context, job: JobRecord) -> Operation | None:
+    """The operation that decided the job, for as long as it can be undone."""
+    if job.review not in ("merged", "applied", "discarded") or not job.last_operation_id:
+        return None
+    operation = lookup(context, job.last_operation_id)
+    return operation if operation and operation.state == "done" else None
+
+
+def commits_to_show(context: Context, job: JobRecord, base: str, head: str) -> tuple[str, str]:
+    """A merged job has no change of its own left, so it shows the one that landed."""
+    operation = last_decision(context, job) if base == head else None
+    for entry in operation.entries if operation else ():
+        if entry.job_id == job.id:
+            return entry.lineage.base, entry.lineage.head
+    return base, head
+
+
 def job_page(call: Call) -> View:
     job = call.job()
     home, store = call.context.home, call.context.store
@@ -77,13 +95,14 @@ def job_page(call: Call) -> View:
     waiting = [each for each in others if each.settled]
     # On down the list, then from its top again.
     in_turn = sorted(waiting, key=lambda each: each.created_at > job.created_at)
-    is_decided = job.review in ("merged", "applied", "discarded")
-    operation = lookup(call.context, job.last_operation_id or "") if is_decided else None
+    base, head = commits_to_show(call.context, job, job.lineage.base, job.lineage.head)
     return View(
         "job.html",
         {
             "job": job,
             "shown": job.public(),
+            "base": base,
+            "head": head,
             "turns": turns,
             "activity": _excerpt(files.activity, from_end=True),
             "before_follow_up": _before_follow_up(job),
@@ -93,7 +112,7 @@ def job_page(call: Call) -> View:
                 if job.attempt_group and each.attempt_group == job.attempt_group
             ],
             "next_job": next(iter(in_turn), None),
-            "undoable": operation if operation and operation.state == "done" else None,
+            "undoable": last_decision(call.context, job),
             "comments": [each.model_dump() for each in read_comments(home, job.id)],
         },
     )

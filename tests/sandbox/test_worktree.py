@@ -51,6 +51,13 @@ def test_a_failed_checkout_is_rolled_back_whole(world, plain_site):
     assert world.git("rev-parse", "job") == first
 
 
+def test_a_filter_can_use_a_script_of_the_same_checkout(world, plain_site):
+    world.commit({".gitattributes": "z filter=tidy\n", "tidy.sh": "tr a-z A-Z", "z": "quiet"})
+    world.git("config", "filter.tidy.smudge", "sh tidy.sh")
+    plain_site.create()
+    assert world.read("z", plain_site.path) == "QUIET"
+
+
 def test_nothing_in_the_way_is_taken_over(world, plain_site):
     world.write({"mine": "kept"}, cwd=plain_site.path)
     with pytest.raises(GitError, match="in the way"):

@@ -67,6 +67,8 @@ def test_watch_comment_follow_up_merge_and_undo(world, site, page):
     assert world.git("log", "--format=%s", f"{start}..main") == "Spell out two numbers"
     assert "4\nfive\nsix\n7" in world.read("app.txt")
     assert_accessible(page)
+    page.reload()
+    expect(added_lines(page)).to_have_text(["five", "six"])
 
     press(page, "Undo merge")
     expect(page.get_by_role("dialog")).to_contain_text("spell into main")

@@ -1,6 +1,6 @@
 // A job's diff: which commits it shows, its layout, its tree, and moving through it.
 
-import { fold, forgetFiles, watchFiles } from "./files.js";
+import { fold, forgetFiles, load, watchFiles } from "./files.js";
 import { $, $$, explained, get, on, shortcuts } from "./page.js";
 
 const diff = $("#diff");
@@ -21,6 +21,8 @@ export async function showDiff(job, base, head, page = 0) {
     $("#extent").replaceChildren($("[data-extent]", content));
     diff.replaceChildren(content);
     watchFiles(diff);
+    // While the browser lays out the others.
+    if ($(".file", diff)) load($(".file", diff));
   });
   return loaded && mine === turn;
 }

@@ -5,7 +5,7 @@ export const $ = (selector, within = document) => within.querySelector(selector)
 export const $$ = (selector, within = document) => [...within.querySelectorAll(selector)];
 
 const POLL_MS = 1000;
-const OFFLINE = "Can't reach sidebranch. If it stopped, run `sidebranch web` and open its new URL.";
+const OFFLINE = "Can't reach sidebranch. If it stopped, start it again and open its new URL.";
 
 export class Refusal extends Error {
   constructor({ code, message, paths }) {

@@ -1,0 +1,3 @@
+import pytest
+
+pytest.register_assert_rewrite(*(f"tests.proofs.{name}" for name in ("faults", "observing", "scenes")))

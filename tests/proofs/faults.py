@@ -1,0 +1,91 @@
+"""Running one call again and again from the same world, with a fault at each of its steps."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.proofs.observing import IS_LONG
+from tests.support.tools import ROOT
+from tests.support.world import wait_until
+
+HERE = Path(__file__).parent
+REFUSED = 3
+# With SIDEBRANCH_TEST_STEP=17, only that step is tried.
+ONLY_STEP = int(os.environ.get("SIDEBRANCH_TEST_STEP") or 0)
+
+
+class Faults:
+    """Remembers the world as it is now. `ballast` is a file with which to fill a small disk."""
+
+    def __init__(self, world, victim, folder, ballast):
+        self.world, self._victim, self._ballast = world, victim, ballast
+        self._saved, self._log = folder / "world", folder / "steps"
+        self.await_quiet()
+        shutil.copytree(world.root, self._saved, symlinks=True)
+
+    def await_quiet(self):
+        def is_quiet():
+            return all(each.pid == self._victim.pid for each in self.world.processes())
+
+        wait_until(is_quiet, "the call's processes to end")
+
+    def rewind(self):
+        shutil.rmtree(self.world.root)
+        shutil.copytree(self._saved, self.world.root, symlinks=True)
+
+    def call(self, verb, arguments, in_runner, fault, at):
+        """Returns the exit status, and each step that was begun, with whether a command ran."""
+        self._log.write_bytes(b"")
+        plan = {"fault": fault, "at": at, "log": str(self._log), "ballast": self._ballast}
+        request = [str(self.world.repo), verb, arguments, plan, in_runner]
+        print(json.dumps(request), file=self._victim.stdin, flush=True)
+        status = int(self._victim.stdout.readline())
+        self.await_quiet()
+        if self._ballast:
+            Path(self._ballast).unlink(missing_ok=True)
+        return status, [json.loads(line) for line in self._log.read_bytes().splitlines()]
+
+    def sweep(self, verb, arguments, *, in_runner=False, every=1):
+        """Yields after a whole call, then after each one that met a fault.
+
+        A quick run tries only one step in `every`.
+        """
+        fault = "fill" if self._ballast else "kill"
+        status, steps = self.call(verb, arguments, in_runner, fault, None)
+        assert status == 0
+        assert len(steps) > 5, "the steps are not being seen"
+        yield
+        for at, (name, has_command) in enumerate(steps, 1):
+            if at != ONLY_STEP and (ONLY_STEP or (at % every and not IS_LONG)):
+                continue
+            for each in (fault, *(["kill all"] if has_command and fault == "kill" else [])):
+                print(f"{each} before step {at} of {len(steps)}: {name}")
+                self.rewind()
+                status, begun = self.call(verb, arguments, in_runner, each, at)
+                assert len(begun) == at
+                expected = (0, REFUSED) if fault == "fill" else (-signal.SIGKILL,)
+                assert status in ((0,) if in_runner else expected)
+                yield
+
+
+@contextmanager
+def faults_in(world, notes, ballast=None):
+    """`notes` is a folder on a disk that does not fill."""
+    path = os.pathsep.join(map(str, (HERE / "startup", ROOT)))
+    with (
+        tempfile.TemporaryDirectory(dir=notes) as folder,
+        subprocess.Popen(
+            [sys.executable, "-P", HERE / "victim.py"],
+            env=os.environ | {"PYTHONPATH": path},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            encoding="utf-8",
+        ) as victim,
+    ):
+        yield Faults(world, victim, Path(folder), ballast)

@@ -1,0 +1,53 @@
+"""What a repository holds, read with plain git and no help from the product."""
+
+import os
+import subprocess
+from pathlib import Path
+
+IS_LONG = bool(os.environ.get("SIDEBRANCH_TEST_LONG"))
+
+
+def files_in(root):
+    found = {}
+    for folder, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if name != ".git"]
+        for path in (Path(folder, name) for name in names if name != ".git"):
+            found[str(path.relative_to(root))] = path.read_text(encoding="utf-8")
+    return found
+
+
+def checkout_state(world, root):
+    """Its files, its branch, and what is staged and unstaged. None if it is not there."""
+    if not os.path.exists(root):
+        return None
+    options = ("--porcelain=v2", "--branch", "--untracked-files=all")
+    status = world.git("--no-optional-locks", "status", *options, cwd=root).splitlines()
+    return files_in(root), [line for line in status if not line.startswith("# branch.oid")]
+
+
+def litter(world):
+    """Lock files and staging folders."""
+    git_dir = world.repo / ".git"
+    found = []
+    for folder, folders, names in os.walk(git_dir):
+        folders[:] = [name for name in folders if name != "objects"]
+        found += [Path(folder, name) for name in names if name.endswith(".lock")]
+    return [*found, *git_dir.glob("sidebranch-*"), *world.repo.glob(".sidebranch-*")]
+
+
+def reachable_text(world):
+    """All that some ref leads to, and that `git gc` therefore keeps."""
+    listing = world.git("rev-list", "--all", "--objects", "--no-object-names")
+    command = ["git", "-C", world.repo, "cat-file", "--batch"]
+    result = subprocess.run(command, input=listing.encode(), capture_output=True, check=True)
+    return result.stdout.decode(errors="replace")
+
+
+def assert_sound(world):
+    world.git("fsck", "--strict", "--no-dangling")
+    assert litter(world) == []
+
+
+def collect_garbage(world):
+    world.git("reflog", "expire", "--expire=now", "--expire-unreachable=now", "--all")
+    world.git("gc", "--quiet", "--prune=now")

@@ -1,0 +1,55 @@
+"""Calls a verb for each line of its input, each in a fresh fork: imports are paid for once."""
+
+import importlib
+import json
+import os
+import pkgutil
+import sys
+import traceback
+
+import sitecustomize
+
+import orchestrator.review
+import orchestrator.running
+from orchestrator import Orchestrator, SidebranchError
+from orchestrator.jobs.models import Model
+from sandbox.git import load_gitpython
+
+REFUSED, BROKEN = 3, 4
+
+
+def load_ahead():
+    load_gitpython()
+    for package in (orchestrator.review, orchestrator.running):
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
+    models = [Model]
+    for model in models:
+        model.model_rebuild()
+        models += model.__subclasses__()
+
+
+def call(verb, arguments, plan, in_runner):
+    if in_runner:
+        os.environ[sitecustomize.PLAN] = json.dumps(plan)
+    else:
+        sitecustomize.arm(**plan)
+    try:
+        getattr(Orchestrator(), verb)(**arguments)
+    except SidebranchError as error:
+        print(error, file=sys.stderr)
+        return REFUSED if error.code in ("GIT_FAILED", "STORAGE_FAILED") else BROKEN
+    except Exception:
+        traceback.print_exc()
+        return BROKEN
+    return 0
+
+
+if __name__ == "__main__":
+    load_ahead()
+    for line in sys.stdin:
+        folder, *request = json.loads(line)
+        if (pid := os.fork()) == 0:
+            os.chdir(folder)
+            os._exit(call(*request))
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
