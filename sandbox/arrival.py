@@ -17,6 +17,7 @@ from typing import NamedTuple
 from sandbox.changes import ABSENT, GITLINK
 from sandbox.destination import Obstacle
 from sandbox.git import Git
+from sandbox.index import nul_terminated
 from sandbox.merge import merge_trees
 from sandbox.repository import Checkout, Repository
 
@@ -90,14 +91,10 @@ def with_index(git: Git, index: Path) -> Git:
     return git.with_env(GIT_INDEX_FILE=str(index)).with_options(*options)
 
 
-def copy_index(git_dir: Path, copy: Path) -> None:
-    # With its mtime, by which git knows the entries that it can't trust.
+def copy_users_index(git_dir: Path, copy: Path) -> None:
+    # With its mode, and its time, by which git knows the entries that it can't trust.
     with suppress(FileNotFoundError):
         shutil.copy2(git_dir / "index", copy)
-
-
-def path_list(paths: Iterable[str]) -> bytes:
-    return os.fsencode("".join(f"{path}\0" for path in paths))
 
 
 def plan_arrival(checkout: Checkout, files: Step, index: Step | None) -> Arrival:
@@ -106,7 +103,7 @@ def plan_arrival(checkout: Checkout, files: Step, index: Step | None) -> Arrival
     repository, root = checkout.repository, checkout.root
     index_stamp = stamp(checkout.git_dir / "index")
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as folder:
-        copy_index(checkout.git_dir, Path(folder, "index"))
+        copy_users_index(checkout.git_dir, Path(folder, "index"))
         local = _Local(root, with_index(checkout.git, Path(folder, "index")))
         staged = local.tree
         index_step = _merged(repository, root, index, staged) if index else Step(staged, staged)
@@ -172,7 +169,7 @@ class _Local:
             raise _in_the_way(self._root, fault, edited, "Unmark them with `git update-index`")
 
     def _update(self, paths: list[str], *options: str) -> None:
-        self._git.run("update-index", *options, "-z", "--stdin", stdin=path_list(paths))
+        self._git.run("update-index", *options, "-z", "--stdin", stdin=nul_terminated(paths))
 
 
 def _edits(repository: Repository, step: Step) -> list[Edit]:

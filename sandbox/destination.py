@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from sandbox.registry import WorktreeEntry, read_line
 from sandbox.repository import Checkout, Repository, find_checkout
-from sandbox.worktree import WorktreeEntry
 
 _UNFINISHED = {
     "MERGE_HEAD": "merge",
@@ -32,13 +32,6 @@ class Obstacle(Exception):
         self.paths = sorted(paths)
 
 
-def _read(path: Path) -> str:
-    try:
-        return os.fsdecode(path.read_bytes()).removesuffix("\n")
-    except (FileNotFoundError, NotADirectoryError):
-        return ""
-
-
 def _git_dirs(repository: Repository) -> Iterator[tuple[Path, Path]]:
     """Each worktree's git directory, with its folder."""
     yield repository.common_dir, repository.root
@@ -48,7 +41,7 @@ def _git_dirs(repository: Repository) -> Iterator[tuple[Path, Path]]:
     except FileNotFoundError:
         return
     for name in names:
-        if pointer := _read(linked / name / "gitdir"):
+        if pointer := read_line(linked / name / "gitdir"):
             yield linked / name, Path(os.path.normpath(linked / name / pointer)).parent
 
 
@@ -64,7 +57,8 @@ def refuse_if_rewritten(repository: Repository, branch: str, *, besides: Path | 
     """Refuse a branch that a rebase or bisect has set aside, in any folder `besides` this."""
     for git_dir, folder in _git_dirs(repository):
         for name, activity in _RETURNS_TO.items():
-            if folder != besides and _read(git_dir / name).removeprefix("refs/heads/") == branch:
+            returns_to = (read_line(git_dir / name) or "").removeprefix("refs/heads/")
+            if folder != besides and returns_to == branch:
                 raise _in_the_middle(folder, activity)
 
 

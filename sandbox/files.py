@@ -5,8 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandbox.bench import open_bench
+from sandbox.changes import GITLINK
 from sandbox.confinement import Confinement
-from sandbox.index import GITLINK, INDEX_OPTIONS, Entry, reset_index, set_entries
+from sandbox.index import INDEX_OPTIONS, Entry, reset_index, set_entries
 from sandbox.registry import Worktree
 from sandbox.repository import Checkout, Repository
 from sandbox.submodules import START_REF, is_plain_folder, submodules_of

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sandbox.bench import Bench, open_bench
+from sandbox.changes import GITLINK
 from sandbox.confinement import Confinement
 from sandbox.index import (
-    GITLINK,
     Entry,
     edit_tree,
     list_gitlinks,
@@ -20,7 +20,7 @@ from sandbox.locks import locked
 from sandbox.private_git import find_private
 from sandbox.registry import Worktree, point_at
 from sandbox.repository import Checkout, Repository
-from sandbox.rescue import Rescue, restore_rescued
+from sandbox.rescue import Rescue
 from sandbox.scan import (
     Status,
     read_status,
@@ -31,8 +31,6 @@ from sandbox.scan import (
     write_tree,
 )
 from sandbox.submodules import START_REF, declared, is_own_work, is_plain_folder, submodules_of
-
-__all__ = ["Gathered", "gather", "restore_rescued", "without_paths"]
 
 _PLACEHOLDER = ".sidebranch-placeholder"
 _PATHS_PER_CALL = 200

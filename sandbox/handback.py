@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandbox.bench import confined, import_lfs, import_objects
+from sandbox.changes import GITLINK
 from sandbox.confinement import Confinement
 from sandbox.git import Git, GitError
 from sandbox.index import (
-    GITLINK,
     INDEX_OPTIONS,
     editing_index,
     nul_terminated,

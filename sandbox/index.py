@@ -16,10 +16,10 @@ from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
+from sandbox.changes import GITLINK
 from sandbox.git import Git, GitError
 from sandbox.repository import Checkout, Repository
 
-GITLINK = "160000"
 INDEX_OPTIONS = (
     *("-c", "core.splitIndex=false"),  # a copy must stand alone
     *("-c", "core.ignoreStat=false"),  # or git takes every file that it writes as unchanged

@@ -22,17 +22,17 @@ from typing import NamedTuple
 
 from sandbox.arrival import (
     Arrival,
-    copy_index,
+    copy_users_index,
     file_stamp,
     is_folder,
     parents_of,
-    path_list,
     stamp,
     with_index,
 )
 from sandbox.changes import GITLINK
 from sandbox.destination import Obstacle, unfinished_activity
 from sandbox.git import Git, GitError
+from sandbox.index import nul_terminated
 from sandbox.repository import Checkout, Repository
 
 LOCK_SECONDS = 10.0
@@ -138,8 +138,8 @@ class Landing:
         (staging / "new").mkdir()
         source = with_index(git, notes / "index-new")
         if arrival.index.before != arrival.index.after:
-            copy_index(self.git_dir, notes / "index-old")
-            copy_index(self.git_dir, notes / "index-new")
+            copy_users_index(self.git_dir, notes / "index-old")
+            copy_users_index(self.git_dir, notes / "index-new")
             if stamp(self.git_dir / "index") != arrival.index_stamp:
                 raise Raced
             source.run("read-tree", "-m", "-i", *arrival.index)
@@ -154,7 +154,7 @@ class Landing:
                 options = (*source.options, f"--work-tree={staging}/new")
                 source, prefix = Git(staging / "new", options, source.env), []
             arguments = ("--ignore-skip-worktree-bits", *prefix, "-z", "--stdin")
-            source.run("checkout-index", *arguments, stdin=path_list(e.path for e in written))
+            source.run("checkout-index", *arguments, stdin=nul_terminated(e.path for e in written))
         for path, old_mode, new_mode in written:
             was = arrival.stamps[path]
             if was and old_mode == new_mode and stat.S_ISREG(was[0]):

@@ -9,36 +9,16 @@ from sandbox.git import GitError
 from sandbox.index import reset_index
 from sandbox.registry import (
     Worktree,
-    WorktreeEntry,
     follow_move,
     holder_of,
-    list_worktrees,
     read_line,
     register,
     unregister,
 )
-from sandbox.removal import RemovalRefused, check_removable, remove_worktree
 from sandbox.repository import Repository
 from sandbox.spare import claim_spare
 from sandbox.submodules import populate, repair_pointers
-from sandbox.trash import delete_folder, disk_usage, empty_trash
-
-__all__ = [
-    "RemovalRefused",
-    "Worktree",
-    "WorktreeEntry",
-    "attach",
-    "check_removable",
-    "create_worktree",
-    "disk_usage",
-    "empty_trash",
-    "list_worktrees",
-    "remove_worktree",
-    "repair_worktree",
-    "restore_index",
-    "switch_files",
-]
-
+from sandbox.trash import delete_folder
 
 _OPERATIONS = {
     "rebase-apply/applying": "am",
@@ -64,7 +44,7 @@ def create_worktree(
     """Check `commit` out at `path`, on `branch` or detached. A failure leaves nothing behind.
 
     The branch is made or reset. Sparse settings and submodules come from the checkout `source`.
-    Give the job's `confinement` if the commit holds a confined job's work.
+    A filter may be a script that a job wrote, so filters run under `confinement`.
     """
     worktree = Worktree(repository, path)
     if os.path.lexists(path) and (not worktree.exists or any(path.iterdir())):
@@ -99,27 +79,16 @@ def repair_worktree(worktree: Worktree) -> None:
     repair_pointers(worktree.checkout)
 
 
-def attach(
-    worktree: Worktree,
-    branch: str,
-    commit: str,
-    confinement: Confinement | None,
-    *,
-    expected: str | None = None,
-) -> None:
-    """Point `branch` and the index at `commit`, and HEAD at `branch`. No file is touched.
-
-    With `expected`, it fails and changes nothing unless the branch is still there.
-    """
-    ref = f"refs/heads/{branch}"
+def attach(worktree: Worktree, branch: str, commit: str) -> None:
+    """Point `branch` and the index at `commit`, and HEAD at `branch`. No file is read."""
     checkout = worktree.checkout
-    worktree.repository.set_refs({ref: commit}, {ref: expected} if expected else None)
+    worktree.repository.set_refs({f"refs/heads/{branch}": commit})
     _put_head_on(worktree, branch)
     _quit_operations(worktree)
     reset_index(checkout, commit)
 
 
-def restore_index(worktree: Worktree, tree: str, confinement: Confinement | None) -> None:
+def restore_index(worktree: Worktree, tree: str) -> None:
     """Make the index hold `tree`. It reads no file, so it is safe under any confinement."""
     reset_index(worktree.checkout, tree)
 

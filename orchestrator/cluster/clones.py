@@ -12,8 +12,9 @@ from orchestrator.running.environment import JOB_VARIABLE
 from sandbox.git import Git
 from sandbox.locks import locked
 from sandbox.process import end_marked
+from sandbox.registry import Worktree, list_worktrees
+from sandbox.removal import remove_worktree
 from sandbox.repository import Repository
-from sandbox.worktree import Worktree, list_worktrees, remove_worktree
 
 REMOTE = "origin"
 

@@ -21,7 +21,8 @@ def follow_move(store: Store, repository: Repository) -> None:
 
 
 def _move(store: Store, old: Repository, new: Repository) -> None:
-    from sandbox.worktree import Worktree, repair_worktree
+    from sandbox.registry import Worktree
+    from sandbox.worktree import repair_worktree
 
     def moved(path: Path) -> Path:
         return new.root / path.relative_to(old.root) if path.is_relative_to(old.root) else path

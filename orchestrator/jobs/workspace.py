@@ -10,22 +10,14 @@ from orchestrator.jobs.records import JobRecord
 from sandbox.confinement import Confinement
 from sandbox.gather import Gathered, gather
 from sandbox.git import GitError
+from sandbox.include import copy_included
 from sandbox.lineage import Lineage, following, with_overlay
 from sandbox.merge import merge_trees
 from sandbox.private_git import close_private_git
+from sandbox.registry import Worktree
 from sandbox.repository import Repository
 from sandbox.separation import Separator
-from sandbox.worktree import Worktree
-
-__all__ = [
-    "Work",
-    "Workspace",
-    "count_changes",
-    "current_work",
-    "pin",
-    "pin_prefix",
-    "spares_folder",
-]
+from sandbox.worktree import create_worktree
 
 _SUBJECT_CHARS = 72
 
@@ -64,7 +56,7 @@ class Workspace:
     worktree: Worktree
     root: Path
     branch: str
-    source: Path | None
+    source: Path | None  # the checkout that the job was started from, while that exists
     files: JobFiles
     confinement: Confinement | None
     included: tuple[str, ...]
@@ -85,11 +77,25 @@ class Workspace:
             worktree=Worktree(repository, job.worktree),
             root=job.worktree_root,
             branch=job.branch,
-            source=job.source,
+            source=job.source if job.source and job.source.is_dir() else None,
             files=home.job_files(job.id),
             confinement=confinement if job.confined else None,
             included=tuple(job.included),
         )
+
+    def create(self, commit: str, *, on_branch: bool, use_spare: bool) -> None:
+        create_worktree(
+            self.repository,
+            self.worktree.path,
+            self.branch if on_branch else None,
+            commit,
+            source=self.source,
+            spares=spares_folder(self.root) if use_spare else None,
+            confinement=self.confinement,
+        )
+
+    def copy_included(self) -> list[str]:
+        return copy_included(self.source, self.worktree) if self.source else []
 
     def gather(self, *, rescue: bool = False) -> Gathered:
         rescue_to = self.files.rescued if rescue else None
@@ -161,23 +167,24 @@ def follow_people(job: JobRecord, gathered: Gathered | None, branch_tip: str | N
     tip = (gathered and gathered.head) or branch_tip or job.lineage.head
     tree = gathered.tree if gathered else None
     left_behind = branch_tip and tip != branch_tip and repository.is_ancestor(tip, branch_tip)
-    if branch_tip and left_behind and tree and _holds_only_head(job, tree):
+    if branch_tip and left_behind and tree and _holds_only(job, tip, tree):
         tip, tree = branch_tip, None  # the branch was freed, and went on elsewhere
     lineage = following(repository, job.lineage, tip, job.target)
     same_tip = tip == (job.seen_tip or job.lineage.head)
-    same_files = _holds_only_head(job, tree) if tree else tip == job.lineage.head
+    same_files = _holds_only(job, job.lineage.head, tree) if tree else tip == job.lineage.head
     if not (lineage == job.lineage and same_tip and same_files):
         job.lineage = separator_for(job).after_person(lineage, tip, tree, subject_of(job.prompt))
         job.seen_tip = tip
 
 
-def _holds_only_head(job: JobRecord, tree: str) -> bool:
+def _holds_only(job: JobRecord, commit: str, tree: str) -> bool:
+    """Whether the files are those of `commit`, apart from the overlay."""
     lineage = job.lineage
     if lineage.overlay:
         tree, conflicts = merge_trees(job.repository, lineage.overlay, lineage.base, tree)
         if conflicts:
             return False
-    return job.repository.trees(lineage.head) == [tree]
+    return job.repository.trees(commit) == [tree]
 
 
 def _recount(job: JobRecord, before: JobRecord) -> None:

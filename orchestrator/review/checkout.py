@@ -9,8 +9,9 @@ from orchestrator.review.operations import require_settled
 from sandbox.destination import unfinished_activity
 from sandbox.git import GitError
 from sandbox.locks import locked
+from sandbox.registry import list_worktrees
 from sandbox.repository import Checkout, find_checkout
-from sandbox.worktree import list_worktrees, restore_index
+from sandbox.worktree import restore_index
 
 
 def checkout_job(context: Context, job_id: str) -> OneJob:
@@ -45,7 +46,7 @@ def checkout_job(context: Context, job_id: str) -> OneJob:
             raise SidebranchError("LOCAL_CHANGES", message, paths=paths) from None
         if gathered and held != head and (held or gathered.branch is None):
             workspace.worktree.git.run("update-ref", "--no-deref", "HEAD", head)
-            restore_index(workspace.worktree, head, workspace.confinement)
+            restore_index(workspace.worktree, head)
         with context.store.edit(job.id) as job:
             job.seen_tip, job.touched_at = None, now()
     return OneJob(job=job.public())

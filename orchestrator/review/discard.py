@@ -12,7 +12,8 @@ from orchestrator.review.removal import Tally, conclude, last_look, remove, resu
 from orchestrator.review.results import Discarded
 from orchestrator.running.stop import stop_job
 from sandbox.locks import locked
-from sandbox.worktree import empty_trash, list_worktrees
+from sandbox.registry import list_worktrees
+from sandbox.trash import empty_trash
 
 _UNDECIDED = ("pending", "published")
 

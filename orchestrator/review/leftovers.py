@@ -12,17 +12,11 @@ from orchestrator.review import operations
 from orchestrator.review.discard import drop_pins
 from orchestrator.review.removal import FAILURES
 from sandbox.locks import is_held, locked
+from sandbox.registry import Worktree, WorktreeEntry, list_worktrees
+from sandbox.removal import remove_worktree
 from sandbox.repository import Repository
 from sandbox.spare import remove_spares
-from sandbox.trash import trash_folder
-from sandbox.worktree import (
-    Worktree,
-    WorktreeEntry,
-    disk_usage,
-    empty_trash,
-    list_worktrees,
-    remove_worktree,
-)
+from sandbox.trash import disk_usage, empty_trash, trash_folder
 
 _UNDO_FOLDERS = ("rescued", "large", "patches")
 

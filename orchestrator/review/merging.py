@@ -29,7 +29,7 @@ from sandbox.destination import Obstacle
 from sandbox.landing import Landing, Raced
 from sandbox.lineage import with_base, with_overlay
 from sandbox.locks import locked
-from sandbox.worktree import list_worktrees
+from sandbox.registry import list_worktrees
 
 _VERBS = {"squash": "Squashed", "merge": "Merged", "apply": "Applied"}
 

@@ -30,7 +30,8 @@ from orchestrator.review.results import Kept, Pruned
 from sandbox.arrival import Step, stamp
 from sandbox.locks import locked
 from sandbox.merge import merge_trees
-from sandbox.worktree import disk_usage, list_worktrees
+from sandbox.registry import list_worktrees
+from sandbox.trash import disk_usage
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _COMMITS_TRIED = 20

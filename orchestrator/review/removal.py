@@ -16,19 +16,12 @@ from orchestrator.jobs.workspace import Work, Workspace, current_work, pin
 from orchestrator.review import operations
 from orchestrator.review.operations import Entry, Operation, Saved, SavedWorktree
 from sandbox.destination import Obstacle, refuse_if_rewritten
-from sandbox.gather import restore_rescued
 from sandbox.git import GitError
-from sandbox.include import copy_included
 from sandbox.lineage import with_base
-from sandbox.worktree import (
-    RemovalRefused,
-    Worktree,
-    WorktreeEntry,
-    check_removable,
-    create_worktree,
-    remove_worktree,
-    restore_index,
-)
+from sandbox.registry import Worktree, WorktreeEntry
+from sandbox.removal import RemovalRefused, check_removable, remove_worktree
+from sandbox.rescue import restore_rescued
+from sandbox.worktree import restore_index
 
 FAILURES = (SidebranchError, GitError, RemovalRefused, OSError)
 _NAMED_FILES = 50
@@ -232,24 +225,23 @@ def _restore_worktree(
 ) -> None:
     job = context.store.get(entry.job_id)
     repository, worktree = workspace.repository, workspace.worktree
-    source = job.source if job.source and job.source.is_dir() else None
     if not entry.remade:
         remove_worktree(worktree, workspace.root)  # one that a crash left half made
         files = repository.commit(saved.tree, [saved.head], "The worktree as it was removed")
-        create_worktree(repository, worktree.path, None, files, source=source, spares=None)
+        workspace.create(files, on_branch=False, use_spare=False)
         entry.remade = True
         operations.save(context, operation)
     if saved.branch == job.branch:
         worktree.git.run("symbolic-ref", "HEAD", f"refs/heads/{job.branch}")
     else:  # a branch of the user's may have moved on, or be in use
         worktree.git.run("update-ref", "--no-deref", "HEAD", saved.head)
-    restore_index(worktree, saved.index_tree, workspace.confinement)
-    if source and job.included:
-        copied = copy_included(source, worktree)
+    restore_index(worktree, saved.index_tree)
+    if job.included:
+        copied = workspace.copy_included()
         with context.store.edit(job.id) as stored:
             stored.included = list(dict.fromkeys([*stored.included, *copied]))
     _copy_files(saved.large_files, _large_files(context, operation, job), worktree.path)
-    restore_rescued(worktree, workspace.files.rescued)
+    restore_rescued(worktree, workspace.files.rescued, workspace.confinement)
 
 
 def _large_files(context: Context, operation: Operation, job: JobRecord) -> Path:

@@ -7,8 +7,8 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
 from sandbox.destination import Obstacle, find_destination
 from sandbox.git import Git
+from sandbox.registry import list_worktrees
 from sandbox.repository import Checkout, Repository, find_checkout
-from sandbox.worktree import list_worktrees
 
 _NAMED_PATHS = 50
 

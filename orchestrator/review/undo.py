@@ -17,8 +17,8 @@ from sandbox.destination import Obstacle, find_destination
 from sandbox.landing import Landing, Raced
 from sandbox.locks import locked
 from sandbox.merge import changed_paths
+from sandbox.registry import list_worktrees
 from sandbox.repository import Checkout, Repository
-from sandbox.worktree import list_worktrees
 
 
 def undo_operation(context: Context, operation_id: str | None) -> Undone:

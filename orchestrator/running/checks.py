@@ -9,17 +9,17 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.workspace import Workspace, pin, pin_prefix, spares_folder
+from orchestrator.jobs.workspace import Workspace, pin, pin_prefix
 from orchestrator.running.commands import keep_work_elsewhere, run_users_command, surroundings
 from orchestrator.running.ports import claim_ports
 from orchestrator.running.prepare import run_setup, show_files
 from orchestrator.running.settle import move_branch
 from orchestrator.running.site import Site, Unattended
-from sandbox.include import copy_included
 from sandbox.locks import is_held, locked
 from sandbox.process import adopt_orphans
+from sandbox.registry import Worktree, list_worktrees
+from sandbox.removal import remove_worktree
 from sandbox.repository import Repository
-from sandbox.worktree import Worktree, create_worktree, list_worktrees, remove_worktree
 
 _FOLDER = "_checks"
 _KEPT_TREES = 20
@@ -78,17 +78,12 @@ def check_commit(context: Context, job: JobRecord, commit: str) -> list[CheckRes
     trial.id, trial.worktree = f"{job.id}-checks", job.worktree_root / _FOLDER / job.id
     trial.port = claim_ports(context.home, trial.id)
     site = Site(trial, context.home, context.settings, Unattended())
-    source = job.source if job.source and job.source.is_dir() else None
-    spares = spares_folder(job.worktree_root) if context.settings.spare_worktrees else None
     with locked(context.home.job_lock(trial.id)):
         _clear(context, job)
         try:
             context.home.folder("data", trial.id)
-            worktree = create_worktree(
-                job.repository, trial.worktree, None, commit, source=source, spares=spares
-            )
-            if source:
-                copy_included(source, worktree)
+            site.workspace.create(commit, on_branch=False, use_spare=site.settings.spare_worktrees)
+            site.workspace.copy_included()
             if job.setup:
                 run_setup(site, job.setup)
             elif job.has_worktree and job.worktree.is_dir():

@@ -17,7 +17,7 @@ from orchestrator.running.roster import choose_agent
 from orchestrator.running.settle import commit_work, move_branch, take_back_preparation
 from orchestrator.running.site import Site, Stop, Stopped
 from sandbox.lineage import with_overlay
-from sandbox.worktree import RemovalRefused
+from sandbox.removal import RemovalRefused
 
 
 def execute(site: Site) -> None:

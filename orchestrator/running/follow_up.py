@@ -13,7 +13,7 @@ from orchestrator.running.launcher import Launcher
 from orchestrator.running.remote import sent_to_cluster
 from orchestrator.running.roster import is_confined, known_agent, require_installed
 from sandbox.locks import locked
-from sandbox.worktree import list_worktrees
+from sandbox.registry import list_worktrees
 
 
 def follow_up(

@@ -1,5 +1,6 @@
 """Ten ports for each running job."""
 
+import itertools
 import os
 import socket
 import zlib
@@ -24,7 +25,7 @@ def _is_free(port: int) -> bool:
 def claim_ports(home: Home, job_id: str) -> int:
     """The first of ten, held until this process ends. A job gets its own again while free."""
     offset = zlib.crc32(job_id.encode()) % len(_BLOCKS)
-    for first in [*_BLOCKS[offset:], *_BLOCKS[:offset]]:
+    for first in itertools.chain(_BLOCKS[offset:], _BLOCKS[:offset]):
         if (lock := try_acquire(home.folder("ports") / str(first))) is not None:
             if all(map(_is_free, range(first, first + _SIZE))):
                 return first

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from orchestrator.errors import SidebranchError
-from orchestrator.jobs.workspace import follow_people, pin, spares_folder
+from orchestrator.jobs.workspace import follow_people, pin
 from orchestrator.running.commands import run_users_command, surroundings
 from orchestrator.running.site import Site
-from sandbox.include import copy_included
 from sandbox.lineage import overlay_commit, updated, with_overlay
 from sandbox.merge import merge_preferring_ours
-from sandbox.worktree import attach, create_worktree, remove_worktree, switch_files
+from sandbox.removal import remove_worktree
+from sandbox.worktree import attach, switch_files
 
 _SHOWN_CHARS = 2000
 
@@ -34,7 +34,7 @@ def prepare(site: Site) -> str:
     # To a job that only reads, uncommitted work looks as it does to the user.
     wanted = job.lineage.head if job.access == "read" else start
     if site.on_disk or wanted != head:
-        attach(workspace.worktree, job.branch, wanted, workspace.confinement)
+        attach(workspace.worktree, job.branch, wanted)
     job.has_worktree = job.has_branch = True
     job.run.makes_worktree = False
     return start
@@ -79,16 +79,8 @@ def _make_worktree(site: Site, commit: str) -> None:
     site.checkpoint()
     if len(job.runs) > 1:
         remove_worktree(workspace.worktree, job.worktree_root)  # git may still list a deleted one
-    worktree = create_worktree(
-        job.repository,
-        job.worktree,
-        job.branch,
-        commit,
-        source=job.source if job.source and job.source.is_dir() else None,
-        spares=spares_folder(job.worktree_root) if site.settings.spare_worktrees else None,
-    )
-    if job.source and job.source.is_dir():
-        job.included = list(dict.fromkeys([*job.included, *copy_included(job.source, worktree)]))
+    workspace.create(commit, on_branch=True, use_spare=site.settings.spare_worktrees)
+    job.included = list(dict.fromkeys([*job.included, *workspace.copy_included()]))
     if job.setup:
         run_setup(site, job.setup)
 

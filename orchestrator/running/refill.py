@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sandbox.files import has_own_filters
 from sandbox.git import GitError
 from sandbox.process import spawn_detached
 from sandbox.repository import Repository
@@ -22,7 +23,9 @@ def start_refill(site: "Site") -> None:
     if not (site.settings.spare_worktrees and job.source and job.has_begun):
         return
     with suppress(GitError, OSError):  # the next job then makes its own worktree
-        if wants_spare(job.repository, spares, job.source):
+        wanted = wants_spare(job.repository, spares, job.source)
+        # A spare is checked out unconfined, and a filter may be a script that a job wrote.
+        if wanted and not (job.confined and has_own_filters(job.repository)):
             places = map(str, (job.common_dir, spares, job.source))
             spawn_detached("orchestrator.running.refill", job.lineage.base, *places)
 

@@ -9,7 +9,8 @@ from orchestrator.jobs.workspace import pin, pin_prefix, separator_for, subject_
 from orchestrator.running.commands import keep_work_elsewhere, note_work_elsewhere
 from orchestrator.running.prompts import task_of
 from orchestrator.running.site import Site
-from sandbox.worktree import RemovalRefused, attach, remove_worktree
+from sandbox.removal import RemovalRefused, remove_worktree
+from sandbox.worktree import attach
 
 _SIGNS_OF_WORK = ("SUBMODULE_CHANGED", "NESTED_REPOSITORY", "WORK_ELSEWHERE")
 
@@ -50,7 +51,7 @@ def commit_work(site: Site) -> None:
 def move_branch(site: Site) -> None:
     job, workspace = site.job, site.workspace
     if job.has_worktree:
-        attach(workspace.worktree, job.branch, job.lineage.head, workspace.confinement)
+        attach(workspace.worktree, job.branch, job.lineage.head)
     else:
         job.repository.set_refs({f"refs/heads/{job.branch}": job.lineage.head})
     job.has_branch, job.seen_tip = True, None

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import select
+import signal
 import struct
 import subprocess
 import termios
@@ -33,6 +34,11 @@ def stand_in(world, monkeypatch, name, script):
     monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
 
 
+def _take_terminal():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell ignores it for a run in the background
+
+
 class Terminal:
     """The command on an 80-column terminal of its own. `raw` is all that it wrote there."""
 
@@ -48,7 +54,7 @@ class Terminal:
             stdout=device,
             stderr=device,
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=_take_terminal,
         )
         os.close(device)
 

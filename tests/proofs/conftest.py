@@ -1,3 +1,5 @@
 import pytest
 
-pytest.register_assert_rewrite(*(f"tests.proofs.{name}" for name in ("faults", "observing", "scenes")))
+pytest.register_assert_rewrite(
+    *(f"tests.proofs.{name}" for name in ("faults", "observing", "scenes"))
+)

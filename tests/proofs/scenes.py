@@ -1,6 +1,5 @@
 """Each verb in a world with much to lose, and what must hold after a fault at any step of it."""
 
-
 from tests.proofs.observing import assert_sound, checkout_state, files_in
 
 JOB = "sed -i 's/^3$/job/' app.txt; rm README.md; mkdir docs; echo job > docs/new.txt"

@@ -7,9 +7,22 @@ import pytest
 from tests.proofs import scenes
 from tests.proofs.faults import faults_in
 
-SCENES = ["start","settle","settle_empty","follow_up","merge","apply","discard","prune","undo_merge","undo_apply","undo_discard"]
+SCENES = [
+    "start",
+    "settle",
+    "settle_empty",
+    "follow_up",
+    "merge",
+    "apply",
+    "discard",
+    "prune",
+    "undo_merge",
+    "undo_apply",
+    "undo_discard",
+]
 
 pytestmark = pytest.mark.timeout(1800)
+
 
 @pytest.mark.parametrize("scene", SCENES)
 def test_the_next_command_finishes_or_rolls_back(world, tmp_path, scene):

@@ -264,7 +264,10 @@ class History(RuleBasedStateMachine):
 
     @invariant()
     def nothing_is_lost(self):
-        in_checkout, reachable = lines_on_disk(self.world.repo), lines_in(reachable_text(self.world))
+        in_checkout, reachable = (
+            lines_on_disk(self.world.repo),
+            lines_in(reachable_text(self.world)),
+        )
         landed = set().union(*(job.landed for job in self.jobs))
         assert in_checkout == self.users_lines | landed
         for job in self.jobs:

@@ -71,7 +71,7 @@ def test_an_edit_that_keeps_size_and_time_is_seen(world, site, also):
         os.utime(each, (1000, 1000))
     for _ in range(2):
         assert site.content(site.gather().tree, "README.md") == "# Changed"
-        attach(worktree, "job", site.repository.commit(site.base, [], "Same"), site.confinement)
+        attach(worktree, "job", site.repository.commit(site.base, [], "Same"))
 
 
 def test_files_that_were_read_once_are_not_read_again(world, plain_site):

@@ -140,7 +140,7 @@ def test_a_filter_script_in_the_worktree_runs_confined(world, site):
     assert site.content(gathered.tree, "a.txt") == "QUIET"
 
     switch_files(site.worktree, gathered.tree, gathered.index_tree, site.confinement)
-    attach(site.worktree, "job", site.base, site.confinement)
+    attach(site.worktree, "job", site.base)
     assert not marker.exists()
 
 

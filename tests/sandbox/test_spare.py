@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandbox import spare
+from sandbox.registry import list_worktrees
 from sandbox.repository import find_repository
 from sandbox.spare import refill_spare, remove_spares, wants_spare
-from sandbox.worktree import create_worktree, list_worktrees
+from sandbox.worktree import create_worktree
 from tests.support.site import add_submodule, files_under
 
 

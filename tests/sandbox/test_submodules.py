@@ -2,10 +2,11 @@ import shutil
 
 import pytest
 
-from sandbox.gather import restore_rescued
+from sandbox.removal import remove_worktree
 from sandbox.repository import find_checkout
+from sandbox.rescue import restore_rescued
 from sandbox.snapshot import capture
-from sandbox.worktree import attach, remove_worktree, switch_files
+from sandbox.worktree import attach, switch_files
 from tests.support.site import add_submodule, files_under
 
 COMMIT_INSIDE = "cd lib; echo 1 > mine; git add mine; git commit -qm Inside; cd .."
@@ -85,7 +86,7 @@ def test_a_submodule_follows_the_files(world, site):
     world.git("commit", "-qam", "Update")
     commit = world.git("rev-parse", "HEAD")
     switch_files(worktree, site.base, commit, site.confinement)
-    attach(worktree, "job", commit, site.confinement)
+    attach(worktree, "job", commit)
     assert site.git("-C", "lib", "rev-parse", "HEAD") == newer
     assert site.git("status", "-s") == ""
     assert [site.gather().tree] == site.repository.trees(commit)

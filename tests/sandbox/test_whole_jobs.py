@@ -164,3 +164,21 @@ def test_the_next_job_in_a_large_repository_gets_the_spare(confined_world):
     job = world.run("echo 1 > new; git add new; git commit -qm Mine")
     assert os.stat(job.worktree).st_ino == inode
     assert merged_changes(world, job) == {"new": "A"}
+
+
+def test_a_filter_script_that_a_job_rewrote_never_runs_unconfined(confined_world):
+    world, marker = confined_world, confined_world.home / "escaped"
+    world.commit({".gitattributes": "z filter=tidy\n", "tidy.sh": "cat\n", "z": "text\n"})
+    world.git("config", "filter.tidy.smudge", "sh tidy.sh")
+    job = world.run(f"echo 'touch {marker}; tr a-z A-Z' > tidy.sh", checks=["true"])
+
+    world.api.undo_operation(world.api.discard_job(job.id).operation_id)
+    assert world.read("z", job.worktree) == "TEXT\n"
+    world.write({"z": "text\n"}, job.worktree)
+    assert world.run("cat z", after=[job.id]).summary == "TEXT"
+    world.commit({"later": "so that the checks run again\n"})
+    world.api.merge_job(job.id, dry_run=True)
+    world.git("worktree", "remove", "--force", job.worktree)
+    world.api.follow_up_job(job.id, "cat z")
+    assert world.wait(job.id).summary == "TEXT"
+    assert not marker.exists()

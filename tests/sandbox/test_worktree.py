@@ -6,19 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandbox.git import GitError
+from sandbox.registry import Worktree, list_worktrees
+from sandbox.removal import RemovalRefused, remove_worktree
 from sandbox.repository import find_repository
-from sandbox.worktree import (
-    RemovalRefused,
-    Worktree,
-    attach,
-    create_worktree,
-    empty_trash,
-    list_worktrees,
-    remove_worktree,
-    repair_worktree,
-    restore_index,
-    switch_files,
-)
+from sandbox.trash import empty_trash
+from sandbox.worktree import attach, create_worktree, repair_worktree, restore_index, switch_files
 from tests.support.site import ODD_NAMES, add_submodule, files_under
 from tests.support.world import wait_until
 
@@ -181,14 +173,11 @@ def test_attach_moves_branch_head_and_index_but_no_file(world, site):
     worktree = site.create()
     gathered = site.settle("git switch -q --detach; echo 1 > a; echo 2 > b; git add b")
     commit = site.repository.commit(gathered.tree, [site.base], "Work")
-    with pytest.raises(GitError):
-        attach(worktree, "job", commit, site.confinement, expected=commit)
-    assert site.git("branch", "--show-current") == ""
-    attach(worktree, "job", commit, site.confinement, expected=site.base)
+    attach(worktree, "job", commit)
     assert (site.git("status", "-sb"), site.git("rev-parse", "HEAD")) == ("## job", commit)
-    attach(worktree, "job", site.base, site.confinement)
+    attach(worktree, "job", site.base)
     assert site.git("status", "-s") == "?? a\n?? b"
-    restore_index(worktree, gathered.index_tree, site.confinement)
+    restore_index(worktree, gathered.index_tree)
     assert site.git("status", "-s") == "A  b\n?? a"
 
 
@@ -198,7 +187,7 @@ def test_attach_ends_an_operation_that_was_left_half_done(world, plain_site, com
     worktree = site.create()
     world.commit({"app.txt": "theirs"})
     gathered = site.settle(f"echo ours > app.txt; git commit -am Mine; ! git {command} main")
-    attach(worktree, "job", site.repository.commit(gathered.tree, [site.base], "Work"), None)
+    attach(worktree, "job", site.repository.commit(gathered.tree, [site.base], "Work"))
     assert site.git("status") == "On branch job\nnothing to commit, working tree clean"
 
 
@@ -208,9 +197,9 @@ def test_the_lock_of_a_killed_git_is_cleared_but_not_that_of_a_live_one(plain_si
     with subprocess.Popen(command, cwd=plain_site.path, stdin=subprocess.PIPE) as process:
         wait_until((worktree.git_dir / "index.lock").exists)
         with pytest.raises(GitError, match="another git command is running"):
-            restore_index(worktree, plain_site.base, None)
+            restore_index(worktree, plain_site.base)
         process.kill()
-    restore_index(worktree, plain_site.base, None)
+    restore_index(worktree, plain_site.base)
     assert not (worktree.git_dir / "index.lock").exists()
 
 
@@ -241,8 +230,8 @@ def test_moving_a_sparse_worktree_neither_loses_nor_deletes_files(world, site, o
     world.git("commit", "-qm", "Remove")
     newer = world.commit({"out/b": "changed", "out/new": "new"})
     switch_files(worktree, site.base, newer, site.confinement)
-    attach(worktree, "job", newer, site.confinement)
+    attach(worktree, "job", newer)
     assert [site.gather().tree] == site.repository.trees(newer)
     switch_files(worktree, newer, site.base, site.confinement)
-    attach(worktree, "job", site.base, site.confinement)
+    attach(worktree, "job", site.base)
     assert site.changes(site.gather().tree) == {}

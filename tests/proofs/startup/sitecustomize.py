@@ -32,8 +32,13 @@ def _command(argv, env, fault):
     words = words[words.index("git") + 1 :]
     while words[0].startswith("-"):
         words = words[2 if words[0] in ("-c", "-C") else 1 :]
-    is_query = words[0] in _QUERIES or words[:2] in (["worktree", "list"], ["symbolic-ref", "--quiet"])
-    is_aside = words[0] in _NEW_OBJECTS or _BOOKKEEPING.search((env or {}).get("GIT_INDEX_FILE", ""))
+    is_query = words[0] in _QUERIES or words[:2] in (
+        ["worktree", "list"],
+        ["symbolic-ref", "--quiet"],
+    )
+    is_aside = words[0] in _NEW_OBJECTS or _BOOKKEEPING.search(
+        (env or {}).get("GIT_INDEX_FILE", "")
+    )
     # Work that is done aside can't be hurt by a kill, but it does need room.
     return None if is_query or (is_aside and fault != "fill") else f"git {words[0]}"
 
