@@ -66,9 +66,8 @@ def cluster(world, rounds):
                 compare(
                     world, f"cluster beside local, per job of {count}", remote, local, None, repeats
                 )
-                print(
-                    f"| Temporal's CPU per job of {count} | {statistics.median(spent) * 1000:.0f} ms | | | |"
-                )
+                milliseconds = statistics.median(spent) * 1000
+                print(f"| Temporal's CPU per job of {count} | {milliseconds:.0f} ms | | | |")
             for total, more in ((20, 20), (200, 180)):
                 (server_cpu, follower_cpu), follower = _held(world, server, temporal, more)
                 memory = follower.memory_full_info().pss / (1 << 20)

@@ -12,8 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
-import psutil
-
 from sandbox.process import end_descendants
 
 _CHUNK_BYTES = 1 << 16
@@ -119,6 +117,8 @@ def _pump(
 
 
 def _ask_to_stop(pid: int, command: Command, stop: signal.Signals) -> None:
+    import psutil  # most commands end by themselves, and it costs each job a megabyte
+
     with suppress(psutil.Error):
         top = psutil.Process(pid)
         processes = [top, *top.children(recursive=True)]

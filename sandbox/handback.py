@@ -5,7 +5,6 @@ pack, and refs and index entries go through the git commands that validate them.
 """
 
 import os
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,9 +23,8 @@ from sandbox.index import (
     set_entries,
 )
 from sandbox.registry import write_line
-from sandbox.repository import Checkout
+from sandbox.repository import Checkout, is_object_id
 
-_OBJECT_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 _MOST_READ_BYTES = 1 << 20
 _LIST_INDEX = ("ls-files", "-z", "-t", "--stage")
 
@@ -125,7 +123,7 @@ def _copy_origin(git: Git, private_dir: Path, real: Checkout) -> None:
 
 
 def _checked(ids: list[str]) -> list[str]:
-    if odd := [each for each in ids if not _OBJECT_ID.fullmatch(each)]:
+    if odd := [each for each in ids if not is_object_id(each)]:
         raise GitError("for-each-ref", f"{odd[0][:80]!r} is not an object id.")
     return list(dict.fromkeys(ids))
 

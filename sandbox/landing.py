@@ -37,6 +37,7 @@ from sandbox.repository import Checkout, Repository
 
 LOCK_SECONDS = 10.0
 _DYING_SECONDS = 2.0
+_FEW_PATHS = 50  # git matches each against the whole index
 
 
 class Raced(Exception):
@@ -202,8 +203,7 @@ class Landing:
         if arrival.index.before == arrival.index.after:
             return
         index = self._notes / "index-new"
-        with suppress(GitError):  # it only spares the user's next git some reading
-            with_index(git, index).run("update-index", "-q", "--ignore-submodules", "--refresh")
+        _refresh(with_index(git, index), [edit.path for edit in arrival.edits if edit.writes_file])
         self._note("index", stamp(index))
         os.rename(index, self.git_dir / "index")
 
@@ -296,6 +296,15 @@ class Landing:
             (self._notes / name).unlink(missing_ok=True)
         for folder in (self._staging, self._notes):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _refresh(git: Git, paths: list[str]) -> None:
+    """Note the new files' times in the index. It only spares the user's next git some reading."""
+    with suppress(GitError):
+        if len(paths) > _FEW_PATHS:
+            git.run("update-index", "-q", "--ignore-submodules", "--refresh")
+        elif paths:
+            git.with_options("--literal-pathspecs").run("add", "--refresh", "--", *paths)
 
 
 def _is_real_folder(root: Path, path: str) -> bool:

@@ -1,6 +1,7 @@
 """Finding a repository, and reading and writing its refs and commits."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,13 @@ _OWN_IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "sidebranch"), ("EMAIL", "sidebranch@localhost"))
 }
+_OBJECT_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+_MOST_KNOWN_TREES = 10_000
+_known_trees: dict[str, str] = {}  # by object id, so none goes stale
+
+
+def is_object_id(text: str) -> bool:
+    return bool(_OBJECT_ID.fullmatch(text))
 
 
 def _commit(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
@@ -42,7 +50,14 @@ class Repository:
         return self.git.text("rev-parse", *arguments, ok=(0, 1)) or None
 
     def trees(self, *revisions: str) -> list[str]:
-        return self.git.text("rev-parse", *(f"{each}^{{tree}}" for each in revisions)).split()
+        trees = {each: _known_trees.get(each, "") for each in revisions}
+        if unknown := [each for each, tree in trees.items() if not tree]:
+            found = self.git.text("rev-parse", *(f"{each}^{{tree}}" for each in unknown)).split()
+            trees.update(zip(unknown, found, strict=True))
+            if len(_known_trees) > _MOST_KNOWN_TREES:
+                _known_trees.clear()
+            _known_trees.update({each: trees[each] for each in unknown if is_object_id(each)})
+        return [trees[each] for each in revisions]
 
     def empty_tree(self) -> str:
         return self.git.text("mktree")

@@ -4,7 +4,6 @@ A spare is a detached worktree `KEY`, in which no job has run, and a note `KEY.r
 settings that it was checked out under. Whoever holds `KEY.lock` may touch either.
 """
 
-import fcntl
 import hashlib
 import json
 import os
@@ -19,7 +18,7 @@ from typing import NamedTuple
 from sandbox.files import check_out
 from sandbox.git import Git
 from sandbox.index import INDEX_OPTIONS, count_entries
-from sandbox.locks import is_held
+from sandbox.locks import locked, try_acquire
 from sandbox.registry import (
     Worktree,
     move,
@@ -64,14 +63,13 @@ class _Spare:
 
     @contextmanager
     def taken(self) -> Iterator[bool]:
-        """Whether we have it. Nobody waits: a checkout of one's own is as quick."""
-        with self.lock.open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                yield False
-            else:
-                yield True
+        """Whether we have it. No job waits: a checkout of its own is as quick."""
+        lock = try_acquire(self.lock)
+        try:
+            yield lock is not None
+        finally:
+            if lock is not None:
+                os.close(lock)
 
     def read_note(self) -> _Note | None:
         with suppress(OSError, ValueError, TypeError):
@@ -83,22 +81,21 @@ class _Spare:
         remove_worktree(self.worktree, self.worktree.path.parent.parent)
 
 
-def wants_spare(repository: Repository, spares: Path, source: Path | None) -> bool:
-    """Whether `refill_spare` is worth a process. It runs no git."""
+def reserve_spare(repository: Repository, spares: Path, source: Path) -> int | None:
+    """If a spare is wanted, the lock that `refill_spare` needs. It runs no git."""
     spare = _Spare.of(repository, spares)
-    return (
-        count_entries(source_git_dir(repository, source)) >= LEAST_FILES
-        and not (source and (source / ".gitmodules").exists())
-        and not (spare.note.exists() or spare.refusal.exists() or is_held(spare.lock))
-    )
+    is_large = count_entries(source_git_dir(repository, source)) >= LEAST_FILES
+    if not is_large or any(map(Path.exists, (source / ".gitmodules", spare.note, spare.refusal))):
+        return None
+    spares.mkdir(0o700, parents=True, exist_ok=True)
+    return try_acquire(spare.lock)
 
 
 def refill_spare(repository: Repository, spares: Path, commit: str, source: Path | None) -> None:
     """Make the spare, unless there is one or no room for it. It takes over a second."""
-    spares.mkdir(0o700, parents=True, exist_ok=True)
     spare = _Spare.of(repository, spares)
-    with spare.taken() as ours, suppress(RemovalRefused):
-        if not ours or spare.note.exists() or shutil.disk_usage(spares).free < LEAST_FREE_BYTES:
+    with suppress(RemovalRefused):
+        if spare.note.exists() or shutil.disk_usage(spares).free < LEAST_FREE_BYTES:
             return
         spare.remove()  # what an interrupted refill left
         try:
@@ -197,12 +194,12 @@ class _Settings:
 
 
 def remove_spares(repository: Repository, spares: Path, *, dry_run: bool = False) -> int:
-    """Remove the repository's spare, unless it is being made, and return its bytes."""
+    """Remove the repository's spare, also one that is on its way, and return its bytes."""
     spare = _Spare.of(repository, spares)
     if not spare.lock.exists():
         return 0
-    with spare.taken() as ours:
-        if not ours or spare.worktree.lock_reason is not None:
+    with locked(spare.lock):
+        if spare.worktree.lock_reason is not None:
             return 0
         size = disk_usage(spare.worktree.path)
         if not dry_run:
@@ -217,4 +214,8 @@ def _evict(spares: Path) -> None:
         notes = sorted(spares.glob("*.ready"), key=lambda note: note.stat().st_mtime_ns)
         for note in notes[:-MOST_SPARES]:
             with suppress(ValueError, RemovalRefused):
-                remove_spares(Repository(Path(json.loads(note.read_bytes())["repository"])), spares)
+                owner = Repository(Path(json.loads(note.read_bytes())["repository"]))
+                spare = _Spare.of(owner, spares)
+                with spare.taken() as ours:
+                    if ours:
+                        spare.remove()

@@ -1,6 +1,6 @@
 """Keeping an agent's text within bounds."""
 
-_KEPT_BYTES = 2**20  # at each end
+_START_BYTES, _END_BYTES = 1 << 20, 1 << 18
 
 
 def clip(text: str, limit: int = 2000) -> str:
@@ -23,13 +23,13 @@ class Excerpt:
         self.add(text.encode())
 
     def add(self, data: bytes) -> None:
-        room = _KEPT_BYTES - len(self._start)
+        room = _START_BYTES - len(self._start)
         self._start += data[:room]
         self._end += data[room:]
-        if (excess := len(self._end) - _KEPT_BYTES) > 0:
+        if (excess := len(self._end) - _END_BYTES) > 0:
             del self._end[:excess]
             self._left_out += excess
 
     def __str__(self) -> str:
         gap = f"\n[{self._left_out} bytes left out]\n".encode() if self._left_out else b""
-        return (self._start + gap + self._end).decode(errors="replace").strip()
+        return gap.join((self._start, self._end)).decode(errors="replace").strip()

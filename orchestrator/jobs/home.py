@@ -1,8 +1,8 @@
 """Where sidebranch keeps things. Standard library only, as the supervisor uses it."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 
 def default_home() -> Path:
@@ -11,8 +11,7 @@ def default_home() -> Path:
     return platformdirs.user_state_path("sidebranch")
 
 
-@dataclass(frozen=True)
-class Home:
+class Home(NamedTuple):
     root: Path
 
     @classmethod
@@ -54,8 +53,7 @@ class Home:
         (self.folder("signals") / "changed").touch(0o600)
 
 
-@dataclass(frozen=True)
-class JobFiles:
+class JobFiles(NamedTuple):
     """A job's own folder. Runs count from 0."""
 
     root: Path

@@ -204,9 +204,10 @@ def _note_spending(run: RunRecord, report: Report) -> bool:
 def _record(site: Site, report: Report, stop: Stop | None) -> None:
     job, run = site.job, site.job.run
     run.model = run.chosen_model or report.model or run.model
-    if summary := (report.summary or "").encode(errors="replace").decode().strip():
+    if summary := (report.summary or "").strip():
         write_private(site.files.summary(len(job.runs) - 1), summary)
-        run.summary, run.summary_chars = summary[:SUMMARY_CHARS], len(summary)
+        run.summary = summary[:SUMMARY_CHARS].encode(errors="replace").decode()
+        run.summary_chars = len(summary)
     if stop := stop or (timed_out(site) if report.timed_out else None):
         run.status, run.error = stop.status, stop.error
     elif report.failure:

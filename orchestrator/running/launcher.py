@@ -12,7 +12,7 @@ from sandbox.locks import acquire
 from sandbox.process import spawn_detached
 
 # Lets the start that took the last standby have the processors first.
-_REFILL_DELAY_SECONDS = 0.5
+_REFILL_DELAY_SECONDS = 1.5
 
 
 class Supervisor:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,10 +11,14 @@ from sandbox.files import has_own_filters
 from sandbox.git import GitError
 from sandbox.process import spawn_detached
 from sandbox.repository import Repository
-from sandbox.spare import refill_spare, wants_spare
+from sandbox.spare import refill_spare, reserve_spare
 
 if TYPE_CHECKING:
     from orchestrator.running.site import Site
+
+# A short job's review and merge go first. Priority alone does not see to that, since Linux may
+# share the processors by session, and each git has a session of its own.
+_PAUSE_SECONDS = 2
 
 
 def start_refill(site: "Site") -> None:
@@ -23,14 +28,17 @@ def start_refill(site: "Site") -> None:
     if not (site.settings.spare_worktrees and job.source and job.has_begun):
         return
     with suppress(GitError, OSError):  # the next job then makes its own worktree
-        wanted = wants_spare(job.repository, spares, job.source)
-        # A spare is checked out unconfined, and a filter may be a script that a job wrote.
-        if wanted and not (job.confined and has_own_filters(job.repository)):
-            places = map(str, (job.common_dir, spares, job.source))
-            spawn_detached("orchestrator.running.refill", job.lineage.base, *places)
+        if (lock := reserve_spare(job.repository, spares, job.source)) is None:
+            return
+        with open(lock, "rb"):
+            # A spare is checked out unconfined, and a filter may be a script that a job wrote.
+            if not (job.confined and has_own_filters(job.repository)):
+                arguments = map(str, (job.lineage.base, job.common_dir, spares, job.source))
+                spawn_detached("orchestrator.running.refill", *arguments, pass_fds=[lock])
 
 
 if __name__ == "__main__":
     os.nice(19)
+    time.sleep(_PAUSE_SECONDS)
     common_dir, spares, source = map(Path, sys.argv[2:])
     refill_spare(Repository(common_dir), spares, sys.argv[1], source)

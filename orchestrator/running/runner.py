@@ -27,7 +27,7 @@ from orchestrator.running.site import INTERRUPTED, Site, Stop, killed
 from sandbox.git import load_gitpython
 from sandbox.process import adopt_orphans
 
-_REFILL_AFTER_SECONDS = 5  # by then the agent mostly waits for its model
+_REFILL_AFTER_SECONDS = 3  # by then the agent mostly waits for its model
 
 
 class _LocalEvents(Recorder):

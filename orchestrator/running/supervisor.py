@@ -17,7 +17,7 @@ from orchestrator.running import queue
 from orchestrator.running.handover import Handover
 from sandbox.process import adopt_orphans, end_descendants, python_command
 
-_LOOK_AGAIN_SECONDS = 3  # a job that dies frees its slot without ringing
+_LOOK_AGAIN_SECONDS = 5  # a job that dies frees its slot without ringing
 
 
 class _Runner:

@@ -63,7 +63,7 @@ class Watcher:
             for changes in watchfiles.watch(
                 self._home.folder("signals"),
                 watch_filter=None,
-                step=5,
+                step=10,
                 debounce=20,
                 stop_event=stop,
                 rust_timeout=_TIMER_MS,

@@ -1,12 +1,14 @@
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
 from sandbox import spare
 from sandbox.registry import list_worktrees
 from sandbox.repository import find_repository
-from sandbox.spare import refill_spare, remove_spares, wants_spare
+from sandbox.spare import refill_spare, remove_spares, reserve_spare
 from sandbox.worktree import create_worktree
 from tests.support.site import add_submodule, files_under
 
@@ -19,7 +21,10 @@ class Spares:
 
     @property
     def wanted(self):
-        return wants_spare(self.repository, self.folder, self.world.repo)
+        lock = reserve_spare(self.repository, self.folder, self.world.repo)
+        if lock is not None:
+            os.close(lock)
+        return lock is not None
 
     @property
     def paths(self):
@@ -28,7 +33,9 @@ class Spares:
     def refill(self, repo=None):
         repo = repo or self.world.repo
         head = self.world.git("rev-parse", "HEAD", cwd=repo)
-        refill_spare(find_repository(repo), self.folder, head, repo)
+        lock = reserve_spare(find_repository(repo), self.folder, repo)
+        with nullcontext() if lock is None else open(lock, "rb"):
+            refill_spare(find_repository(repo), self.folder, head, repo)
 
     def create(self, name, use=True):
         path, head = self.folder.parent / name, self.repository.resolve("main")
@@ -115,6 +122,7 @@ def test_small_repositories_and_those_with_submodules_get_none(world, spares, mo
         assert not spares.wanted
     add_submodule(world)
     assert not spares.wanted
+    (world.repo / ".gitmodules").unlink()  # the commit still has it
     spares.refill()
     assert spares.paths == []
 

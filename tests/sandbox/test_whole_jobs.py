@@ -165,6 +165,11 @@ def test_the_next_job_in_a_large_repository_gets_the_spare(confined_world):
     assert os.stat(job.worktree).st_ino == inode
     assert merged_changes(world, job) == {"new": "A"}
 
+    wait_until(lambda: not world.processes("orchestrator.running.runner"), "the runner to end")
+    world.api.prune_jobs()
+    wait_until(lambda: not world.processes(), "background work to end")
+    world.assert_nothing_left()
+
 
 def test_a_filter_script_that_a_job_rewrote_never_runs_unconfined(confined_world):
     world, marker = confined_world, confined_world.home / "escaped"
