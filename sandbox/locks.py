@@ -3,30 +3,28 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 
-def acquire(path: Path) -> int:
-    """Wait for the lock and return its descriptor, which a child may inherit to share it."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-    except BaseException:
-        os.close(descriptor)
-        raise
-    return descriptor
+def acquire(path: Path, *, wait: bool = True) -> int:
+    """Return the lock's descriptor, which a child may inherit. Its holder may delete the file."""
+    while True:
+        with ExitStack() as cleanup:
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+            cleanup.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            if os.fstat(descriptor).st_nlink:  # else the last holder deleted it as we waited
+                cleanup.pop_all()
+                return descriptor
 
 
 def try_acquire(path: Path) -> int | None:
     """As `acquire`, but None if another has the lock."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return acquire(path, wait=False)
     except BlockingIOError:
-        os.close(descriptor)
         return None
-    return descriptor
 
 
 @contextmanager

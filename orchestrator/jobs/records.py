@@ -93,7 +93,7 @@ class RunRecord(Run):
     stderr_bytes: int = 0
     stderr_tail: str = ""
     start_commit: str | None = None  # what the agent began on
-    unchecked_tree: str | None = None  # while checks run: the files as they were before
+    due_tree: str | None = None  # what its files must become, while checks or we rewrite them
     started_at: datetime | None = None
     finished_at: datetime | None = None
 

@@ -1,5 +1,6 @@
 """A job's worktree and branch, and the one way to learn what they hold."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,6 +44,15 @@ def pin(job: JobRecord, *extra_commits: str) -> None:
     }
     prefix = pin_prefix(job.id)
     job.repository.set_refs({prefix + name: commit for name, commit in commits.items() if commit})
+
+
+def drop_pins(repository: Repository, job_id: str) -> None:
+    repository.set_refs(dict.fromkeys(repository.refs(pin_prefix(job_id))))
+
+
+def drop_traces(home: Home, repository: Repository, job_id: str) -> None:
+    drop_pins(repository, job_id)
+    shutil.rmtree(home.job_files(job_id).root, ignore_errors=True)
 
 
 def subject_of(prompt: str) -> str:
@@ -205,7 +215,7 @@ def _store_changes(context: Context, before: JobRecord, after: JobRecord) -> Non
 
 def _running_work(context: Context, job: JobRecord) -> Work:
     workspace = Workspace.of(context, job)
-    if not job.has_worktree or job.run.unchecked_tree or not workspace.worktree.exists:
+    if not job.has_worktree or job.run.due_tree or not workspace.worktree.exists:
         return Work(job, job.lineage, None, None)
     try:
         gathered = workspace.gather()

@@ -1,10 +1,8 @@
 """Discarding a job, and dropping what we keep of one."""
 
-import shutil
-
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.workspace import pin_prefix
+from orchestrator.jobs.workspace import drop_traces, pin_prefix
 from orchestrator.review import operations
 from orchestrator.review.landings import turn_to_land
 from orchestrator.review.operations import Entry, Operation, require_settled
@@ -73,14 +71,9 @@ def _purge(context: Context, job_id: str) -> None:
         require_settled(job)
         if job.has_branch or job.has_worktree:  # an undo or a commit got in first
             return
-        drop_pins(job)
-        shutil.rmtree(context.home.job_files(job_id).root, ignore_errors=True)
+        drop_traces(context.home, job.repository, job.id)
         remove_files(job)
     empty_trash(job.worktree_root)
-
-
-def drop_pins(job: JobRecord) -> None:
-    job.repository.set_refs(dict.fromkeys(job.repository.refs(pin_prefix(job.id))))
 
 
 def is_pinned(job: JobRecord) -> bool:

@@ -7,9 +7,8 @@ from contextlib import suppress
 
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, now
-from orchestrator.jobs.workspace import pin_prefix, spares_folder
+from orchestrator.jobs.workspace import drop_pins, pin_prefix, spares_folder
 from orchestrator.review import operations
-from orchestrator.review.discard import drop_pins
 from orchestrator.review.removal import FAILURES
 from sandbox.locks import is_held, locked
 from sandbox.registry import Worktree, WorktreeEntry, list_worktrees
@@ -75,7 +74,7 @@ def _expire(context: Context, repository: Repository, dry_run: bool) -> int:
             if not dry_run:
                 for folder in folders:
                     shutil.rmtree(folder, ignore_errors=True)
-                drop_pins(job)
+                drop_pins(repository, job_id)
     if not dry_run:
         with context.store.transaction():
             for operation in operations.newest(context, repository, ["done"], -1):

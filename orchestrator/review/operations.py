@@ -7,7 +7,6 @@ Only a merge has `landing` and `unlanding`; its process holds the repository's l
 """
 
 import json
-import os
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -194,17 +193,11 @@ def liveness_lock(context: Context, operation_id: str) -> Path:
 def working_on(context: Context, operation_id: str) -> Iterator[None]:
     """While this is held, nobody else recovers or undoes the operation."""
     path = liveness_lock(context, operation_id)
-    while True:
-        descriptor = acquire(path)
+    with open(acquire(path), "rb"):
         try:
-            if os.fstat(descriptor).st_nlink:  # else the last holder deleted it as we waited
-                try:
-                    yield
-                    return
-                finally:
-                    path.unlink(missing_ok=True)
+            yield
         finally:
-            os.close(descriptor)
+            path.unlink(missing_ok=True)
 
 
 def require_settled(job: JobRecord) -> None:

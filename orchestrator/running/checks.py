@@ -1,6 +1,5 @@
 """Running a job's checks: after its agent, and on the tree that a merge would commit."""
 
-import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -9,11 +8,11 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.workspace import Workspace, pin, pin_prefix
-from orchestrator.running.commands import keep_work_elsewhere, run_users_command, surroundings
+from orchestrator.jobs.workspace import Workspace, drop_traces
+from orchestrator.running.commands import run_users_command, surroundings
+from orchestrator.running.files import restore_due_files
 from orchestrator.running.ports import claim_ports
-from orchestrator.running.prepare import run_setup, show_files
-from orchestrator.running.settle import move_branch
+from orchestrator.running.prepare import run_setup
 from orchestrator.running.site import Site, Unattended
 from sandbox.locks import is_held, locked
 from sandbox.process import adopt_orphans
@@ -42,30 +41,12 @@ def check_work(site: Site) -> None:
     asked_for = any(name == command for name, command in job.check_commands.items())
     if not (tree and job.check_commands and (job.files_changed or job.fix_attempts or asked_for)):
         return
-    job.run.unchecked_tree, site.on_disk = tree, None
+    job.run.due_tree, site.on_disk = tree, None
     site.checkpoint()
     job.checks = _run_checks(site)
     if job.checks_passed:
         job.passed_trees = [*job.passed_trees[-_KEPT_TREES:], tree]
-    revert_checks(site)
-
-
-def revert_checks(site: Site) -> None:
-    job, tree = site.job, site.job.run.unchecked_tree
-    job.has_worktree = site.workspace.worktree.exists
-    if tree and job.has_worktree:
-        keep_work_elsewhere(site)
-        gathered = site.workspace.gather()
-        new = set(gathered.ignored).difference(job.made_ignored, job.prepared_ignored)
-        job.prepared_ignored += sorted(new)
-        site.on_disk = gathered.tree
-        head = gathered.head or job.lineage.head
-        if (gathered.tree, head) != (tree, job.lineage.head):
-            # A person's edit at this moment can't be told from a check's, so keep a copy.
-            pin(job, job.repository.commit(gathered.tree, [head], "Written while the checks ran"))
-            show_files(site, tree)
-        move_branch(site)
-    job.run.unchecked_tree = None
+    restore_due_files(site)
 
 
 def check_commit(context: Context, job: JobRecord, commit: str) -> list[CheckResult]:
@@ -109,8 +90,7 @@ def _copy_ignored(workspace: Workspace, destination: Path) -> None:
 def _clear(context: Context, job: JobRecord) -> None:
     trial_id, repository = f"{job.id}-checks", job.repository
     remove_worktree(Worktree(repository, job.worktree_root / _FOLDER / job.id), job.worktree_root)
-    shutil.rmtree(context.home.job_files(trial_id).root, ignore_errors=True)
-    repository.set_refs(dict.fromkeys(repository.refs(pin_prefix(trial_id))))
+    drop_traces(context.home, repository, trial_id)
 
 
 def clear_abandoned_checks(context: Context, repository: Repository) -> None:

@@ -9,9 +9,10 @@ from orchestrator.jobs.home import write_private
 from orchestrator.jobs.models import RunKind
 from orchestrator.jobs.records import RunRecord, now, problem
 from orchestrator.running.agent_run import over_daily_budget, run_agent
-from orchestrator.running.checks import check_work, revert_checks
+from orchestrator.running.checks import check_work
 from orchestrator.running.commands import keep_work_elsewhere
-from orchestrator.running.prepare import prepare, show_files
+from orchestrator.running.files import restore_due_files, show_files
+from orchestrator.running.prepare import prepare
 from orchestrator.running.prompts import fix_request, task_of
 from orchestrator.running.roster import choose_agent
 from orchestrator.running.settle import commit_work, move_branch, take_back_preparation
@@ -63,6 +64,7 @@ def _run(site: Site) -> bool:
     if job.has_worktree:
         show_files(site, with_overlay(job.repository, before))
     move_branch(site)
+    job.run.due_tree = None
     return True
 
 
@@ -96,8 +98,9 @@ def save_what_is_left(site: Site) -> None:
             take_back_preparation(site)
         elif run.start_commit and not run.head_commit:
             commit_work(site)
-        elif run.unchecked_tree:
-            revert_checks(site)
+        elif run.due_tree:
+            restore_due_files(site)
+            count_changes(job)
         elif run.head_commit and job.seen_tip:
             _finish_moving_branch(site)
 

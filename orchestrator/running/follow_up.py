@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import write_private
 from orchestrator.jobs.records import JobRecord, RunRecord, now, problem
 from orchestrator.jobs.workspace import current_work, pin
@@ -47,12 +48,14 @@ def follow_up(
                 update=update,
             )
         )
+        if job.lineage.base == job.lineage.head:  # its counts told what had landed
+            count_changes(job)
         job.status, job.review, job.stop_signal, job.touched_at = "queued", None, None, now()
         context.home.folder("data", job.id)
         write_private(context.home.job_files(job.id).prompt(len(job.runs) - 1), prompt)
         if supervisor:
             job.supervisor_pid = supervisor.pid
-            handover.enter_context(supervisor.taking(job.id, context.settings.max_running))
+            handover.enter_context(supervisor.taking(job, context.settings.max_running))
         else:
             handover.enter_context(sent_to_cluster(context, job))
         with context.store.transaction() as database:

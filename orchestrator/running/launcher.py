@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from orchestrator.jobs.home import Home
+from orchestrator.jobs.records import JobRecord
 from orchestrator.running.handover import Handover
 from sandbox.locks import acquire
 from sandbox.process import spawn_detached
@@ -38,18 +39,14 @@ class Supervisor:
         return self.environment == dict(os.environ)
 
     @contextmanager
-    def taking(self, job_id: str, max_running: int) -> Iterator[None]:
+    def taking(self, job: JobRecord, max_running: int) -> Iterator[None]:
         """Store the job inside this block: its lock is held throughout, so it never looks dead."""
-        path = self._home.liveness_lock(job_id)
-        lock = acquire(path)
+        lock = acquire(self._home.liveness_lock(job.id))
         try:
+            os.write(lock, os.fsencode(job.common_dir))  # for whoever finds it with no job
             yield
-        except BaseException:
-            path.unlink(missing_ok=True)
-            raise
-        else:
             with suppress(ConnectionError):  # then the job is found interrupted
-                Handover(job_id, max_running, lock).send(self.channel)
+                Handover(job.id, max_running, lock).send(self.channel)
         finally:
             os.close(lock)
 

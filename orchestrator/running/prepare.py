@@ -5,11 +5,12 @@ from dataclasses import replace
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.workspace import follow_people, pin
 from orchestrator.running.commands import run_users_command, surroundings
+from orchestrator.running.files import show_files
 from orchestrator.running.site import Site
 from sandbox.lineage import overlay_commit, updated, with_overlay
 from sandbox.merge import merge_preferring_ours
 from sandbox.removal import remove_worktree
-from sandbox.worktree import attach, switch_files
+from sandbox.worktree import attach
 
 _SHOWN_CHARS = 2000
 
@@ -36,17 +37,8 @@ def prepare(site: Site) -> str:
     if site.on_disk or wanted != head:
         attach(workspace.worktree, job.branch, wanted)
     job.has_worktree = job.has_branch = True
-    job.run.makes_worktree = False
+    job.run.makes_worktree, job.run.due_tree = False, None
     return start
-
-
-def show_files(site: Site, commit: str) -> None:
-    """Make the worktree's files, which are `site.on_disk`, those of `commit`."""
-    workspace = site.workspace
-    [tree] = workspace.repository.trees(commit)
-    if site.on_disk and site.on_disk != tree:
-        switch_files(workspace.worktree, site.on_disk, tree, workspace.confinement)
-    site.on_disk = tree
 
 
 def _take_in_edits(site: Site) -> None:

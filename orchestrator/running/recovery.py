@@ -1,7 +1,13 @@
 """A free lock on an unsettled job means that its processes died: whoever looks settles it."""
 
+import os
+from contextlib import suppress
+from pathlib import Path
+
 from orchestrator.jobs.context import Context
-from sandbox.locks import is_held, locked
+from sandbox.git import GitError
+from sandbox.locks import acquire, is_held, locked
+from sandbox.repository import Repository
 
 
 def recover_jobs(context: Context) -> None:
@@ -23,3 +29,19 @@ def recover_jobs(context: Context) -> None:
                 from orchestrator.running.finish import finish_interrupted
 
                 finish_interrupted(context, job)
+    queued = {job_id for job_id, _ in rows}
+    for lock in home.folder("live").glob("????????.lock"):
+        if lock.stem not in queued and not is_held(lock):
+            with suppress(GitError, OSError):  # the next command tries again
+                _take_back_start(context, lock)
+
+
+def _take_back_start(context: Context, path: Path) -> None:
+    """For a start or follow-up that failed or died before it had stored the job."""
+    from orchestrator.jobs.workspace import drop_traces
+
+    with open(acquire(path, wait=False), "rb") as lock:
+        common_dir = os.fsdecode(lock.read())
+        if os.path.isdir(common_dir) and not context.store.has(path.stem):
+            drop_traces(context.home, Repository(Path(common_dir)), path.stem)
+        path.unlink()

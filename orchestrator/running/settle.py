@@ -63,6 +63,7 @@ def take_back_preparation(site: Site) -> None:
     remove_worktree(site.workspace.worktree, job.worktree_root)
     shutil.rmtree(site.files.private_git, ignore_errors=True)
     job.has_worktree = job.run.makes_worktree = False
+    job.run.due_tree = None
     move_branch(site)
     count_changes(job)
 

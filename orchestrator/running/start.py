@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import shutil
 import unicodedata
 from contextlib import ExitStack
 
@@ -15,7 +14,7 @@ from orchestrator.jobs.records import JobRecord, RunRecord, now, problem
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.jobs.settings import positive_variable
 from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
-from orchestrator.jobs.workspace import pin, pin_prefix
+from orchestrator.jobs.workspace import drop_traces, pin
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
 from orchestrator.running.launcher import Launcher, Supervisor
@@ -114,7 +113,7 @@ def _launch(
     with ExitStack() as handovers:
         try:
             for job, supervisor in zip(jobs, supervisors, strict=False):
-                handovers.enter_context(supervisor.taking(job.id, context.settings.max_running))
+                handovers.enter_context(supervisor.taking(job, context.settings.max_running))
                 job.supervisor_pid = supervisor.pid
             for job in jobs:
                 context.home.folder("data", job.id)
@@ -129,8 +128,7 @@ def _launch(
                     queue.join(database, job.id, job.after, job.runner == "local")
         except Exception:
             for job in jobs:
-                shutil.rmtree(context.home.job_files(job.id).root, ignore_errors=True)
-                job.repository.set_refs(dict.fromkeys(job.repository.refs(pin_prefix(job.id))))
+                drop_traces(context.home, job.repository, job.id)
             raise
         for job in jobs:
             announce(context, job)

@@ -1,5 +1,6 @@
 """Running one call again and again from the same world, with a fault at each of its steps."""
 
+import gc
 import json
 import os
 import shutil
@@ -27,6 +28,7 @@ class Faults:
         self.world, self._victim, self._ballast = world, victim, ballast
         self._saved, self._log = folder / "world", folder / "steps"
         self.await_quiet()
+        gc.collect()  # closes our connections: copying the database would drop their locks
         shutil.copytree(world.root, self._saved, symlinks=True)
 
     def await_quiet(self):
@@ -36,6 +38,7 @@ class Faults:
         wait_until(is_quiet, "the call's processes to end")
 
     def rewind(self):
+        gc.collect()
         shutil.rmtree(self.world.root)
         shutil.copytree(self._saved, self.world.root, symlinks=True)
 

@@ -108,7 +108,7 @@ def _assert_in_order(world, job):
     """The job has settled, and its record says what there is."""
     assert job.status not in ("queued", "running")
     branches = world.git("branch", "--list", "sidebranch/*", "--format=%(refname:short)")
-    assert branches == (job.branch or "")
+    assert branches == (job.branch or ""), job.error
     folders = [str(path) for path in world.state.glob("worktrees/my-repo/*")]
     assert folders == ([job.worktree] if job.worktree else [])
     assert len(world.git("worktree", "list").splitlines()) == 1 + len(folders)
