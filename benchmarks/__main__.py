@@ -13,11 +13,13 @@ GROUPS = {
     "start_up": "footprint",
     "footprint": "footprint",
     "huge": "loop",
+    "review_page": "review_page",
     "cluster": "cluster",
 }
+OPTIONAL = ("review_page", "cluster")  # they need Chromium and Temporal
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("groups", nargs="*", help=f"{', '.join(GROUPS)}. Default: all but cluster")
+parser.add_argument("groups", nargs="*", help=f"{', '.join(GROUPS)}. Default: all but the last two")
 parser.add_argument("--rounds", type=int, default=7)
 arguments = parser.parse_args()
 if unknown := set(arguments.groups) - set(GROUPS):
@@ -25,7 +27,7 @@ if unknown := set(arguments.groups) - set(GROUPS):
 
 print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}\n")
 print("| Measure | sidebranch | Baseline | Ratio | Target |\n| --- | --: | --: | --: | --- |")
-for name in arguments.groups or [each for each in GROUPS if each != "cluster"]:
+for name in arguments.groups or [each for each in GROUPS if each not in OPTIONAL]:
     measure = getattr(import_module(f"benchmarks.{GROUPS[name]}"), name)
     with isolated_world() as world:
         measure(world, arguments.rounds)

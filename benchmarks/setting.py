@@ -16,7 +16,7 @@ import psutil
 from tests.support.world import World, wait_until
 
 # PATH holds only these, so no agent CLI can be found.
-PROGRAMS = ("git", "bwrap", "bash", "sh", "env", "date", "sleep", "head", "yes")
+PROGRAMS = ("git", "bwrap", "bash", "sh", "env", "date", "sleep", "head", "yes", "sed")
 FILE_BYTES = 4096
 
 
@@ -114,5 +114,5 @@ def compare(world, title, ours, baseline, target, rounds):
 
 
 def report(title, value, unit, target):
-    verdict = f"≤ {target:g} {'met' if value <= target else 'MISSED'}"
+    verdict = "" if target is None else f"≤ {target:g} {'met' if value <= target else 'MISSED'}"
     print(f"| {title} | {value:.1f} {unit} | | | {verdict} |", flush=True)

@@ -52,11 +52,11 @@ class Codex(Agent):
         settings: dict[str, object] = {"approval_policy": "never", "allow_login_shell": False}
         if request.reasoning_effort:
             settings["model_reasoning_effort"] = request.reasoning_effort
-        if request.access == "read":
-            sandbox = ["--sandbox=read-only"]
-        elif request.access == "full" or request.confined:
-            # Inside our sandbox, its own would only keep it from committing and from the network.
+        if request.access == "full" or request.confined:
+            # Our sandbox holds it to its access, and its own may fail to start inside ours.
             sandbox = ["--sandbox=danger-full-access"]
+        elif request.access == "read":
+            sandbox = ["--sandbox=read-only"]
         else:
             sandbox = ["--sandbox=workspace-write", f"--add-dir={request.worktree}"]
             settings["sandbox_workspace_write.exclude_slash_tmp"] = "TMPDIR" in request.env
@@ -128,6 +128,8 @@ class _Reader(StreamReader):
                 code = item.count("exit_code")
                 output = describe_output(item.text("aggregated_output"))
                 return [output, f"  exit status {code}" if code else ""]
+            case "file_change" if item.text("status") == "failed" and self.request.access == "read":
+                return self.deny("apply_patch")  # by our read-only mount
             case "file_change":
                 return [
                     clip(f"{change.text('kind')} {change.text('path')}", 500)

@@ -72,7 +72,8 @@ def decide_review(site: Site) -> None:
     """A job with nothing to review is removed. Unknown means keep."""
     job = site.job
     shutil.rmtree(site.files.temporary, ignore_errors=True)
-    job.review = "pending"
+    is_as_published = job.run.review_before == "published" and _changed_nothing(job)
+    job.review = "published" if is_as_published else "pending"
     if job.files_changed or (job.has_worktree and not site.on_disk):
         return
     has_signs = any(each.code in _SIGNS_OF_WORK for each in job.warnings)
@@ -83,6 +84,12 @@ def decide_review(site: Site) -> None:
     )
     with suppress(RemovalRefused):  # the user locked it
         _remove(site)
+
+
+def _changed_nothing(job: JobRecord) -> bool:
+    """Whether the latest follow-up left the head where it was."""
+    asked = max(number for number, run in enumerate(job.runs) if run.kind == "follow_up")
+    return job.lineage.head == job.runs[asked - 1].head_commit
 
 
 def _remove(site: Site) -> None:

@@ -187,3 +187,11 @@ def test_lfs_content_goes_along(world, origin):
 @pytest.mark.parametrize("url", ["/srv/app.git", "../a:b/app", "file:///srv/app", "http://[x/y"])
 def test_a_folder_has_no_web_page(url):
     assert site_of(url) is None
+
+
+def test_a_published_job_waits_for_a_decision_again_only_if_a_follow_up_changed_it(world, origin):
+    job = world.run(EDIT_LINE_2)
+    publish(world, job)
+    for command, review in (("echo an answer", "published"), ("touch more", "pending")):
+        world.api.follow_up_job(job.id, command)
+        assert world.wait(job.id).review == review

@@ -93,3 +93,13 @@ def test_a_running_or_discarded_job_is_refused(world):
     world.api.discard_job(job.id)
     with refused("INVALID_ARGUMENT"):
         world.api.follow_up_job(job.id, "true")
+
+
+def test_a_merged_job_whose_follow_up_never_began_stays_merged(world):
+    world.configure("max_running = 1")
+    job = world.run("echo one > one")
+    world.api.merge_job(job.id)
+    world.start_held()
+    world.api.follow_up_job(job.id, "echo two > two")
+    killed = world.api.kill_job(job.id).job
+    assert (killed.review, killed.files_changed) == ("merged", 0)
