@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sandbox.registry import WorktreeEntry, read_line
+from sandbox.registry import WorktreeEntry, has_marker, read_line
 from sandbox.repository import Checkout, Repository, find_checkout
 
 _UNFINISHED = {
@@ -50,7 +50,7 @@ def _in_the_middle(folder: Path, activity: str) -> Obstacle:
 
 
 def unfinished_activity(git_dir: Path) -> str | None:
-    return next((what for name, what in _UNFINISHED.items() if (git_dir / name).exists()), None)
+    return next((what for name, what in _UNFINISHED.items() if has_marker(git_dir, name)), None)
 
 
 def refuse_if_rewritten(repository: Repository, branch: str, *, besides: Path | None) -> None:

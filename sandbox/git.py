@@ -38,6 +38,7 @@ _SETTINGS = (
     "core.fsmonitor=false",
     "core.filesRefLockTimeout=10000",  # wait out the user's own git instead of failing
     "core.packedRefsTimeout=10000",
+    "reftable.lockTimeout=10000",
     "color.ui=false",
     "gc.auto=0",
     "maintenance.auto=false",

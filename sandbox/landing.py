@@ -33,6 +33,7 @@ from sandbox.changes import GITLINK
 from sandbox.destination import Obstacle, unfinished_activity
 from sandbox.git import Git, GitError
 from sandbox.index import nul_terminated
+from sandbox.process import is_open_in_git
 from sandbox.repository import Checkout, Repository
 
 LOCK_SECONDS = 10.0
@@ -234,10 +235,14 @@ class Landing:
     def _await_git(self, repository: Repository, move: Move) -> None:
         """The git that held the branch may still be moving it, or have been killed with us."""
         lock = repository.common_dir / f"{self._ref}.lock"
-        locks = (lock, repository.common_dir / "reftable" / "tables.list.lock")
+        git_dirs = {repository.common_dir, self.git_dir or repository.common_dir}
+        table_locks = [each / "reftable" / "tables.list.lock" for each in git_dirs]
         deadline = time.monotonic() + _DYING_SECONDS
-        while any(map(stamp, locks)) and time.monotonic() < deadline:
+        while any(map(stamp, (lock, *table_locks))) and time.monotonic() < deadline:
             time.sleep(0.01)
+        for each in table_locks:  # these are empty, but a living git keeps its own open
+            if (found := stamp(each)) and not is_open_in_git(each) and stamp(each) == found:
+                each.unlink(missing_ok=True)
         with suppress(FileNotFoundError, NotADirectoryError):
             if lock.read_bytes() == f"{move.new}\n".encode():
                 lock.unlink()

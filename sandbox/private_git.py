@@ -133,6 +133,8 @@ def _close(checkout: Checkout, confinement: Confinement) -> dict[str, str]:
     if private := find_private(checkout):
         start = private.start
         if stamp(private.git_dir) != start.stamp:
+            if not os.path.lexists(private.git_dir / "config"):  # it names the hash function
+                shutil.copyfile(private.folder / "config", private.git_dir / "config")
             view, inside = private.view(checkout, confinement)
             elsewhere = hand_back(view.git_dir, inside, checkout, start)
             _adopt_submodules(private.git_dir, checkout, inside)

@@ -98,6 +98,22 @@ def end_marked(variable: str, value: str) -> None:
     _end_all(find)
 
 
+def is_open_in_git(path: "os.PathLike[str]") -> bool:
+    """True also if there is a git whose files we may not see."""
+    import psutil
+
+    for process in psutil.process_iter(["name"]):
+        try:
+            files = process.open_files() if process.info["name"] == "git" else []
+        except psutil.NoSuchProcess:
+            continue
+        except psutil.AccessDenied:
+            return True
+        if os.path.realpath(path) in (file.path for file in files):
+            return True
+    return False
+
+
 def _end_all(find: "Callable[[], list[psutil.Process]]") -> None:
     import psutil
 

@@ -191,6 +191,14 @@ def point_at(root: Path, git_dir: Path) -> None:
         write_line(pointer, line)
 
 
+def has_marker(git_dir: Path, name: str) -> bool:
+    """Whether git has left this sign of an unfinished operation."""
+    if name in ("CHERRY_PICK_HEAD", "REVERT_HEAD") and (git_dir / "reftable").exists():
+        git = Git(git_dir, (f"--git-dir={git_dir}",))  # there, these two are refs and not files
+        return git.holds("rev-parse", "--verify", "--quiet", name)
+    return (git_dir / name).exists()
+
+
 def holder_of(repository: Repository, branch: str) -> Path | None:
     """The worktree that has `branch` checked out, if one that still exists does."""
     if (repository.common_dir / "reftable").exists():  # its HEAD files say nothing

@@ -10,6 +10,7 @@ from sandbox.index import reset_index
 from sandbox.registry import (
     Worktree,
     follow_move,
+    has_marker,
     holder_of,
     read_line,
     register,
@@ -107,5 +108,5 @@ def _quit_operations(worktree: Worktree) -> None:
     """End a merge or rebase that was left half done: its index is about to be replaced."""
     git_dir = worktree.git_dir
     for sign, command in _OPERATIONS.items():
-        if (git_dir / sign).exists():
+        if has_marker(git_dir, sign):
             worktree.git.run(command, "--quit")

@@ -34,7 +34,7 @@ def clone(empty_world):
     for name in filter(lambda name: (ROOT / name).is_file(), listed.split("\0")):
         (clone / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, clone / name)
-    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
+    for step in (["init", "-q", "--object-format=sha1"], ["add", "."], ["commit", "-qm", "All"]):
         empty_world.git(*step, cwd=clone)
     return clone
 

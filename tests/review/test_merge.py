@@ -1,5 +1,6 @@
 """What lands in the target's history, for each strategy and argument."""
 
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -310,7 +311,7 @@ def test_the_commit_is_signed_and_a_waiting_signer_is_given_up(world, state_of, 
     signs = "cat >/dev/null; printf '\\n[GNUPG:] SIG_CREATED \\n' >&2; echo signature"
     script(world, "signer", signs)
     world.api.merge_job(job.id)
-    assert "gpgsig signature" in world.git("cat-file", "commit", "main")
+    assert re.search("^gpgsig(-sha256)? signature", world.git("cat-file", "-p", "main"), re.M)
 
 
 def test_no_hook_runs(either_world):

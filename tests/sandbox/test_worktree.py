@@ -25,9 +25,10 @@ def test_a_worktree_comes_and_goes_without_a_trace(world, plain_site):
     assert site.git("status", "-sb") == "## job"
     assert remove_worktree(worktree, site.root, measure=True) > 0
     assert not worktree.exists
-    after = files_under(world.repo)
-    del after[".git/refs/heads/job"], after[".git/logs/refs/heads/job"]
-    assert after == before
+    changed = {name for name, _ in files_under(world.repo).items() ^ before.items()}
+    branch = (".git/refs/heads/job", ".git/logs/refs/heads/job", ".git/reftable/")
+    assert [name for name in changed if not name.startswith(branch)] == []
+    assert world.git("branch", "--format=%(refname:short)").split() == ["job", "main"]
 
 
 def test_a_failed_checkout_is_rolled_back_whole(world, plain_site):

@@ -15,6 +15,8 @@ from orchestrator.errors import SidebranchError
 
 SIDEBRANCH = str(Path(sys.executable).with_name("sidebranch"))
 GIT_CONFIG = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
+if os.environ.get("SIDEBRANCH_TEST_NEW_FORMATS"):
+    GIT_CONFIG += "defaultRefFormat = reftable\ndefaultObjectFormat = sha256\n"
 
 
 def wait_until(condition, what="the condition", timeout=60):
