@@ -47,7 +47,8 @@ def _take_in_edits(site: Site) -> None:
     gathered = workspace.gather() if job.has_worktree else None
     tip = workspace.branch_tip()
     follow_people(job, gathered, tip)
-    pin(job, *filter(None, [tip, gathered.head if gathered else None]))
+    replaced = [gathered.head, gathered.index_tree] if gathered else []
+    pin(job, *filter(None, [tip, *replaced]))
     site.on_disk = gathered.tree if gathered else None
     site.checkpoint()
 

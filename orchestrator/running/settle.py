@@ -38,7 +38,8 @@ def commit_work(site: Site) -> None:
     subject = "Mend the failing checks" if run.kind == "fix" else task_of(site, len(job.runs) - 1)
     job.lineage = separator_for(job).after_run(job.lineage, start, tip, tree, subject_of(subject))
     run.head_commit, job.seen_tip = job.lineage.head, tip
-    pin(job)
+    # The index is about to be replaced, and may hold a version that no file has.
+    pin(job, *([gathered.index_tree] if gathered else []))
     site.checkpoint()
     move_branch(site)
     count_changes(job)

@@ -12,7 +12,7 @@ from orchestrator.web.text import in_page_words, markdown, visible, without_term
 
 
 def money(dollars: float) -> str:
-    return "<$0.01" if 0 < dollars < 0.005 else f"${dollars:,.2f}"
+    return f"${dollars:.4f}" if 0 < dollars < 0.01 else f"${dollars:,.2f}"
 
 
 def duration(milliseconds: int) -> str:

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.proofs.observing import reachable_text
 from tests.support.world import refused
 
 
@@ -103,3 +104,14 @@ def test_a_merged_job_whose_follow_up_never_began_stays_merged(world):
     world.api.follow_up_job(job.id, "echo two > two")
     killed = world.api.kill_job(job.id).job
     assert (killed.review, killed.files_changed) == ("merged", 0)
+
+
+def test_a_version_that_was_only_staged_stays_reachable(either_world):
+    world = either_world
+    job = world.run("echo by the agent > a; git add a; echo later > a")
+    world.write({"b": "by a person\n"}, job.worktree)
+    world.git("add", "b", cwd=job.worktree)
+    world.write({"b": "later\n"}, job.worktree)
+    world.api.follow_up_job(job.id, "true")
+    world.wait(job.id)
+    assert all(text in reachable_text(world) for text in ("by the agent\n", "by a person\n"))

@@ -152,6 +152,8 @@ def discard(call: Call, jobs: tuple[str, ...], purge: bool) -> int:
         done = f"{TICK} {'Purged' if purge else 'Discarded'} {views.title(result.job)}"
         if purge:
             return [done]
+        if result.operation_id is None:
+            return [f"{TICK} {views.title(result.job)} has nothing left to discard"]
         return [done, *_afterword(result.operation_id, result.not_recoverable)]
 
     def each() -> Iterator[tuple[str, Discarded | SidebranchError]]:
