@@ -13,6 +13,7 @@ worktree's HEAD and index. It lives for one run. Only confined git ever reads it
 import json
 import os
 import shutil
+import tempfile
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -30,7 +31,7 @@ from sandbox.registry import (
     share_filter_keys,
     write_line,
 )
-from sandbox.repository import Checkout
+from sandbox.repository import Checkout, Repository
 from sandbox.submodules import (
     all_submodules,
     declared,
@@ -114,9 +115,8 @@ def close_private_git(worktree: Worktree, folder: Path, confinement: Confinement
     if not folder.exists():
         return {}
     restore_links(json.loads(read_line(folder / "links") or "{}"))
-    git_dir = worktree.find_git_dir()
     elsewhere: dict[str, str] = {}
-    if git_dir:
+    if git_dir := worktree.find_git_dir():
         with locked(git_dir):
             checkout = worktree.checkout
             for each in list(all_submodules(checkout)):
@@ -124,6 +124,8 @@ def close_private_git(worktree: Worktree, folder: Path, confinement: Confinement
             elsewhere = _close(checkout, confinement)
             if read_line(git_dir / "locked") == OWN_LOCK_REASON:
                 (git_dir / "locked").unlink()
+    elif (folder / "0/start").exists():
+        elsewhere = _close_unregistered(worktree.repository, Private(folder / "0"), confinement)
     delete_folder(folder)
     return elsewhere
 
@@ -142,15 +144,29 @@ def _close(checkout: Checkout, confinement: Confinement) -> dict[str, str]:
     return elsewhere
 
 
+def _close_unregistered(
+    repository: Repository, private: Private, confinement: Confinement
+) -> dict[str, str]:
+    """A person removed the worktree by force. That spares a branch, so it must spare the run's."""
+    with tempfile.TemporaryDirectory(prefix="sidebranch-") as name:
+        record = Path(name)  # stands in for the one that git deleted
+        (record / "reftable").mkdir()
+        write_line(record / "commondir", str(repository.common_dir))
+        write_line(record / "HEAD", "ref: refs/heads/.invalid")
+        write_line(record / _MARKER, str(private.folder))
+        return _close(Checkout(repository, record, None, "", None, None), confinement)
+
+
 def _keep_in_module(module: Checkout, commits: dict[str, str]) -> None:
     module.repository.set_refs({f"refs/heads/saved/{each}": each for each in commits.values()})
 
 
 def _adopt_submodules(private_dir: Path, checkout: Checkout, confinement: Confinement) -> None:
     """Give a git directory that is safe to use to each submodule that the run cloned."""
-    assert checkout.root
     cloned = set(module_dirs(private_dir))
-    for path, name in declared(checkout.root).items() if cloned else ():
+    if not (cloned and checkout.root):
+        return
+    for path, name in declared(checkout.root).items():
         theirs, ours = (each / "modules" / name for each in (private_dir, checkout.git_dir))
         if theirs not in cloned or ours.exists() or not is_plain_folder(checkout.root, path):
             continue

@@ -22,9 +22,9 @@ def commit_work(site: Site) -> None:
     assert start, "only a run that began has work"
     site.on_disk = None
     job.has_worktree = workspace.worktree.exists
+    keep_work_elsewhere(site)
     gathered = None
     if job.has_worktree:
-        keep_work_elsewhere(site)
         gathered = workspace.gather(rescue=True)
         note_gathered(job, gathered)
         job.conflicted = list(dict.fromkeys([*job.conflicted, *gathered.unmerged]))

@@ -69,14 +69,32 @@ def test_the_death_of_our_own_processes(either_world, modules):
     assert "One" in world.git("log", "--format=%s", job.branch).splitlines()
 
 
-def test_a_worktree_deleted_and_its_supervisor_killed_leaves_a_branch_to_review(world):
+@pytest.mark.parametrize("ending", ["interrupted", "killed"])
+@pytest.mark.parametrize("remover", ["rm", "git"])
+def test_a_worktree_deleted_under_its_agent_leaves_a_branch_to_review(
+    either_world, remover, ending
+):
+    world = either_world
     job = world.start_held("echo work > work.txt; git add work.txt; git commit -qm Work")
-    kill_ours(world, "supervisor", "runner")
-    shutil.rmtree(job.worktree)
-    job = world.wait(job.id)
-    assert_saved(world, job, "interrupted")
+    if ending == "interrupted":
+        kill_ours(world, "supervisor", "runner")
+    if remover == "git":
+        world.git("worktree", "remove", "--force", "--force", job.worktree)
+    else:
+        shutil.rmtree(job.worktree)
+    job = world.api.kill_job(job.id).job if ending == "killed" else world.wait(job.id)
+    assert_saved(world, job, ending)
     assert job.worktree is None
     assert [file.path for file in world.api.review_job(job.id).files] == ["work.txt"]
+
+
+def test_a_detached_worktree_removed_by_force_leaves_its_branch_too(either_world):
+    world = either_world
+    job = world.start_held(
+        "echo work > work.txt; git add work.txt; git commit -qm Work; git checkout -q --detach"
+    )
+    world.git("worktree", "remove", "--force", "--force", job.worktree)
+    assert_saved(world, world.api.kill_job(job.id).job, "killed")
 
 
 def test_output_past_the_limit(world, monkeypatch):
