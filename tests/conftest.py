@@ -51,20 +51,30 @@ def empty_world(request, monkeypatch, path_without_agents):
 
 @pytest.fixture
 def world(empty_world):
-    """A world whose jobs run unconfined."""
+    """A world whose jobs run unconfined, unless SIDEBRANCH_TEST_CONFINED is set."""
     empty_world.make_repo()
-    return empty_world
+    return _confine(empty_world, bool(os.environ.get("SIDEBRANCH_TEST_CONFINED")))
 
 
 @pytest.fixture
 def confined_world(world):
-    require("bwrap")
-    world.confinement = "required"
+    return _confine(world, True)
+
+
+@pytest.fixture
+def unconfined_world(world):
+    return _confine(world, False)
+
+
+def _confine(world, is_confined):
+    if is_confined:
+        require("bwrap")
+    world.confinement = "required" if is_confined else "off"
     world.configure()
     return world
 
 
-@pytest.fixture(params=["world", "confined_world"], ids=["unconfined", "confined"])
+@pytest.fixture(params=["unconfined_world", "confined_world"], ids=["unconfined", "confined"])
 def either_world(request):
     """Runs the test twice: unconfined and confined."""
     return request.getfixturevalue(request.param)

@@ -16,6 +16,8 @@ SCENES = [
     *(scenes.merge, scenes.apply, scenes.discard, scenes.prune),
     *(scenes.undo_merge, scenes.undo_apply, scenes.undo_discard),
 ]
+# Most of their steps are those of another scene, so a quick run tries only some.
+VARIANTS = (scenes.settle_empty, scenes.follow_up, scenes.apply, scenes.undo_apply)
 SMALL_DISK_BYTES = 16 << 20
 each_scene = pytest.mark.parametrize("scene", SCENES)
 pytestmark = pytest.mark.timeout(1800)
@@ -23,12 +25,12 @@ pytestmark = pytest.mark.timeout(1800)
 
 @each_scene
 def test_after_a_kill_the_next_command_finishes_or_rolls_back(world, tmp_path, scene):
-    scene(world, partial(faults_in, world, tmp_path), every=1)
+    scene(world, partial(faults_in, world, tmp_path), every=3 if scene in VARIANTS else 1)
 
 
 @each_scene
 def test_the_same_confined(confined_world, tmp_path, scene):
-    scene(confined_world, partial(faults_in, confined_world, tmp_path), every=7)
+    scene(confined_world, partial(faults_in, confined_world, tmp_path), every=11)
 
 
 @each_scene

@@ -30,23 +30,24 @@ def test_a_job_that_needs_an_untracked_helper_can_only_be_applied(world):
 
 
 def test_checks_run_once_for_a_tree_and_again_after_a_persons_fix(world):
-    check = f"echo >> '{world.root}/runs'; test -e a"
+    shared = world.share_folder()
+    check = f"echo >> '{shared}/runs'; test -e a"
     world.api.merge_job(world.run("touch b", checks=[f"{check} || true"]).id)
     job = world.run("touch c", checks=[check])
     assert codes(world.api.review_job(job.id).blockers) == ["CHECKS_FAILED"]
     with refused("CHECKS_FAILED"):
         world.api.merge_job(job.id)
-    assert world.read("runs", world.root) == "\n" * 2
+    assert world.read("runs", shared) == "\n" * 2
 
     world.write({"a": ""}, job.worktree)
     assert world.api.merge_job(job.id).job.checks_passed
-    assert world.read("runs", world.root) == "\n" * 3
+    assert world.read("runs", shared) == "\n" * 3
 
 
 @pytest.fixture
 def slow_merge(world, monkeypatch):
     """A job whose merge is pending, until `verdict` holds the check's exit status."""
-    verdict = f"'{world.root}/verdict'"
+    verdict = f"'{world.share_folder()}/verdict'"
     check = f"test -e moved || exit 0; until test -s {verdict}; do sleep 0.05; done"
     job = world.run("touch a", checks=[f"{check}; exit $(cat {verdict})"])
     world.commit({"moved": ""})
@@ -57,7 +58,7 @@ def slow_merge(world, monkeypatch):
 
 
 def finish(world, status):
-    world.write({"verdict": str(status)}, world.root)
+    world.write({"verdict": str(status)}, world.share_folder())
     wait_until(lambda: not world.processes(), "the merge to end")
 
 
@@ -74,7 +75,7 @@ def test_a_slow_failure_is_told_once_and_then_tried_again(world, slow_merge):
     finish(world, 1)
     with refused("CHECKS_FAILED"):
         world.api.merge_job(slow_merge.id)
-    world.write({"verdict": "0"}, world.root)
+    world.write({"verdict": "0"}, world.share_folder())
     wait_until(lambda: world.api.merge_job(slow_merge.id).commit)
 
 

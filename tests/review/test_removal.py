@@ -236,7 +236,8 @@ def test_a_recent_edit_counts_as_a_touch(world, monkeypatch):
     assert pruned(world, older_than="7d") == [old.id]
 
 
-def test_a_job_whose_folder_and_processes_are_gone_can_be_reviewed(world):
+def test_a_job_whose_folder_and_processes_are_gone_can_be_reviewed(either_world):
+    world = either_world
     job = world.start_held("touch a; git add a; git commit -qm A")
     for process in (processes := world.processes()):
         process.send_signal(signal.SIGSTOP)

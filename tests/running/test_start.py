@@ -74,8 +74,9 @@ def test_a_read_job_sees_uncommitted_work_as_uncommitted_and_cannot_write(confin
 def test_a_reader_with_no_shell_is_given_the_uncommitted_diff(world, monkeypatch):
     install_claude(world, monkeypatch)
     world.write({"README.md": "# Edited\n"})
-    world.run('$ echo "$prompt" > ~/seen; reply 0 Fine', agent="claude", access="read")
-    assert "> -# Example\n> +# Edited\n" in world.read("seen", world.home)
+    seen = world.share_folder() / "seen"
+    world.run(f'$ echo "$prompt" > {seen}; reply 0 Fine', agent="claude", access="read")
+    assert "> -# Example\n> +# Edited\n" in world.read(seen)
 
 
 def test_an_empty_job_leaves_nothing(either_world):
@@ -173,7 +174,8 @@ def test_an_agent_is_told_where_its_copy_of_a_named_path_is(world):
     ],
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else value,
 )
-def test_bad_input_is_refused_and_leaves_nothing(world, arguments, code):
+def test_bad_input_is_refused_and_leaves_nothing(unconfined_world, arguments, code):
+    world = unconfined_world
     with refused(code):
         world.api.start_job(**{"prompt": "true", "agent": "shell", **arguments})
     assert world.api.find_jobs(all_repos=True).jobs == []

@@ -8,7 +8,7 @@ from tests.support.world import HOLD, codes, refused, wait_until
 
 def test_jobs_past_max_running_go_in_the_order_they_came(world):
     world.configure("max_running = 1")
-    first, order = world.start_held(), world.root / "order"
+    first, order = world.start_held(), world.share_folder() / "order"
     waiting = [world.start(f"echo {number} >> {order}") for number in range(4)]
     assert world.api.kill_job(waiting.pop(1).id).job.status == "killed"
     assert {world.job(job.id).status for job in waiting} == {"queued"}

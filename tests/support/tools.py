@@ -20,7 +20,6 @@ INSTALLED = {
     "node": TOOLS / "conda/bin/node",
     "npm": TOOLS / "conda/bin/npm",
     "temporal": TOOLS / "conda/bin/temporal",
-    "newest-git": TOOLS / "conda/bin/git",
     "mcp-inspector": PACKAGES / ".bin/mcp-inspector",
     "conformance": PACKAGES / ".bin/conformance",
     "axe-core": PACKAGES / "axe-core/axe.min.js",

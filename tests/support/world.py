@@ -88,6 +88,15 @@ class World:
         own = "" if "confinement" in text else f'confinement = "{self.confinement}"\n'
         self.config.write_text(own + text, encoding="utf-8")
 
+    def share_folder(self):
+        """A folder that the test and its jobs can both write. It holds until `configure`."""
+        folder = self.root / "shared"
+        if not folder.exists():
+            folder.mkdir()
+            text = self.config.read_text(encoding="utf-8")
+            self.config.write_text(f'writable = ["{folder}"]\n{text}', encoding="utf-8")
+        return folder
+
     def git(self, *args, cwd=None, check=True):
         result = subprocess.run(["git", "-C", cwd or self.repo, *args], capture_output=True)
         assert not check or result.returncode == 0, result.stderr
