@@ -13,6 +13,7 @@ GROUPS = {
     "start_up": "footprint",
     "footprint": "footprint",
     "huge": "loop",
+    "growth": "footprint",
     "review_page": "review_page",
     "cluster": "cluster",
 }

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import psutil
 
+from benchmarks.loop import Delegated, edit_ten_files
 from benchmarks.setting import await_quiet, compare, cpu_seconds, generate_repository, report, timed
 from tests.support.mcp import connect, send
 from tests.support.world import SIDEBRANCH, wait_until
@@ -104,3 +105,28 @@ def footprint(world, _rounds):
         report("peak memory of a job that prints 200 MB", peak, "MiB PSS", 35)
         for wait in waits:
             wait.cancel()
+
+
+def _peak_mebibytes(process):
+    with suppress(OSError), open(f"/proc/{process.pid}/status", encoding="utf-8") as status:
+        return sum(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+    return 0
+
+
+def growth(world, _rounds):
+    """Peak memory over one loop, without that of the git processes."""
+    world.configure("spare_worktrees = false")
+    for files in (20_000, 200_000):
+        world.repo = world.root / f"repo-{files}"
+        generate_repository(world, files)
+        with connect(world) as server:
+            job = server.ok("start_job", prompt=edit_ten_files(), agent="shell")["job"]
+            wait_until(lambda: world.processes(MODULES[1]))
+            [runner], peak = world.processes(MODULES[1]), 0
+            while latest := _peak_mebibytes(runner):
+                peak = latest
+                time.sleep(0.01)
+            Delegated(server).review_and_merge(job["id"])
+            [process] = world.processes("serve")
+            report(f"a job's runner, {files:,} files", peak, "MiB peak RSS", None)
+            report(f"the server, {files:,} files", _peak_mebibytes(process), "MiB peak RSS", None)
