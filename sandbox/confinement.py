@@ -197,6 +197,7 @@ def _git_settings() -> list[Path]:
 def _needed(programs: Sequence[str]) -> Iterator[Path]:
     """What programs can't do without, even if it lies in a temporary folder."""
     yield from (Path.home(), Path(sys.prefix), Path(sys.base_prefix), Path("/etc/resolv.conf"))
+    yield Path(__file__).parents[1]  # an editable install lies outside the prefix
     yield from _named_by(_NEEDED_VARIABLES)
     for folder in _named_by(["PATH"]):
         if folder.name in ("bin", ".bin"):

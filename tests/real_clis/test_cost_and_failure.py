@@ -88,7 +88,9 @@ def test_a_budget_stops_a_job_while_it_runs(world, one_model):
         job = run(client, one_model, *steps, max_cost_usd=1.5 * reply)
 
         assert (job["status"], job["error"]["code"]) == ("failed", "BUDGET_EXCEEDED")
-        assert changed_files(client, job) in (["a.txt"], ["a.txt", "b.txt"])
+        # The stop races with the second write, which claude begins in `b.txt.tmp.*`.
+        written = [name for name in changed_files(client, job) if not name.startswith("b.txt")]
+        assert written == ["a.txt"]
     assert job["cost_usd"] == pytest.approx(2 * reply)
 
 
