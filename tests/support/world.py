@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -17,6 +18,7 @@ SIDEBRANCH = str(Path(sys.executable).with_name("sidebranch"))
 GIT_CONFIG = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
 if os.environ.get("SIDEBRANCH_TEST_NEW_FORMATS"):
     GIT_CONFIG += "defaultRefFormat = reftable\ndefaultObjectFormat = sha256\n"
+KERNEL_THREADS = 2  # their parent's process id; they have no memory either
 
 
 def wait_until(condition, what="the condition", timeout=60):
@@ -37,6 +39,16 @@ def refused(code):
 
 def codes(problems):
     return [problem.code for problem in problems]
+
+
+def is_readable_or_gone(process):
+    """Amid an exec or an exit, a process shows no environment but still holds its locks."""
+    try:
+        if process.memory_info().vms or KERNEL_THREADS in (process.pid, process.ppid()):
+            return True
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+    except psutil.Error:
+        return True
 
 
 class World:
@@ -162,6 +174,7 @@ class World:
         """The live processes that were started in this world, or those with this argument."""
         found = []
         for process in psutil.process_iter():
+            wait_until(partial(is_readable_or_gone, process), "a process to start or end")
             with suppress(psutil.Error):
                 ours = process.environ().get("TEST_WORLD") == str(self.root)
                 matches = ours and (argument is None or argument in process.cmdline())
