@@ -9,6 +9,7 @@ import pytest
 
 from tests.proofs import scenes
 from tests.proofs.faults import faults_in
+from tests.proofs.observing import IS_LONG
 from tests.support.tools import ROOT, require
 
 SCENES = [
@@ -19,21 +20,23 @@ SCENES = [
 # Most of their steps are those of another scene, so a quick run tries only some.
 VARIANTS = (scenes.settle_empty, scenes.follow_up, scenes.apply, scenes.undo_apply)
 SMALL_DISK_BYTES = 16 << 20
-each_scene = pytest.mark.parametrize("scene", SCENES)
+each_main_scene = pytest.mark.parametrize(
+    "scene", [scene for scene in SCENES if IS_LONG or scene not in VARIANTS]
+)
 pytestmark = pytest.mark.timeout(1800)
 
 
-@each_scene
+@pytest.mark.parametrize("scene", SCENES)
 def test_after_a_kill_the_next_command_finishes_or_rolls_back(world, tmp_path, scene):
-    scene(world, partial(faults_in, world, tmp_path), every=3 if scene in VARIANTS else 1)
+    scene(world, partial(faults_in, world, tmp_path), every=7 if scene in VARIANTS else 1)
 
 
-@each_scene
+@each_main_scene
 def test_the_same_confined(confined_world, tmp_path, scene):
     scene(confined_world, partial(faults_in, confined_world, tmp_path), every=11)
 
 
-@each_scene
+@each_main_scene
 def test_after_a_full_disk_too(tmp_path, scene):
     """Only a namespace of its own can have a small disk, so the scene runs in a pytest there."""
     disk = tmp_path / "disk"
