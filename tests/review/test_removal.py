@@ -239,11 +239,9 @@ def test_a_recent_edit_counts_as_a_touch(world, monkeypatch):
 def test_a_job_whose_folder_and_processes_are_gone_can_be_reviewed(either_world):
     world = either_world
     job = world.start_held("touch a; git add a; git commit -qm A")
-    for process in (processes := world.processes()):
-        process.send_signal(signal.SIGSTOP)
+    world.signal_all(signal.SIGSTOP)
     shutil.rmtree(job.worktree)
-    for process in processes:
-        process.kill()
+    world.end_processes()
     wait_until(lambda: world.job(job.id).status == "interrupted")
     assert [file.path for file in world.api.review_job(job.id).files] == ["a"]
     assert pruned(world) == []

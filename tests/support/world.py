@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -76,15 +77,19 @@ class World:
         (self.home / ".gitconfig").write_text(GIT_CONFIG, encoding="utf-8")
         self.configure()
 
-    def clear_away(self):
-        def end_processes():
-            processes = self.processes()
-            for process in processes:
-                with suppress(psutil.Error):
-                    process.kill()
-            return not processes
+    def signal_all(self, number):
+        """Returns the processes that were there; any may end by itself meanwhile."""
+        processes = self.processes()
+        for process in processes:
+            with suppress(psutil.Error):
+                process.send_signal(number)
+        return processes
 
-        wait_until(end_processes, "the world's processes to end")
+    def end_processes(self):
+        wait_until(lambda: not self.signal_all(signal.SIGKILL), "the world's processes to end")
+
+    def clear_away(self):
+        self.end_processes()
         shutil.rmtree(self.root, ignore_errors=True)
 
     def make_repo(self, path=None, *options):
