@@ -7,10 +7,10 @@ from functools import partial
 import pytest
 
 from tests.proofs.faults import faults_in
-from tests.proofs.test_crashes import SMALL_DISK_BYTES, each_scene
+from tests.proofs.test_crashes import SMALL_DISK_BYTES, each_main_scene
 
 
-@each_scene
+@each_main_scene
 @pytest.mark.timeout(1800)
 def test_scene(world, tmp_path, scene):
     disk = tempfile.gettempdir()
