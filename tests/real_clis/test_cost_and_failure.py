@@ -89,8 +89,11 @@ def test_a_budget_stops_a_job_while_it_runs(world, one_model):
 
         assert (job["status"], job["error"]["code"]) == ("failed", "BUDGET_EXCEEDED")
         # The stop races with the second write, which claude begins in `b.txt.tmp.*`.
-        written = [name for name in changed_files(client, job) if not name.startswith("b.txt")]
-        assert written == ["a.txt"]
+        written = [
+            "b.txt" if name.startswith("b.txt.tmp.") else name
+            for name in changed_files(client, job)
+        ]
+        assert written in (["a.txt"], ["a.txt", "b.txt"])
     assert job["cost_usd"] == pytest.approx(2 * reply)
 
 
