@@ -1,12 +1,10 @@
 import re
+import signal
 import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from tests.support.mcp import connect, texts
-from tests.support.world import wait_until
+from tests.support.world import signal_all, wait_until
 
 
 def finished(mcp, spawned):
@@ -66,11 +64,7 @@ def test_a_crash_leaves_it_interrupted(world, clis):
     with connect(world) as mcp:
         spawned = mcp.json("spawn_extension", task=f"RUN: echo a > a.txt\n{clis.hold}")
         clis.await_hold()
-    processes = world.processes()
-    for action in (psutil.Process.suspend, psutil.Process.kill):  # all at once, as a power cut does
-        for process in processes:
-            with suppress(psutil.Error):
-                action(process)
+    signal_all(world.processes(), signal.SIGSTOP, signal.SIGKILL)  # at once, as a power cut does
     wait_until(lambda: not world.processes(), "the processes to die")
     with connect(world) as mcp:
         checked = mcp.ok("check_extension", id=spawned["id"])

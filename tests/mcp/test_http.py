@@ -3,7 +3,6 @@ import queue
 import signal
 import socket
 import threading
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 import httpx2
@@ -12,7 +11,7 @@ import pytest
 
 from orchestrator import EmbeddedServer
 from tests.support.mcp import connect_http, http_server, server_entry, stderr_file
-from tests.support.world import refused, wait_until
+from tests.support.world import refused, signal_all, wait_until
 
 HELLO = {
     "jsonrpc": "2.0",
@@ -102,10 +101,7 @@ def test_subscribers_hear_of_a_job_that_died_unannounced(world):
     heard = queue.Queue()
     with EmbeddedServer(world.repo) as server:
         server.subscribe(heard.put)
-        for action in (psutil.Process.suspend, psutil.Process.kill):
-            for process in processes:
-                with suppress(psutil.Error):
-                    action(process)
+        signal_all(processes, signal.SIGSTOP, signal.SIGKILL)
         event = heard.get(timeout=60)
     assert (event.id, event.status) == (job.id, "interrupted")
 

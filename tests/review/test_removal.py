@@ -11,7 +11,7 @@ import pytest
 from orchestrator.review import operations, removal
 from orchestrator.service import Service
 from sandbox.git import GitError
-from tests.support.world import codes, refused, wait_until
+from tests.support.world import codes, refused, signal_all, wait_until
 
 
 def context_of(world):
@@ -239,9 +239,9 @@ def test_a_recent_edit_counts_as_a_touch(world, monkeypatch):
 def test_a_job_whose_folder_and_processes_are_gone_can_be_reviewed(either_world):
     world = either_world
     job = world.start_held("touch a; git add a; git commit -qm A")
-    world.signal_all(signal.SIGSTOP)
+    signal_all(processes := world.processes(), signal.SIGSTOP)
     shutil.rmtree(job.worktree)
-    world.end_processes()
+    signal_all(processes, signal.SIGKILL)
     wait_until(lambda: world.job(job.id).status == "interrupted")
     assert [file.path for file in world.api.review_job(job.id).files] == ["a"]
     assert pruned(world) == []

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import psutil
@@ -42,10 +42,23 @@ def codes(problems):
     return [problem.code for problem in problems]
 
 
+def signal_all(processes, *numbers):
+    """All get one signal before any gets the next. Any may end by itself meanwhile."""
+    for number in numbers:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.send_signal(number)
+
+
+@lru_cache(maxsize=4096)  # most processes are, and every scan asks of each
+def is_kernel_thread(process):
+    return KERNEL_THREADS in (process.pid, process.ppid())
+
+
 def is_readable_or_gone(process):
     """Amid an exec or an exit, a process shows no environment but still holds its locks."""
     try:
-        if process.memory_info().vms or KERNEL_THREADS in (process.pid, process.ppid()):
+        if is_kernel_thread(process) or process.memory_info().vms:
             return True
         return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
     except psutil.Error:
@@ -77,19 +90,12 @@ class World:
         (self.home / ".gitconfig").write_text(GIT_CONFIG, encoding="utf-8")
         self.configure()
 
-    def signal_all(self, number):
-        """Returns the processes that were there; any may end by itself meanwhile."""
-        processes = self.processes()
-        for process in processes:
-            with suppress(psutil.Error):
-                process.send_signal(number)
-        return processes
-
-    def end_processes(self):
-        wait_until(lambda: not self.signal_all(signal.SIGKILL), "the world's processes to end")
-
     def clear_away(self):
-        self.end_processes()
+        def end_processes():
+            signal_all(processes := self.processes(), signal.SIGKILL)
+            return not processes
+
+        wait_until(end_processes, "the world's processes to end")
         shutil.rmtree(self.root, ignore_errors=True)
 
     def make_repo(self, path=None, *options):
