@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sandbox.git import GitError
+from sandbox.git.client import GitError
 
 
 def readable(text: str) -> str:

@@ -20,8 +20,8 @@ from orchestrator.cli.text import TICK, bold, cyan, dim, safe
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Job
 from orchestrator.review.results import Review
-from sandbox.git import Git
-from sandbox.process import end_marked, python_command
+from sandbox.git.client import Git
+from sandbox.system.process import end_marked, python_command
 
 _FILES = {
     "greet.sh": 'echo "Helo, $1!"\n',

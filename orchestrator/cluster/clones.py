@@ -9,12 +9,12 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.workspace import pin_prefix
 from orchestrator.running.environment import JOB_VARIABLE
-from sandbox.git import Git
-from sandbox.locks import locked
-from sandbox.process import end_marked
-from sandbox.registry import Worktree, list_worktrees
-from sandbox.removal import remove_worktree
-from sandbox.repository import Repository
+from sandbox.git.client import Git
+from sandbox.git.registry import Worktree, list_worktrees
+from sandbox.git.repository import Repository
+from sandbox.system.locks import locked
+from sandbox.system.process import end_marked
+from sandbox.worktree.delete import remove_worktree
 
 REMOTE = "origin"
 

@@ -9,7 +9,7 @@ from orchestrator.jobs.workspace import pin, pin_prefix
 from orchestrator.running.activity import append_activity
 from orchestrator.running.settle import move_branch
 from orchestrator.running.site import Site, Stop, killed
-from sandbox.registry import list_worktrees
+from sandbox.git.registry import list_worktrees
 
 # A worker has no say in the rest, such as where the job's folders are.
 _FROM_WORKER = (

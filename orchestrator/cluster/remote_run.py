@@ -26,9 +26,9 @@ from orchestrator.running.execute import execute, recording_failure
 from orchestrator.running.ports import claim_ports
 from orchestrator.running.roster import choose_agent, is_confined, known_agent
 from orchestrator.running.site import INTERRUPTED, Site, Stop, Unattended, killed
-from sandbox.locks import locked
-from sandbox.process import adopt_orphans
-from sandbox.repository import Repository
+from sandbox.git.repository import Repository
+from sandbox.system.locks import locked
+from sandbox.system.process import adopt_orphans
 
 _LATEST = "refs/sidebranch/latest"  # tells the next fetch what we already have
 _LOG_BYTES = 16_000

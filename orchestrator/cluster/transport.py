@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
-from sandbox.git import GitError
-from sandbox.repository import Repository
+from sandbox.git.client import GitError
+from sandbox.git.repository import Repository
 
 PREFIX = "refs/sidebranch/cluster/"
 _RECORD = "job.json"

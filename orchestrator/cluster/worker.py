@@ -35,8 +35,8 @@ from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.settings import settings_path
 from orchestrator.running.roster import is_confined, known_agent
-from sandbox.locks import try_acquire
-from sandbox.process import python_command
+from sandbox.system.locks import try_acquire
+from sandbox.system.process import python_command
 
 _BEAT_SECONDS = 0.5
 _LINE_BYTES = 1 << 20

@@ -12,7 +12,7 @@ from orchestrator.jobs.moves import follow_move
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.settings import Settings, load_settings
 from orchestrator.jobs.store import Store
-from sandbox.repository import Checkout, Repository, find_checkout, find_repository
+from sandbox.git.repository import Checkout, Repository, find_checkout, find_repository
 
 Door = Literal["python", "cli", "mcp", "web"]
 

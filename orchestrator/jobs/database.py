@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from orchestrator.jobs.home import Home
-from sandbox.locks import locked
+from sandbox.system.locks import locked
 
 # `user_version` counts those that ran. Never edit a released one; add the next.
 MIGRATIONS = [

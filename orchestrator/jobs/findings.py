@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
 from orchestrator.jobs.records import JobRecord, name_some, problem
-from sandbox.cautions import CAUTION_CODES, find_cautions
-from sandbox.changes import list_changes
-from sandbox.gather import Gathered
+from sandbox.git.changes import list_changes
+from sandbox.git.risks import CAUTION_CODES, find_cautions
+from sandbox.worktree.gather import Gathered
 
 _CACHES = frozenset(
     {

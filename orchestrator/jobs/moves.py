@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.jobs.store import Store, repository_key
-from sandbox.git import GitError
-from sandbox.repository import Repository
+from sandbox.git.client import GitError
+from sandbox.git.repository import Repository
 
 
 def follow_move(store: Store, repository: Repository) -> None:
@@ -21,8 +21,8 @@ def follow_move(store: Store, repository: Repository) -> None:
 
 
 def _move(store: Store, old: Repository, new: Repository) -> None:
-    from sandbox.registry import Worktree
-    from sandbox.worktree import repair_worktree
+    from sandbox.git.registry import Worktree
+    from sandbox.worktree.create import repair_worktree
 
     def moved(path: Path) -> Path:
         return new.root / path.relative_to(old.root) if path.is_relative_to(old.root) else path

@@ -18,8 +18,8 @@ from orchestrator.jobs.models import (
     Status,
     Usage,
 )
-from sandbox.lineage import Lineage
-from sandbox.repository import Repository
+from sandbox.git.repository import Repository
+from sandbox.overlay.lineage import Lineage
 
 SUMMARY_CHARS = 4000
 _LISTED_CHARS = 400

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from orchestrator.jobs.settings import Section, read_config
 from orchestrator.jobs.store import Store, repository_key
-from sandbox.repository import Checkout, Repository
+from sandbox.git.repository import Checkout, Repository
 
 CONFIG_NAME = ".sidebranch.toml"
 ShellCommand = Annotated[str, Field(pattern=r"^[^\x00]*[^\x00\s][^\x00]*$")]

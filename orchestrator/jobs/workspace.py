@@ -8,17 +8,17 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes, note_gathered
 from orchestrator.jobs.home import Home, JobFiles
 from orchestrator.jobs.records import JobRecord
-from sandbox.confinement import Confinement
-from sandbox.gather import Gathered, gather
-from sandbox.git import GitError
-from sandbox.include import copy_included
-from sandbox.lineage import Lineage, following, with_overlay
-from sandbox.merge import merge_trees
-from sandbox.private_git import close_private_git
-from sandbox.registry import Worktree
-from sandbox.repository import Repository
-from sandbox.separation import Separator
-from sandbox.worktree import create_worktree
+from sandbox.confinement.policy import Confinement
+from sandbox.git.client import GitError
+from sandbox.git.registry import Worktree
+from sandbox.git.repository import Repository
+from sandbox.git.three_way import merge_trees
+from sandbox.overlay.lineage import Lineage, following, with_overlay
+from sandbox.overlay.separation import Separator
+from sandbox.worktree.create import create_worktree
+from sandbox.worktree.gather import Gathered, gather
+from sandbox.worktree.include import copy_included
+from sandbox.worktree.private_git import close_private_git
 
 _SUBJECT_CHARS = 72
 

@@ -25,7 +25,7 @@ from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.store import Store
 from orchestrator.reports import announce
 from orchestrator.service import Service
-from sandbox.repository import find_repository
+from sandbox.git.repository import find_repository
 
 T = TypeVar("T")
 _ROOTS_SECONDS = 5

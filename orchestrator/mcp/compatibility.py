@@ -13,7 +13,7 @@ from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.mcp.call import Call
 from orchestrator.mcp.results import as_json, result
-from sandbox.repository import find_repository
+from sandbox.git.repository import find_repository
 
 
 async def start(call: Call, request: StartRequest) -> JobRecord:

@@ -13,9 +13,9 @@ from orchestrator.jobs.models import AgentInfo, Model
 from orchestrator.jobs.settings import settings_path
 from orchestrator.jobs.trust import CONFIG_NAME, is_trusted, read_commands
 from orchestrator.running.roster import available, choose_agent, known_agent, require_installed
-from sandbox.confinement import probe
-from sandbox.git import Git
-from sandbox.repository import Checkout, find_checkout
+from sandbox.confinement.policy import probe
+from sandbox.git.client import Git
+from sandbox.git.repository import Checkout, find_checkout
 
 Level = Literal["ok", "note", "warning", "error"]
 Remarks = Iterator[tuple[str, Level, str]]

@@ -9,7 +9,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Model
 from orchestrator.jobs.trust import CONFIG_NAME
 from orchestrator.project.stacks import Stack, find_stacks
-from sandbox.repository import Checkout
+from sandbox.git.repository import Checkout
 
 _LOCAL_SETTINGS = re.compile(r"\.env(\.[\w.-]+)?|\.envrc|\.dev\.vars|\.npmrc")
 _PRODUCTION = re.compile(r"\.prod(uction)?\b")

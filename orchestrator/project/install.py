@@ -12,7 +12,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Model
 from orchestrator.running.limits import TIMEOUT_SECONDS
 from orchestrator.running.roster import require_installed
-from sandbox.process import python_command
+from sandbox.system.process import python_command
 
 NAME = "sidebranch"
 _TOOL_SECONDS = TIMEOUT_SECONDS + 600  # a blocking tool lasts as long as its job

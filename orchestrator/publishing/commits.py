@@ -3,11 +3,11 @@
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.review.proposal import needs_uncommitted
-from sandbox.arrival import Step
-from sandbox.lineage import OVERLAY_MESSAGE, Lineage
-from sandbox.merge import merge_trees
-from sandbox.repository import Repository
-from sandbox.restack import restack
+from sandbox.git.repository import Repository
+from sandbox.git.restack import restack
+from sandbox.git.three_way import merge_trees
+from sandbox.landing.checkout_update import Step
+from sandbox.overlay.lineage import OVERLAY_MESSAGE, Lineage
 
 
 def publishable(job: JobRecord, target_tips: list[str]) -> Lineage:

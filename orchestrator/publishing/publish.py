@@ -9,7 +9,7 @@ from orchestrator.publishing.commits import publishable
 from orchestrator.publishing.pull_request import NotOpened, PullRequest, describe
 from orchestrator.publishing.remote import Remote, choose_remote
 from orchestrator.review.merge import default_message
-from sandbox.locks import locked
+from sandbox.system.locks import locked
 
 
 class Published(Model):

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 
 from orchestrator.jobs.records import JobRecord
 from orchestrator.publishing.remote import Site
-from sandbox.git import REPOSITORY_VARIABLES
+from sandbox.git.client import REPOSITORY_VARIABLES
 
 _SECONDS = 120
 

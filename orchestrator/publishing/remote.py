@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from orchestrator.errors import SidebranchError
-from sandbox.git import Git, GitError
-from sandbox.repository import Repository
+from sandbox.git.client import Git, GitError
+from sandbox.git.repository import Repository
 
 _PUSH_SECONDS = 600
 _SCP_FORM = re.compile(r"(?:[^/@]+@)?([^/:]+):(?!//)(.+)")

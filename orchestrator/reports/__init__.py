@@ -9,7 +9,7 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.reports.ask_files import export_files
 from orchestrator.reports.log import log_job
 from orchestrator.reports.notify import notify, tell_listeners
-from sandbox.locks import locked
+from sandbox.system.locks import locked
 
 
 @contextmanager

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from orchestrator.jobs.home import Home, write_private
-from sandbox.locks import locked
-from sandbox.repository import find_repository
+from sandbox.git.repository import find_repository
+from sandbox.system.locks import locked
 
 _PATTERNS = """\
 # sidebranch's logs and exported files

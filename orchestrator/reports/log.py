@@ -25,7 +25,7 @@ from orchestrator.reports.outcome import (
     whole_summary,
     without_unset,
 )
-from sandbox.locks import locked
+from sandbox.system.locks import locked
 
 Event = dict[str, Any]
 _PREVIEW_CHARS = 200

@@ -7,7 +7,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Job
 from orchestrator.jobs.records import JobRecord
 from orchestrator.reports.listeners import SETTLED, post
-from sandbox.process import spawn_detached
+from sandbox.system.process import spawn_detached
 
 _ENDINGS = {
     "completed": "finished in",

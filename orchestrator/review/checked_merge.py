@@ -23,8 +23,8 @@ from orchestrator.review.merging import NeedsChecks, merge_now
 from orchestrator.review.proposal import checks_failed
 from orchestrator.review.recovery import recover
 from orchestrator.review.results import Merged
-from sandbox.locks import acquire, is_held, locked
-from sandbox.process import spawn_detached
+from sandbox.system.locks import acquire, is_held, locked
+from sandbox.system.process import spawn_detached
 
 _ROUNDS = 5
 

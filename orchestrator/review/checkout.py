@@ -6,12 +6,12 @@ from orchestrator.jobs.models import OneJob
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import Workspace, current_work, pin
 from orchestrator.review.operations import require_settled
-from sandbox.destination import unfinished_activity
-from sandbox.git import GitError
-from sandbox.locks import locked
-from sandbox.registry import list_worktrees
-from sandbox.repository import Checkout, find_checkout
-from sandbox.worktree import restore_index
+from sandbox.git.client import GitError
+from sandbox.git.registry import list_worktrees
+from sandbox.git.repository import Checkout, find_checkout
+from sandbox.landing.destination import unfinished_activity
+from sandbox.system.locks import locked
+from sandbox.worktree.create import restore_index
 
 
 def checkout_job(context: Context, job_id: str) -> OneJob:

@@ -5,9 +5,9 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.workspace import subject_of
 from orchestrator.review.proposal import Proposal
-from sandbox.lineage import OVERLAY_MESSAGE
-from sandbox.merge import merge_trees, with_paths_from
-from sandbox.restack import rewrite
+from sandbox.git.restack import rewrite
+from sandbox.git.three_way import merge_trees, with_paths_from
+from sandbox.overlay.lineage import OVERLAY_MESSAGE
 
 _PROMPT_BYTES = 10_000
 

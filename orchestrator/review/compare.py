@@ -8,7 +8,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES
 from orchestrator.review.inspection import look_at, own_changes, readiness
 from orchestrator.review.results import ComparedFile, Comparison
-from sandbox.changes import Change
+from sandbox.git.changes import Change
 
 _MOST_JOBS = 64
 _LEAST_FILE_BYTES = 3000

@@ -20,7 +20,7 @@ from orchestrator.jobs.models import PAGE_BYTES
 from orchestrator.review.inspection import look_at, own_changes
 from orchestrator.review.results import DiffPage
 from orchestrator.review.selection import select
-from sandbox.changes import open_patch
+from sandbox.git.changes import open_patch
 
 _KEPT_PATCHES = 8
 _PAGE_BYTES = PAGE_BYTES * 4 // 5  # leaves room for JSON's escapes

@@ -9,9 +9,9 @@ from orchestrator.review.operations import Entry, Operation, require_settled
 from orchestrator.review.removal import Tally, conclude, last_look, remove, resume_removal
 from orchestrator.review.results import Discarded
 from orchestrator.running.stop import stop_job
-from sandbox.locks import locked
-from sandbox.registry import list_worktrees
-from sandbox.trash import empty_trash
+from sandbox.git.registry import list_worktrees
+from sandbox.system.deletion import empty_trash
+from sandbox.system.locks import locked
 
 _UNDECIDED = ("pending", "published")
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from orchestrator.jobs.records import JobRecord
 from orchestrator.review.target import read_branch
-from sandbox.arrival import parents_of
-from sandbox.changes import Change, list_changes
-from sandbox.merge import merge_trees
-from sandbox.repository import Repository
+from sandbox.git.changes import Change, list_changes
+from sandbox.git.repository import Repository
+from sandbox.git.three_way import merge_trees
+from sandbox.landing.checkout_update import parents_of
 
 _CACHED_CHANGES = 300
 _CACHED_TRIALS = 10_000

@@ -16,9 +16,9 @@ from orchestrator.review.operations import require_settled
 from orchestrator.review.proposal import has_nothing, job_refusals, propose
 from orchestrator.review.results import Blocker, Conflict, FileChange, Review
 from orchestrator.review.target import find_target
-from sandbox.changes import Change
-from sandbox.git import GitError
-from sandbox.locks import locked
+from sandbox.git.changes import Change
+from sandbox.git.client import GitError
+from sandbox.system.locks import locked
 
 _LEAST_FILE_BYTES = 3000
 _CONFLICT_BYTES = 2000

@@ -11,9 +11,9 @@ from orchestrator.jobs.records import now, problem
 from orchestrator.jobs.workspace import pin
 from orchestrator.review import operations
 from orchestrator.review.operations import Operation
-from sandbox.lineage import with_base
-from sandbox.locks import locked
-from sandbox.repository import Repository
+from sandbox.git.repository import Repository
+from sandbox.overlay.lineage import with_base
+from sandbox.system.locks import locked
 
 ATTEMPTS = 20  # against a user who keeps committing or saving
 

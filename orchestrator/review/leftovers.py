@@ -10,12 +10,12 @@ from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import drop_pins, pin_prefix, spares_folder
 from orchestrator.review import operations
 from orchestrator.review.removal import FAILURES
-from sandbox.locks import is_held, locked
-from sandbox.registry import Worktree, WorktreeEntry, list_worktrees
-from sandbox.removal import remove_worktree
-from sandbox.repository import Repository
-from sandbox.spare import remove_spares
-from sandbox.trash import disk_usage, empty_trash, trash_folder
+from sandbox.git.registry import Worktree, WorktreeEntry, list_worktrees
+from sandbox.git.repository import Repository
+from sandbox.system.deletion import disk_usage, empty_trash, trash_folder
+from sandbox.system.locks import is_held, locked
+from sandbox.worktree.delete import remove_worktree
+from sandbox.worktree.spare import remove_spares
 
 _UNDO_FOLDERS = ("rescued", "large", "patches")
 

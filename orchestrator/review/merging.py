@@ -25,11 +25,11 @@ from orchestrator.review.removal import (
 )
 from orchestrator.review.results import Merged
 from orchestrator.review.target import Target, find_target, local_changes
-from sandbox.destination import Obstacle
-from sandbox.landing import Landing, Raced
-from sandbox.lineage import with_base, with_overlay
-from sandbox.locks import locked
-from sandbox.registry import list_worktrees
+from sandbox.git.registry import list_worktrees
+from sandbox.landing.destination import Obstacle
+from sandbox.landing.transaction import Landing, Raced
+from sandbox.overlay.lineage import with_base, with_overlay
+from sandbox.system.locks import locked
 
 _VERBS = {"squash": "Squashed", "merge": "Merged", "apply": "Applied"}
 

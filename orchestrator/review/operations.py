@@ -21,11 +21,11 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Model, ReviewState, Strategy
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.store import repository_key
-from sandbox.arrival import Step
-from sandbox.landing import Landing, Move
-from sandbox.lineage import Lineage
-from sandbox.locks import acquire
-from sandbox.repository import Repository
+from sandbox.git.repository import Repository
+from sandbox.landing.checkout_update import Step
+from sandbox.landing.transaction import Landing, Move
+from sandbox.overlay.lineage import Lineage
+from sandbox.system.locks import acquire
 
 UNDO_PERIOD = timedelta(days=30)
 _HISTORY_ENTRIES = 200

@@ -11,10 +11,10 @@ from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.workspace import Work
 from orchestrator.review.selection import select
 from orchestrator.review.target import Target, local_changes, refusal
-from sandbox.arrival import Arrival, Step, plan_arrival
-from sandbox.authorship import Author
-from sandbox.destination import Obstacle
-from sandbox.merge import changed_paths, merge_preferring_ours, merge_trees
+from sandbox.git.authorship import Author
+from sandbox.git.three_way import changed_paths, merge_preferring_ours, merge_trees
+from sandbox.landing.checkout_update import Arrival, Step, plan_arrival
+from sandbox.landing.destination import Obstacle
 
 _MARKER = r"^(<{7}|>{7})( |$)"
 _OUTPUT_CHARS = 1500

@@ -27,11 +27,11 @@ from orchestrator.review.removal import (
     unmerged_remains,
 )
 from orchestrator.review.results import Kept, Pruned
-from sandbox.arrival import Step, stamp
-from sandbox.locks import locked
-from sandbox.merge import merge_trees
-from sandbox.registry import list_worktrees
-from sandbox.trash import disk_usage
+from sandbox.git.registry import list_worktrees
+from sandbox.git.three_way import merge_trees
+from sandbox.landing.checkout_update import Step, stamp
+from sandbox.system.deletion import disk_usage
+from sandbox.system.locks import locked
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _COMMITS_TRIED = 20

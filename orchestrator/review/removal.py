@@ -15,13 +15,13 @@ from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import Work, Workspace, current_work, pin
 from orchestrator.review import operations
 from orchestrator.review.operations import Entry, Operation, Saved, SavedWorktree
-from sandbox.destination import Obstacle, refuse_if_rewritten
-from sandbox.git import GitError
-from sandbox.lineage import with_base
-from sandbox.registry import Worktree, WorktreeEntry
-from sandbox.removal import RemovalRefused, check_removable, remove_worktree
-from sandbox.rescue import restore_rescued
-from sandbox.worktree import restore_index
+from sandbox.git.client import GitError
+from sandbox.git.registry import Worktree, WorktreeEntry
+from sandbox.landing.destination import Obstacle, refuse_if_rewritten
+from sandbox.overlay.lineage import with_base
+from sandbox.worktree.create import restore_index
+from sandbox.worktree.delete import RemovalRefused, check_removable, remove_worktree
+from sandbox.worktree.rescue import restore_rescued
 
 FAILURES = (SidebranchError, GitError, RemovalRefused, OSError)
 _NAMED_FILES = 50

@@ -10,7 +10,7 @@ from orchestrator.review.merging import discard_other_attempts, remove_merged
 from orchestrator.review.operations import Operation
 from orchestrator.review.removal import FAILURES, Tally, conclude, resume_removal
 from orchestrator.review.undo import restore_all
-from sandbox.locks import is_held, locked
+from sandbox.system.locks import is_held, locked
 
 
 def resume_if_dead(context: Context, operation_id: str) -> None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
-from sandbox.destination import Obstacle, find_destination
-from sandbox.git import Git
-from sandbox.registry import list_worktrees
-from sandbox.repository import Checkout, Repository, find_checkout
+from sandbox.git.client import Git
+from sandbox.git.registry import list_worktrees
+from sandbox.git.repository import Checkout, Repository, find_checkout
+from sandbox.landing.destination import Obstacle, find_destination
 
 _NAMED_PATHS = 50
 

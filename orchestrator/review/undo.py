@@ -12,13 +12,13 @@ from orchestrator.review.operations import Entry, MergeRecord, Operation
 from orchestrator.review.removal import FAILURES, restore, restoring_fault
 from orchestrator.review.results import Undone
 from orchestrator.review.target import read_branch, refusal
-from sandbox.arrival import Arrival, Step, plan_arrival
-from sandbox.destination import Obstacle, find_destination
-from sandbox.landing import Landing, Raced
-from sandbox.locks import locked
-from sandbox.merge import changed_paths
-from sandbox.registry import list_worktrees
-from sandbox.repository import Checkout, Repository
+from sandbox.git.registry import list_worktrees
+from sandbox.git.repository import Checkout, Repository
+from sandbox.git.three_way import changed_paths
+from sandbox.landing.checkout_update import Arrival, Step, plan_arrival
+from sandbox.landing.destination import Obstacle, find_destination
+from sandbox.landing.transaction import Landing, Raced
+from sandbox.system.locks import locked
 
 
 def undo_operation(context: Context, operation_id: str | None) -> Undone:

@@ -14,8 +14,8 @@ from orchestrator.running.commands import TimeLimit, surroundings, temporary_fol
 from orchestrator.running.prompts import full_prompt
 from orchestrator.running.roster import known_agent, require_installed
 from orchestrator.running.site import Site, Stop
-from sandbox.command import Tail, run_command
-from sandbox.tripwire import fingerprint
+from sandbox.system.command import Tail, run_command
+from sandbox.worktree.fingerprint import fingerprint
 
 _LINE_BYTES = 8 << 20
 _STDERR_BYTES = 5000

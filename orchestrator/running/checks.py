@@ -14,11 +14,11 @@ from orchestrator.running.files import restore_due_files
 from orchestrator.running.ports import claim_ports
 from orchestrator.running.prepare import run_setup
 from orchestrator.running.site import Site, Unattended
-from sandbox.locks import is_held, locked
-from sandbox.process import adopt_orphans
-from sandbox.registry import Worktree, list_worktrees
-from sandbox.removal import remove_worktree
-from sandbox.repository import Repository
+from sandbox.git.registry import Worktree, list_worktrees
+from sandbox.git.repository import Repository
+from sandbox.system.locks import is_held, locked
+from sandbox.system.process import adopt_orphans
+from sandbox.worktree.delete import remove_worktree
 
 _FOLDER = "_checks"
 _KEPT_TREES = 20

@@ -15,9 +15,9 @@ from orchestrator.jobs.records import problem
 from orchestrator.jobs.workspace import pin
 from orchestrator.running.environment import job_environment
 from orchestrator.running.site import Site, Stop, Stopped
-from sandbox.command import Command, Tail, run_command
-from sandbox.confinement import Confinement
-from sandbox.private_git import open_private_git
+from sandbox.confinement.policy import Confinement
+from sandbox.system.command import Command, Tail, run_command
+from sandbox.worktree.private_git import open_private_git
 
 _TAIL_BYTES = 6000
 _CACHE_VARIABLES = (

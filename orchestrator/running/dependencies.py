@@ -6,9 +6,9 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.workspace import current_work, pin
-from sandbox.lineage import with_base
-from sandbox.locks import locked
-from sandbox.merge import merge_trees
+from sandbox.git.three_way import merge_trees
+from sandbox.overlay.lineage import with_base
+from sandbox.system.locks import locked
 
 
 def briefing(context: Context, job: JobRecord) -> str:

@@ -7,7 +7,7 @@ from orchestrator.jobs.nesting import marker
 from orchestrator.jobs.records import JobRecord, name_some, problem
 from orchestrator.running.editables import find_editables
 from orchestrator.running.site import Site
-from sandbox.git import REPOSITORY_VARIABLES
+from sandbox.git.client import REPOSITORY_VARIABLES
 
 JOB_VARIABLE = "SIDEBRANCH_JOB_ID"
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1", "TERM": "dumb"}

@@ -17,8 +17,8 @@ from orchestrator.running.prompts import fix_request, task_of
 from orchestrator.running.roster import choose_agent
 from orchestrator.running.settle import commit_work, move_branch, take_back_preparation
 from orchestrator.running.site import Site, Stop, Stopped
-from sandbox.lineage import with_overlay
-from sandbox.removal import RemovalRefused
+from sandbox.overlay.lineage import with_overlay
+from sandbox.worktree.delete import RemovalRefused
 
 
 def execute(site: Site) -> None:

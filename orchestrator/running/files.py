@@ -4,7 +4,7 @@ from orchestrator.jobs.workspace import pin
 from orchestrator.running.commands import keep_work_elsewhere, note_work_elsewhere
 from orchestrator.running.settle import move_branch
 from orchestrator.running.site import Site
-from sandbox.worktree import switch_files
+from sandbox.worktree.create import switch_files
 
 
 def show_files(site: Site, commit: str) -> None:

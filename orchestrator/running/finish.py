@@ -10,7 +10,7 @@ from orchestrator.running.environment import JOB_VARIABLE
 from orchestrator.running.execute import recording_failure, save_what_is_left
 from orchestrator.running.settle import decide_review
 from orchestrator.running.site import INTERRUPTED, Site, Unattended, killed
-from sandbox.process import end_marked
+from sandbox.system.process import end_marked
 
 
 class Recorder(Unattended):

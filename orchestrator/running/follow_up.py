@@ -13,8 +13,8 @@ from orchestrator.running import limits, queue
 from orchestrator.running.launcher import Launcher
 from orchestrator.running.remote import sent_to_cluster
 from orchestrator.running.roster import is_confined, known_agent, require_installed
-from sandbox.locks import locked
-from sandbox.registry import list_worktrees
+from sandbox.git.registry import list_worktrees
+from sandbox.system.locks import locked
 
 
 def follow_up(

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
 from orchestrator.running.handover import Handover
-from sandbox.locks import acquire
-from sandbox.process import spawn_detached
+from sandbox.system.locks import acquire
+from sandbox.system.process import spawn_detached
 
 # Lets the start that took the last standby have the processors first.
 _REFILL_DELAY_SECONDS = 1.5

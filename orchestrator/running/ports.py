@@ -7,7 +7,7 @@ import zlib
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.home import Home
-from sandbox.locks import try_acquire
+from sandbox.system.locks import try_acquire
 
 _SIZE = 10
 _BLOCKS = range(20_000, 32_760, _SIZE)  # below the ports that the system hands out

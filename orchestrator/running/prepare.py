@@ -7,10 +7,10 @@ from orchestrator.jobs.workspace import follow_people, pin
 from orchestrator.running.commands import run_users_command, surroundings
 from orchestrator.running.files import show_files
 from orchestrator.running.site import Site
-from sandbox.lineage import overlay_commit, updated, with_overlay
-from sandbox.merge import merge_preferring_ours
-from sandbox.removal import remove_worktree
-from sandbox.worktree import attach
+from sandbox.git.three_way import merge_preferring_ours
+from sandbox.overlay.lineage import overlay_commit, updated, with_overlay
+from sandbox.worktree.create import attach
+from sandbox.worktree.delete import remove_worktree
 
 _SHOWN_CHARS = 2000
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from orchestrator.jobs.database import transaction
 from orchestrator.jobs.home import Home
-from sandbox.locks import is_held
+from sandbox.system.locks import is_held
 
 
 def join(database: sqlite3.Connection, job_id: str, after: Sequence[str], needs_slot: bool) -> None:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.jobs.context import Context
-from sandbox.git import GitError
-from sandbox.locks import acquire, is_held, locked
-from sandbox.repository import Repository
+from sandbox.git.client import GitError
+from sandbox.git.repository import Repository
+from sandbox.system.locks import acquire, is_held, locked
 
 
 def recover_jobs(context: Context) -> None:

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sandbox.files import has_own_filters
-from sandbox.git import GitError
-from sandbox.process import spawn_detached
-from sandbox.repository import Repository
-from sandbox.spare import refill_spare, reserve_spare
+from sandbox.git.client import GitError
+from sandbox.git.repository import Repository
+from sandbox.system.process import spawn_detached
+from sandbox.worktree.spare import refill_spare, reserve_spare
+from sandbox.worktree.write_files import has_own_filters
 
 if TYPE_CHECKING:
     from orchestrator.running.site import Site

@@ -9,8 +9,8 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
-from sandbox.locks import try_acquire
-from sandbox.process import spawn_detached
+from sandbox.system.locks import try_acquire
+from sandbox.system.process import spawn_detached
 
 
 def require_cluster_extra() -> None:

@@ -24,8 +24,8 @@ from orchestrator.running.handover import Handover
 from orchestrator.running.ports import claim_ports
 from orchestrator.running.refill import start_refill
 from orchestrator.running.site import INTERRUPTED, Site, Stop, killed
-from sandbox.git import load_gitpython
-from sandbox.process import adopt_orphans
+from sandbox.git.client import load_gitpython
+from sandbox.system.process import adopt_orphans
 
 _REFILL_AFTER_SECONDS = 3  # by then the agent mostly waits for its model
 

@@ -9,8 +9,8 @@ from orchestrator.jobs.workspace import pin, pin_prefix, separator_for, subject_
 from orchestrator.running.commands import keep_work_elsewhere, note_work_elsewhere
 from orchestrator.running.prompts import task_of
 from orchestrator.running.site import Site
-from sandbox.removal import RemovalRefused, remove_worktree
-from sandbox.worktree import attach
+from sandbox.worktree.create import attach
+from sandbox.worktree.delete import RemovalRefused, remove_worktree
 
 _SIGNS_OF_WORK = ("SUBMODULE_CHANGED", "NESTED_REPOSITORY", "WORK_ELSEWHERE")
 

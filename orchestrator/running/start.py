@@ -21,7 +21,7 @@ from orchestrator.running.launcher import Launcher, Supervisor
 from orchestrator.running.remote import sent_to_cluster
 from orchestrator.running.roster import choose_agent, is_confined, require_installed
 from orchestrator.running.starting_point import find_starting_point, scratch_checkout
-from sandbox.repository import Checkout
+from sandbox.git.repository import Checkout
 
 _NAME_CHARS = 100
 _CHECK_CHARS = 10_000

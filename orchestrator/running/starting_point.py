@@ -7,11 +7,11 @@ from orchestrator.jobs.home import Home
 from orchestrator.jobs.models import Problem
 from orchestrator.jobs.records import Capture, name_some, problem
 from orchestrator.jobs.requests import StartRequest
-from sandbox.git import Git
-from sandbox.lineage import Lineage, overlay_commit
-from sandbox.locks import locked
-from sandbox.repository import Checkout, Repository
-from sandbox.snapshot import capture
+from sandbox.git.client import Git
+from sandbox.git.repository import Checkout, Repository
+from sandbox.overlay.lineage import Lineage, overlay_commit
+from sandbox.system.locks import locked
+from sandbox.worktree.capture import capture
 
 
 @dataclass(frozen=True)

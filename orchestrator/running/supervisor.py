@@ -15,7 +15,7 @@ from orchestrator.jobs.database import connect
 from orchestrator.jobs.home import Home
 from orchestrator.running import queue
 from orchestrator.running.handover import Handover
-from sandbox.process import adopt_orphans, end_descendants, python_command
+from sandbox.system.process import adopt_orphans, end_descendants, python_command
 
 _LOOK_AGAIN_SECONDS = 5  # a job that dies frees its slot without ringing
 

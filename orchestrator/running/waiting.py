@@ -10,7 +10,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.models import Awaited
 from orchestrator.running.limits import check_timeout
-from sandbox.repository import find_repository
+from sandbox.git.repository import find_repository
 
 _TIMER_MS = 1000
 

@@ -18,7 +18,7 @@ from orchestrator.web.comments import (
 )
 from orchestrator.web.files import Side
 from orchestrator.web.reading import commits_to_show
-from sandbox.changes import Change
+from sandbox.git.changes import Change
 
 _COMPARED_FILES = 500
 

@@ -11,7 +11,7 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.service import Service
 from orchestrator.verbs import invalid_arguments
 from orchestrator.web.files import FileDiff, file_diff
-from sandbox.git import GitError
+from sandbox.git.client import GitError
 
 Commit = Annotated[str, Field(pattern="^([0-9a-f]{40}|[0-9a-f]{64})$")]
 Count = Annotated[int, Field(ge=0, lt=2**31)]

@@ -12,7 +12,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.home import Home, write_private
 from orchestrator.web.files import FileDiff, Side
 from orchestrator.web.text import visible
-from sandbox.locks import locked
+from sandbox.system.locks import locked
 
 LONGEST_COMMENT = 20_000
 _MOST_COMMENTS = 500

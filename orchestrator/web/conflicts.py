@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator.jobs.records import JobRecord
 from orchestrator.review.forecast import conflicts_between, conflicts_with_target, target_tip
-from sandbox.git import GitError
+from sandbox.git.client import GitError
 
 _SECONDS = 0.25
 _PAIRED_JOBS = 50  # the newest of each target: pairs grow with the square

@@ -11,8 +11,8 @@ from unidiff.patch import PatchSet
 from orchestrator.errors import SidebranchError
 from orchestrator.review.forecast import changes_of
 from orchestrator.web.syntax import Span, highlight, lexer_for_file
-from sandbox.changes import GITLINK, SYMLINK, Change
-from sandbox.repository import Repository
+from sandbox.git.changes import GITLINK, SYMLINK, Change
+from sandbox.git.repository import Repository
 
 Side = Literal["old", "new"]
 

@@ -24,7 +24,7 @@ from orchestrator.web.calls import (
 from orchestrator.web.comments import read_comments
 from orchestrator.web.files import Side, file_tree
 from orchestrator.web.rows import window
-from sandbox.git import GitError
+from sandbox.git.client import GitError
 
 _FILES_PER_PAGE = 3000
 _TEXT_BYTES = 40_000

@@ -3,7 +3,7 @@ import tomllib
 import pytest
 
 from orchestrator.project.init import initialize
-from sandbox.repository import find_checkout
+from sandbox.git.repository import find_checkout
 from tests.cli.support import as_json
 from tests.support.world import refused
 

@@ -13,7 +13,7 @@ import orchestrator.review
 import orchestrator.running
 from orchestrator import Orchestrator, SidebranchError
 from orchestrator.jobs.models import Model
-from sandbox.git import load_gitpython
+from sandbox.git.client import load_gitpython
 
 REFUSED, BROKEN = 3, 4
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from sandbox import landing
+from sandbox.landing import transaction as landing
 from tests.support.world import refused
 
 

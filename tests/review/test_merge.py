@@ -9,7 +9,7 @@ import pytest
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.review.merge import merge_many
 from orchestrator.service import Service
-from sandbox import authorship
+from sandbox.git import authorship
 from tests.support.world import codes, refused
 
 TWO_COMMITS = (

@@ -9,7 +9,7 @@ import pytest
 KILLED_MERGE = """
 import os, signal, sys, psutil
 from orchestrator import Orchestrator
-from sandbox.landing import Landing
+from sandbox.landing.transaction import Landing
 
 repo, job_id, step = sys.argv[1:]
 real = getattr(Landing, step)

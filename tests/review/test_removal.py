@@ -10,7 +10,7 @@ import pytest
 
 from orchestrator.review import operations, removal
 from orchestrator.service import Service
-from sandbox.git import GitError
+from sandbox.git.client import GitError
 from tests.support.world import codes, refused, signal_all, wait_until
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from sandbox.confinement import Confinement, probe
-from sandbox.private_git import close_private_git, open_private_git
+from sandbox.confinement.policy import Confinement, probe
+from sandbox.worktree.private_git import close_private_git, open_private_git
 from tests.support.tools import require
 
 

@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from sandbox.gather import without_paths
-from sandbox.git import GitError
-from sandbox.repository import find_repository
-from sandbox.worktree import attach
+from sandbox.git.client import GitError
+from sandbox.git.repository import find_repository
+from sandbox.worktree.create import attach
+from sandbox.worktree.gather import without_paths
 from tests.support.site import ODD_NAMES, files_under
 from tests.support.tools import require
 

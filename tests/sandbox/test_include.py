@@ -1,6 +1,6 @@
 import os
 
-from sandbox.include import copy_included
+from sandbox.worktree.include import copy_included
 from tests.support.site import ODD_NAMES
 
 

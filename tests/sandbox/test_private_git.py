@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from sandbox.git import GitError
-from sandbox.worktree import attach, create_worktree, switch_files
+from sandbox.git.client import GitError
+from sandbox.worktree.create import attach, create_worktree, switch_files
 from tests.support.site import files_under
 
 

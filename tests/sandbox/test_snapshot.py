@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from sandbox.repository import find_checkout
-from sandbox.snapshot import capture
+from sandbox.git.repository import find_checkout
+from sandbox.worktree.capture import capture
 from tests.support.site import ODD_NAMES, files_under
 
 

@@ -5,11 +5,11 @@ from contextlib import nullcontext
 
 import pytest
 
-from sandbox import spare
-from sandbox.registry import list_worktrees
-from sandbox.repository import find_repository
-from sandbox.spare import refill_spare, remove_spares, reserve_spare
-from sandbox.worktree import create_worktree
+from sandbox.git.registry import list_worktrees
+from sandbox.git.repository import find_repository
+from sandbox.worktree import spare
+from sandbox.worktree.create import create_worktree
+from sandbox.worktree.spare import refill_spare, remove_spares, reserve_spare
 from tests.support.site import add_submodule, files_under
 
 

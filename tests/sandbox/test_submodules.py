@@ -2,11 +2,11 @@ import shutil
 
 import pytest
 
-from sandbox.removal import remove_worktree
-from sandbox.repository import find_checkout
-from sandbox.rescue import restore_rescued
-from sandbox.snapshot import capture
-from sandbox.worktree import attach, switch_files
+from sandbox.git.repository import find_checkout
+from sandbox.worktree.capture import capture
+from sandbox.worktree.create import attach, switch_files
+from sandbox.worktree.delete import remove_worktree
+from sandbox.worktree.rescue import restore_rescued
 from tests.support.site import add_submodule, files_under
 
 COMMIT_INSIDE = "cd lib; echo 1 > mine; git add mine; git commit -qm Inside; cd .."

@@ -2,8 +2,8 @@ import subprocess
 
 import pytest
 
-from sandbox.repository import find_repository
-from sandbox.tripwire import fingerprint
+from sandbox.git.repository import find_repository
+from sandbox.worktree.fingerprint import fingerprint
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from sandbox.spare import LEAST_FILES
+from sandbox.worktree.spare import LEAST_FILES
 from tests.support.site import ODD_NAMES, add_submodule, files_under
 from tests.support.tools import require
 from tests.support.world import codes, wait_until

@@ -5,12 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sandbox.git import GitError
-from sandbox.registry import Worktree, list_worktrees
-from sandbox.removal import RemovalRefused, remove_worktree
-from sandbox.repository import find_repository
-from sandbox.trash import empty_trash
-from sandbox.worktree import attach, create_worktree, repair_worktree, restore_index, switch_files
+from sandbox.git.client import GitError
+from sandbox.git.registry import Worktree, list_worktrees
+from sandbox.git.repository import find_repository
+from sandbox.system.deletion import empty_trash
+from sandbox.worktree.create import (
+    attach,
+    create_worktree,
+    repair_worktree,
+    restore_index,
+    switch_files,
+)
+from sandbox.worktree.delete import RemovalRefused, remove_worktree
 from tests.support.site import ODD_NAMES, add_submodule, files_under
 from tests.support.world import wait_until
 

@@ -3,11 +3,11 @@
 import os
 import subprocess
 
-from sandbox.confinement import Confinement
-from sandbox.gather import gather
-from sandbox.private_git import close_private_git, open_private_git
-from sandbox.repository import find_repository
-from sandbox.worktree import create_worktree
+from sandbox.confinement.policy import Confinement
+from sandbox.git.repository import find_repository
+from sandbox.worktree.create import create_worktree
+from sandbox.worktree.gather import gather
+from sandbox.worktree.private_git import close_private_git, open_private_git
 from tests.support.tools import require
 
 ODD_NAMES = ["café.txt", "報告.md", "-rf", "a b", "[x]*", ":(top)x", "new\nline", "not-\udcffutf8"]

@@ -18,7 +18,7 @@ from orchestrator.web.overview import costs
 from orchestrator.web.rows import window
 from orchestrator.web.syntax import changed_words, highlight, lexer_for_file, pair_lines
 from orchestrator.web.text import code_html, markdown
-from sandbox.repository import Repository
+from sandbox.git.repository import Repository
 
 
 def text_of(markup):

@@ -15,7 +15,7 @@ import click
 
 from orchestrator.cli import text
 from orchestrator.cli.command import Call, command, cursor_option, job_argument, wants_colour
-from sandbox.git import REPOSITORY_VARIABLES, Git, GitError
+from sandbox.git.client import REPOSITORY_VARIABLES, Git, GitError
 
 _PLAIN = ("--no-color", "--no-ext-diff")
 # Whatever the user's settings, what goes down a pipe is a patch that `git apply` takes.

@@ -1,0 +1,226 @@
+"""Running a command under bubblewrap: all is read-only but what is named, and the network is on."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+# Root keeps its capabilities, and with them the power to unmount, unless they are dropped.
+_ISOLATION = (
+    *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
+    *("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session", "--cap-drop", "ALL"),
+)
+# A read-only mount does not stop a connection to a socket, so the folders that hold them go too.
+_TEMPORARY = ("/tmp", "/var/tmp", "/run")
+_SOCKET_VARIABLES = (
+    *("SSH_AUTH_SOCK", "SSH_AGENT_PID", "GPG_AGENT_INFO", "DOCKER_HOST", "CONTAINER_HOST"),
+    *("DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS", "XDG_RUNTIME_DIR", "TMUX"),
+    *("TMUX_PANE", "STY", "ZELLIJ", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "SWAYSOCK"),
+    *("I3SOCK", "KITTY_LISTEN_ON", "WEZTERM_UNIX_SOCKET", "NVIM", "WSL_INTEROP"),
+    *("VSCODE_IPC_HOOK_CLI", "VSCODE_GIT_IPC_HANDLE"),
+)
+_SECRETS_IN_HOME = (
+    *(".ssh", ".gnupg", ".aws", ".azure", ".oci", ".kube", ".docker", ".colima", ".lima"),
+    *(".config/gcloud", ".config/doctl", ".config/gh", ".config/glab-cli", ".config/op"),
+    *(".git-credentials", ".config/git/credentials", ".cache/git/credential", ".vault-token"),
+    *(".terraform.d/credentials.tfrc.json", ".password-store", ".local/share/keyrings"),
+    ".1password",
+)
+_SECRET_VARIABLES = (
+    *("XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "DOCKER_HOST", "CONTAINER_HOST", "GNUPGHOME"),
+    *("AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR", "CLOUDSDK_CONFIG", "GH_CONFIG_DIR"),
+    "KUBECONFIG",
+)
+_NEEDED_VARIABLES = (
+    *("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE"),
+)
+_PROBE_SECONDS = 20
+
+
+class _Mount(NamedTuple):
+    kind: Literal["temporary", "hidden", "read", "write"]
+    source: Path
+
+
+def probe() -> str | None:
+    """Why commands can't be confined here, and what to do about it; None if they can."""
+    if sys.platform != "linux":
+        return "Confinement needs Linux and bubblewrap. Run sidebranch on Linux to have it."
+    program = shutil.which("bwrap")
+    if program is None:
+        return "bubblewrap is not installed. Install it, as with `apt install bubblewrap`."
+    return _try_out(program)
+
+
+@lru_cache
+def _try_out(program: str) -> str | None:
+    try:
+        trial = subprocess.run(
+            [program, *_ISOLATION, "--tmpfs", "/tmp", "--chdir", "/", "/bin/sh", "-c", ":"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PROBE_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"bubblewrap could not be run: {error}. Install it again."
+    if trial.returncode == 0:
+        return None
+    reason = trial.stderr.decode(errors="replace").strip()[-300:].rstrip(".")
+    return (
+        f"bubblewrap can't start a sandbox here: {reason or f'exit status {trial.returncode}'}."
+        " Allow unprivileged user namespaces, in the container's or AppArmor's profile."
+    )
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """What a command may touch. The deepest path decides, and one that is missing is skipped.
+
+    `readable` stays visible and read-only inside a folder that is hidden, temporary or writable.
+    `protected` is the same, but also wins where `writable` names the very same path.
+    `binds` show a source at a destination that exists, and say whether it can be written.
+    """
+
+    writable: tuple[Path, ...] = ()
+    readable: tuple[Path, ...] = ()
+    hidden: tuple[Path, ...] = ()
+    protected: tuple[Path, ...] = ()
+    binds: tuple[tuple[Path, Path, bool], ...] = ()
+
+    def plus(
+        self,
+        *,
+        writable: Sequence[Path] = (),
+        readable: Sequence[Path] = (),
+        protected: Sequence[Path] = (),
+        binds: Sequence[tuple[Path, Path, bool]] = (),
+    ) -> "Confinement":
+        return replace(
+            self,
+            writable=(*self.writable, *writable),
+            readable=(*self.readable, *readable),
+            protected=(*self.protected, *protected),
+            binds=(*self.binds, *binds),
+        )
+
+    def wrap(self, argv: Sequence[str], cwd: Path) -> list[str]:
+        """The command line that runs `argv` confined."""
+        options, seals = list(_ISOLATION), []
+        mounts = self._mounts(argv[:1])
+        for path in sorted(mounts, key=lambda each: each.parts):
+            kind, source = mounts[path]
+            if kind == "temporary":
+                options += ["--tmpfs", str(path)]
+            elif kind == "hidden" and path.is_dir():
+                options += ["--tmpfs", str(path)]
+                seals += ["--remount-ro", str(path)]  # last, as mounts inside it need folders
+            elif kind == "hidden":
+                options += ["--ro-bind", os.devnull, str(path)]
+            else:
+                options += ["--bind" if kind == "write" else "--ro-bind", str(source), str(path)]
+        return ["bwrap", *options, *seals, "--chdir", str(cwd), "--", *argv]
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """`env` without the addresses of sockets, and with a temporary folder that works."""
+        kept = {name: value for name, value in env.items() if name not in _SOCKET_VARIABLES}
+        return kept | {name: "/tmp" for name in ("TMPDIR", "TMP", "TEMP") if name in env}
+
+    def loose_links(self) -> dict[str, str]:
+        """The protected paths that are links. A mount holds the target, but not the link."""
+        return {str(path): os.readlink(path) for path in self.protected if path.is_symlink()}
+
+    def _mounts(self, programs: Sequence[str]) -> dict[Path, _Mount]:
+        temporary = _existing(*map(Path, _TEMPORARY))
+        mounts = {path: _Mount("temporary", path) for path in temporary}
+        for path in _needed(programs):
+            for place in {path, Path(os.path.realpath(path))}:
+                covered = any(place.is_relative_to(folder) for folder in temporary)
+                if covered and not _is_shown(place, mounts) and place.exists():
+                    mounts.setdefault(place, _Mount("read", place))
+        secrets = [path for path in _existing(*_secrets()) if path not in temporary]
+        mounts |= {path: _Mount("hidden", path) for path in secrets}
+        mounts |= {path: _Mount("read", path) for path in _existing(*self.readable)}
+        mounts |= {path: _Mount("write", path) for path in _existing(*self.writable)}
+        mounts |= {path: _Mount("hidden", path) for path in _existing(*self.hidden)}
+        # Whoever can rewrite a `.git` chooses what the next unconfined git there runs.
+        pointers = [path / ".git" for path in self.writable if not (path / ".git").is_symlink()]
+        protected = _existing(*self.protected, *pointers, *_git_settings())
+        mounts |= {path: _Mount("read", path) for path in protected}
+        for source, destination, writable in self.binds:
+            mounts[destination.resolve()] = _Mount("write" if writable else "read", source)
+        return _anchors(mounts) | mounts
+
+
+def restore_links(links: Mapping[str, str]) -> None:
+    """Put `loose_links` back as they were. What took one's place is kept beside it."""
+    for path, target in links.items():
+        if os.path.islink(path) and os.readlink(path) == target:
+            continue
+        with suppress(FileNotFoundError):
+            os.rename(path, f"{path}.rejected-{os.urandom(3).hex()}")
+        with suppress(FileNotFoundError, FileExistsError):
+            os.symlink(target, path)
+
+
+def _existing(*paths: Path) -> list[Path]:
+    return [Path(os.path.realpath(path)) for path in paths if os.path.exists(path)]
+
+
+def _named_by(variables: Sequence[str]) -> list[Path]:
+    values = [os.environ.get(name, "").removeprefix("unix://") for name in variables]
+    parts = [part for value in values for part in value.split(os.pathsep)]
+    # Many are switched off with /dev/null, which would not work any more under a mount.
+    return [
+        Path(os.path.normpath(part)) for part in parts if os.path.isabs(part) and part != os.devnull
+    ]
+
+
+def _secrets() -> list[Path]:
+    home = Path.home()
+    named = [path for path in _named_by(_SECRET_VARIABLES) if not home.is_relative_to(path)]
+    return [*(home / name for name in _SECRETS_IN_HOME), *named]
+
+
+def _git_settings() -> list[Path]:
+    """They stay read-only even for a user who lists their whole home as writable."""
+    [config_home, *_] = [*_named_by(["XDG_CONFIG_HOME"]), Path.home() / ".config"]
+    return [Path.home() / ".gitconfig", config_home / "git", *_named_by(["GIT_CONFIG_GLOBAL"])]
+
+
+def _needed(programs: Sequence[str]) -> Iterator[Path]:
+    """What programs can't do without, even if it lies in a temporary folder."""
+    yield from (Path.home(), Path(sys.prefix), Path(sys.base_prefix), Path("/etc/resolv.conf"))
+    yield Path(__file__).parents[2]  # an editable install lies outside the prefix
+    yield from _named_by(_NEEDED_VARIABLES)
+    for folder in _named_by(["PATH"]):
+        if folder.name in ("bin", ".bin"):
+            yield folder.parent  # its programs keep their libraries beside it
+        yield folder
+    yield from (Path(program) for program in programs if os.path.isabs(program))
+
+
+def _enclosing(path: Path, mounts: Mapping[Path, _Mount]) -> Path | None:
+    return next((parent for parent in path.parents if parent in mounts), None)
+
+
+def _is_shown(path: Path, mounts: Mapping[Path, _Mount]) -> bool:
+    outer = _enclosing(path, mounts)
+    return outer is None or mounts[outer].kind != "temporary"
+
+
+def _anchors(mounts: Mapping[Path, _Mount]) -> dict[Path, _Mount]:
+    """Mounts for the writable folders above a read-only path: a mount can't be renamed away."""
+    anchors: dict[Path, _Mount] = {}
+    for path, mount in mounts.items():
+        outer = _enclosing(path, mounts)
+        if mount.kind != "write" and outer and mounts[outer] == _Mount("write", outer):
+            between = path.parents[: path.parents.index(outer)]
+            anchors |= {folder: _Mount("write", folder) for folder in between}
+    return anchors

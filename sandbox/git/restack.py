@@ -1,0 +1,87 @@
+"""Rewriting commits onto another base, in the object database."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from sandbox.git.client import GitError
+from sandbox.git.repository import Repository
+from sandbox.git.three_way import merge_trees
+
+_IDENTITY = {
+    f"GIT_{role}_{part}": f"%{role[0].lower()}{letter}"
+    for role in ("AUTHOR", "COMMITTER")
+    for part, letter in (("NAME", "n"), ("EMAIL", "e"), ("DATE", "I"))
+}
+_FORMAT = "%x00".join(["%H", "%T", "%P", *_IDENTITY.values(), "%B"])
+
+
+class _Commit(NamedTuple):
+    id: str
+    tree: str
+    parents: list[str]
+    identity: dict[str, str]
+    message: str
+
+
+def _read(repository: Repository, *revisions: str) -> Iterator[_Commit]:
+    options = ("--no-commit-header", "--encoding=UTF-8", f"--format={_FORMAT}%x00")
+    listing = os.fsdecode(repository.git.run("rev-list", *options, *revisions, "--").stdout)
+    for entry in listing.split("\0\n")[:-1]:
+        commit, tree, parents, *identity, message = entry.split("\0")
+        yield _Commit(
+            commit, tree, parents.split(), dict(zip(_IDENTITY, identity, strict=True)), message
+        )
+
+
+def _chain(repository: Repository, head: str, since: str, exclude: Sequence[str]) -> list[_Commit]:
+    """Oldest first: `head`, and those of its first parents that descend from `since`."""
+    if head == since:
+        return []
+    excluded = (f"^{commit}" for commit in (since, *exclude))
+    known = {each.id: each for each in _read(repository, "--ancestry-path", head, *excluded)}
+    chain = [known.get(head) or next(_read(repository, "-1", head))]
+    while chain[-1].parents and chain[-1].parents[0] in known:
+        chain.append(known[chain[-1].parents[0]])
+    return chain[::-1]
+
+
+def rewrite(
+    repository: Repository,
+    head: str,
+    *,
+    since: str,
+    onto: str,
+    new_tree: Callable[[str], str | None],
+    exclude: Sequence[str] = (),
+) -> str:
+    """Put the commits after `since` on `onto`, each with the `new_tree` of its tree.
+
+    One with no new tree, or which does not descend from `since`, is folded into the next; one that
+    becomes empty is dropped. The same input gives the same commits.
+    """
+    tip, [tip_tree] = onto, repository.trees(onto)
+    for commit in _chain(repository, head, since, exclude):
+        tree = new_tree(commit.tree)
+        if tree is None or tree == tip_tree:
+            continue
+        if (commit.tree, commit.parents) == (tree, [tip]):
+            tip = commit.id
+        else:
+            tip = repository.commit(tree, [tip], commit.message, **commit.identity)
+        tip_tree = tree
+    return tip
+
+
+def restack(
+    repository: Repository, head: str, *, base: str, onto: str, exclude: Sequence[str] = ()
+) -> str:
+    """Move the change from `base` to `head` onto `onto`, commit by commit."""
+    if conflicts := merge_trees(repository, base, onto, head).conflicts:
+        raise GitError("merge-tree", f"conflicts in {', '.join(conflicts[:5])}")
+
+    def moved(tree: str) -> str | None:
+        merged = merge_trees(repository, base, onto, tree)
+        return None if merged.conflicts else merged.tree
+
+    return rewrite(repository, head, since=base, onto=onto, new_tree=moved, exclude=exclude)

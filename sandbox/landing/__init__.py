@@ -1,0 +1,1 @@
+"""Moving a branch together with its checkout."""

@@ -1,0 +1,221 @@
+"""Working out how a change arrives in a checkout that has uncommitted work. Nothing is written.
+
+The index and the files each get a three-way merge of their own, so that what was staged stays
+staged and what was not stays unstaged. Only the files that the change touches are read.
+"""
+
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from sandbox.git.changes import ABSENT, GITLINK
+from sandbox.git.client import Git
+from sandbox.git.index import nul_terminated
+from sandbox.git.repository import Checkout, Repository
+from sandbox.git.three_way import merge_trees
+from sandbox.landing.destination import Obstacle
+
+Stamp = tuple[int, int, int, int]
+
+
+class Step(NamedTuple):
+    """A change, as two trees."""
+
+    before: str
+    after: str
+
+    def reversed(self) -> "Step":
+        return Step(self.after, self.before)
+
+
+class Edit(NamedTuple):
+    path: str
+    old_mode: str
+    new_mode: str
+
+    @property
+    def removes_file(self) -> bool:
+        return self.old_mode not in (ABSENT, GITLINK)
+
+    @property
+    def writes_file(self) -> bool:
+        return self.new_mode not in (ABSENT, GITLINK)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """It holds for as long as the index and the edited files keep their stamps."""
+
+    index: Step
+    files: Step
+    edits: list[Edit]
+    index_stamp: Stamp | None
+    stamps: dict[str, Stamp | None]
+
+
+def stamp(path: Path) -> Stamp | None:
+    """Changes when the file does, and not when it is renamed."""
+    try:
+        status = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def parents_of(path: str) -> list[str]:
+    """Outermost first."""
+    return [str(parent) for parent in reversed(PurePosixPath(path).parents)][1:]
+
+
+def is_folder(path: Path) -> bool:
+    found = stamp(path)
+    return found is not None and stat.S_ISDIR(found[0])
+
+
+def file_stamp(root: Path, path: str) -> Stamp | None:
+    """The stamp of a file or link that is reached through no link."""
+    found = stamp(root / path)
+    if found is None or not (stat.S_ISREG(found[0]) or stat.S_ISLNK(found[0])):
+        return None
+    return found if all(is_folder(root / parent) for parent in parents_of(path)) else None
+
+
+def with_index(git: Git, index: Path) -> Git:
+    options = ("-c", "core.splitIndex=false", "-c", "core.safecrlf=false")
+    return git.with_env(GIT_INDEX_FILE=str(index)).with_options(*options)
+
+
+def copy_users_index(git_dir: Path, copy: Path) -> None:
+    # With its mode, and its time, by which git knows the entries that it can't trust.
+    with suppress(FileNotFoundError):
+        shutil.copy2(git_dir / "index", copy)
+
+
+def plan_arrival(checkout: Checkout, files: Step, index: Step | None) -> Arrival:
+    """Without `index` the change stays unstaged. Raises `Obstacle` where it can't arrive."""
+    assert checkout.root
+    repository, root = checkout.repository, checkout.root
+    index_stamp = stamp(checkout.git_dir / "index")
+    with tempfile.TemporaryDirectory(prefix="sidebranch-") as folder:
+        copy_users_index(checkout.git_dir, Path(folder, "index"))
+        local = _Local(root, with_index(checkout.git, Path(folder, "index")))
+        staged = local.tree
+        index_step = _merged(repository, root, index, staged) if index else Step(staged, staged)
+        unread = incoming = _edits(repository, files)
+        while True:
+            local.read(unread)
+            files_step = _merged(repository, root, files, local.tree)
+            edits = incoming if files_step == files else _edits(repository, files_step)
+            # A rename on either side leads to files that the change itself does not name.
+            if not (unread := [edit for edit in edits if edit.path not in local.stamps]):
+                break
+    if index is None and (hidden := local.sparse.intersection(edit.path for edit in edits)):
+        raise _in_the_way(root, "Its sparse checkout leaves out", hidden, "Widen it")
+    edits = [edit for edit in edits if edit.path not in local.sparse]
+    if blocked := _blocked(root, edits):
+        raise _in_the_way(root, "Untracked or ignored files are in the way", blocked, "Move them")
+    return Arrival(index_step, files_step, edits, index_stamp, local.stamps)
+
+
+class _Local:
+    """`tree` is the index, with each path that has been read as it is on disk."""
+
+    def __init__(self, root: Path, git: Git) -> None:
+        self._root, self._git = root, git
+        self._tags = {line[2:]: line[0] for line in git.fields("ls-files", "-v", "-z")}
+        if unmerged := [path for path, tag in self._tags.items() if tag in "Mm"]:
+            raise _in_the_way(root, "There are unresolved conflicts", unmerged, "Resolve them")
+        self.tree = git.text("write-tree")
+        self.stamps: dict[str, Stamp | None] = {}
+        self.sparse: set[str] = set()
+
+    def read(self, edits: Iterable[Edit]) -> None:
+        present, missing = [], []
+        for path, old_mode, _ in edits:
+            tag = self._tags.get(path)
+            self.stamps[path] = found = file_stamp(self._root, path)
+            if found and (tag or old_mode != ABSENT):
+                present.append(path)
+            elif not found and tag in ("S", "s"):
+                self.sparse.add(path)
+            elif not found and tag and not self._is_submodule(path, old_mode):
+                missing.append(path)
+        if unwatched := [path for path in present if self._tags.get(path, "H") != "H"]:
+            self._refuse_hidden_edits(unwatched)
+        if missing:
+            self._update(missing, "--force-remove")
+        if present:
+            self._update(present, "--add", "--replace")
+        if missing or present:
+            self.tree = self._git.text("write-tree")
+
+    def _is_submodule(self, path: str, old_mode: str) -> bool:
+        return old_mode == GITLINK or (old_mode == ABSENT and is_folder(self._root / path))
+
+    def _refuse_hidden_edits(self, paths: list[str]) -> None:
+        """Edits that git was told to overlook would come to light, and be committed unawares."""
+        self._update(paths, "--no-skip-worktree")
+        self._update(paths, "--no-assume-unchanged")
+        self._update(paths)
+        changed = self._git.fields("diff-index", "--cached", "--name-only", "-z", self.tree)
+        if edited := set(changed).intersection(paths):
+            fault = "Files marked skip-worktree or assume-unchanged have edits"
+            raise _in_the_way(self._root, fault, edited, "Unmark them with `git update-index`")
+
+    def _update(self, paths: list[str], *options: str) -> None:
+        self._git.run("update-index", *options, "-z", "--stdin", stdin=nul_terminated(paths))
+
+
+def _edits(repository: Repository, step: Step) -> list[Edit]:
+    options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
+    fields = repository.git.fields("diff-tree", *options, *step)
+    return [
+        Edit(path, *header[1:].split(" ")[:2])
+        for header, path in zip(fields[::2], fields[1::2], strict=True)
+    ]
+
+
+def _merged(repository: Repository, root: Path, change: Step, local: str) -> Step:
+    if local == change.before:
+        return change
+    tree, conflicts = merge_trees(repository, change.before, local, change.after)
+    if conflicts:
+        fault = "Uncommitted changes overlap with this"
+        raise _in_the_way(root, fault, conflicts, "Commit or stash them")
+    return Step(local, tree)
+
+
+def _blocked(root: Path, edits: list[Edit]) -> set[str]:
+    """What is on disk where a new file or its folder must go, and is not itself on its way out."""
+    leaving = {edit.path for edit in edits if edit.removes_file}
+    emptied = {parent for path in leaving for parent in parents_of(path)}
+
+    def goes_away(path: str) -> bool:
+        if path not in emptied:
+            return path in leaving
+        return all(goes_away(f"{path}/{name}") for name in os.listdir(root / path))
+
+    blocked = set()
+    for edit in edits:
+        if edit.new_mode == ABSENT or edit.removes_file:
+            continue
+        # The first part of its path that is no folder, else the path itself.
+        parents = parents_of(edit.path)
+        path = next((each for each in parents if not is_folder(root / each)), edit.path)
+        if edit.new_mode == GITLINK and is_folder(root / path):
+            continue
+        if stamp(root / path) and not goes_away(path):
+            blocked.add(path)
+    return blocked
+
+
+def _in_the_way(root: Path, fault: str, paths: Collection[str], step: str) -> Obstacle:
+    named = sorted(paths)
+    listed = ", ".join(named[:5]) + (f" and {len(named) - 5} more" if len(named) > 5 else "")
+    return Obstacle(f"In {root}: {fault}: {listed}. {step}, then try again.", named)

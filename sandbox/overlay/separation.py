@@ -1,0 +1,103 @@
+"""Working out a branch's own change from what its worktree holds."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from sandbox.git.repository import Repository
+from sandbox.git.restack import rewrite
+from sandbox.git.three_way import changed_paths, merge_trees, with_paths_from
+from sandbox.overlay.lineage import Lineage, following, overlay_commit
+from sandbox.worktree.gather import without_paths
+
+
+@dataclass(frozen=True)
+class Separator:
+    """`captured` is the user's HEAD and their uncommitted work; `secret` paths enter no commit."""
+
+    repository: Repository
+    target: str | None
+    captured: tuple[str, str] | None
+    secret: Collection[str]
+
+    def after_run(self, lineage: Lineage, start: str, tip: str, tree: str, message: str) -> Lineage:
+        """For an agent that began on `start`, and left HEAD at `tip` and `tree` on disk."""
+        untouched = tip in (start, lineage.head)
+        if untouched and self.repository.trees(start) == [tree]:
+            return lineage
+        since, onto = start, lineage.head
+        if not untouched:
+            moved = following(self.repository, lineage, tip, self.target)
+            if moved.base != lineage.base:
+                lineage, since, onto = moved, moved.base, moved.base
+        lineage, tangled = self._untangled(lineage, tree)
+        if tangled:
+            lineage, onto = _holding_overlay(lineage), since
+        elif untouched:
+            tip = since
+        return self._committed(lineage, since, onto, tip, tree, message)
+
+    def after_person(self, lineage: Lineage, tip: str, tree: str | None, message: str) -> Lineage:
+        """For whatever was done since with plain git. `tree` is None without a worktree.
+
+        Unlike an agent, a person who clears the overlay away has changed nothing by that.
+        """
+        if tree is None:
+            [tree] = self.repository.trees(tip)
+            if self._own_tree(lineage, tree) is None:
+                return replace(lineage, head=tip)
+        elif self._own_tree(lineage, tree) is None:
+            lineage = _holding_overlay(lineage)
+            return replace(lineage, head=self.repository.commit_work(tree, [tip], message))
+        return self._committed(lineage, lineage.base, lineage.base, tip, tree, message)
+
+    def _own_tree(self, lineage: Lineage, tree: str) -> str | None:
+        if self.secret:
+            tree = without_paths(self.repository, tree, self.secret)
+        if lineage.overlay is None:
+            return tree
+        merged = merge_trees(self.repository, lineage.overlay, lineage.base, tree)
+        return None if merged.conflicts else merged.tree
+
+    def _untangled(self, lineage: Lineage, tree: str) -> tuple[Lineage, bool]:
+        """Whether the change builds on the user's uncommitted work, or undoes some of it.
+
+        Where it builds on a file that only setup wrote, such as a lock file, it takes that over.
+        """
+        repository, base = self.repository, lineage.base
+        while overlay := lineage.overlay:
+            own, paths = merge_trees(repository, overlay, base, tree)
+            if not paths:
+                restored = merge_trees(repository, base, own, overlay).tree
+                paths = [] if restored == tree else changed_paths(repository, restored, tree)
+            if not paths:
+                break
+            captured = changed_paths(repository, *self.captured) if self.captured else []
+            setups = set(paths).difference(captured) & set(changed_paths(repository, base, overlay))
+            if not setups:
+                return lineage, True
+            smaller = with_paths_from(repository, overlay, base, setups)
+            lineage = replace(lineage, overlay=overlay_commit(repository, base, smaller))
+        return lineage, False
+
+    def _committed(
+        self, lineage: Lineage, since: str, onto: str, tip: str, tree: str, message: str
+    ) -> Lineage:
+        repository = self.repository
+        head = tip
+        if lineage.overlay or self.secret or not repository.is_ancestor(onto, tip):
+            head = rewrite(
+                repository,
+                tip,
+                since=since,
+                onto=onto,
+                new_tree=lambda each: self._own_tree(lineage, each),
+            )
+        own = self._own_tree(lineage, tree)
+        assert own, "the callers have dealt with a tree that can't be separated"
+        if repository.trees(head) != [own]:
+            head = repository.commit_work(own, [head], message)
+        return replace(lineage, head=head)
+
+
+def _holding_overlay(lineage: Lineage) -> Lineage:
+    return Lineage(lineage.overlay or lineage.base, lineage.head, None, holds_uncommitted=True)

@@ -1,0 +1,1 @@
+"""Processes, locks and folders. Knows nothing of git."""

@@ -1,0 +1,1 @@
+"""Making, reading, saving and deleting worktrees."""

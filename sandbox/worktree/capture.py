@@ -1,0 +1,26 @@
+"""Capturing what a user sees in their checkout. Their files, index and stash are not touched."""
+
+from typing import NamedTuple
+
+from sandbox.git.repository import Checkout
+from sandbox.worktree.scan import read_status, stage, too_large, unreadable, write_tree
+from sandbox.worktree.scratch_index import open_bench
+
+
+class Snapshot(NamedTuple):
+    """`left_out`: huge or unreadable new files, nested repositories, edits in submodules."""
+
+    tree: str
+    left_out: list[str]
+
+
+def capture(checkout: Checkout) -> Snapshot:
+    with open_bench(checkout, None) as bench:
+        status = read_status(bench, "--ignore-submodules=none")
+        skipped = {*too_large(bench, status.untracked), *unreadable(bench, status.untracked)}
+        refused = stage(bench, status, [path for path in status.untracked if path not in skipped])
+        left_out = sorted({*skipped, *refused, *status.repositories, *status.dirty_submodules})
+        differs = status.changed or status.deleted or status.unmerged or status.untracked
+        if status.head and not (status.has_staged or differs):
+            return Snapshot(checkout.repository.trees(status.head)[0], left_out)
+        return Snapshot(write_tree(bench), left_out)

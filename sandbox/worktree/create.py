@@ -1,0 +1,112 @@
+"""Making a worktree, and moving its branch, index and files."""
+
+import os
+from pathlib import Path
+
+from sandbox.confinement.policy import Confinement
+from sandbox.git.client import GitError
+from sandbox.git.index import reset_index
+from sandbox.git.registry import (
+    Worktree,
+    follow_move,
+    has_marker,
+    holder_of,
+    read_line,
+    register,
+    unregister,
+)
+from sandbox.git.repository import Repository
+from sandbox.system.deletion import delete_folder
+from sandbox.worktree.spare import claim_spare
+from sandbox.worktree.submodules import populate, repair_pointers
+from sandbox.worktree.write_files import check_out, has_own_filters, switch_checkout
+
+_OPERATIONS = {
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
+    "rebase-merge": "rebase",
+    "MERGE_HEAD": "merge",
+    "sequencer": "cherry-pick",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
+
+
+def create_worktree(
+    repository: Repository,
+    path: Path,
+    branch: str | None,
+    commit: str,
+    *,
+    source: Path | None,
+    spares: Path | None,
+    confinement: Confinement | None = None,
+) -> Worktree:
+    """Check `commit` out at `path`, on `branch` or detached. A failure leaves nothing behind.
+
+    The branch is made or reset. Sparse settings and submodules come from the checkout `source`.
+    A filter may be a script that a job wrote, so filters run under `confinement`.
+    """
+    worktree = Worktree(repository, path)
+    if os.path.lexists(path) and (not worktree.exists or any(path.iterdir())):
+        raise GitError("worktree", f"{path} is in the way. Move it elsewhere.")
+    if branch and (holder := holder_of(repository, branch)):
+        raise GitError("worktree", f"{branch} is checked out in {holder}. Switch away there.")
+    unregister(worktree)  # an earlier one that was deleted by hand
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    if confinement and has_own_filters(repository):
+        spares, confinement = None, confinement.plus(writable=[path])
+    else:
+        confinement = None
+    try:
+        if not (spares and claim_spare(worktree, spares, commit, source)):
+            register(worktree, commit, source)
+        check_out(worktree, commit, confinement)
+        populate(worktree.checkout, source)
+        if branch:
+            # The ref comes last, so that a failure never has to put it back.
+            _put_head_on(worktree, branch)
+            worktree.git.run("update-ref", "--no-deref", f"refs/heads/{branch}", commit)
+    except BaseException:
+        delete_folder(path)
+        unregister(worktree)
+        raise
+    return worktree
+
+
+def repair_worktree(worktree: Worktree) -> None:
+    """Make the `.git` files of the worktree and its submodules right again, as after a move."""
+    follow_move(worktree)
+    repair_pointers(worktree.checkout)
+
+
+def attach(worktree: Worktree, branch: str, commit: str) -> None:
+    """Point `branch` and the index at `commit`, and HEAD at `branch`. No file is read."""
+    checkout = worktree.checkout
+    worktree.repository.set_refs({f"refs/heads/{branch}": commit})
+    _put_head_on(worktree, branch)
+    _quit_operations(worktree)
+    reset_index(checkout, commit)
+
+
+def restore_index(worktree: Worktree, tree: str) -> None:
+    """Make the index hold `tree`. It reads no file, so it is safe under any confinement."""
+    reset_index(worktree.checkout, tree)
+
+
+def switch_files(worktree: Worktree, old: str, new: str, confinement: Confinement | None) -> None:
+    """Turn files that equal the tree `old` into `new`. HEAD, index and other files stay."""
+    switch_checkout(worktree.checkout, old, new, confinement)
+
+
+def _put_head_on(worktree: Worktree, branch: str) -> None:
+    if read_line(worktree.git_dir / "HEAD") != f"ref: refs/heads/{branch}":
+        worktree.git.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
+
+
+def _quit_operations(worktree: Worktree) -> None:
+    """End a merge or rebase that was left half done: its index is about to be replaced."""
+    git_dir = worktree.git_dir
+    for sign, command in _OPERATIONS.items():
+        if has_marker(git_dir, sign):
+            worktree.git.run(command, "--quit")

@@ -1,0 +1,281 @@
+"""Learning all that a worktree holds, as trees in the repository. No ref or index moves."""
+
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sandbox.confinement.policy import Confinement
+from sandbox.git.changes import GITLINK
+from sandbox.git.index import (
+    Entry,
+    edit_tree,
+    list_gitlinks,
+    nul_terminated,
+    removals,
+    set_entries,
+)
+from sandbox.git.registry import Worktree, point_at
+from sandbox.git.repository import Checkout, Repository
+from sandbox.system.locks import locked
+from sandbox.worktree.private_git import find_private
+from sandbox.worktree.rescue import Rescue
+from sandbox.worktree.scan import (
+    Status,
+    read_status,
+    stage,
+    too_large,
+    unreadable,
+    vouch_for_index,
+    write_tree,
+)
+from sandbox.worktree.scratch_index import Bench, open_bench
+from sandbox.worktree.submodules import (
+    START_REF,
+    declared,
+    is_own_work,
+    is_plain_folder,
+    submodules_of,
+)
+
+_PLACEHOLDER = ".sidebranch-placeholder"
+_PATHS_PER_CALL = 200
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """`tree` is the files as they are, but for those that are ignored, excluded or `left_out`.
+
+    `head` is None on a branch with no commit, and `branch` when HEAD is detached. `index_tree` is
+    what is staged, with `unmerged` paths as they are on disk. The files of `nested` repositories
+    count as plain files. The work in `dirty_submodules` is in no tree of this repository.
+    """
+
+    head: str | None
+    branch: str | None
+    tree: str
+    index_tree: str
+    ignored: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    nested: list[str] = field(default_factory=list)
+    dirty_submodules: list[str] = field(default_factory=list)
+    unmerged: list[str] = field(default_factory=list)
+
+
+def gather(
+    worktree: Worktree,
+    confinement: Confinement | None,
+    *,
+    exclude: Collection[str] = (),
+    rescue_to: Path | None = None,
+) -> Gathered:
+    """`exclude` names files, or folders as `name/`, that enter no tree.
+
+    With `rescue_to`, what no tree can hold is saved there: the git directories of nested
+    repositories are moved, and submodules with work in them are copied.
+    """
+    checkout = worktree.checkout
+    with locked(checkout.git_dir):
+        rescue = Rescue.of(worktree, rescue_to) if rescue_to else None
+        return _gather(checkout, confinement, frozenset(exclude), rescue)
+
+
+def without_paths(repository: Repository, tree: str, paths: Collection[str]) -> str:
+    """`tree` without these files and folders."""
+    git, names = repository.git.with_options("--literal-pathspecs"), list(paths)
+    found = [
+        path
+        for at in range(0, len(names), _PATHS_PER_CALL)
+        for path in git.fields(
+            "ls-tree", "-r", "-z", "--name-only", tree, "--", *names[at : at + _PATHS_PER_CALL]
+        )
+    ]
+    if not found:
+        return tree
+    [tree] = repository.trees(tree)
+    return edit_tree(repository, tree, removals(found, tree))
+
+
+def _gather(
+    checkout: Checkout,
+    confinement: Confinement | None,
+    exclude: frozenset[str],
+    rescue: Rescue | None,
+) -> Gathered:
+    assert checkout.root
+    view, inside, known = checkout, confinement, None
+    if confinement and (private := find_private(checkout)):
+        view, inside = private.view(checkout, confinement)
+        known = private.start.head or checkout.repository.empty_tree()
+    modules = submodules_of(checkout)
+    with open_bench(view, inside) as bench:
+        gathered, unfilled = _read_files(bench, modules.keys(), exclude, known)
+        if rescue:
+            # Git says nothing of a repository that was started in a tracked folder.
+            folders = checkout.repository.git.fields(
+                "ls-tree", "-r", "-d", "-z", "--name-only", gathered.tree
+            )
+            holders = {"", *folders, *gathered.nested} - {*modules, *unfilled}
+            set_aside = [path for path in sorted(holders) if rescue.git_dir_of(checkout, path)]
+            point_at(checkout.root, checkout.git_dir)
+            nested = sorted({*gathered.nested, *(path or "." for path in set_aside)})
+            gathered = replace(gathered, nested=nested)
+            for path in unfilled:
+                rescue.folder(checkout.root / path)
+    gathered = replace(gathered, dirty_submodules=unfilled)
+    for path, module in modules.items():
+        gathered = _with_submodule(gathered, checkout, path, module, confinement, rescue)
+    if exclude:
+        trees = {gathered.tree, gathered.index_tree}
+        cleaned = {tree: without_paths(checkout.repository, tree, exclude) for tree in trees}
+        return replace(
+            gathered, tree=cleaned[gathered.tree], index_tree=cleaned[gathered.index_tree]
+        )
+    return gathered
+
+
+def _read_files(
+    bench: Bench, modules: Collection[str], exclude: frozenset[str], known: str | None
+) -> tuple[Gathered, list[str]]:
+    """Also returns the submodules that hold files though we never checked them out."""
+    # "dirty" keeps git from running inside other repositories, under their config.
+    options = ("--ignored=matching", "--ignore-submodules=dirty")
+    status = read_status(bench, *options)
+    if known is None:
+        vouch_for_index(bench, status)
+    head, branch, unmerged = status.head, status.branch, [each.path for each in status.unmerged]
+    gitlinks = list_gitlinks(bench.git, bench.git_dir, bench.index)
+    is_staged = bool(status.has_staged or unmerged or not head)
+    index_tree = _staged_tree(bench, status) if is_staged else None
+
+    filled = [
+        path
+        for path in gitlinks
+        if path not in modules
+        and is_plain_folder(bench.root, path)
+        and os.listdir(bench.root / path)
+    ]
+    names = declared(bench.root) if filled else {}
+    unfilled = [path for path in filled if path in names]
+    nested: list[str] = []
+    found = [path for path in filled if path not in names]
+    while found := [
+        path
+        for path in (*found, *status.repositories)
+        if path not in modules and path not in nested and not _is_excluded(f"{path}/", exclude)
+    ]:
+        # Git looks into a repository's folder only if the index has a file there.
+        nested += found
+        blob = bench.git.text("hash-object", "-w", "--stdin")
+        placeholders = [Entry("100644", blob, f"{path}/{_PLACEHOLDER}") for path in found]
+        set_entries(bench.git, [*removals(found, blob), *placeholders])
+        status, found = read_status(bench, *options), []
+
+    new = [path for path in status.untracked if not _is_excluded(path, exclude)]
+    left_out = [*_not_in_lfs(bench, too_large(bench, new)), *unreadable(bench, new)]
+    # A submodule's commit is the caller's to decide.
+    status.changed = [
+        entry
+        for entry in status.changed
+        if entry.mode != GITLINK or not is_plain_folder(bench.root, entry.path)
+    ]
+    new = sorted(set(new).difference(left_out))
+    tree = index_tree
+    if new or status.changed or status.deleted or status.unmerged:
+        left_out += stage(bench, status, new)
+        tree = write_tree(bench)
+    made = [each for each in dict.fromkeys((tree, index_tree)) if each]
+    if head and head != known and known is not None:
+        bench.keep([*made, head], known)  # a private git directory has commits of its own
+    elif made:
+        bench.keep(made, head and f"{head}^{{tree}}")
+    if index_tree is None:
+        [index_tree] = bench.repository.trees(str(head))
+    gathered = Gathered(
+        head, branch, tree or index_tree, index_tree, status.ignored, left_out, nested, [], unmerged
+    )
+    return gathered, unfilled
+
+
+def _staged_tree(bench: Bench, status: Status) -> str:
+    # On a second copy, as writing a tree rewrites the index and loses its time.
+    fork = bench.forked()
+    if status.unmerged:
+        stage(fork, Status(unmerged=status.unmerged), [])
+    return write_tree(fork)
+
+
+def _is_excluded(path: str, exclude: frozenset[str]) -> bool:
+    if not exclude:
+        return False
+    folders = (path[: at + 1] for at, letter in enumerate(path) if letter == "/")
+    return path in exclude or not exclude.isdisjoint(folders)
+
+
+def _not_in_lfs(bench: Bench, paths: Iterable[str]) -> list[str]:
+    if not (names := nul_terminated(paths)):
+        return []
+    fields = bench.git.fields("check-attr", "-z", "--stdin", "filter", stdin=names)
+    return [path for path, value in zip(fields[::3], fields[2::3], strict=True) if value != "lfs"]
+
+
+def _with_submodule(
+    outer: Gathered,
+    checkout: Checkout,
+    path: str,
+    module: Checkout,
+    confinement: Confinement | None,
+    rescue: Rescue | None,
+) -> Gathered:
+    """Record the submodule's commit only if others can have it: a gitlink must not dangle."""
+    assert checkout.root and module.root
+    repository = module.repository
+    start = repository.resolve(START_REF)
+    inner = None
+    if is_plain_folder(checkout.root, path) and os.listdir(module.root):
+        inner = _gather(module, confinement, frozenset(), rescue)
+    head = inner.head if inner else repository.resolve("HEAD")
+    has_edits = inner is not None and (
+        bool(inner.dirty_submodules)
+        or not head
+        or {inner.tree, inner.index_tree} != set(repository.trees(head))
+    )
+    is_dirty = has_edits or is_own_work(
+        module, "--branches", "--glob=refs/stas[h]", *filter(None, [head])
+    )
+    if rescue and is_dirty:
+        rescue.submodule(module, inner.tree if inner else None)
+    elif rescue:
+        rescue.forget(module)
+
+    tree = outer.tree
+    if recorded := _gitlink_in(checkout.repository, tree, path):
+        wanted = head if inner and head and head != start else recorded
+        if repository.resolve(wanted) and is_own_work(module, wanted):
+            wanted = start or (recorded if wanted != recorded else _shared_parent(module, wanted))
+        if wanted != recorded:
+            tree = edit_tree(checkout.repository, tree, [Entry(GITLINK, wanted, path)])
+
+    def joined(paths: list[str], more: list[str]) -> list[str]:
+        return [*paths, *(f"{path}/{each}" for each in more)]
+
+    return replace(
+        outer,
+        tree=tree,
+        ignored=joined(outer.ignored, inner.ignored if inner else []),
+        left_out=joined(outer.left_out, inner.left_out if inner else []),
+        nested=joined(outer.nested, inner.nested if inner else []),
+        dirty_submodules=[*outer.dirty_submodules, *([path] if is_dirty else [])],
+    )
+
+
+def _gitlink_in(repository: Repository, tree: str, path: str) -> str | None:
+    git = repository.git.with_options("--literal-pathspecs")
+    facts = git.text("ls-tree", "-z", tree, "--", path).partition("\t")[0].split(" ")
+    return facts[2] if facts[0] == GITLINK else None
+
+
+def _shared_parent(module: Checkout, commit: str) -> str:
+    """For a submodule that the job cloned: the last commit before its own."""
+    listing = module.repository.git.text("rev-list", "--boundary", commit, "--not", "--remotes")
+    return next((line[1:] for line in listing.split() if line.startswith("-")), commit)

@@ -1,0 +1,172 @@
+"""Taking a confined run's commits, HEAD and index out of its private git directory.
+
+No file of that directory is trusted. Confined git lists what it holds; objects arrive as a checked
+pack, and refs and index entries go through the git commands that validate them.
+"""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandbox.confinement.policy import Confinement
+from sandbox.git.changes import GITLINK
+from sandbox.git.client import Git, GitError
+from sandbox.git.index import (
+    INDEX_OPTIONS,
+    editing_index,
+    nul_terminated,
+    open_plain,
+    parse_entry,
+    removals,
+    set_entries,
+)
+from sandbox.git.registry import write_line
+from sandbox.git.repository import Checkout, is_object_id
+from sandbox.worktree.scratch_index import confined, import_lfs, import_objects
+
+_MOST_READ_BYTES = 1 << 20
+_LIST_INDEX = ("ls-files", "-z", "-t", "--stage")
+
+
+@dataclass(frozen=True)
+class Start:
+    """How a private git directory began. `branch` is a full ref name."""
+
+    head: str | None
+    branch: str | None
+    refs: dict[str, str]
+    stamp: str
+
+
+def stamp(git_dir: Path) -> str:
+    """Differs once git has changed a ref or the index there: it replaces files, never edits."""
+    facts: list[object] = [sorted(os.listdir(git_dir))]
+    for name in ("HEAD", "index", "packed-refs", "refs"):
+        with suppress(OSError):
+            found = os.lstat(git_dir / name)
+            facts.append((found.st_ino, found.st_size, found.st_ctime_ns))
+    return repr([*facts, any(git_dir.glob("refs/*"))])
+
+
+def hand_back(
+    private_dir: Path,
+    confinement: Confinement,
+    real: Checkout,
+    start: Start,
+    *,
+    is_clone: bool = False,
+) -> dict[str, str]:
+    """Return the new commits that neither HEAD nor its branch holds, by name."""
+    # With no files in sight, since the worktree may be gone and none is needed.
+    options = (f"--git-dir={private_dir}", "--work-tree=/dev/shm", *INDEX_OPTIONS)
+    git = confined(Git(Path("/dev/shm"), options), confinement)
+    repository = real.repository
+    head, branch, refs = _read_refs(git)
+    moved = {ref: commit for ref, commit in refs.items() if start.refs.get(ref) != commit}
+    fetched = {ref: each for ref, each in moved.items() if ref.startswith("refs/remotes/")}
+    moved |= _autostashes(private_dir)
+    if is_clone:
+        _copy_origin(git, private_dir, real)
+
+    with editing_index(real) as index:
+        before, after = set(index.fields(*_LIST_INDEX)), git.fields(*_LIST_INDEX)
+        if not (private_dir / "index").exists():
+            after = list(before)
+        new = [parse_entry(line[2:]) for line in after if line not in before]
+        blobs = [entry.object for entry in new if entry.mode != GITLINK]
+        wanted = _checked([*moved.values(), *([head] if head and head != start.head else [])])
+        if wanted or blobs:
+            known = [start.head] if start.head else []
+            import_objects(git, repository, [*wanted, *_checked(blobs)], known, "--local")
+            import_lfs(private_dir, repository)
+        _copy_entries(index, before, after)
+
+    if real.git_dir == repository.common_dir:  # a submodule, whose repository is the job's own
+        repository.set_refs(fetched)
+    elsewhere = {
+        ref.removeprefix("refs/").removeprefix("heads/"): commit
+        for ref, commit in moved.items()
+        if ref not in fetched and ref != start.branch
+    }
+    if start.branch and start.branch in moved and not _move_branch(real, start, moved):
+        # A person moved it meanwhile. Their commit stays on it, and the run's is on HEAD.
+        elsewhere[start.branch.removeprefix("refs/heads/")] = moved[start.branch]
+        branch = None
+    if head and (branch is None or branch != start.branch):
+        Git(real.git_dir, (f"--git-dir={real.git_dir}",)).run(
+            "update-ref", "--no-deref", "HEAD", head
+        )
+    if is_clone:
+        return {name: each for name, each in elsewhere.items() if not name.startswith("tags/")}
+    return elsewhere
+
+
+def _read(path: Path) -> str:
+    if not (file := open_plain(path)):
+        return ""
+    with file:
+        return file.read(_MOST_READ_BYTES).decode(errors="replace")
+
+
+def _autostashes(private_dir: Path) -> dict[str, str]:
+    """The edits that an unfinished merge or rebase had put aside. No ref holds them."""
+    names = ("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
+    return {name: commit for name in names if (commit := _read(private_dir / name).strip())}
+
+
+def _copy_origin(git: Git, private_dir: Path, real: Checkout) -> None:
+    if boundary := _checked(_read(private_dir / "shallow").split()):
+        write_line(real.git_dir / "shallow", "\n".join(boundary))
+    if url := git.text("config", "remote.origin.url", ok=(0, 1)):
+        real.git.run("remote", "add", "--", "origin", url)
+
+
+def _checked(ids: list[str]) -> list[str]:
+    if odd := [each for each in ids if not is_object_id(each)]:
+        raise GitError("for-each-ref", f"{odd[0][:80]!r} is not an object id.")
+    return list(dict.fromkeys(ids))
+
+
+def _read_refs(git: Git) -> tuple[str | None, str | None, dict[str, str]]:
+    """HEAD's commit and ref, and each ref or stash entry that names a commit."""
+    columns = "%(HEAD)%(refname) %(objecttype) %(objectname)"
+    head, branch, refs = None, None, {}
+    for line in filter(None, git.text("for-each-ref", f"--format={columns}").split("\n")):
+        ref, kind, object_id = line[1:].split(" ")
+        if kind == "commit":
+            refs[ref] = object_id
+            if line[0] == "*":
+                head, branch = object_id, ref
+    if head is None:
+        head = git.text("rev-parse", "--verify", "--quiet", "HEAD^{commit}", ok=(0, 1)) or None
+    if top := refs.pop("refs/stash", None):
+        entries = git.text("rev-list", "--walk-reflogs", "refs/stash", "--").split() or [top]
+        refs |= {f"stash@{{{number}}}": commit for number, commit in enumerate(entries)}
+    return head, branch, refs
+
+
+def _copy_entries(index: Git, before: set[str], after: list[str]) -> None:
+    """Change only the paths that differ, so that git need not read the other files again."""
+    differing = [parse_entry(line[2:]) for line in before.symmetric_difference(after)]
+    if not differing:
+        return
+    paths = {entry.path for entry in differing}
+    lines = [line for line in after if line.partition("\t")[2] in paths]
+    entries = [parse_entry(line[2:]) for line in lines]
+    set_entries(index, [*removals(sorted(paths), differing[0].object), *entries])
+    if absent := [line.partition("\t")[2] for line in lines if line.startswith("S")]:
+        index.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_terminated(absent))
+
+
+def _move_branch(real: Checkout, start: Start, moved: dict[str, str]) -> bool:
+    assert start.branch
+    ref, commit = start.branch, moved[start.branch]
+    try:
+        real.repository.set_refs({ref: commit}, {ref: start.head or "0" * len(commit)})
+    except GitError:
+        found = real.repository.resolve(ref)
+        if found == start.head:
+            raise
+        return found == commit
+    return True

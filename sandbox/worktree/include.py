@@ -1,0 +1,81 @@
+"""Copying the ignored files that `.worktreeinclude` lists into a new worktree."""
+
+import fcntl
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from sandbox.git.index import nul_terminated
+from sandbox.git.registry import Worktree, source_git_dir
+from sandbox.git.repository import Checkout
+
+_FICLONE = 0x40049409
+_MOST_NAMES = 1000
+
+
+def copy_included(source: Path, worktree: Worktree) -> list[str]:
+    """Copy the files that are both listed and ignored, over nothing, and return their names.
+
+    Past a thousand names, a folder that the copying made stands for its files, as `folder/`.
+    """
+    patterns = source / ".worktreeinclude"
+    if not patterns.is_file():
+        return []
+    repository = worktree.repository
+    git = Checkout(repository, source_git_dir(repository, source), source, "", None, None).git
+    listed = git.fields("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
+    # The "./" keeps a name that starts with a colon from being read as a pathspec.
+    files = nul_terminated(f"./{path}" for path in listed if not path.endswith("/"))
+    ignored = git.fields("check-ignore", "-z", "--stdin", "--no-index", stdin=files, ok=(0, 1))
+
+    copied: dict[str, str] = {}
+    made: set[PurePosixPath] = set()
+    for path in map(PurePosixPath, ignored):
+        folders = path.parents[-2::-1]
+        if _make_room(worktree.path, folders, made) and not os.path.lexists(worktree.path / path):
+            with suppress(FileNotFoundError):  # deleted since it was listed
+                _copy(source, path, worktree.path / path)
+                copied[str(path)] = next(
+                    (f"{each}/" for each in folders if each in made), str(path)
+                )
+    return list(copied if len(copied) <= _MOST_NAMES else dict.fromkeys(copied.values()))
+
+
+def _make_room(root: Path, folders: Sequence[PurePosixPath], made: set[PurePosixPath]) -> bool:
+    """Make the folders, outermost first. A link or file in the way could lead outside."""
+    for folder in folders:
+        if folder in made:
+            continue
+        place = root / folder
+        if not os.path.lexists(place):
+            place.mkdir()
+            made.add(folder)
+        elif place.is_symlink() or not place.is_dir():
+            return False
+    return True
+
+
+def _copy(source: Path, path: PurePosixPath, destination: Path) -> None:
+    original = source / path
+    if original.is_symlink():
+        target = original.readlink()
+        reached = Path(os.path.normpath(original.parent / target))
+        # One that leaves the checkout must still reach its file from the new place.
+        destination.symlink_to(target if reached.is_relative_to(source) else reached)
+        return
+    with original.open("rb") as reader, destination.open("xb") as writer:
+        if not _clone(reader.fileno(), writer.fileno()):
+            shutil.copyfileobj(reader, writer)
+    shutil.copystat(original, destination)
+
+
+def _clone(reader: int, writer: int) -> bool:
+    """Share the blocks, where the file system can."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            fcntl.ioctl(writer, _FICLONE, reader)
+            return True
+    return False

@@ -1,0 +1,255 @@
+"""A git directory of its own for a confined run, so that git works and the repository is safe.
+
+It borrows the repository's objects, and starts with copies of its refs and config and of the
+worktree's HEAD and index. It lives for one run. Only confined git ever reads it.
+
+    folder/N/git       what the run may write: 0 is the worktree's, the rest its submodules'
+    folder/N/config    its config as it began, which our own git uses there
+    folder/N/pointer   shown in place of the `.git` file
+    folder/N/start     the refs as they began
+    folder/links       the protected paths that are symbolic links, which no mount can hold
+"""
+
+import json
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from sandbox.confinement.policy import Confinement, restore_links
+from sandbox.git.index import copy_index
+from sandbox.git.registry import (
+    OWN_LOCK_REASON,
+    Worktree,
+    point_at,
+    read_line,
+    share_filter_keys,
+    write_line,
+)
+from sandbox.git.repository import Checkout, Repository
+from sandbox.system.deletion import delete_folder
+from sandbox.system.locks import locked
+from sandbox.worktree.import_commits import Start, hand_back, stamp
+from sandbox.worktree.scratch_index import borrow_objects, object_folders
+from sandbox.worktree.submodules import (
+    all_submodules,
+    declared,
+    init_module,
+    is_plain_folder,
+    module_dirs,
+)
+
+_MARKER = "sidebranch-private"
+_NOT_COPIED = (
+    *("include.", "includeif.", "extensions."),
+    *("core.bare", "core.worktree", "core.repositoryformatversion"),
+)
+_OWN_SETTINGS = {
+    "core.bare": "false",
+    "core.fsmonitor": "false",
+    "core.splitindex": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "commit.gpgsign": "false",  # the keys are hidden
+    "tag.gpgsign": "false",
+    "lfs.storage": "lfs",
+}
+
+
+@dataclass(frozen=True)
+class Private:
+    folder: Path
+
+    @property
+    def git_dir(self) -> Path:
+        return self.folder / "git"
+
+    @property
+    def start(self) -> Start:
+        return Start(**json.loads((self.folder / "start").read_bytes()))
+
+    def view(self, real: Checkout, confinement: Confinement) -> tuple[Checkout, Confinement]:
+        """How our own git reads it: with the config that it began with."""
+        config = self.git_dir / "config"
+        is_plain = config.is_file() and not config.is_symlink()
+        return replace(real, git_dir=self.git_dir), confinement.plus(
+            readable=[self.git_dir, real.repository.common_dir, *object_folders(real.repository)],
+            binds=[(self.folder / "config", config, False)] if is_plain else [],
+        )
+
+
+def find_private(checkout: Checkout) -> Private | None:
+    """The private git directory that stands in for the checkout's, while a run has it open."""
+    folder = read_line(checkout.git_dir / _MARKER)
+    return Private(Path(folder)) if folder and Path(folder, "git/HEAD").exists() else None
+
+
+def open_private_git(worktree: Worktree, folder: Path, confinement: Confinement) -> Confinement:
+    """Return the confinement under which git in the worktree uses the private directory."""
+    close_private_git(worktree, folder, confinement)
+    checkout = worktree.checkout
+    folder.mkdir(0o700, parents=True)
+    write_line(folder / "links", json.dumps(confinement.loose_links()))
+    with locked(checkout.git_dir):
+        if not (checkout.git_dir / "locked").exists():
+            write_line(checkout.git_dir / "locked", OWN_LOCK_REASON)
+        for number, each in enumerate((checkout, *all_submodules(checkout))):
+            assert each.root
+            private = Private(folder / str(number))
+            _build(each, private)
+            confinement = confinement.plus(
+                writable=[private.git_dir],
+                readable=[each.repository.common_dir, *object_folders(each.repository)],
+                binds=[(private.folder / "pointer", each.root / ".git", False)],
+            )
+    return confinement
+
+
+def close_private_git(worktree: Worktree, folder: Path, confinement: Confinement) -> dict[str, str]:
+    """Give the worktree the run's HEAD and index, and return its other commits by name.
+
+    Only the branch that the worktree was on can move. After a failure, call it again.
+    """
+    if not folder.exists():
+        return {}
+    restore_links(json.loads(read_line(folder / "links") or "{}"))
+    elsewhere: dict[str, str] = {}
+    if git_dir := worktree.find_git_dir():
+        with locked(git_dir):
+            checkout = worktree.checkout
+            for each in list(all_submodules(checkout)):
+                _keep_in_module(each, _close(each, confinement))
+            elsewhere = _close(checkout, confinement)
+            if read_line(git_dir / "locked") == OWN_LOCK_REASON:
+                (git_dir / "locked").unlink()
+    elif (folder / "0/start").exists():
+        elsewhere = _close_unregistered(worktree.repository, Private(folder / "0"), confinement)
+    delete_folder(folder)
+    return elsewhere
+
+
+def _close(checkout: Checkout, confinement: Confinement) -> dict[str, str]:
+    elsewhere = {}
+    if private := find_private(checkout):
+        start = private.start
+        if stamp(private.git_dir) != start.stamp:
+            if not os.path.lexists(private.git_dir / "config"):  # it names the hash function
+                shutil.copyfile(private.folder / "config", private.git_dir / "config")
+            view, inside = private.view(checkout, confinement)
+            elsewhere = hand_back(view.git_dir, inside, checkout, start)
+            _adopt_submodules(private.git_dir, checkout, inside)
+    (checkout.git_dir / _MARKER).unlink(missing_ok=True)
+    return elsewhere
+
+
+def _close_unregistered(
+    repository: Repository, private: Private, confinement: Confinement
+) -> dict[str, str]:
+    """A person removed the worktree by force. That spares a branch, so it must spare the run's."""
+    with tempfile.TemporaryDirectory(prefix="sidebranch-") as name:
+        record = Path(name)  # stands in for the one that git deleted
+        (record / "reftable").mkdir()
+        write_line(record / "commondir", str(repository.common_dir))
+        write_line(record / "HEAD", "ref: refs/heads/.invalid")
+        write_line(record / _MARKER, str(private.folder))
+        return _close(Checkout(repository, record, None, "", None, None), confinement)
+
+
+def _keep_in_module(module: Checkout, commits: dict[str, str]) -> None:
+    module.repository.set_refs({f"refs/heads/saved/{each}": each for each in commits.values()})
+
+
+def _adopt_submodules(private_dir: Path, checkout: Checkout, confinement: Confinement) -> None:
+    """Give a git directory that is safe to use to each submodule that the run cloned."""
+    cloned = set(module_dirs(private_dir))
+    if not (cloned and checkout.root):
+        return
+    for path, name in declared(checkout.root).items():
+        theirs, ours = (each / "modules" / name for each in (private_dir, checkout.git_dir))
+        if theirs not in cloned or ours.exists() or not is_plain_folder(checkout.root, path):
+            continue
+        any_id = checkout.repository.empty_tree()
+        module = init_module(ours, checkout.root / path, any_id)
+        try:
+            start = Start(None, None, {}, "")
+            _keep_in_module(module, hand_back(theirs, confinement, module, start, is_clone=True))
+        except BaseException:
+            delete_folder(ours)
+            raise
+        _adopt_submodules(theirs, module, confinement)
+
+
+def _build(checkout: Checkout, private: Private) -> None:
+    assert checkout.root
+    git_dir, common_dir = private.git_dir, checkout.repository.common_dir
+    (git_dir / "refs").mkdir(parents=True)
+    borrow_objects(git_dir, common_dir)
+    share_filter_keys(checkout.repository, git_dir)
+    (git_dir / "info").mkdir()
+    for name in ("info/exclude", "info/attributes", "shallow"):
+        with suppress(FileNotFoundError):
+            shutil.copyfile(common_dir / name, git_dir / name)
+    for name in ("info/sparse-checkout", "MERGE_HEAD", "MERGE_MSG"):
+        with suppress(FileNotFoundError):
+            shutil.copyfile(checkout.git_dir / name, git_dir / name)
+    for index in (checkout.git_dir / "index", *checkout.git_dir.glob("sharedindex.*")):
+        copy_index(index, git_dir / index.name)
+
+    head, branch, refs = _read_refs(checkout)
+    write_line(git_dir / "HEAD", f"ref: {branch}" if branch else str(head))
+    listing = "".join(f"{value} {ref}\n" for ref, value in refs.items())
+    (git_dir / "packed-refs").write_bytes(os.fsencode(listing))
+    config = _config(checkout, is_sha256=len(head or checkout.repository.empty_tree()) == 64)
+    write_line(git_dir / "config", config)
+    write_line(private.folder / "config", config)
+    write_line(private.folder / "pointer", f"gitdir: {git_dir}")
+    start = Start(head, branch, refs, stamp(git_dir))
+    write_line(private.folder / "start", json.dumps(asdict(start)))
+    point_at(checkout.root, checkout.git_dir)  # the pointer needs a file to be mounted on
+    write_line(checkout.git_dir / _MARKER, str(private.folder))
+
+
+def _read_refs(checkout: Checkout) -> tuple[str | None, str | None, dict[str, str]]:
+    """HEAD's commit and ref, and the refs that a run may want to see."""
+    prefixes = ("refs/heads/", "refs/remotes/", "refs/tags/", "refs/notes/", "refs/replace/")
+    listing = checkout.git.text(
+        "for-each-ref", "--format=%(HEAD)%(refname) %(objectname)", *prefixes
+    )
+    lines = [line for line in listing.split("\n") if line]
+    refs = dict(line[1:].split(" ") for line in lines)
+    if branch := next((line[1:].split(" ")[0] for line in lines if line[0] == "*"), None):
+        return refs[branch], branch, refs
+    if head := checkout.git.text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)):
+        return head, None, refs
+    return None, checkout.git.text("symbolic-ref", "HEAD"), refs
+
+
+def _config(checkout: Checkout, *, is_sha256: bool) -> str:
+    """The settings as they resolve in the worktree, with the includes that depend on its place."""
+    fields = checkout.git.fields("config", "--list", "-z", "--show-scope")
+    scoped = list(zip(fields[::2], fields[1::2], strict=True))
+    scopes = {"local", "worktree"}
+    scopes |= {scope for scope, line in scoped if line.startswith("includeif.")} - {"command"}
+    settings = [
+        (key, value if newline else "true")
+        for scope, line in scoped
+        for key, newline, value in [line.partition("\n")]
+        if scope in scopes and not key.startswith(_NOT_COPIED)
+    ]
+    settings += [*_OWN_SETTINGS.items(), ("core.repositoryformatversion", str(int(is_sha256)))]
+    if is_sha256:
+        settings.append(("extensions.objectformat", "sha256"))
+    return "\n".join(_config_lines(key, value) for key, value in settings)
+
+
+def _config_lines(key: str, value: str) -> str:
+    section, _, rest = key.partition(".")
+    subsection, dot, name = rest.rpartition(".")
+    header = f"{section} {_quoted(subsection)}" if dot else section
+    return f"[{header}]\n\t{name} = {_quoted(value)}"
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

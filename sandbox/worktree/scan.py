@@ -1,0 +1,146 @@
+"""Turning a checkout's files into a tree, as `git add -A` would, in one pass over them."""
+
+import os
+import stat
+from dataclasses import dataclass, field
+
+from sandbox.git.index import Entry, nul_terminated, removals, set_entries
+from sandbox.worktree.scratch_index import Bench
+
+LARGEST_NEW_FILE_BYTES = 100 << 20
+_MOST_ARGUMENTS = 50
+_CLOCK_LAG_SECONDS = 0.05  # files are stamped by a coarser clock
+
+
+@dataclass
+class Status:
+    """`changed` holds the index's entries for the files that differ from them."""
+
+    head: str | None = None
+    branch: str | None = None
+    has_staged: bool = False
+    changed: list[Entry] = field(default_factory=list)
+    deleted: list[Entry] = field(default_factory=list)
+    unmerged: list[Entry] = field(default_factory=list)
+    untracked: list[str] = field(default_factory=list)
+    repositories: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
+    dirty_submodules: list[str] = field(default_factory=list)
+
+
+def read_status(bench: Bench, *options: str) -> Status:
+    status = Status()
+    fixed = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "-uall")
+    for line in bench.git.fields("status", *fixed, *options):
+        kind, _, rest = line.partition(" ")
+        if kind == "#":
+            name, _, value = rest.partition(" ")
+            if name == "branch.oid" and value != "(initial)":
+                status.head = value
+            elif name == "branch.head" and value != "(detached)":
+                status.branch = value
+        elif kind == "!":
+            status.ignored.append(rest)
+        elif kind == "?" and rest.endswith("/"):
+            status.repositories.append(rest.removesuffix("/"))
+        elif kind == "?":
+            status.untracked.append(rest)
+        elif kind == "u":
+            *_, mode_on_disk, _, ours, _, path = rest.split(" ", 9)
+            status.unmerged.append(Entry(mode_on_disk, ours, path))
+        else:
+            (staged, unstaged), submodule, _, mode, _, _, object_id, path = _split(rest)
+            status.has_staged |= staged != "."
+            if submodule[2:] != "..":
+                status.dirty_submodules.append(path)
+            if unstaged == "A":  # only an intent to add, which no tree holds
+                status.untracked.append(path)
+            elif unstaged != ".":
+                entries = status.deleted if unstaged == "D" else status.changed
+                entries.append(Entry(mode, object_id, path))
+    return status
+
+
+def _split(line: str) -> tuple[tuple[str, str], str, str, str, str, str, str, str]:
+    states, submodule, in_head, in_index, on_disk, head_id, index_id, path = line.split(" ", 7)
+    return (states[0], states[1]), submodule, in_head, in_index, on_disk, head_id, index_id, path
+
+
+def too_large(bench: Bench, paths: list[str]) -> list[str]:
+    return [
+        path
+        for path in paths
+        if (found := _stat(bench, path))
+        and stat.S_ISREG(found.st_mode)
+        and found.st_size > LARGEST_NEW_FILE_BYTES
+    ]
+
+
+def unreadable(bench: Bench, paths: list[str]) -> list[str]:
+    places = {path: os.path.join(bench.root, path) for path in paths}
+    return [
+        path
+        for path, place in places.items()
+        if not os.access(place, os.R_OK) and os.path.exists(place) and not os.path.islink(place)
+    ]
+
+
+def _look_unchanged(bench: Bench, status: Status) -> list[Entry]:
+    """The changed files that may have their old size and time: git found them by reading."""
+    second = int(bench.index.stat().st_mtime) if status.changed else 0
+    return [
+        entry
+        for entry in status.changed
+        if (found := _stat(bench, entry.path))
+        and int(min(found.st_mtime, found.st_ctime)) <= second
+    ]
+
+
+def vouch_for_index(bench: Bench, status: Status) -> None:
+    """Date the real index to when it was copied, if `status` has shown that to be safe.
+
+    Git reads every file that is as new as the index, which after a checkout is most of them.
+    """
+    trusted = bench.copied_at - _CLOCK_LAG_SECONDS
+    is_later = bench.index.exists() and int(trusted) > int(bench.index.stat().st_mtime)
+    if is_later and not _look_unchanged(bench, status):
+        os.utime(bench.git_dir / "index", (trusted, trusted))
+
+
+def stage(bench: Bench, status: Status, new: list[str]) -> list[str]:
+    """Bring the bench's index up to date with `status`; return those of `new` that git refuses."""
+    gone = [*status.deleted, *(each for each in status.unmerged if not int(each.mode))]
+    entries = [each for entry in gone for each in removals([entry.path], entry.object)]
+    # Writing an index, git would read the newest files again, as `status` has just done. So the
+    # index loses its time, and the entries that need it lose their size and time.
+    entries += _look_unchanged(bench, status)
+    if bench.index.exists():
+        os.utime(bench.index, (0, 0))
+    arguments = ["--add", "--remove", "--replace"]
+    if gone or len(entries) > _MOST_ARGUMENTS:
+        set_entries(bench.git, entries)
+    else:  # the same in one process
+        for entry in entries:
+            arguments += ["--cacheinfo", f"{entry.mode},{entry.object},{entry.path}"]
+    present = [*status.changed, *(each for each in status.unmerged if int(each.mode))]
+    paths = nul_terminated([*(entry.path for entry in present), *new])
+    if not paths:
+        return []
+    output = bench.git.run("update-index", *arguments, "-z", "--stdin", stdin=paths)
+    complaints = os.fsdecode(output.stderr)
+    if "Ignoring path" not in complaints:
+        return []
+    return [path for path in new if f"Ignoring path {path}\n" in complaints]
+
+
+def write_tree(bench: Bench) -> str:
+    if bench.index.exists():
+        os.utime(bench.index, (0, 0))  # as in `stage`
+    return bench.git.text("write-tree")
+
+
+def _stat(bench: Bench, path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(os.path.join(bench.root, path))
+    except OSError:
+        return None
