@@ -1,61 +1,10 @@
-"""Deleting folders later. Run as a module, it empties the trash of the root that it is given."""
+"""Empties the trash of the root that it is given. Every release starts it by this name."""
 
 import os
-import shutil
-import stat
 import sys
-from contextlib import suppress
 from pathlib import Path
 
-from sandbox.locks import locked
-
-
-def trash_folder(root: Path) -> Path:
-    return root / "_trash"
-
-
-def disk_usage(path: Path) -> int:
-    """The bytes that a folder takes up. Links are not followed, and what vanishes counts as 0."""
-    total, folders = 0, [] if path.is_symlink() else [str(path)]
-    while folders:
-        with suppress(OSError), os.scandir(folders.pop()) as entries:
-            for entry in entries:
-                with suppress(OSError):
-                    total += entry.stat(follow_symlinks=False).st_blocks * 512
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
-    return total
-
-
-def delete_folder(path: Path) -> None:
-    """Delete as much of it as can be deleted."""
-    shutil.rmtree(path, ignore_errors=True)
-    if path.is_dir() and not path.is_symlink():
-        # Some tools, such as Go, leave read-only folders.
-        _open_up(str(path))
-        for parent, folders, _ in os.walk(path):
-            for name in folders:
-                _open_up(os.path.join(parent, name))
-        shutil.rmtree(path, ignore_errors=True)
-
-
-def _open_up(folder: str) -> None:
-    if not os.path.islink(folder):
-        with suppress(OSError):
-            os.chmod(folder, stat.S_IRWXU)
-
-
-def empty_trash(root: Path, *, measure: bool = True) -> int:
-    """Delete the worktrees that were removed under `root`, and return the bytes freed."""
-    trash = trash_folder(root)
-    if trash.is_symlink() or not trash.is_dir():
-        return 0
-    with locked(trash):
-        size = disk_usage(trash) if measure else 0
-        for folder in trash.iterdir():
-            delete_folder(folder)
-    return size
-
+from sandbox.system.deletion import empty_trash
 
 if __name__ == "__main__":
     os.nice(19)
