@@ -29,6 +29,7 @@ from orchestrator.jobs.nesting import refuse_inside_job
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest, StartRequest
 from orchestrator.jobs.store import Store
+from orchestrator.methods import verb
 from orchestrator.review.results import (
     Comparison,
     DiffPage,
@@ -40,7 +41,6 @@ from orchestrator.review.results import (
 )
 from orchestrator.running.launcher import Launcher
 from orchestrator.running.waiting import Wait, Watcher
-from orchestrator.verbs import verb
 
 
 def _given(variables: dict[str, Any], *others: str) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class Orchestrator:
 
     def _context(self, *, to_change: bool = False) -> Context:
         """Begin a call: first finish whatever a crash left half done."""
-        from orchestrator.review.recovery import recover
+        from orchestrator.operations.recovery import recover
 
         if to_change:
             refuse_inside_job(self._home)
@@ -157,7 +157,7 @@ class Orchestrator:
     ) -> JobPage:
         """List jobs, newest first: by default this repository's that run or wait for a decision.
         status or review searches the history too."""
-        from orchestrator.running.listing import find_jobs
+        from orchestrator.review.listing import find_jobs
 
         return find_jobs(self._context(), cwd, all_repos, status, review, cursor)
 
@@ -187,7 +187,7 @@ class Orchestrator:
         part: Literal["activity", "summary", "prompt"] = "activity",
     ) -> LogPage:
         """What the agent did, step by step, also while it runs; or its whole summary or prompt."""
-        from orchestrator.running.listing import read_log
+        from orchestrator.review.listing import read_log
 
         return read_log(self._context(), job_id, part, cursor)
 
@@ -256,21 +256,21 @@ class Orchestrator:
         """Land a settled job on its target branch, whole or not at all, and remove its worktree.
         Uncommitted edits stay as they are. If pending, its checks still run: call again."""
         request = MergeRequest(**_given(locals(), "job_id"))
-        from orchestrator.review.merge import merge_job
+        from orchestrator.operations.merge_call import merge_job
 
         return merge_job(self._context(to_change=True), job_id, request)
 
     @verb
     def discard_job(self, job_id: arg.JobId) -> Discarded:
         """Drop a job: stop it, and remove its worktree and branch. Can be undone for 30 days."""
-        from orchestrator.review.discard import discard_job
+        from orchestrator.operations.discard import discard_job
 
         return discard_job(self._context(to_change=True), job_id)
 
     @verb
     def undo_operation(self, operation_id: arg.Text) -> Undone:
         """Reverse a merge, discard or prune, by the operation_id that it returned."""
-        from orchestrator.review.undo import undo_operation
+        from orchestrator.operations.undo import undo_operation
 
         return undo_operation(self._context(to_change=True), operation_id)
 
@@ -285,14 +285,14 @@ class Orchestrator:
         dry_run: bool = False,
     ) -> Pruned:
         """Remove what needs no decision: merged jobs (also by hand), orphans, expired undo data."""
-        from orchestrator.review.prune import prune_jobs
+        from orchestrator.operations.prune import prune_jobs
 
         return prune_jobs(self._context(to_change=True), cwd, older_than, dry_run)
 
     @verb
     def list_agents(self) -> AgentList:
         """Which agents are installed here, and whether each can run commands at edit access."""
-        from orchestrator.running.roster import list_agents
+        from orchestrator.agents.catalog import list_agents
 
         return list_agents(self._context())
 

@@ -6,8 +6,8 @@ from orchestrator.agents.agy import Agy
 from orchestrator.agents.base import Agent, AgentState, Failure, Invocation, Reader, Report, Request
 from orchestrator.agents.claude import Claude
 from orchestrator.agents.codex import Codex
-from orchestrator.agents.commands import Custom, Shell
 from orchestrator.agents.gemini import Gemini
+from orchestrator.agents.shell import Custom, Shell
 
 __all__ = [
     "BUILT_IN",

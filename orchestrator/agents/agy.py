@@ -9,7 +9,7 @@ from orchestrator.agents.base import Agent, AgentState, Invocation, Reader, Repo
 from orchestrator.agents.events import Event
 from orchestrator.agents.gemini import guard_gemini_folder
 from orchestrator.agents.ledger import Tokens
-from orchestrator.agents.state import guard, home
+from orchestrator.agents.own_folder import guard, home
 from orchestrator.agents.stream import StreamReader, describe_call, describe_output
 from orchestrator.agents.text import Excerpt
 

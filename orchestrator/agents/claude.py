@@ -18,7 +18,7 @@ from orchestrator.agents.base import (
 )
 from orchestrator.agents.events import Event
 from orchestrator.agents.ledger import Tokens, as_usage
-from orchestrator.agents.state import guard, home
+from orchestrator.agents.own_folder import guard, home
 from orchestrator.agents.stream import StreamReader, describe_call, describe_output
 from orchestrator.agents.text import Excerpt, clip
 

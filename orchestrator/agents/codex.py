@@ -17,7 +17,7 @@ from orchestrator.agents.base import (
 )
 from orchestrator.agents.events import Event, Journal
 from orchestrator.agents.ledger import Tokens
-from orchestrator.agents.state import guard, home
+from orchestrator.agents.own_folder import guard, home
 from orchestrator.agents.stream import StreamReader, describe_output
 from orchestrator.agents.text import clip
 from orchestrator.jobs.models import Access

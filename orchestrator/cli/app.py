@@ -8,35 +8,35 @@ from itertools import takewhile
 
 import click
 
-from orchestrator.cli.command import Call, Examples, common_options
+from orchestrator.cli.invocation import Call, Examples, common_options
 from orchestrator.errors import SidebranchError, named_failures
 
-# Heading in --help -> command -> its module in `commands`.
+# Heading in --help -> command -> its module in `subcommands`.
 SECTIONS = {
     "Run jobs": {
-        "run": "running",
-        "wait": "running",
-        "follow-up": "running",
-        "kill": "running",
+        "run": "run_jobs",
+        "wait": "run_jobs",
+        "follow-up": "run_jobs",
+        "kill": "run_jobs",
     },
     "Review them": {
-        "list": "listing",
-        "show": "reading",
+        "list": "list_jobs",
+        "show": "look",
         "diff": "diff",
-        "log": "reading",
-        "compare": "reading",
-        "path": "reading",
-        "web": "servers",
+        "log": "look",
+        "compare": "look",
+        "path": "look",
+        "web": "long_lived",
     },
     "Decide": {
-        "merge": "deciding",
-        "publish": "publish",
-        "checkout": "deciding",
-        "discard": "deciding",
-        "prune": "deciding",
-        "undo": "deciding",
+        "merge": "decide",
+        "publish": "push",
+        "checkout": "decide",
+        "discard": "decide",
+        "prune": "decide",
+        "undo": "decide",
     },
-    "Look back": {"history": "records", "cost": "records"},
+    "Look back": {"history": "history", "cost": "history"},
     "Set up": {
         "demo": "setup",
         "doctor": "setup",
@@ -44,8 +44,8 @@ SECTIONS = {
         "init": "setup",
         "trust": "setup",
         "completion": "setup",
-        "serve": "servers",
-        "worker": "servers",
+        "serve": "long_lived",
+        "worker": "long_lived",
     },
 }
 _MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
@@ -62,7 +62,7 @@ class Commands(Examples, click.Group):
             if ctx.resilient_parsing:
                 return None
             raise click.exceptions.NoSuchCommand(cmd_name, possibilities=list(_MODULES), ctx=ctx)
-        module = import_module(f"orchestrator.cli.commands.{_MODULES[cmd_name]}")
+        module = import_module(f"orchestrator.cli.subcommands.{_MODULES[cmd_name]}")
         found = (each for each in vars(module).values() if isinstance(each, click.Command))
         return next(each for each in found if each.name == cmd_name)
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 from click.shell_completion import CompletionItem
 
-from orchestrator.cli.command import Call
+from orchestrator.cli.invocation import Call
 from orchestrator.errors import SidebranchError, named_failures
 
 # An agent may have chosen the name, and bash puts a completion on the line unquoted.

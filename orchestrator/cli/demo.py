@@ -14,7 +14,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 from orchestrator.cli import text, views
-from orchestrator.cli.command import Call
+from orchestrator.cli.invocation import Call
 from orchestrator.cli.layout import fit, terminal_size
 from orchestrator.cli.text import TICK, bold, cyan, dim, safe
 from orchestrator.errors import SidebranchError

@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from orchestrator.cli import text, views
-from orchestrator.cli.command import Call, wants_colour
+from orchestrator.cli.invocation import Call, wants_colour
 from orchestrator.cli.layout import fit, terminal_size
 from orchestrator.cli.text import CROSS, TICK, dim, line, safe
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES, Job, LogPage
-from orchestrator.running.listing import read_log
+from orchestrator.review.listing import read_log
 from orchestrator.running.waiting import Wait
 
 _FRAME_SECONDS = 0.1

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from orchestrator.cluster.protocol import repository_id
 from orchestrator.cluster.transport import PREFIX
+from orchestrator.execution.environment import JOB_VARIABLE
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.workspace import pin_prefix
-from orchestrator.running.environment import JOB_VARIABLE
 from sandbox.git.client import Git
 from sandbox.git.registry import Worktree, list_worktrees
 from sandbox.git.repository import Repository

@@ -2,13 +2,13 @@
 
 from orchestrator.cluster.protocol import Outcome, Progress
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
+from orchestrator.execution.activity import append_activity
+from orchestrator.execution.run_context import Site, Stop, killed
+from orchestrator.execution.settle import move_branch
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import private
 from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.workspace import pin, pin_prefix
-from orchestrator.running.activity import append_activity
-from orchestrator.running.settle import move_branch
-from orchestrator.running.site import Site, Stop, killed
 from sandbox.git.registry import list_worktrees
 
 # A worker has no say in the rest, such as where the job's folders are.

@@ -13,19 +13,19 @@ import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
+from orchestrator.agents.catalog import choose_agent, is_confined, known_agent
 from orchestrator.cluster import clones
 from orchestrator.cluster.protocol import Progress, Ticket
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
 from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.execution.activity import append_activity
+from orchestrator.execution.execute import execute, recording_failure
+from orchestrator.execution.ports import claim_ports
+from orchestrator.execution.run_context import INTERRUPTED, Site, Stop, Unattended, killed
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.running import limits
-from orchestrator.running.activity import append_activity
-from orchestrator.running.execute import execute, recording_failure
-from orchestrator.running.ports import claim_ports
-from orchestrator.running.roster import choose_agent, is_confined, known_agent
-from orchestrator.running.site import INTERRUPTED, Site, Stop, Unattended, killed
 from sandbox.git.repository import Repository
 from sandbox.system.locks import locked
 from sandbox.system.process import adopt_orphans

@@ -8,8 +8,8 @@ from typing import Literal
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.moves import follow_move
 from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.relocation import follow_move
 from orchestrator.jobs.settings import Settings, load_settings
 from orchestrator.jobs.store import Store
 from sandbox.git.repository import Checkout, Repository, find_checkout, find_repository

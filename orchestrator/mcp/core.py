@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Awaited
 from orchestrator.mcp.call import Call, reported
-from orchestrator.mcp.compatibility import notes_on
+from orchestrator.mcp.compat.common import notes_on
 from orchestrator.mcp.results import as_json, model_result, result
 from orchestrator.mcp.tool import Effect, Tool
 from orchestrator.reports.ask_files import status_of

@@ -10,8 +10,9 @@ from mcp.server import Server, ServerRequestContext
 
 from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.jobs.nesting import is_inside_job, refuse_inside_job
-from orchestrator.mcp import ask, core, delegate, extensions
+from orchestrator.mcp import core
 from orchestrator.mcp.call import Call, Door, RootsNeeded
+from orchestrator.mcp.compat import ask, delegate, extensions
 from orchestrator.mcp.results import refusal
 from orchestrator.mcp.tool import Tool
 

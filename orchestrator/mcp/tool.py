@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from orchestrator.errors import SidebranchError
 from orchestrator.mcp.results import refusal
-from orchestrator.verbs import invalid_arguments
+from orchestrator.methods import invalid_arguments
 
 Effect = Literal["reads", "runs_agent", "destroys"]
 Schema = dict[str, Any]

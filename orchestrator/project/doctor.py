@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
+from orchestrator.agents.catalog import available, choose_agent, known_agent, require_installed
 from orchestrator.errors import SidebranchError, named_failures, readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import AgentInfo, Model
 from orchestrator.jobs.settings import settings_path
 from orchestrator.jobs.trust import CONFIG_NAME, is_trusted, read_commands
-from orchestrator.running.roster import available, choose_agent, known_agent, require_installed
 from sandbox.confinement.policy import probe
 from sandbox.git.client import Git
 from sandbox.git.repository import Checkout, find_checkout

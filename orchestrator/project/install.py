@@ -8,10 +8,10 @@ import tomllib
 from pathlib import Path
 
 from orchestrator.agents import BUILT_IN
+from orchestrator.agents.catalog import require_installed
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Model
 from orchestrator.running.limits import TIMEOUT_SECONDS
-from orchestrator.running.roster import require_installed
 from sandbox.system.process import python_command
 
 NAME = "sidebranch"

@@ -11,8 +11,8 @@ from orchestrator.jobs.models import PAGE_BYTES, Strategy
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.workspace import Work, current_work
+from orchestrator.operations.operation_log import require_settled
 from orchestrator.review.forecast import changes_of, conflicts_between, target_tip
-from orchestrator.review.operations import require_settled
 from orchestrator.review.proposal import has_nothing, job_refusals, propose
 from orchestrator.review.results import Blocker, Conflict, FileChange, Review
 from orchestrator.review.target import find_target

@@ -1,15 +1,15 @@
 """Storing a job's progress and its end."""
 
+from orchestrator.execution.environment import JOB_VARIABLE
+from orchestrator.execution.execute import recording_failure, save_what_is_left
+from orchestrator.execution.run_context import INTERRUPTED, Site, Unattended, killed
+from orchestrator.execution.settle import decide_review
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.spending import record_spending
 from orchestrator.reports import announce
 from orchestrator.running import queue
-from orchestrator.running.environment import JOB_VARIABLE
-from orchestrator.running.execute import recording_failure, save_what_is_left
-from orchestrator.running.settle import decide_review
-from orchestrator.running.site import INTERRUPTED, Site, Unattended, killed
 from sandbox.system.process import end_marked
 
 

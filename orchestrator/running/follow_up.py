@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+from orchestrator.agents.catalog import is_confined, known_agent, require_installed
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
@@ -11,8 +12,7 @@ from orchestrator.jobs.workspace import current_work, pin
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
 from orchestrator.running.launcher import Launcher
-from orchestrator.running.remote import sent_to_cluster
-from orchestrator.running.roster import is_confined, known_agent, require_installed
+from orchestrator.running.to_cluster import sent_to_cluster
 from sandbox.git.registry import list_worktrees
 from sandbox.system.locks import locked
 

@@ -14,7 +14,7 @@ from sandbox.worktree.spare import refill_spare, reserve_spare
 from sandbox.worktree.write_files import has_own_filters
 
 if TYPE_CHECKING:
-    from orchestrator.running.site import Site
+    from orchestrator.execution.run_context import Site
 
 # A short job's review and merge go first. Priority alone does not see to that, since Linux may
 # share the processors by session, and each git has a session of its own.

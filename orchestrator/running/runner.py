@@ -9,6 +9,10 @@ import threading
 import traceback
 from pathlib import Path
 
+from orchestrator.execution.activity import append_activity
+from orchestrator.execution.execute import execute, recording_failure
+from orchestrator.execution.ports import claim_ports
+from orchestrator.execution.run_context import INTERRUPTED, Site, Stop, killed
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
@@ -16,14 +20,10 @@ from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.spending import spent_today
 from orchestrator.reports import announce
 from orchestrator.running import queue
-from orchestrator.running.activity import append_activity
 from orchestrator.running.dependencies import briefing, build_on_dependencies
-from orchestrator.running.execute import execute, recording_failure
 from orchestrator.running.finish import Recorder, finish
 from orchestrator.running.handover import Handover
-from orchestrator.running.ports import claim_ports
 from orchestrator.running.refill import start_refill
-from orchestrator.running.site import INTERRUPTED, Site, Stop, killed
 from sandbox.git.client import load_gitpython
 from sandbox.system.process import adopt_orphans
 

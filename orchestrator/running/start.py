@@ -6,6 +6,7 @@ import unicodedata
 from contextlib import ExitStack
 
 from orchestrator.agents import Agent
+from orchestrator.agents.catalog import choose_agent, is_confined, require_installed
 from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import write_private
@@ -18,9 +19,8 @@ from orchestrator.jobs.workspace import drop_traces, pin
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
 from orchestrator.running.launcher import Launcher, Supervisor
-from orchestrator.running.remote import sent_to_cluster
-from orchestrator.running.roster import choose_agent, is_confined, require_installed
 from orchestrator.running.starting_point import find_starting_point, scratch_checkout
+from orchestrator.running.to_cluster import sent_to_cluster
 from sandbox.git.repository import Checkout
 
 _NAME_CHARS = 100

@@ -6,7 +6,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
 from orchestrator.running import queue
-from orchestrator.running.recovery import recover_jobs
+from orchestrator.running.interrupted import recover_jobs
 
 _PATIENCE_SECONDS = 50  # clients give up on a call after 60
 

@@ -7,9 +7,8 @@ from pydantic import Field
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Job, Strategy
 from orchestrator.jobs.records import JobRecord
+from orchestrator.operations.merge_call import default_message
 from orchestrator.review.forecast import changes_of
-from orchestrator.review.merge import default_message
-from orchestrator.web.calls import Arguments, Call, Commit, Count, OneFile, View
 from orchestrator.web.comments import (
     LONGEST_COMMENT,
     editing_comments,
@@ -17,7 +16,8 @@ from orchestrator.web.comments import (
     new_comment,
 )
 from orchestrator.web.files import Side
-from orchestrator.web.reading import commits_to_show
+from orchestrator.web.job_page import commits_to_show
+from orchestrator.web.page_call import Arguments, Call, Commit, Count, OneFile, View
 from sandbox.git.changes import Change
 
 _COMPARED_FILES = 500

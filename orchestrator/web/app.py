@@ -14,9 +14,9 @@ from starlette.types import ASGIApp
 from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.loopback import LocalOnly
 from orchestrator.service import Service
-from orchestrator.web import actions, overview, reading
-from orchestrator.web.calls import Call, View
+from orchestrator.web import actions, job_page, overview
 from orchestrator.web.guard import TokenGuard
+from orchestrator.web.page_call import Call, View
 from orchestrator.web.rendering import render, templates
 from orchestrator.web.syntax import lexer_for_file
 from orchestrator.web.text import in_page_words
@@ -29,12 +29,12 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 PAGES: dict[str, Page] = {
     "/": overview.job_list,
-    "/compare": reading.compare_page,
-    "/jobs/{job}": reading.job_page,
-    "/jobs/{job}/files": reading.file_list,
-    "/jobs/{job}/file": reading.one_file,
-    "/jobs/{job}/image": reading.image,
-    "/jobs/{job}/text": reading.whole_text,
+    "/compare": job_page.compare_page,
+    "/jobs/{job}": job_page.job_page,
+    "/jobs/{job}/files": job_page.file_list,
+    "/jobs/{job}/file": job_page.one_file,
+    "/jobs/{job}/image": job_page.image,
+    "/jobs/{job}/text": job_page.whole_text,
 }
 ACTIONS: dict[str, Action] = {
     "/comparison": actions.compare,

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.spending import spending_since
 from orchestrator.jobs.store import Store, repository_key
-from orchestrator.web.calls import Arguments, Call, Count, View
 from orchestrator.web.conflicts import forecast
+from orchestrator.web.page_call import Arguments, Call, Count, View
 
 _DAYS = 30
 _COLOURS = 5

@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from orchestrator.jobs.records import now
-from orchestrator.web.calls import View
+from orchestrator.web.page_call import View
 from orchestrator.web.text import in_page_words, markdown, visible, without_terminal_codes
 
 

@@ -9,6 +9,8 @@ import traceback
 
 import sitecustomize
 
+import orchestrator.execution
+import orchestrator.operations
 import orchestrator.review
 import orchestrator.running
 from orchestrator import Orchestrator, SidebranchError
@@ -20,7 +22,12 @@ REFUSED, BROKEN = 3, 4
 
 def load_ahead():
     load_gitpython()
-    for package in (orchestrator.review, orchestrator.running):
+    for package in (
+        orchestrator.review,
+        orchestrator.running,
+        orchestrator.operations,
+        orchestrator.execution,
+    ):
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
     models = [Model]

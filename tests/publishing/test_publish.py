@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.publishing.publish import publish_job
+from orchestrator.publishing.publish_job import publish_job
 from orchestrator.publishing.remote import site_of
 from orchestrator.service import Service
 from tests.cli.support import as_json, stand_in

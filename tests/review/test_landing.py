@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from sandbox.landing import transaction as landing
+from sandbox.landing import transaction
 from tests.support.world import refused
 
 
@@ -191,7 +191,7 @@ def test_files_pass_the_filters_and_a_failing_one_changes_nothing(world, state_o
 def test_another_gits_index_lock_is_waited_for_and_left(world, state_of, monkeypatch):
     job = world.run("touch a")
     (world.repo / ".git/index.lock").touch()
-    monkeypatch.setattr(landing, "LOCK_SECONDS", 0.1)
+    monkeypatch.setattr(transaction, "LOCK_SECONDS", 0.1)
     before = state_of(world)
     with refused("LOCAL_CHANGES"):
         world.api.merge_job(job.id)
@@ -201,7 +201,7 @@ def test_another_gits_index_lock_is_waited_for_and_left(world, state_of, monkeyp
 @pytest.mark.parametrize("meanwhile", ["saves", "commits"])
 def test_what_the_user_does_during_the_merge_is_kept(world, edit_line, monkeypatch, meanwhile):
     job = world.run("echo job >> app.txt; echo job >> README.md")
-    lock_index, done = landing.Landing.lock_index, []
+    lock_index, done = transaction.Landing.lock_index, []
 
     def interfere(self):
         if not done:
@@ -210,7 +210,7 @@ def test_what_the_user_does_during_the_merge_is_kept(world, edit_line, monkeypat
                 world.git("commit", "-qam", "Just now")
         lock_index(self)
 
-    monkeypatch.setattr(landing.Landing, "lock_index", interfere)
+    monkeypatch.setattr(transaction.Landing, "lock_index", interfere)
     world.api.merge_job(job.id)
     assert world.read("app.txt").splitlines()[::20] == ["typed just now", "job"]
     assert world.git("status", "--porcelain") == ("" if meanwhile == "commits" else " M app.txt")

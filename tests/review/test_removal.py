@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.review import operations, removal
+from orchestrator.operations import operation_log, removal
 from orchestrator.service import Service
 from sandbox.git.client import GitError
 from tests.support.world import codes, refused, signal_all, wait_until
@@ -287,7 +287,7 @@ def test_undo_data_expires_after_thirty_days(world, monkeypatch):
     operation_id = world.api.discard_job(gone.id).operation_id
     world.api.prune_jobs()
     assert gone.id in world.git("for-each-ref", "refs/sidebranch")
-    monkeypatch.setattr(operations, "UNDO_PERIOD", timedelta(0))
+    monkeypatch.setattr(operation_log, "UNDO_PERIOD", timedelta(0))
     world.api.prune_jobs()
     pins = world.git("for-each-ref", "refs/sidebranch")
     assert gone.id not in pins and waiting.id in pins

@@ -1,0 +1,235 @@
+"""Merging, discarding, pruning and undoing."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar, get_args
+
+import click
+
+from orchestrator.cli import text, views
+from orchestrator.cli.invocation import Call, command, cwd_option, job_argument, jobs_argument
+from orchestrator.cli.layout import refusal, wrap
+from orchestrator.cli.progress import busy
+from orchestrator.cli.text import ALERT, TICK, dim, line
+from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.jobs.models import Strategy
+from orchestrator.jobs.records import name_some
+from orchestrator.jobs.requests import MergeRequest
+from orchestrator.review.results import Discarded, Merged
+
+Result = TypeVar("Result", Merged, Discarded)
+
+
+@command("merge")
+@jobs_argument()
+@click.option(
+    "-s",
+    "--strategy",
+    type=click.Choice(get_args(Strategy)),
+    default="squash",
+    help="squash (default): one commit. merge: keep its commits. apply: no commit.",
+)
+@click.option("--into", metavar="BRANCH", help="Instead of the job's target; made if missing.")
+@click.option("-m", "--message", help="The commit's message.")
+@click.option(
+    "--path",
+    "--paths",
+    "paths",
+    metavar="PATH",
+    multiple=True,
+    help="Merge only this file or folder. Repeatable.",
+)
+@click.option("--expected-head", metavar="COMMIT", help="Refuse if the job has changed since.")
+@click.option("--skip-checks", is_flag=True, help="Merge whatever the checks say.")
+@click.option("--allow-incomplete", is_flag=True, help="Merge a failed or stopped job.")
+@click.option("--keep", is_flag=True, help="Keep its worktree and branch.")
+@click.option("--discard-other-attempts", is_flag=True, help="Drop its rivals afterwards.")
+@click.option("--dry-run", is_flag=True, help="Only say whether it would merge.")
+def merge(call: Call, jobs: tuple[str, ...], paths: tuple[str, ...], **options: Any) -> int:
+    """Land jobs on their target branch.
+
+    Each lands whole or not at all, and your uncommitted edits stay as they are. Of several jobs,
+    all that can land do, dependencies first.
+
+    Examples:
+    sidebranch merge fix-login
+    sidebranch merge fix-login add-docs bump-deps
+    sidebranch merge fix-login --strategy apply --path src/
+    """
+    options["paths"] = list(paths) or None
+    request = MergeRequest(**options)
+    if len(jobs) > 1:
+        from orchestrator.operations.merge_call import merge_many
+
+        with _merging(call):
+            results = merge_many(call.service.context(to_change=True), list(jobs), request)
+        return _report_each(call, results, lambda result: _merged(result, request))
+    job_id = call.service.context(to_change=True).job(jobs[0], to_change=True).id
+    with _merging(call):
+        while (result := call.service.merge_job(job_id, **options)).pending:
+            pass
+    call.result(result)
+    call.say(*_merged(result, request))
+    return 0
+
+
+@contextmanager
+def _merging(call: Call) -> Iterator[None]:
+    try:
+        with busy(call, "Merging; any checks run on the merged result first"):
+            yield
+    except KeyboardInterrupt:
+        message = (
+            "A merge whose checks have begun goes on. The same command again gets its outcome."
+        )
+        call.note(*wrap(message, f"{ALERT} "))
+        raise
+
+
+def _merged(result: Merged, request: MergeRequest) -> list[str]:
+    job = result.job
+    target = text.bold(line(request.into or job.target))
+    if request.dry_run:
+        return [f"{TICK} {views.title(job)} would merge into {target}"]
+    if request.strategy == "apply":
+        done = f"Applied {views.title(job)} to {target}, uncommitted"
+    else:
+        commit = f" as {text.yellow(result.commit[:7])}" if result.commit else ""
+        done = f"Merged {views.title(job)} into {target}{commit}"
+    kept = [each.message for each in job.warnings if each.code in ("WORKTREE_KEPT", "ATTEMPT_KEPT")]
+    afterword = _afterword(result.operation_id, result.not_recoverable)
+    return [f"{TICK} {done}", *_alerts(kept), *afterword]
+
+
+def _alerts(messages: Iterable[str]) -> list[str]:
+    return [part for each in messages for part in wrap(text.in_our_terms(each), f"{ALERT} ")]
+
+
+def _afterword(operation_id: str | None, not_recoverable: Sequence[str]) -> list[str]:
+    lines = []
+    if not_recoverable:
+        lost = f"Undo can't bring back these ignored files: {line(name_some(not_recoverable))}"
+        lines += wrap(lost, f"{ALERT} ")
+    if operation_id:
+        lines.append(dim(f"  To undo: sidebranch undo {operation_id}"))
+    return lines
+
+
+def _report_each(
+    call: Call,
+    results: Iterable[tuple[str, Result | SidebranchError]],
+    describe: Callable[[Result], list[str]],
+) -> int:
+    entries = []
+    for job, result in results:
+        if isinstance(result, SidebranchError):
+            entries.append({"job_id": job, **result.to_json()})
+            call.note(*refusal(result, f"{line(job)}: "))
+        else:
+            entries.append({"job_id": result.job.id, **result.model_dump(mode="json")})
+            call.say(*describe(result))
+    call.result({"results": entries})
+    return int(any("error" in entry for entry in entries))
+
+
+@command("discard")
+@jobs_argument()
+@click.option("--purge", is_flag=True, help="Also drop our saved copies: this can't be undone.")
+def discard(call: Call, jobs: tuple[str, ...], purge: bool) -> int:
+    """Drop jobs, with their worktrees and branches.
+
+    A job that runs is stopped first. Undo brings a job back for 30 days.
+
+    Examples:
+    sidebranch discard fix-login-2 fix-login-3
+    sidebranch discard leaked-a-key --purge
+    """
+    from orchestrator.operations.discard import discard_job
+
+    context = call.service.context(to_change=True)
+
+    def describe(result: Discarded) -> list[str]:
+        done = f"{TICK} {'Purged' if purge else 'Discarded'} {views.title(result.job)}"
+        if purge:
+            return [done]
+        if result.operation_id is None:
+            return [f"{TICK} {views.title(result.job)} has nothing left to discard"]
+        return [done, *_afterword(result.operation_id, result.not_recoverable)]
+
+    def each() -> Iterator[tuple[str, Discarded | SidebranchError]]:
+        for job in jobs:
+            try:
+                with named_failures():
+                    result = discard_job(context, job, purge=purge)
+                yield job, result
+            except SidebranchError as error:
+                yield job, error
+
+    if len(jobs) > 1:
+        return _report_each(call, each(), describe)
+    result = discard_job(context, jobs[0], purge=purge)
+    call.result(result)
+    call.say(*describe(result))
+    return 0
+
+
+@command("prune")
+@click.option(
+    "--older-than", metavar="AGE", help="Also discard pending jobs untouched this long: 7d, 12h."
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@cwd_option
+def prune(call: Call, older_than: str | None, dry_run: bool, cwd: str | None) -> None:
+    """Remove what needs no decision.
+
+    That is: jobs that were merged, also by hand; orphans; spare worktrees; expired undo data.
+
+    Examples:
+    sidebranch prune
+    sidebranch prune --older-than 7d --dry-run
+    """
+    result = call.service.prune_jobs(cwd=cwd, older_than=older_than, dry_run=dry_run)
+    call.result(result)
+    call.note(*_alerts(f"Kept job {each.job_id}: {each.reason}" for each in result.kept))
+    if not result.jobs and not result.bytes_freed:
+        call.say(f"{TICK} Nothing {'else ' if result.kept else ''}to prune")
+        return
+    removed, freed = ("Would remove", "free") if dry_run else ("Removed", "freed")
+    amounts = f"{text.count(len(result.jobs), 'job')} and {freed} {text.size(result.bytes_freed)}"
+    call.say(f"{TICK} {removed} {amounts}", *(f"  {views.title(job)}" for job in result.jobs))
+    call.say(*_afterword(result.operation_id, result.not_recoverable))
+
+
+@command("undo")
+@click.argument("operation", required=False)
+def undo(call: Call, operation: str | None) -> None:
+    """Reverse a merge, discard or prune.
+
+    Without OPERATION, this repository's latest. `sidebranch history` lists them.
+
+    Examples:
+    sidebranch undo
+    """
+    from orchestrator.operations.undo import undo_operation
+
+    result = undo_operation(call.service.context(to_change=True), operation)
+    call.result(result)
+    call.say(f"{TICK} Undid operation {result.operation_id}")
+    call.say(*(f"  {views.facts(views.title(job), views.state(job))}" for job in result.jobs))
+
+
+@command("checkout")
+@job_argument
+def checkout(call: Call, job: str) -> None:
+    """Switch your checkout to a job's branch.
+
+    Git allows a branch in one worktree at a time, so the job's own lets go of it first.
+
+    Examples:
+    sidebranch checkout fix-login
+    """
+    from orchestrator.operations.checkout import checkout_job
+
+    result = checkout_job(call.service.context(to_change=True), job)
+    call.result(result)
+    call.say(f"{TICK} Switched to {text.bold(line(result.job.branch))}")

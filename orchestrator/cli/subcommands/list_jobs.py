@@ -1,0 +1,85 @@
+"""The table of jobs."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, get_args
+
+import click
+
+from orchestrator.cli import views
+from orchestrator.cli.invocation import Call, command, cursor_option, cwd_option
+from orchestrator.cli.text import dim
+from orchestrator.jobs.models import Job, ReviewState, Status
+from orchestrator.review.listing import find_records
+
+
+@command("list")
+@click.option("-A", "--all-repos", is_flag=True, help="The jobs of every repository.")
+@click.option("--status", type=click.Choice(get_args(Status)), help="Searches the history too.")
+@click.option("--review", type=click.Choice(get_args(ReviewState)), help="Likewise.")
+@click.option(
+    "-L",
+    "--limit",
+    type=click.IntRange(1, 1_000_000),
+    default=300,
+    metavar="N",
+    help="The most rows to show. Default: 300.",
+)
+@click.option("-w", "--watch", is_flag=True, help="Keep the table up to date, until Ctrl-C.")
+@cursor_option
+@cwd_option
+def list_jobs(call: Call, limit: int, watch: bool, cursor: str | None, **filters: Any) -> None:
+    """List the jobs that run or wait for a decision.
+
+    Examples:
+    sidebranch list --watch
+    sidebranch list --all-repos --review merged
+    sidebranch list | cut -f1
+    """
+
+    def find() -> list[Job]:
+        records = find_records(call.service.context(), **filters, limit=limit + 1)
+        return [record.public(listed=True) for record in records]
+
+    def table(jobs: list[Job]) -> list[str]:
+        if not jobs:
+            searched = filters["status"] or filters["review"]
+            return [dim("No job matches." if searched else "No job runs or waits for a decision.")]
+        more = [dim("There are more: raise --limit.")] if len(jobs) > limit else []
+        return [*views.job_table(jobs[:limit], with_repo=filters["all_repos"]), *more]
+
+    def show() -> None:
+        if call.as_json:
+            call.result(call.service.find_jobs(**filters, cursor=cursor))
+        elif call.is_piped:
+            call.say(*map(views.job_fields, find()[:limit]))
+        else:
+            call.say(*table(find()))
+
+    if watch:
+        _watch(call, find, table, show)
+    else:
+        show()
+
+
+def _watch(
+    call: Call,
+    find: Callable[[], list[Job]],
+    table: Callable[[list[Job]], list[str]],
+    show: Callable[[], None],
+) -> None:
+    from orchestrator.cli.progress import can_redraw, frames, redrawn
+
+    find()  # a refusal comes before the screen is taken
+    with suppress(KeyboardInterrupt):
+        if can_redraw(sys.stdout) and not call.as_json:
+            with redrawn(sys.stdout, keep=True) as draw:
+                for _ in frames(call, 1):
+                    draw(table(find()))
+        shown = None
+        for _ in frames(call, 1):
+            states = [(job.id, job.status, job.review) for job in find()]
+            if states != shown:
+                shown = states
+                show()

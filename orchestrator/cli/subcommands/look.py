@@ -1,0 +1,145 @@
+"""Looking at jobs."""
+
+import os
+from typing import Literal
+
+import click
+
+from orchestrator.cli import text, views
+from orchestrator.cli.invocation import Call, command, cursor_option, job_argument, jobs_argument
+from orchestrator.cli.layout import table
+from orchestrator.cli.text import cyan, dim, line, safe
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.models import Job, LogPage
+from orchestrator.review.results import ComparedFile
+
+
+@command("show")
+@job_argument
+@cursor_option
+def show(call: Call, job: str, cursor: str | None) -> None:
+    """Review a job: summary, files, checks and warnings.
+
+    Examples:
+    sidebranch show fix-login
+    sidebranch show 3f2a --json
+    """
+    review = call.service.review_job(job, cursor=cursor)
+    call.result(review)
+    call.say(*views.review(review, with_prompt=True))
+    if not call.is_piped:
+        call.say(*views.next_steps(review.job, review))
+
+
+@command("log")
+@job_argument
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the job settles.")
+@click.option(
+    "--part",
+    type=click.Choice(["activity", "summary", "prompt"]),
+    default="activity",
+    help="Default: activity.",
+)
+@cursor_option
+def log(
+    call: Call,
+    job: str,
+    follow: bool,
+    part: Literal["activity", "summary", "prompt"],
+    cursor: str | None,
+) -> None:
+    """Print what the agent did, step by step.
+
+    Examples:
+    sidebranch log fix-login --follow
+    sidebranch log fix-login --part summary
+    """
+    from orchestrator.cli.progress import frames, log_pages
+
+    if call.as_json and not follow:
+        call.result(call.service.get_job_log(job, part=part, cursor=cursor))
+        return
+    context = call.service.context()
+    job_id = context.job(job).id
+    page = LogPage(text="", next_cursor=cursor or "0")
+    for _ in frames(call):
+        assert page.next_cursor
+        for page in log_pages(context, job_id, part, page.next_cursor):  # noqa: B020
+            if page.text or page.next_cursor is None:
+                call.result(page)
+            if not call.as_json:
+                click.echo(safe(page.text), nl=False)
+        if page.next_cursor is None or not follow:
+            return
+
+
+@command("path")
+@job_argument
+def path(call: Call, job: str) -> None:
+    """Print the folder of a job's worktree.
+
+    Examples:
+    cd "$(sidebranch path fix-login)"
+    """
+    record = call.service.context().job(job)
+    if not (record.has_worktree and record.worktree.is_dir()):
+        step = "follow_up_job makes it again" if record.settled else "Ask again once it runs"
+        if record.review == "discarded":
+            step = "undo_operation brings it back"
+        state = record.review or record.status
+        message = f"Job {record.id} is {state}, and has no worktree. {step}."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    shown = record.public()
+    call.result({"path": shown.worktree, "job": shown.model_dump(mode="json")})
+    if not call.as_json:
+        click.echo(os.fsencode(record.worktree) if call.is_piped else line(record.worktree))
+
+
+@command("compare")
+@jobs_argument()
+def compare(call: Call, jobs: tuple[str, ...]) -> None:
+    """Put jobs side by side, those ready to merge first.
+
+    Examples:
+    sidebranch compare fix-login-1 fix-login-2
+    """
+    result = call.service.compare_jobs(list(jobs))
+    call.result(result)
+    rows = [
+        [
+            cyan(job.id),
+            line(job.name),
+            views.agent(job),
+            views.state(job),
+            f"{sum(check.passed for check in job.checks)}/{len(job.checks)}" * bool(job.checks),
+            views.lines_changed(job.insertions, job.deletions),
+            views.cost(job),
+            text.duration(job.duration_ms),
+        ]
+        for job in result.jobs
+    ]
+    headings = ("ID", "NAME", "AGENT", "STATE", "CHECKS", "LINES", "COST", "TIME")
+    call.say(*table(headings, rows, shrink=(1, 2), right=(6, 7)))
+    if result.files:
+        call.say("", *_file_matrix(result.jobs, result.files))
+    if result.more_files:
+        call.say(dim(f"and {result.more_files:,} more"))
+    if not call.is_piped:
+        call.say(
+            *views.steps(
+                ("diff JOB", "read one"),
+                ("merge JOB --discard-other-attempts", "land it, and drop the rest"),
+            )
+        )
+
+
+def _file_matrix(jobs: list[Job], files: list[ComparedFile]) -> list[str]:
+    rows = [
+        [
+            line(file.path),
+            *(line(file.changes[job.id]) if job.id in file.changes else dim("-") for job in jobs),
+            dim("identical") if file.identical and len(file.changes) > 1 else "",
+        ]
+        for file in files
+    ]
+    return table(("FILE", *(job.id for job in jobs), ""), rows, paths=(0,))

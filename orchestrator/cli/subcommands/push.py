@@ -1,0 +1,39 @@
+"""Sending a job out for review."""
+
+import click
+
+from orchestrator.cli import views
+from orchestrator.cli.invocation import Call, command, job_argument
+from orchestrator.cli.layout import wrap
+from orchestrator.cli.progress import busy
+from orchestrator.cli.text import ALERT, TICK, bold, line, safe
+
+
+@command("publish")
+@job_argument
+@click.option("--remote", metavar="NAME", help="Default: the one that the target is pushed to.")
+@click.option("--draft", is_flag=True, help="Open the pull request as a draft.")
+@click.option("-t", "--title", help="Default: the subject that a merge would use.")
+def publish(call: Call, job: str, remote: str | None, draft: bool, title: str | None) -> None:
+    """Push a job's own changes, and open a pull request.
+
+    Your uncommitted files are never pushed. The request is opened with gh or glab; without them,
+    you get the URL to open. Publishing again updates it.
+
+    Examples:
+    sidebranch publish fix-login --draft
+    """
+    from orchestrator.publishing.publish_job import publish_job
+
+    context = call.service.context(to_change=True)
+    with busy(call, "Publishing"):
+        result = publish_job(context, job, remote=remote, draft=draft, title=title)
+    call.result(result)
+    place = bold(line(f"{result.remote}/{result.branch}"))
+    call.say(f"{TICK} Pushed {views.title(result.job)} to {place}")
+    for warning in result.warnings:
+        call.note(*wrap(safe(warning.message), f"{ALERT} "))
+    if result.job.pr_url:
+        call.say(line(result.job.pr_url))
+    elif result.url:
+        call.say("Open the pull request at:", line(result.url))

@@ -1,0 +1,231 @@
+"""Starting jobs, waiting for them and stopping them."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
+
+import click
+
+from orchestrator.cli import views
+from orchestrator.cli.invocation import (
+    Call,
+    command,
+    complete_job,
+    cwd_option,
+    job_argument,
+    jobs_argument,
+)
+from orchestrator.cli.progress import follow, log_size
+from orchestrator.cli.text import ALERT, TICK, count
+from orchestrator.jobs.models import Access, Awaited, Job, ManyJobs, OneJob
+from orchestrator.running.limits import PROMPT_BYTES, TIMEOUT_SECONDS
+from orchestrator.running.waiting import Wait
+
+detach_option = click.option("-d", "--detach", is_flag=True, help="Return at once.")
+
+
+def _prompt(given: str) -> str:
+    if given != "-":
+        return given
+    # One byte over the limit is enough to be refused.
+    return sys.stdin.buffer.read(PROMPT_BYTES + 1).decode(errors="replace")
+
+
+@command("run")
+@click.argument("prompt")
+@click.option(
+    "-a",
+    "--agent",
+    "agents",
+    metavar="AGENT",
+    multiple=True,
+    help="codex, claude, gemini, agy or shell; or AGENT:MODEL. Repeat it for one attempt each.",
+)
+@click.option(
+    "--check",
+    "--checks",
+    "checks",
+    metavar="CMD",
+    multiple=True,
+    help="A command that must pass before a merge. Repeatable.",
+)
+@detach_option
+@click.option("-n", "--name", help="Default: made from the prompt.")
+@click.option("-m", "--model", help="Default: the agent's own.")
+@click.option("--reasoning-effort", metavar="LEVEL", help="Such as low or high.")
+@click.option("--access", type=click.Choice(get_args(Access)), help="Default: edit.")
+@click.option("--base", metavar="REV", help="Start from this, without your uncommitted work.")
+@click.option("--target", metavar="BRANCH", help="Where it will merge.")
+@click.option("--scratch", is_flag=True, help="Work in an empty repository.")
+@click.option("--timeout-seconds", type=float, metavar="N", help="Default: 1800.")
+@click.option("--fix-attempts", type=int, metavar="N", help="Hand failed checks back N times.")
+@click.option(
+    "--after",
+    metavar="JOB",
+    multiple=True,
+    shell_complete=complete_job,
+    help="Wait for this job, and start from its result. Repeatable.",
+)
+@click.option(
+    "--fallback",
+    metavar="AGENT",
+    multiple=True,
+    help="Try this on a rate limit, outage or failed login. Repeatable.",
+)
+@click.option("--max-cost-usd", type=float, metavar="USD", help="Stop the job at this cost.")
+@click.option("--runner", type=click.Choice(["local", "cluster"]), help="Default: local.")
+@cwd_option
+def run(call: Call, prompt: str, agents: tuple[str, ...], detach: bool, **options: Any) -> int:
+    """Give an agent a task in a new worktree, and wait for it.
+
+    It starts from your checkout as it is, uncommitted work included, and never changes that.
+    A PROMPT of "-" is read from stdin; put "--" before one that starts with a dash.
+
+    Examples:
+    sidebranch run "Fix the flaky login test" --check "pytest -q"
+    sidebranch run - --agent codex --agent claude < task.md
+    sidebranch run "ruff check --fix" --agent shell --detach
+    """
+    given = {name: value for name, value in options.items() if value is not None}
+    if len(agents) > 1:
+        jobs = call.service.start_attempts(_prompt(prompt), list(agents), **given).jobs
+    else:
+        agent = agents[0] if agents else None
+        jobs = [call.service.start_job(_prompt(prompt), agent=agent, **given).job]
+    return _after_start(call, jobs, detach)
+
+
+@command("follow-up")
+@job_argument
+@click.argument("prompt")
+@click.option("--update", is_flag=True, help="First bring in the target's new commits.")
+@click.option("--timeout-seconds", type=float, metavar="N", help="Default: as the last run.")
+@detach_option
+def follow_up(
+    call: Call, job: str, prompt: str, update: bool, timeout_seconds: float | None, detach: bool
+) -> int:
+    """Continue a job's conversation in its worktree.
+
+    Examples:
+    sidebranch follow-up fix-login "Also cover the expired token"
+    sidebranch follow-up fix-login --update "Resolve the conflicts"
+    """
+    context = call.service.context(to_change=True)
+    job_id = context.job(job, to_change=True).id
+    already_read = log_size(context, job_id)
+    started = call.service.follow_up_job(
+        job_id, _prompt(prompt), update=update, timeout_seconds=timeout_seconds
+    )
+    return _after_start(call, [started.job], detach, already_read)
+
+
+@command("wait")
+@jobs_argument(required=False)
+@click.option("--until", type=click.Choice(["all", "any"]), default="all", help="Default: all.")
+@click.option(
+    "--timeout-seconds",
+    type=click.FloatRange(0),
+    metavar="N",
+    help="Give up after this long, with exit status 1.",
+)
+def wait(call: Call, jobs: tuple[str, ...], until: str, timeout_seconds: float | None) -> int:
+    """Follow jobs until they settle, then show the result.
+
+    Without JOB, it waits for all of this repository's.
+
+    Examples:
+    sidebranch wait fix-login && sidebranch merge fix-login
+    sidebranch wait --until any
+    """
+    result, is_detached = _wait(call, list(jobs) or None, until, timeout_seconds)
+    call.result(result)
+    if not result.jobs:
+        call.note("No job is running in this repository.")
+        return 0
+    return _report(call, result.jobs, is_detached, until)
+
+
+@command("kill")
+@job_argument
+@click.option(
+    "--signal",
+    type=click.Choice(["SIGTERM", "SIGINT"]),
+    default="SIGTERM",
+    help="What the agent gets first. Default: SIGTERM.",
+)
+def kill(call: Call, job: str, signal: Literal["SIGTERM", "SIGINT"]) -> None:
+    """Stop a job. Its work so far stays on its branch.
+
+    Examples:
+    sidebranch kill fix-login
+    """
+    result = call.service.kill_job(job, signal=signal)
+    call.result(result)
+    if result.job.status == "killed":
+        kept = views.changes(result.job)
+        call.say(f"{TICK} Stopped {views.title(result.job)}" + (f", and kept {kept}" * bool(kept)))
+    else:
+        call.say(f"{ALERT} {views.title(result.job)} had already stopped: {result.job.status}")
+
+
+def _after_start(call: Call, jobs: list[Job], detach: bool, log_offset: int = 0) -> int:
+    ids = [job.id for job in jobs]
+    started = [f"{TICK} Started {views.title(job)} on {views.agent(job)}" for job in jobs]
+    if detach:
+        call.result(OneJob(job=jobs[0]) if len(jobs) == 1 else ManyJobs(jobs=jobs))
+        if call.is_piped:
+            call.say(*ids)
+        else:
+            call.say(*started, *_ways_back(ids))
+        return 0
+    call.note(*started)
+    result, is_detached = _wait(call, ids, "all", None, log_offset)
+    call.result(OneJob(job=result.jobs[0]) if len(jobs) == 1 else ManyJobs(jobs=result.jobs))
+    call.note("")
+    return _report(call, result.jobs, is_detached)
+
+
+def _wait(
+    call: Call, jobs: list[str] | None, until: str, seconds: float | None, log_offset: int = 0
+) -> tuple[Awaited, bool]:
+    """Also returns whether Ctrl-C ended the wait."""
+    context = call.service.context()
+    waiting = Wait(context, jobs, until, TIMEOUT_SECONDS if seconds is None else seconds)
+    try:
+        follow(call, waiting, log_offset)
+        while seconds is None and not waiting.seconds_left:  # a long queue outlasts one wait
+            waiting = Wait(context, waiting.job_ids, until, TIMEOUT_SECONDS)
+            follow(call, waiting, log_offset)
+    except KeyboardInterrupt:
+        return waiting.result(), True
+    return waiting.result(), False
+
+
+def _ways_back(ids: Sequence[str]) -> list[str]:
+    kills = [(f"kill {job_id}", "stop, and keep the work") for job_id in ids[:5]]
+    return views.steps((f"wait {' '.join(ids)}", "follow the work"), *kills)
+
+
+def _report(call: Call, jobs: list[Job], is_detached: bool, until: str = "all") -> int:
+    settled = [job for job in jobs if job.review is not None]
+    pending = [job.id for job in jobs if job.review is None]
+    if is_detached and pending:
+        call.note(f"{ALERT} Detached. {count(len(pending), 'job')} still running.")
+        call.note(*_ways_back(pending))
+        return 130
+    if len(jobs) > 1:
+        _report_many(call, jobs)
+    elif not call.as_json:
+        review = call.service.review_job(jobs[0].id)
+        call.say(*views.review(review, with_prompt=False), *views.next_steps(review.job, review))
+    is_over = settled if until == "any" else not pending
+    return 0 if is_over and all(map(views.succeeded, settled)) else 1
+
+
+def _report_many(call: Call, jobs: list[Job]) -> None:
+    call.say(*views.job_table(jobs))
+    waiting = [job.id for job in jobs if job.review == "pending"]
+    commands = [("show JOB", "review one"), ("merge JOB", "land one")]
+    if len(waiting) > 1:
+        commands.insert(0, (f"compare {' '.join(waiting)}", "see them side by side"))
+    call.say(*views.steps(*commands[: None if waiting else 1]))

@@ -1,0 +1,1 @@
+"""One run of a job, with no database: prepare, the agent's turn, settle, checks."""

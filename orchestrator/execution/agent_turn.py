@@ -1,0 +1,232 @@
+"""One turn of an agent: start it, read what it prints, hold it to its limits."""
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.agents import Agent, Reader, Report, Request
+from orchestrator.agents.catalog import known_agent, require_installed
+from orchestrator.errors import SidebranchError
+from orchestrator.execution.prompts import full_prompt
+from orchestrator.execution.run_context import Site, Stop
+from orchestrator.execution.surroundings import TimeLimit, surroundings, temporary_folder, timed_out
+from orchestrator.jobs.home import write_private
+from orchestrator.jobs.records import SUMMARY_CHARS, JobRecord, RunRecord, name_some, problem
+from orchestrator.running import limits
+from sandbox.system.command import Tail, run_command
+from sandbox.worktree.fingerprint import fingerprint
+
+_LINE_BYTES = 8 << 20
+_STDERR_BYTES = 5000
+_LOOK_SECONDS = 0.25
+_DAILY_GRACE_SECONDS = 1.5  # a CLI that reports its cost is often about to finish
+_RUN_WARNINGS = ("TOOL_DENIED", "NO_OUTPUT")
+
+
+def run_agent(site: Site) -> bool:
+    """Fill in the current run. Returns whether another agent should be tried."""
+    job = site.job
+    agent = known_agent(site.settings, job.run.agent)
+    require_installed(agent)
+    job.warnings = [each for each in job.warnings if each.code not in _RUN_WARNINGS]
+    before = {} if job.confined else fingerprint(job.repository, job.source)
+
+    earlier = _conversation(job) if agent.can_resume else None
+    report, stop = _converse(site, agent, earlier)
+    if earlier and not stop and report.failure and report.failure.unknown_conversation:
+        site.events.log("[The conversation can't be resumed, so the agent gets a recap.]\n")
+        report, stop = _converse(site, agent, None)
+
+    _record(site, report, stop)
+    if before:
+        _warn_of_escapes(job, before)
+    return bool(not stop and report.failure and report.failure.try_another)
+
+
+def _conversation(job: JobRecord) -> RunRecord | None:
+    """The latest run whose conversation this one continues."""
+    for later, run in zip(job.runs[::-1], job.runs[-2::-1], strict=False):
+        if later.kind == "fallback":
+            break
+        if run.conversation_id:
+            return run
+    return None
+
+
+def _converse(site: Site, agent: Agent, earlier: RunRecord | None) -> tuple[Report, Stop | None]:
+    job, run = site.job, site.job.run
+    cwd = job.worktree / job.subfolder
+    cwd.mkdir(parents=True, exist_ok=True)  # git keeps no empty or ignored folder
+    prompt = full_prompt(site, agent, resumes=earlier is not None)
+    prompt_file = temporary_folder(site) / "prompt.txt"
+    prompt_file.unlink(missing_ok=True)  # an earlier run could have left a link here
+    write_private(prompt_file, prompt)
+    writable, protected = _state_folders(site, agent)
+
+    read_only = job.access == "read"
+    with surroundings(site, writable=writable, protected=protected, read_only=read_only) as around:
+        request = Request(
+            prompt=prompt,
+            prompt_file=prompt_file,
+            worktree=job.worktree,
+            cwd=cwd,
+            access=job.access,
+            confined=job.confined,
+            model=run.chosen_model,
+            reasoning_effort=job.reasoning_effort,
+            conversation_id=earlier.conversation_id if earlier else None,
+            max_cost_usd=job.max_cost_usd and job.max_cost_usd - (job.cost_usd or 0),
+            timeout_seconds=run.timeout_seconds,
+            env=around.env,
+            totals_before=earlier.totals if earlier else {},
+        )
+        invocation = agent.invocation(request)
+        command = around.command(invocation.argv, cwd)
+        env = {k: v for k, v in {**command.env, **invocation.env}.items() if v is not None}
+        command = replace(command, env=env, stdin=invocation.stdin, winds_down=not agent.is_command)
+        watch = _Watch(site, agent, agent.reader(request))
+        try:
+            run.exit_code = run_command(command, watch.take_stdout, watch.take_stderr, watch)
+        except OSError as error:
+            message = f"{agent.executable} failed to start: {error}. {agent.install_hint}"
+            raise SidebranchError("AGENT_FAILED", message) from error
+        report = watch.finish(run.exit_code)
+        _note_spending(run, report)
+    return report, watch.stop or watch.over_output() or _over_own_budget(job)
+
+
+def _state_folders(site: Site, agent: Agent) -> tuple[list[Path], list[Path]]:
+    if not site.job.confined:
+        return [], []
+    state = agent.state(os.environ)
+    return list(state.writable), list(state.protected)
+
+
+class _Watch(TimeLimit):
+    def __init__(self, site: Site, agent: Agent, reader: Reader) -> None:
+        super().__init__(site)
+        self._agent = agent
+        self._reader = reader
+        self._partial = bytearray()
+        self._stderr = Tail(_STDERR_BYTES)
+        self._stdout_bytes = 0
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        self._over_daily_since: float | None = None
+
+    def take_stdout(self, chunk: bytes) -> None:
+        self._stdout_bytes += len(chunk)
+        *whole, rest = chunk.split(b"\n")
+        lines = [line + b"\n" for line in whole]
+        if lines:
+            lines[0], self._partial = bytes(self._partial) + lines[0], bytearray()
+        self._partial += rest
+        if len(self._partial) >= _LINE_BYTES:
+            lines.append(bytes(self._partial))
+            self._partial = bytearray()
+        self._read(lines)
+
+    def take_stderr(self, chunk: bytes) -> None:
+        self._stderr.add(chunk)
+        if self._agent.is_command:
+            self.site.events.log(chunk.decode(errors="replace"))
+
+    def _read(self, lines: list[bytes]) -> None:
+        activity = [text for line in lines for text in self._reader.feed(line)]
+        if activity:
+            self.site.events.log("".join(text.removesuffix("\n") + "\n" for text in activity))
+
+    def finish(self, exit_code: int) -> Report:
+        self._read([bytes(self._partial)] if self._partial else [])
+        run = self.site.job.run
+        run.stdout_bytes, run.stderr_bytes = self._stdout_bytes, self._stderr.total_bytes
+        run.stderr_tail = self._stderr.text
+        return self._reader.finish(exit_code, run.stderr_tail)
+
+    def overstepped(self) -> Stop | None:
+        return super().overstepped() or self.over_output() or self._over_budget()
+
+    def over_output(self) -> Stop | None:
+        job, stderr = self.site.job, self._stderr.total_bytes
+        counted = self._reader.counted_bytes if job.count_plain_output else self._stdout_bytes
+        most_raw = max(job.output_limit, limits.OUTPUT_BYTES)
+        if counted + stderr <= job.output_limit and self._stdout_bytes + stderr <= most_raw:
+            return None
+        message = (
+            f"{self._agent.name} output exceeded MCP_MAX_OUTPUT_BYTES={job.output_limit} bytes."
+            " Its work so far is kept. Raise that variable, or have it print less."
+        )
+        return Stop("failed", problem("CLI_OUTPUT_LIMIT_EXCEEDED", message))
+
+    def _over_budget(self) -> Stop | None:
+        moment = time.monotonic()
+        if self._agent.is_command or moment < self._next_look:
+            return None
+        self._next_look = moment + _LOOK_SECONDS
+        if _note_spending(self.site.job.run, self._reader.progress()):
+            self.site.checkpoint()
+        if daily := over_daily_budget(self.site):
+            self._over_daily_since = self._over_daily_since or moment
+            if moment - self._over_daily_since >= _DAILY_GRACE_SECONDS:
+                return daily
+        return _over_own_budget(self.site.job)
+
+
+def _over_own_budget(job: JobRecord) -> Stop | None:
+    if job.max_cost_usd is None or (job.cost_usd or 0) <= job.max_cost_usd:
+        return None
+    message = (
+        f"The job cost ${job.cost_usd:.4f}, over its max_cost_usd of {job.max_cost_usd:g}."
+        " Its work is kept: review it, and merge with allow_incomplete if it is done."
+    )
+    return Stop("failed", problem("BUDGET_EXCEEDED", message))
+
+
+def over_daily_budget(site: Site) -> Stop | None:
+    left = site.events.daily_budget_left()
+    if left is None or left > 0 or site.job.run.agent == "shell":
+        return None
+    message = (
+        "Today's jobs have spent daily_budget_usd. Any work so far is kept: raise the budget in the"
+        " user's config or wait until tomorrow, then go on with follow_up_job."
+    )
+    return Stop("failed", problem("BUDGET_EXCEEDED", message))
+
+
+def _note_spending(run: RunRecord, report: Report) -> bool:
+    """Returns whether there is news."""
+    before = (run.conversation_id, run.usage, run.cost_usd)
+    run.conversation_id, run.totals = report.conversation_id, dict(report.totals)
+    run.usage, run.cost_usd, run.cost_source = report.usage, report.cost_usd, report.cost_source
+    return before != (run.conversation_id, run.usage, run.cost_usd)
+
+
+def _record(site: Site, report: Report, stop: Stop | None) -> None:
+    job, run = site.job, site.job.run
+    run.model = run.chosen_model or report.model or run.model
+    if summary := (report.summary or "").strip():
+        write_private(site.files.summary(len(job.runs) - 1), summary)
+        run.summary = summary[:SUMMARY_CHARS].encode(errors="replace").decode()
+        run.summary_chars = len(summary)
+    if stop := stop or (timed_out(site) if report.timed_out else None):
+        run.status, run.error = stop.status, stop.error
+    elif report.failure:
+        run.status, run.error = "failed", problem(report.failure.code, report.failure.message)
+    else:
+        run.status = "completed"
+    if report.denied:
+        message = (
+            f"{run.agent} was denied {name_some(each[:200] for each in report.denied)}, so its work"
+            f' may be unfinished. Its access was "{job.access}".'
+        )
+        job.warn(problem("TOOL_DENIED", message))
+
+
+def _warn_of_escapes(job: JobRecord, before: dict[str, str]) -> None:
+    after = fingerprint(job.repository, job.source)
+    if changed := [name for name, value in after.items() if before.get(name) != value]:
+        message = (
+            f"Changed while the job ran unconfined: {', '.join(changed)}."
+            " If that was not you, look at `git status` there."
+        )
+        job.warn(problem("CHECKOUT_CHANGED", message))

@@ -1,0 +1,1 @@
+"""The tools of the three servers that sidebranch replaces."""

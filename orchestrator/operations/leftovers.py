@@ -1,0 +1,105 @@
+"""What prune clears besides jobs: expired undo data, spares, and what a crash left on disk."""
+
+import os
+import re
+import shutil
+from contextlib import suppress
+
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.records import JobRecord, now
+from orchestrator.jobs.workspace import drop_pins, pin_prefix, spares_folder
+from orchestrator.operations import operation_log
+from orchestrator.operations.removal import FAILURES
+from sandbox.git.registry import Worktree, WorktreeEntry, list_worktrees
+from sandbox.git.repository import Repository
+from sandbox.system.deletion import disk_usage, empty_trash, trash_folder
+from sandbox.system.locks import is_held, locked
+from sandbox.worktree.delete import remove_worktree
+from sandbox.worktree.spare import remove_spares
+
+_UNDO_FOLDERS = ("rescued", "large", "patches")
+
+
+def clear_leftovers(context: Context, repository: Repository, dry_run: bool) -> int:
+    """Return the bytes freed."""
+    root = context.worktree_root
+    freed = remove_spares(repository, spares_folder(root), dry_run=dry_run)
+    freed += _expire(context, repository, dry_run)
+    if context.home.scratch.exists():  # no caller ever stands in that repository
+        freed += _expire(context, Repository(context.home.scratch), dry_run)
+    if dry_run:
+        return freed + disk_usage(trash_folder(root))
+
+    from orchestrator.execution.checks import clear_abandoned_checks
+
+    clear_abandoned_checks(context, repository)
+    for entry in list_worktrees(repository):
+        with suppress(*FAILURES):
+            _clear_orphan(context, repository, entry)
+    _clear_dead_locks(context)
+    if repository.refs("refs/sidebranch/cluster/"):
+        from orchestrator.cluster.transport import clear_remote_refs
+
+        clear_remote_refs(context, repository)
+    return freed + empty_trash(root)
+
+
+def _clear_dead_locks(context: Context) -> None:
+    """Those of operations that were killed before they were on record."""
+    for lock in context.home.folder("live").glob("operation-*.lock"):
+        if not is_held(lock):
+            with operation_log.working_on(context, lock.stem.removeprefix("operation-")):
+                pass
+
+
+def _has_expired(job: JobRecord) -> bool:
+    is_closed = job.settled and job.review not in ("pending", "published")
+    is_gone = not job.has_branch and not job.has_worktree
+    return is_closed and is_gone and job.touched_at < now() - operation_log.UNDO_PERIOD
+
+
+def _expire(context: Context, repository: Repository, dry_run: bool) -> int:
+    freed = 0
+    pinned = {ref.split("/")[3] for ref in repository.refs("refs/sidebranch/jobs/")}
+    # The pins of a job that we do not know belong to another state folder.
+    for job_id in filter(context.store.has, pinned):
+        if not _has_expired(context.store.get(job_id)):
+            continue
+        with locked(context.home.job_lock(job_id)):
+            job = context.store.get(job_id)
+            if not _has_expired(job) or job.common_dir != repository.common_dir:
+                continue
+            folders = [context.home.job_files(job_id).root / name for name in _UNDO_FOLDERS]
+            freed += sum(map(disk_usage, folders))
+            if not dry_run:
+                for folder in folders:
+                    shutil.rmtree(folder, ignore_errors=True)
+                drop_pins(repository, job_id)
+    if not dry_run:
+        with context.store.transaction():
+            for operation in operation_log.newest(context, repository, ["done"], -1):
+                if operation.created_at < now() - operation_log.UNDO_PERIOD:
+                    operation.state = "expired"
+                    operation_log.save(context, operation)
+    return freed
+
+
+def _clear_orphan(context: Context, repository: Repository, entry: WorktreeEntry) -> None:
+    """Git's record of a worktree of ours whose folder and job are both gone.
+
+    A folder without a job stays, since it may belong to another state folder.
+    """
+    found = re.search("-([0-9a-f]{8})$", entry.path.name)
+    is_ours = found and entry.path.parent.parent == context.worktree_root
+    if not (found and is_ours) or os.path.lexists(entry.path) or context.store.has(found[1]):
+        return
+    prefix = pin_prefix(found[1])
+    if entry.lock_reason is not None or not repository.refs(prefix):
+        return
+    if entry.head:
+        repository.set_refs({f"{prefix}saved/{entry.head}": entry.head})
+    remove_worktree(Worktree(repository, entry.path), context.worktree_root)
+    if entry.head and entry.branch and entry.branch.endswith(entry.path.name):
+        ref = f"refs/heads/{entry.branch}"
+        if set(repository.refs(f"--contains={entry.head}", "refs/heads/")) - {ref}:
+            repository.set_refs({ref: None}, {ref: entry.head})

@@ -1,0 +1,79 @@
+"""The merge verb. One whose checks must run is handed to a process that outlives its caller."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.requests import MergeRequest
+from orchestrator.operations.background_merge import CheckedMerge
+from orchestrator.operations.merge import NeedsChecks, merge_now
+from orchestrator.operations.merge_commit import default_message
+from orchestrator.review.results import Merged
+
+__all__ = ["default_message", "merge_job", "merge_many"]
+
+PATIENCE_SECONDS = 45.0  # clients give up on a call after 60
+_MESSAGE_CHARS = 100_000
+
+
+def merge_job(context: Context, job_id: str, request: MergeRequest) -> Merged:
+    if len(request.message or "") > _MESSAGE_CHARS:
+        message = f"message is over the limit of {_MESSAGE_CHARS} characters. Shorten it."
+        raise SidebranchError("LIMIT_EXCEEDED", message)
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    job = context.job(job_id, to_change=True)
+    request = replace(request, paths=None if request.paths is None else list(request.paths))
+    checked = CheckedMerge(context, job.id, request)
+    if not checked.is_running():
+        if landed := checked.take_success():
+            return landed
+        try:
+            return merge_now(context, job.id, request)
+        except NeedsChecks as needed:
+            checked.raise_failure_on(needed.tree)
+            checked.start(needed.job.lineage.head)
+    while checked.is_running():
+        if time.monotonic() > deadline:
+            job = context.store.get(job.id)
+            return Merged(job=job.public(), commit=None, operation_id=None, pending=True)
+        time.sleep(0.02)
+    return checked.take_outcome()
+
+
+def merge_many(
+    context: Context, job_ids: Sequence[str], request: MergeRequest
+) -> list[tuple[str, Merged | SidebranchError]]:
+    """Land all that can be landed, in the order given but each after its dependencies."""
+    outcomes: list[tuple[str, Merged | SidebranchError]] = []
+    given: dict[str, str] = {}
+    for reference in dict.fromkeys(job_ids):
+        try:
+            with named_failures():
+                given.setdefault(context.job(reference, to_change=True).id, reference)
+        except SidebranchError as error:
+            outcomes.append((reference, error))
+    for job_id in _dependencies_first(context, list(given)):
+        try:
+            with named_failures():
+                while (result := merge_job(context, job_id, request)).pending:
+                    pass
+            outcomes.append((given[job_id], result))
+        except SidebranchError as error:
+            outcomes.append((given[job_id], error))
+    return outcomes
+
+
+def _dependencies_first(context: Context, job_ids: list[str]) -> list[str]:
+    ordered: dict[str, None] = {}
+
+    def add(job_id: str) -> None:
+        if job_id in job_ids and job_id not in ordered:
+            for other in context.store.get(job_id).after:  # always older, so there is no cycle
+                add(other)
+            ordered[job_id] = None
+
+    for job_id in job_ids:
+        add(job_id)
+    return list(ordered)

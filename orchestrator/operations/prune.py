@@ -1,0 +1,176 @@
+"""Removing the jobs that need no decision. A dry run makes the same decisions, and stops there."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import ReviewState
+from orchestrator.jobs.records import JobRecord, now
+from orchestrator.jobs.workspace import Work, current_work
+from orchestrator.operations import operation_log
+from orchestrator.operations.leftovers import clear_leftovers
+from orchestrator.operations.operation_log import Entry, Operation
+from orchestrator.operations.removal import (
+    FAILURES,
+    Tally,
+    conclude,
+    last_look,
+    reason_of,
+    refuse_removal,
+    remove,
+    unmerged_remains,
+)
+from orchestrator.operations.target_move import turn_to_land
+from orchestrator.review.forecast import changes_of
+from orchestrator.review.proposal import needs_uncommitted
+from orchestrator.review.results import Kept, Pruned
+from sandbox.git.registry import list_worktrees
+from sandbox.git.three_way import merge_trees
+from sandbox.landing.checkout_update import Step, stamp
+from sandbox.system.deletion import disk_usage
+from sandbox.system.locks import locked
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_COMMITS_TRIED = 20
+
+
+class _Decision(NamedTuple):
+    """That a job goes, and as what; None leaves its review as it is."""
+
+    verdict: ReviewState | None
+
+
+def prune_jobs(context: Context, cwd: str | None, older_than: str | None, dry_run: bool) -> Pruned:
+    cutoff = None if older_than is None else now() - _parse_age(older_than)
+    repository = context.repository(cwd)
+    with turn_to_land(context, repository):
+        jobs = context.store.find(common_dir=repository.common_dir, only_open=True)
+    awaited = {other for job in jobs if not job.settled for other in job.after}
+    operation = Operation(kind="prune", state="removing")
+    tally = Tally(measure=True)
+    pruned, kept = [], []
+    with operation_log.working_on(context, operation.id):
+        try:
+            for job in reversed(jobs):
+                if not job.settled or job.scratch:
+                    continue
+                limit = None if job.id in awaited else cutoff
+                try:
+                    if _prune(context, operation, job.id, limit, tally, dry_run):
+                        pruned.append(job.id)
+                except FAILURES as error:
+                    kept.append(Kept(job_id=job.id, reason=reason_of(error)[:400]))
+        finally:
+            operation_id = conclude(context, operation)
+    return Pruned(
+        jobs=[context.store.get(job_id).public(listed=True) for job_id in pruned],
+        bytes_freed=tally.bytes_freed + clear_leftovers(context, repository, dry_run),
+        operation_id=operation_id,
+        not_recoverable=tally.not_recoverable,
+        kept=kept,
+    )
+
+
+def _parse_age(text: str) -> timedelta:
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhdw])", text.strip())
+    if found is None:
+        message = f"older_than {text[:100]!r} is no age. Write it as 30m, 12h, 7d or 2w."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    unit = timedelta(**{_UNITS[found[2]]: 1})
+    return unit * min(float(found[1]), timedelta(days=36500) / unit)
+
+
+def _prune(
+    context: Context,
+    operation: Operation,
+    job_id: str,
+    cutoff: datetime | None,
+    tally: Tally,
+    dry_run: bool,
+) -> bool:
+    with locked(context.home.job_lock(job_id)):
+        job = context.store.get(job_id)
+        is_gone = not (job.has_branch or job.has_worktree or job.review in ("pending", "published"))
+        if not job.settled or is_gone:
+            return False
+        work = current_work(context, job)
+        decision = _decide(work, cutoff)
+        if decision is None:
+            return False
+        listed = list_worktrees(job.repository)
+        if dry_run:
+            refuse_removal(work.job, listed)
+            tally.bytes_freed += disk_usage(job.worktree)
+            tally.count_lost(work)
+            return True
+        last = last_look(context, work.job, listed)
+        if _contents(last) != _contents(work):
+            return False  # somebody is at work there
+        operation.entries.append(entry := Entry.of(last.job, decision.verdict))
+        done = 1 + sum(bool(each.saved) for each in operation.entries)
+        operation.description = f"Pruned {job.name}" if done == 1 else f"Pruned {done} jobs"
+        remove(context, operation, entry, last, listed, tally)
+        return True
+
+
+def _contents(work: Work) -> tuple[str | None, ...]:
+    return (work.tip, work.gathered.head, work.gathered.tree) if work.gathered else (work.tip,)
+
+
+def _decide(work: Work, cutoff: datetime | None) -> _Decision | None:
+    job = work.job
+    if unmerged_remains(work) is None:
+        if job.review in ("merged", "applied", "empty"):
+            return _Decision(None)
+        if job.review in ("pending", "published") and _is_merged(job):
+            return _Decision("merged")
+    if job.review != "pending":
+        return None
+    is_orphan = not job.has_branch and not job.has_worktree  # the user deleted both by hand
+    is_old = cutoff is not None and job.touched_at <= cutoff and _last_edit(work) <= cutoff
+    return _Decision("discarded") if is_orphan or is_old else None
+
+
+def _is_merged(job: JobRecord) -> bool:
+    """Whether the target or its upstream has, or once had, all of the job's changes."""
+    repository, base, head = job.repository, job.lineage.base, job.lineage.head
+    changes = changes_of(repository, base, head)
+    if not changes or job.target is None:
+        return False
+    ref = f"refs/heads/{job.target}"
+    listing = repository.git.text("for-each-ref", "--format=%(refname) %(upstream)", ref)
+    names = next((line.split() for line in listing.split("\n") if line.startswith(f"{ref} ")), [])
+    change = Step(*repository.trees(base, head))
+    for tip in dict.fromkeys(filter(None, map(repository.resolve, names))):
+        if tip == base:
+            continue
+        if repository.is_ancestor(head, tip):
+            return True
+        # Later commits may have changed its lines again, so try those that may be its squash.
+        touching = repository.git.with_options("--literal-pathspecs").text(
+            "rev-list", "--reverse", tip, f"^{base}", "--", changes[0].path
+        )
+        for commit in dict.fromkeys([tip, *touching.split()[:_COMMITS_TRIED]]):
+            [tree] = repository.trees(commit)
+            has_all = merge_trees(repository, change.before, tree, change.after) == (tree, [])
+            if has_all and not needs_uncommitted(job, change, commit, tree):
+                return True
+    return False
+
+
+def _last_edit(work: Work) -> datetime:
+    """When a person last committed to the job, or saved one of its files."""
+    job = work.job
+    times = [0.0]
+    for commit in filter(None, {work.tip, work.gathered and work.gathered.head}):
+        with suppress(ValueError):
+            options = ("-1", "--no-commit-header", "--format=%ct")
+            times.append(float(job.repository.git.text("rev-list", *options, str(commit), "--")))
+    if work.gathered:
+        changes = changes_of(job.repository, job.lineage.base, job.lineage.head)
+        stamps = (stamp(job.worktree / change.path) for change in changes)
+        times += [found[3] / 1e9 for found in stamps if found]
+    return datetime.fromtimestamp(min(max(times), now().timestamp()), UTC)

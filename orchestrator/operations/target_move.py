@@ -1,0 +1,86 @@
+"""Taking turns to land in a repository, and putting each landing's outcome on record."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.findings import count_changes
+from orchestrator.jobs.records import now, problem
+from orchestrator.jobs.workspace import pin
+from orchestrator.operations import operation_log
+from orchestrator.operations.operation_log import Operation
+from sandbox.git.repository import Repository
+from sandbox.overlay.lineage import with_base
+from sandbox.system.locks import locked
+
+ATTEMPTS = 20  # against a user who keeps committing or saving
+
+
+def repository_lock_name(repository: Repository) -> str:
+    return "repository-" + hashlib.sha256(os.fsencode(repository.common_dir)).hexdigest()[:16]
+
+
+@contextmanager
+def turn_to_land(context: Context, repository: Repository) -> Iterator[None]:
+    """Take it after the job's lock. Any landing that is unfinished then has died."""
+    with locked(context.home.job_lock(repository_lock_name(repository))):
+        for operation in operation_log.unfinished_landings(context, repository):
+            settle_landing(context, repository, operation)
+        yield
+
+
+def settle_landing(context: Context, repository: Repository, operation: Operation) -> None:
+    """Finish a landing that was cut short if its branch has moved, else roll it back."""
+    landing, merge = operation.landing, operation.merge
+    assert landing
+    is_undo = operation.state == "unlanding"
+    if merge and landing.has_landed(repository, merge.move_back if is_undo else merge.move):
+        landing.unlock_index()
+        record_landing(context, operation)
+        return
+    landing.roll_back()
+    landing.finish()
+    if is_undo:
+        operation.state = "done"
+        operation_log.save(context, operation)
+    else:
+        operation_log.forget(context, operation)
+
+
+def record_landing(context: Context, operation: Operation) -> None:
+    """The job's base follows, so that its own changes are again those that have not landed."""
+    merge, entry = operation.merge, operation.entries[0]
+    assert merge and operation.landing
+    job = context.store.get(entry.job_id)
+    job.warnings = [w for w in job.warnings if w.code not in ("CHECKS_SKIPPED", "WORKTREE_KEPT")]
+    if operation.state == "unlanding":
+        is_unchanged = job.lineage == merge.lineage
+        job.lineage = (
+            entry.lineage
+            if is_unchanged
+            else with_base(job.repository, job.lineage, entry.lineage.base)
+        )
+        job.review = entry.review if is_unchanged else "pending"
+        count_changes(job)
+        pin(job)
+        state: operation_log.State = "restoring"
+    else:
+        job.lineage, job.last_operation_id = merge.lineage, operation.id
+        if merge.whole:  # its counts go on telling what landed
+            job.review = "applied" if merge.strategy == "apply" else "merged"
+        else:
+            count_changes(job)
+        if merge.skipped_checks:
+            job.warn(problem("CHECKS_SKIPPED", "It was merged with skip_checks."))
+        state = "removing"
+    job.touched_at = now()
+    recorded = operation.model_copy(deep=True, update={"state": state})
+    assert recorded.merge
+    recorded.merge.undone = state == "restoring"
+    with context.store.transaction():
+        context.store.save(job)
+        operation_log.save(context, recorded)
+    operation.state, operation.merge = state, recorded.merge
+    operation.landing.finish()

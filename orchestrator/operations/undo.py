@@ -1,0 +1,186 @@
+"""Reversing an operation. It refuses wherever that would cost the user a commit or an edit."""
+
+from contextlib import ExitStack
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.operations import operation_log
+from orchestrator.operations.discard import is_pinned
+from orchestrator.operations.operation_log import Entry, MergeRecord, Operation
+from orchestrator.operations.removal import FAILURES, restore, restoring_fault
+from orchestrator.operations.target_move import (
+    ATTEMPTS,
+    record_landing,
+    settle_landing,
+    turn_to_land,
+)
+from orchestrator.review.results import Undone
+from orchestrator.review.target import read_branch, refusal
+from sandbox.git.registry import list_worktrees
+from sandbox.git.repository import Checkout, Repository
+from sandbox.git.three_way import changed_paths
+from sandbox.landing.checkout_update import Arrival, Step, plan_arrival
+from sandbox.landing.destination import Obstacle, find_destination
+from sandbox.landing.transaction import Landing, Raced
+from sandbox.system.locks import locked
+
+
+def undo_operation(context: Context, operation_id: str | None) -> Undone:
+    operation = _find(context, operation_id)
+    with operation_log.working_on(context, operation.id), ExitStack() as locks:
+        operation = _find(context, operation.id)
+        _require_done(operation)
+        for job_id in sorted(entry.job_id for entry in operation.entries):
+            context.job(job_id)  # follows a repository that was moved
+            locks.enter_context(locked(context.home.job_lock(job_id)))
+        entries = _undoable_entries(context, operation)
+        if operation.merge and not operation.merge.undone:
+            _take_back(context, operation, operation.merge)
+        restore_all(context, operation)
+    jobs = [context.store.get(entry.job_id) for entry in entries]
+    return Undone(operation_id=operation.id, jobs=[j.public(listed=len(jobs) > 1) for j in jobs])
+
+
+def _find(context: Context, operation_id: str | None) -> Operation:
+    if operation_id is None:
+        for latest in operation_log.newest(context, context.repository(), ["done"], 1):
+            return latest
+        raise SidebranchError("CANNOT_UNDO", "This repository has no operation left to undo.")
+    if operation := operation_log.lookup(context, operation_id):
+        return operation
+    message = f"There is no operation {operation_id[:100]!r}. `sidebranch history` lists them."
+    raise SidebranchError("CANNOT_UNDO", message)
+
+
+def _require_done(operation: Operation) -> None:
+    if operation.state == "undone":
+        raise SidebranchError("CANNOT_UNDO", f"Operation {operation.id} is undone already.")
+    if operation.state == "expired":
+        raise _cannot(operation, "It is over 30 days old, and was pruned.")
+    if operation.state != "done":
+        raise SidebranchError("CANNOT_UNDO", f"Operation {operation.id} is unfinished. Try again.")
+
+
+def _cannot(operation: Operation, fault: str, paths: list[str] | None = None) -> SidebranchError:
+    message = f"Operation {operation.id} can't be undone. {fault}"
+    if (merge := operation.merge) and merge.commit and not merge.undone:
+        mainline = "-m 1 " if merge.strategy == "merge" else ""
+        message += f" To reverse the merge with a new commit: git revert {mainline}{merge.commit}"
+    return refusal("CANNOT_UNDO", message, paths or [])
+
+
+def _has_moved_on(operation: Operation, entry: Entry, job: JobRecord) -> str | None:
+    """Why this job is no longer the operation's to bring back."""
+    is_merged_one = operation.merge and entry is operation.entries[0]
+    if not is_pinned(job):
+        return f"Job {job.id} was purged, or has expired."
+    if job.last_operation_id != operation.id:
+        return f"Undo operation {job.last_operation_id} on job {job.id} first."
+    if not job.settled:
+        return f"Job {job.id} runs again. Wait for it."
+    if len(job.runs) != entry.runs and not is_merged_one:
+        return f"Job {job.id} has had a follow-up since."
+    return None
+
+
+def _undoable_entries(context: Context, operation: Operation) -> list[Entry]:
+    """Of several jobs, those that have moved on are passed over; never the merged one."""
+    entries, faults = [], []
+    for entry in [each for each in operation.entries if not each.undone]:
+        job = context.store.get(entry.job_id)
+        if fault := _has_moved_on(operation, entry, job):
+            if operation.merge and entry is operation.entries[0]:
+                raise _cannot(operation, fault)
+            faults.append(fault)
+        elif fault := restoring_fault(job, entry):
+            raise _cannot(operation, fault)
+        else:
+            entries.append(entry)
+    if not entries:
+        raise _cannot(operation, " ".join(faults[:3]))
+    return entries
+
+
+def restore_all(context: Context, operation: Operation) -> None:
+    """Hold the jobs' locks. After a failure, another undo goes on where this one stopped."""
+    operation.state = "restoring"
+    operation_log.save(context, operation)
+    try:
+        for entry in operation.entries:
+            job = context.store.get(entry.job_id)
+            if not entry.undone and not _has_moved_on(operation, entry, job):
+                restore(context, operation, entry)
+    except FAILURES:
+        operation.state = "done"
+        operation_log.save(context, operation)
+        raise
+    operation.state = "undone"
+    operation_log.save(context, operation)
+
+
+def _take_back(context: Context, operation: Operation, merge: MergeRecord) -> None:
+    job = context.store.get(operation.entries[0].job_id)
+    repository = job.repository
+    if job.lineage.base != merge.lineage.base:
+        raise _cannot(operation, f"Job {job.id} has been brought up to date with it since.")
+    with turn_to_land(context, repository):
+        try:
+            for _ in range(ATTEMPTS):
+                _require_last(operation, merge, repository)
+                worktrees = list_worktrees(repository)
+                checkout = find_destination(repository, merge.branch, worktrees, job.source)
+                arrival = _plan(operation, merge, checkout)
+                landing = Landing.on(operation.id, merge.branch, checkout)
+                if operation.landing and operation.landing != landing:
+                    operation.landing.finish()
+                operation.state, operation.landing = "unlanding", landing
+                operation_log.save(context, operation)
+                try:
+                    reason = f"sidebranch: undo {operation.id}"
+                    landing.carry_out(repository, merge.move_back, arrival, reason)
+                except Raced:
+                    landing.roll_back()
+                    landing.lock_index()
+                else:
+                    record_landing(context, operation)
+                    return
+            raise Obstacle(f"The files of {merge.branch} keep changing. Try again in a moment.")
+        except BaseException as error:
+            if operation.state == "unlanding":
+                settle_landing(context, repository, operation)
+            if isinstance(error, Obstacle):
+                raise _cannot(operation, str(error), error.paths) from None
+            if operation.state != "restoring" or not isinstance(error, Exception):
+                raise
+
+
+def _require_last(operation: Operation, merge: MergeRecord, repository: Repository) -> None:
+    _, tip, _ = read_branch(repository, merge.branch)
+    if merge.commit is None:
+        assert merge.files
+        if tip and tip != merge.old:
+            since = changed_paths(repository, merge.old or repository.empty_tree(), tip)
+            if paths := sorted(set(since) & set(changed_paths(repository, *merge.files))):
+                fault = f"Commits since have changed {name_some(paths)}. Use `git revert` on them."
+                raise _cannot(operation, fault, paths)
+    elif tip != merge.commit:
+        raise _cannot(operation, f"{merge.branch} has moved on.")
+    elif remote := repository.refs(f"--contains={merge.commit}", "refs/remotes/"):
+        names = name_some(ref.removeprefix("refs/remotes/") for ref in remote)
+        raise _cannot(operation, f"It was pushed to {names}.")
+
+
+def _plan(operation: Operation, merge: MergeRecord, checkout: Checkout | None) -> Arrival | None:
+    if checkout is None:
+        if merge.commit is None:
+            raise _cannot(operation, f"{merge.branch} is not checked out. Switch to it first.")
+        return None
+    if merge.files and merge.index and checkout.git_dir.name == merge.checkout_name:
+        # Exactly what arrived goes: an edit that the user and the job had both made stays.
+        index = merge.index.reversed() if merge.commit else None
+        return plan_arrival(checkout, merge.files.reversed(), index)
+    if merge.commit is None or merge.old is None:
+        raise _cannot(operation, f"{merge.branch} is now checked out in {checkout.root}.")
+    step = Step(*checkout.repository.trees(merge.commit, merge.old))
+    return plan_arrival(checkout, step, step)
