@@ -78,3 +78,15 @@ def _confine(world, is_confined):
 def either_world(request):
     """Runs the test twice: unconfined and confined."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def edit_line():
+    """Replace one numbered line of app.txt."""
+
+    def edit(world, number, text, cwd=None):
+        lines = world.read("app.txt", cwd).splitlines()
+        lines[number - 1] = text
+        world.write({"app.txt": "\n".join(lines) + "\n"}, cwd)
+
+    return edit

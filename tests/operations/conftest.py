@@ -25,15 +25,3 @@ def state_of():
         return files, index, refs, litter
 
     return read
-
-
-@pytest.fixture
-def edit_line():
-    """Replace one numbered line of app.txt."""
-
-    def edit(world, number, text, cwd=None):
-        lines = world.read("app.txt", cwd).splitlines()
-        lines[number - 1] = text
-        world.write({"app.txt": "\n".join(lines) + "\n"}, cwd)
-
-    return edit
