@@ -1,4 +1,4 @@
-"""The verbs' arguments. Their descriptions are what a model reads, so each word counts."""
+"""The methods' arguments. Their descriptions are what a model reads, so each word counts."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""The one exception that every door shows."""
+"""The one exception that every front end shows."""
 
 import os
 import sqlite3

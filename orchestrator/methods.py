@@ -1,4 +1,4 @@
-"""What every verb does before and after its own work."""
+"""What every method does before and after its own work."""
 
 import functools
 from collections.abc import Callable
@@ -24,7 +24,7 @@ def invalid_arguments(error: ValidationError, names: tuple[str, ...] = ()) -> Si
     return SidebranchError("INVALID_ARGUMENT", f"{'; '.join(faults)}. Correct that and call again.")
 
 
-def verb(function: Callable[P, R]) -> Callable[P, R]:
+def public_method(function: Callable[P, R]) -> Callable[P, R]:
     """Check the arguments against the signature, and let only `SidebranchError` out."""
     validated = functools.cache(lambda: validate_call(function))  # built on first use
 

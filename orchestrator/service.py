@@ -1,6 +1,6 @@
-"""The verbs. A signature is the tool's schema, and a docstring its description.
+"""The methods. A signature is the tool's schema, and a docstring its description.
 
-Each verb imports its own work, so that a command loads only what it uses.
+Each method imports its own work, so that a command loads only what it uses.
 """
 
 import os
@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from orchestrator import arguments as arg
-from orchestrator.jobs.context import Context, Door
+from orchestrator.jobs.context import Context, FrontEnd
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.models import (
     AgentList,
@@ -29,7 +29,7 @@ from orchestrator.jobs.nesting import refuse_inside_job
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest, StartRequest
 from orchestrator.jobs.store import Store
-from orchestrator.methods import verb
+from orchestrator.methods import public_method
 from orchestrator.review.results import (
     Comparison,
     DiffPage,
@@ -44,14 +44,14 @@ from orchestrator.running.waiting import Wait, Watcher
 
 
 def _given(variables: dict[str, Any], *others: str) -> dict[str, Any]:
-    """A verb's arguments out of its `locals()`, with defaults left to the request."""
+    """A method's arguments out of its `locals()`, with defaults left to the request."""
     return {k: v for k, v in variables.items() if v is not None and k not in ("self", *others)}
 
 
 class Orchestrator:
     """Runs and decides jobs for the repository at `cwd`. Refusals raise `SidebranchError`."""
 
-    _door: Door = "python"
+    _front_end: FrontEnd = "python"
 
     def __init__(self, cwd: str | os.PathLike[str] | None = None) -> None:
         self._directory = Path(cwd or ".").absolute()
@@ -66,7 +66,7 @@ class Orchestrator:
 
         if to_change:
             refuse_inside_job(self._home)
-        context = Context(self._home, self._store, self._directory, self._door)
+        context = Context(self._home, self._store, self._directory, self._front_end)
         recover(context)
         return context
 
@@ -75,7 +75,7 @@ class Orchestrator:
 
         return start_jobs(self._context(to_change=True), self._launcher, request)
 
-    @verb
+    @public_method
     def start_job(
         self,
         prompt: arg.Prompt,
@@ -102,7 +102,7 @@ class Orchestrator:
         request = StartRequest(**_given(locals(), "agent"), agents=[agent])
         return OneJob(job=self._start(request)[0].public())
 
-    @verb
+    @public_method
     def start_attempts(
         self,
         prompt: arg.Prompt,
@@ -131,7 +131,7 @@ class Orchestrator:
         request = StartRequest(**_given(locals()), attempts=True)
         return ManyJobs(jobs=[job.public(listed=True) for job in self._start(request)])
 
-    @verb
+    @public_method
     def await_jobs(
         self,
         job_ids: Annotated[
@@ -145,7 +145,7 @@ class Orchestrator:
         Cancelling the wait leaves the jobs running."""
         return Wait(self._context(), job_ids, until, timeout_seconds).block(self._watcher)
 
-    @verb
+    @public_method
     def find_jobs(
         self,
         *,
@@ -161,7 +161,7 @@ class Orchestrator:
 
         return find_jobs(self._context(), cwd, all_repos, status, review, cursor)
 
-    @verb
+    @public_method
     def review_job(self, job_id: arg.JobId, *, cursor: arg.Cursor = None) -> Review:
         """Read before deciding: summary, cost, checks, warnings, changed files, what would block a
         merge now, and the pending jobs that conflict with this one."""
@@ -169,7 +169,7 @@ class Orchestrator:
 
         return review_job(self._context(), job_id, cursor)
 
-    @verb
+    @public_method
     def get_job_diff(
         self, job_id: arg.JobId, *, paths: arg.Paths = None, cursor: arg.Cursor = None
     ) -> DiffPage:
@@ -178,7 +178,7 @@ class Orchestrator:
 
         return job_diff(self._context(), job_id, paths, cursor)
 
-    @verb
+    @public_method
     def get_job_log(
         self,
         job_id: arg.JobId,
@@ -191,7 +191,7 @@ class Orchestrator:
 
         return read_log(self._context(), job_id, part, cursor)
 
-    @verb
+    @public_method
     def follow_up_job(
         self,
         job_id: arg.JobId,
@@ -210,7 +210,7 @@ class Orchestrator:
         job = follow_up(context, self._launcher, job_id, prompt, update, timeout_seconds)
         return OneJob(job=job.public())
 
-    @verb
+    @public_method
     def compare_jobs(self, job_ids: Annotated[list[arg.Text], Field(min_length=1)]) -> Comparison:
         """Jobs side by side on checks, files, cost and time, those ready to merge first. Read the
         diffs to judge: the smallest is not always the best."""
@@ -218,7 +218,7 @@ class Orchestrator:
 
         return compare_jobs(self._context(), job_ids)
 
-    @verb
+    @public_method
     def kill_job(
         self, job_id: arg.JobId, *, signal: Literal["SIGTERM", "SIGINT"] = "SIGTERM"
     ) -> OneJob:
@@ -230,7 +230,7 @@ class Orchestrator:
             job=stop_job(context, context.job(job_id, to_change=True).id, signal).public()
         )
 
-    @verb
+    @public_method
     def merge_job(
         self,
         job_id: arg.JobId,
@@ -260,21 +260,21 @@ class Orchestrator:
 
         return merge_job(self._context(to_change=True), job_id, request)
 
-    @verb
+    @public_method
     def discard_job(self, job_id: arg.JobId) -> Discarded:
         """Drop a job: stop it, and remove its worktree and branch. Can be undone for 30 days."""
         from orchestrator.operations.discard import discard_job
 
         return discard_job(self._context(to_change=True), job_id)
 
-    @verb
+    @public_method
     def undo_operation(self, operation_id: arg.Text) -> Undone:
         """Reverse a merge, discard or prune, by the operation_id that it returned."""
         from orchestrator.operations.undo import undo_operation
 
         return undo_operation(self._context(to_change=True), operation_id)
 
-    @verb
+    @public_method
     def prune_jobs(
         self,
         *,
@@ -289,7 +289,7 @@ class Orchestrator:
 
         return prune_jobs(self._context(to_change=True), cwd, older_than, dry_run)
 
-    @verb
+    @public_method
     def list_agents(self) -> AgentList:
         """Which agents are installed here, and whether each can run commands at edit access."""
         from orchestrator.agents.catalog import list_agents
@@ -298,11 +298,11 @@ class Orchestrator:
 
 
 class Service(Orchestrator):
-    """The same verbs for our own doors, with what those need beyond the public API."""
+    """The same methods for our own front ends, with what those need beyond the public API."""
 
-    def __init__(self, cwd: str | os.PathLike[str] | None, door: Door) -> None:
+    def __init__(self, cwd: str | os.PathLike[str] | None, front_end: FrontEnd) -> None:
         super().__init__(cwd)
-        self._door = door
+        self._front_end = front_end
 
     @property
     def home(self) -> Home:

@@ -35,7 +35,7 @@ class Custom(_Command):
     def __init__(self, name: str, command: Sequence[str]) -> None:
         self.name = name
         self.executable = command[0]
-        self.install_hint = f"Install it, or mend agents.{name}.command in the user's config."
+        self.install_hint = f"Install it, or fix agents.{name}.command in the user's config."
         self._arguments = command[1:]
 
     def invocation(self, request: Request) -> Invocation:

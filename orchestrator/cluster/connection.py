@@ -34,7 +34,7 @@ async def connect(address: str | None = None, namespace: str | None = None) -> C
     try:
         config = ClientConfig.load_client_connect_config()
     except (RuntimeError, OSError, ValueError) as error:
-        message = f"Temporal's settings can't be read: {error}. Mend its TEMPORAL_* variables."
+        message = f"Temporal's settings can't be read: {error}. Fix its TEMPORAL_* variables."
         raise SidebranchError("INVALID_CONFIG", message) from error
     config["target_host"] = address or config.get("target_host") or "localhost:7233"
     config["namespace"] = namespace or config.get("namespace") or "default"

@@ -20,7 +20,7 @@ from orchestrator.cluster.receiving import latest_result, take_outcome, take_pro
 from orchestrator.cluster.sending import note_workers, send, workflow_id
 from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.execution.execute import recording_failure
-from orchestrator.execution.run_context import Site
+from orchestrator.execution.run_context import RunContext
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import Dispatch, now, problem
@@ -72,13 +72,13 @@ class Follower:
         job = self.context.store.get(job_id)
         if job.settled:
             return
-        site = Site(job, self.context.home, Settings(), Recorder(self.context))
+        run_context = RunContext(job, self.context.home, Settings(), Recorder(self.context))
         try:
             with named_failures():
-                await _Turn(self, site).follow()
+                await _Turn(self, run_context).follow()
         except SidebranchError as error:
             job.warn(problem(error.code, error.message))
-            site.checkpoint()
+            run_context.checkpoint()
             if not job.stop_signal:
                 await asyncio.sleep(_RETRY_SECONDS)
                 return
@@ -88,7 +88,7 @@ class Follower:
         except Exception:
             await asyncio.sleep(_RETRY_SECONDS)
             raise
-        await asyncio.to_thread(finish, self.context, site)
+        await asyncio.to_thread(finish, self.context, run_context)
 
     async def client(self, dispatch: Dispatch) -> Client:
         key = (dispatch.address, dispatch.namespace)
@@ -105,10 +105,14 @@ class Follower:
 
 
 class _Turn:
-    def __init__(self, follower: Follower, site: Site) -> None:
-        assert site.job.dispatch
+    def __init__(self, follower: Follower, run_context: RunContext) -> None:
+        assert run_context.job.dispatch
         self._follower, self._context = follower, follower.context
-        self._site, self._job, self._dispatch = site, site.job, site.job.dispatch
+        self._run_context, self._job, self._dispatch = (
+            run_context,
+            run_context.job,
+            run_context.job.dispatch,
+        )
 
     @property
     def _is_stopping(self) -> bool:
@@ -122,7 +126,7 @@ class _Turn:
         handle = client.get_workflow_handle(workflow_id(self._job), result_type=Outcome)
         outcome = await self._watch(client, handle)
         self._job.stop_signal = self._context.store.get(self._job.id).stop_signal
-        await asyncio.to_thread(take_outcome, self._site, outcome)
+        await asyncio.to_thread(take_outcome, self._run_context, outcome)
         self._forget("NO_WORKER", *_UNREACHABLE)
 
     def _forget(self, *codes: str) -> None:
@@ -136,14 +140,14 @@ class _Turn:
         if self._is_stopping:
             job.run.status = "killed"
             return False
-        with recording_failure(self._site):
+        with recording_failure(self._run_context):
             await asyncio.to_thread(build_on_dependencies, context, job)
         if job.run.error:
             return False
         await send(
             context, await self._follower.client(self._dispatch), job, briefing(context, job)
         )
-        self._site.checkpoint()
+        self._run_context.checkpoint()
         return True
 
     async def _watch(self, client: Client, handle: WorkflowHandle[object, Outcome]) -> Outcome:
@@ -194,9 +198,9 @@ class _Turn:
             job.status = job.run.status = "running"
             job.run.started_at = job.run.started_at or now()
             for token in await client.data_converter.decode(activity.heartbeat_details.payloads):
-                take_progress(self._site, Progress.opened(token, self._dispatch.log_key))
+                take_progress(self._run_context, Progress.opened(token, self._dispatch.log_key))
         if job != before:
-            self._site.checkpoint()
+            self._run_context.checkpoint()
         if job.status != before.status:
             announce(self._context, job)
 

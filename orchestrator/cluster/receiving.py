@@ -3,7 +3,7 @@
 from orchestrator.cluster.protocol import Outcome, Progress
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
 from orchestrator.execution.activity import append_activity
-from orchestrator.execution.run_context import Site, Stop, killed
+from orchestrator.execution.run_context import RunContext, Stop, killed
 from orchestrator.execution.settle import move_branch
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import private
@@ -18,8 +18,8 @@ _FROM_WORKER = (
 )
 
 
-def take_progress(site: Site, progress: Progress) -> None:
-    job, dispatch, path = site.job, site.job.dispatch, site.files.activity
+def take_progress(run_context: RunContext, progress: Progress) -> None:
+    job, dispatch, path = run_context.job, run_context.job.dispatch, run_context.files.activity
     assert dispatch
     if progress.try_id != dispatch.try_id:
         if dispatch.try_id:
@@ -40,10 +40,10 @@ def latest_result(job: JobRecord) -> str | None:
     return max(remote.refs(turn_prefix(job.id, job.dispatch.turn) + "result-"), default=None)
 
 
-def take_outcome(site: Site, outcome: Outcome) -> None:
-    job = site.job
+def take_outcome(run_context: RunContext, outcome: Outcome) -> None:
+    job = run_context.job
     if outcome.result:
-        _take_result(site, outcome.result)
+        _take_result(run_context, outcome.result)
         if outcome.lost_tries:
             message = (
                 f"The job lost its worker and started again ({outcome.lost_tries} lost)."
@@ -59,8 +59,12 @@ def take_outcome(site: Site, outcome: Outcome) -> None:
     job.run.status, job.run.error, _ = killed(job.stop_signal) if job.stop_signal else lost
 
 
-def _take_result(site: Site, ref: str) -> None:
-    job, repository, dispatch = site.job, site.job.repository, site.job.dispatch
+def _take_result(run_context: RunContext, ref: str) -> None:
+    job, repository, dispatch = (
+        run_context.job,
+        run_context.job.repository,
+        run_context.job.dispatch,
+    )
     assert dispatch
     remote = Remote(repository, dispatch.remote)
     commit = remote.receive(ref, into=turn_prefix(job.id, dispatch.turn) + "result")
@@ -70,9 +74,9 @@ def _take_result(site: Site, ref: str) -> None:
         setattr(job, field, getattr(parcel.job, field))
     for name, data in parcel.texts.items():
         if name.startswith(("prompt-", "summary-")):
-            with open(site.files.root / name, "wb", opener=private) as file:
+            with open(run_context.files.root / name, "wb", opener=private) as file:
                 file.write(data)
-    with open(site.files.activity, "ab", opener=private) as log:
+    with open(run_context.files.activity, "ab", opener=private) as log:
         # Heartbeats carry only the log's end, so this try's part is written anew.
         if dispatch.try_id in (None, ref.rpartition("result-")[2]):
             log.truncate(dispatch.log_start)
@@ -81,17 +85,20 @@ def _take_result(site: Site, ref: str) -> None:
     pin(job)
     heads = {f"run-{number}": run.head_commit for number, run in enumerate(job.runs, 1)}
     repository.set_refs({pin_prefix(job.id) + name: head for name, head in heads.items() if head})
-    _leave_users_branch_alone(site)
-    move_branch(site)
+    _leave_users_branch_alone(run_context)
+    move_branch(run_context)
     count_changes(job)
 
 
-def _leave_users_branch_alone(site: Site) -> None:
-    job = site.job
+def _leave_users_branch_alone(run_context: RunContext) -> None:
+    job = run_context.job
     assert job.dispatch
     if not job.has_branch:
         return
-    has_moved = site.workspace.branch_tip() not in (job.dispatch.branch_tip, job.lineage.head)
+    has_moved = run_context.workspace.branch_tip() not in (
+        job.dispatch.branch_tip,
+        job.lineage.head,
+    )
     if has_moved or any(each.branch == job.branch for each in list_worktrees(job.repository)):
         message = f"{job.branch} was in use here while the job ran, so the job has a new branch."
         job.warn(problem("WORK_ELSEWHERE", message))

@@ -21,7 +21,7 @@ from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.execution.activity import append_activity
 from orchestrator.execution.execute import execute, recording_failure
 from orchestrator.execution.ports import claim_ports
-from orchestrator.execution.run_context import INTERRUPTED, Site, Stop, Unattended, killed
+from orchestrator.execution.run_context import INTERRUPTED, RunContext, Stop, Unattended, killed
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord, now
@@ -120,11 +120,11 @@ def _run(context: Context, remote: Remote, ticket: Ticket, try_id: str) -> None:
     for name, data in parcel.texts.items():
         (folder / name).write_bytes(data)
     events = _Events(job, context.home.job_files(job.id).activity, try_id)
-    site = Site(job, context.home, context.settings, events)
-    site.briefing = parcel.texts.get("briefing.txt", b"").decode()
-    with recording_failure(site):
+    run_context = RunContext(job, context.home, context.settings, events)
+    run_context.briefing = parcel.texts.get("briefing.txt", b"").decode()
+    with recording_failure(run_context):
         _admit(context, job)
-        execute(site)
+        execute(run_context)
     job.run.finished_at = now()
     if events.stop() == INTERRUPTED:
         _tell(fault="its worker shut down or lost touch")
@@ -142,7 +142,7 @@ def main(home: Home, try_id: str, ticket: Ticket) -> None:
     with open(0, "rb", buffering=0, closefd=False) as lifeline:
         url = lifeline.readline().decode().rstrip("\n")
     context = Context.at(home)
-    context.door = "mcp"  # `max_access` holds a remote caller as it holds a model
+    context.front_end = "mcp"  # `max_access` holds a remote caller as it holds a model
     repository = clones.clone_of(home, url, "sha256" if len(ticket.request) > 40 else "sha1")
     with locked(home.job_lock(f"{ticket.job_id}-worker")):
         try:

@@ -9,7 +9,7 @@ from orchestrator.agents import Agent, Reader, Report, Request
 from orchestrator.agents.catalog import known_agent, require_installed
 from orchestrator.errors import SidebranchError
 from orchestrator.execution.prompts import full_prompt
-from orchestrator.execution.run_context import Site, Stop
+from orchestrator.execution.run_context import RunContext, Stop
 from orchestrator.execution.surroundings import TimeLimit, surroundings, temporary_folder, timed_out
 from orchestrator.jobs.home import write_private
 from orchestrator.jobs.records import SUMMARY_CHARS, JobRecord, RunRecord, name_some, problem
@@ -24,21 +24,21 @@ _DAILY_GRACE_SECONDS = 1.5  # a CLI that reports its cost is often about to fini
 _RUN_WARNINGS = ("TOOL_DENIED", "NO_OUTPUT")
 
 
-def run_agent(site: Site) -> bool:
+def run_agent(context: RunContext) -> bool:
     """Fill in the current run. Returns whether another agent should be tried."""
-    job = site.job
-    agent = known_agent(site.settings, job.run.agent)
+    job = context.job
+    agent = known_agent(context.settings, job.run.agent)
     require_installed(agent)
     job.warnings = [each for each in job.warnings if each.code not in _RUN_WARNINGS]
     before = {} if job.confined else fingerprint(job.repository, job.source)
 
     earlier = _conversation(job) if agent.can_resume else None
-    report, stop = _converse(site, agent, earlier)
+    report, stop = _converse(context, agent, earlier)
     if earlier and not stop and report.failure and report.failure.unknown_conversation:
-        site.events.log("[The conversation can't be resumed, so the agent gets a recap.]\n")
-        report, stop = _converse(site, agent, None)
+        context.events.log("[The conversation can't be resumed, so the agent gets a recap.]\n")
+        report, stop = _converse(context, agent, None)
 
-    _record(site, report, stop)
+    _record(context, report, stop)
     if before:
         _warn_of_escapes(job, before)
     return bool(not stop and report.failure and report.failure.try_another)
@@ -54,18 +54,22 @@ def _conversation(job: JobRecord) -> RunRecord | None:
     return None
 
 
-def _converse(site: Site, agent: Agent, earlier: RunRecord | None) -> tuple[Report, Stop | None]:
-    job, run = site.job, site.job.run
+def _converse(
+    context: RunContext, agent: Agent, earlier: RunRecord | None
+) -> tuple[Report, Stop | None]:
+    job, run = context.job, context.job.run
     cwd = job.worktree / job.subfolder
     cwd.mkdir(parents=True, exist_ok=True)  # git keeps no empty or ignored folder
-    prompt = full_prompt(site, agent, resumes=earlier is not None)
-    prompt_file = temporary_folder(site) / "prompt.txt"
+    prompt = full_prompt(context, agent, resumes=earlier is not None)
+    prompt_file = temporary_folder(context) / "prompt.txt"
     prompt_file.unlink(missing_ok=True)  # an earlier run could have left a link here
     write_private(prompt_file, prompt)
-    writable, protected = _state_folders(site, agent)
+    writable, protected = _state_folders(context, agent)
 
     read_only = job.access == "read"
-    with surroundings(site, writable=writable, protected=protected, read_only=read_only) as around:
+    with surroundings(
+        context, writable=writable, protected=protected, read_only=read_only
+    ) as around:
         request = Request(
             prompt=prompt,
             prompt_file=prompt_file,
@@ -85,7 +89,7 @@ def _converse(site: Site, agent: Agent, earlier: RunRecord | None) -> tuple[Repo
         command = around.command(invocation.argv, cwd)
         env = {k: v for k, v in {**command.env, **invocation.env}.items() if v is not None}
         command = replace(command, env=env, stdin=invocation.stdin, winds_down=not agent.is_command)
-        watch = _Watch(site, agent, agent.reader(request))
+        watch = _Watch(context, agent, agent.reader(request))
         try:
             run.exit_code = run_command(command, watch.take_stdout, watch.take_stderr, watch)
         except OSError as error:
@@ -96,16 +100,16 @@ def _converse(site: Site, agent: Agent, earlier: RunRecord | None) -> tuple[Repo
     return report, watch.stop or watch.over_output() or _over_own_budget(job)
 
 
-def _state_folders(site: Site, agent: Agent) -> tuple[list[Path], list[Path]]:
-    if not site.job.confined:
+def _state_folders(context: RunContext, agent: Agent) -> tuple[list[Path], list[Path]]:
+    if not context.job.confined:
         return [], []
     state = agent.state(os.environ)
     return list(state.writable), list(state.protected)
 
 
 class _Watch(TimeLimit):
-    def __init__(self, site: Site, agent: Agent, reader: Reader) -> None:
-        super().__init__(site)
+    def __init__(self, context: RunContext, agent: Agent, reader: Reader) -> None:
+        super().__init__(context)
         self._agent = agent
         self._reader = reader
         self._partial = bytearray()
@@ -129,16 +133,16 @@ class _Watch(TimeLimit):
     def take_stderr(self, chunk: bytes) -> None:
         self._stderr.add(chunk)
         if self._agent.is_command:
-            self.site.events.log(chunk.decode(errors="replace"))
+            self.context.events.log(chunk.decode(errors="replace"))
 
     def _read(self, lines: list[bytes]) -> None:
         activity = [text for line in lines for text in self._reader.feed(line)]
         if activity:
-            self.site.events.log("".join(text.removesuffix("\n") + "\n" for text in activity))
+            self.context.events.log("".join(text.removesuffix("\n") + "\n" for text in activity))
 
     def finish(self, exit_code: int) -> Report:
         self._read([bytes(self._partial)] if self._partial else [])
-        run = self.site.job.run
+        run = self.context.job.run
         run.stdout_bytes, run.stderr_bytes = self._stdout_bytes, self._stderr.total_bytes
         run.stderr_tail = self._stderr.text
         return self._reader.finish(exit_code, run.stderr_tail)
@@ -147,7 +151,7 @@ class _Watch(TimeLimit):
         return super().overstepped() or self.over_output() or self._over_budget()
 
     def over_output(self) -> Stop | None:
-        job, stderr = self.site.job, self._stderr.total_bytes
+        job, stderr = self.context.job, self._stderr.total_bytes
         counted = self._reader.counted_bytes if job.count_plain_output else self._stdout_bytes
         most_raw = max(job.output_limit, limits.OUTPUT_BYTES)
         if counted + stderr <= job.output_limit and self._stdout_bytes + stderr <= most_raw:
@@ -163,13 +167,13 @@ class _Watch(TimeLimit):
         if self._agent.is_command or moment < self._next_look:
             return None
         self._next_look = moment + _LOOK_SECONDS
-        if _note_spending(self.site.job.run, self._reader.progress()):
-            self.site.checkpoint()
-        if daily := over_daily_budget(self.site):
+        if _note_spending(self.context.job.run, self._reader.progress()):
+            self.context.checkpoint()
+        if daily := over_daily_budget(self.context):
             self._over_daily_since = self._over_daily_since or moment
             if moment - self._over_daily_since >= _DAILY_GRACE_SECONDS:
                 return daily
-        return _over_own_budget(self.site.job)
+        return _over_own_budget(self.context.job)
 
 
 def _over_own_budget(job: JobRecord) -> Stop | None:
@@ -182,9 +186,9 @@ def _over_own_budget(job: JobRecord) -> Stop | None:
     return Stop("failed", problem("BUDGET_EXCEEDED", message))
 
 
-def over_daily_budget(site: Site) -> Stop | None:
-    left = site.events.daily_budget_left()
-    if left is None or left > 0 or site.job.run.agent == "shell":
+def over_daily_budget(context: RunContext) -> Stop | None:
+    left = context.events.daily_budget_left()
+    if left is None or left > 0 or context.job.run.agent == "shell":
         return None
     message = (
         "Today's jobs have spent daily_budget_usd. Any work so far is kept: raise the budget in the"
@@ -201,14 +205,14 @@ def _note_spending(run: RunRecord, report: Report) -> bool:
     return before != (run.conversation_id, run.usage, run.cost_usd)
 
 
-def _record(site: Site, report: Report, stop: Stop | None) -> None:
-    job, run = site.job, site.job.run
+def _record(context: RunContext, report: Report, stop: Stop | None) -> None:
+    job, run = context.job, context.job.run
     run.model = run.chosen_model or report.model or run.model
     if summary := (report.summary or "").strip():
-        write_private(site.files.summary(len(job.runs) - 1), summary)
+        write_private(context.files.summary(len(job.runs) - 1), summary)
         run.summary = summary[:SUMMARY_CHARS].encode(errors="replace").decode()
         run.summary_chars = len(summary)
-    if stop := stop or (timed_out(site) if report.timed_out else None):
+    if stop := stop or (timed_out(context) if report.timed_out else None):
         run.status, run.error = stop.status, stop.error
     elif report.failure:
         run.status, run.error = "failed", problem(report.failure.code, report.failure.message)

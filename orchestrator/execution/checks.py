@@ -8,7 +8,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.execution.ports import claim_ports
 from orchestrator.execution.prepare import run_setup
 from orchestrator.execution.rewrite import restore_due_files
-from orchestrator.execution.run_context import Site, Unattended
+from orchestrator.execution.run_context import RunContext, Unattended
 from orchestrator.execution.surroundings import run_users_command, surroundings
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
@@ -24,29 +24,29 @@ _FOLDER = "_checks"
 _KEPT_TREES = 20
 
 
-def _run_checks(site: Site) -> list[CheckResult]:
+def _run_checks(run_context: RunContext) -> list[CheckResult]:
     results = []
-    with surroundings(site) as around:
-        for name, command in site.job.check_commands.items():
-            site.events.log(f"[Check: {command}]\n")
-            passed, output = run_users_command(site, around, command)
-            site.events.log(f"[Check {'passed' if passed else 'failed'}.]\n")
+    with surroundings(run_context) as around:
+        for name, command in run_context.job.check_commands.items():
+            run_context.events.log(f"[Check: {command}]\n")
+            passed, output = run_users_command(run_context, around, command)
+            run_context.events.log(f"[Check {'passed' if passed else 'failed'}.]\n")
             results.append(CheckResult(name=name, passed=passed, output=output))
     return results
 
 
-def check_work(site: Site) -> None:
+def check_work(run_context: RunContext) -> None:
     """Check the worktree as the agent left it, then take back what the checks wrote."""
-    job, tree = site.job, site.on_disk
+    job, tree = run_context.job, run_context.on_disk
     asked_for = any(name == command for name, command in job.check_commands.items())
     if not (tree and job.check_commands and (job.files_changed or job.fix_attempts or asked_for)):
         return
-    job.run.due_tree, site.on_disk = tree, None
-    site.checkpoint()
-    job.checks = _run_checks(site)
+    job.run.due_tree, run_context.on_disk = tree, None
+    run_context.checkpoint()
+    job.checks = _run_checks(run_context)
     if job.checks_passed:
         job.passed_trees = [*job.passed_trees[-_KEPT_TREES:], tree]
-    restore_due_files(site)
+    restore_due_files(run_context)
 
 
 def check_commit(context: Context, job: JobRecord, commit: str) -> list[CheckResult]:
@@ -58,18 +58,20 @@ def check_commit(context: Context, job: JobRecord, commit: str) -> list[CheckRes
     trial = job.model_copy(deep=True)
     trial.id, trial.worktree = f"{job.id}-checks", job.worktree_root / _FOLDER / job.id
     trial.port = claim_ports(context.home, trial.id)
-    site = Site(trial, context.home, context.settings, Unattended())
+    run_context = RunContext(trial, context.home, context.settings, Unattended())
     with locked(context.home.job_lock(trial.id)):
         _clear(context, job)
         try:
             context.home.folder("data", trial.id)
-            site.workspace.create(commit, on_branch=False, use_spare=site.settings.spare_worktrees)
-            site.workspace.copy_included()
+            run_context.workspace.create(
+                commit, on_branch=False, use_spare=run_context.settings.spare_worktrees
+            )
+            run_context.workspace.copy_included()
             if job.setup:
-                run_setup(site, job.setup)
+                run_setup(run_context, job.setup)
             elif job.has_worktree and job.worktree.is_dir():
                 _copy_ignored(Workspace.of(context, job), trial.worktree)
-            return _run_checks(site)
+            return _run_checks(run_context)
         except SidebranchError as error:
             return [CheckResult(name="setup", passed=False, output=error.message)]
         finally:

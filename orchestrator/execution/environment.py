@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from orchestrator.execution.editables import find_editables
-from orchestrator.execution.run_context import Site
+from orchestrator.execution.run_context import RunContext
 from orchestrator.jobs.nesting import marker
 from orchestrator.jobs.records import JobRecord, name_some, problem
 from sandbox.git.client import REPOSITORY_VARIABLES
@@ -15,8 +15,8 @@ _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1"
 _CALLERS_OWN = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "OLDPWD", "FORCE_COLOR")
 
 
-def job_environment(site: Site) -> dict[str, str]:
-    job = site.job
+def job_environment(context: RunContext) -> dict[str, str]:
+    job = context.job
     env = dict(os.environ)
     if job.source:
         _aim_at_worktree(job, job.source, env)
@@ -27,7 +27,7 @@ def job_environment(site: Site) -> dict[str, str]:
     return {
         **env,
         **_UNATTENDED,
-        **marker(site.home),
+        **marker(context.home),
         "GIT_CONFIG_COUNT": str(count + 1),
         f"GIT_CONFIG_KEY_{count}": "commit.gpgsign",
         f"GIT_CONFIG_VALUE_{count}": "false",

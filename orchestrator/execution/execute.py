@@ -10,7 +10,7 @@ from orchestrator.execution.checks import check_work
 from orchestrator.execution.prepare import prepare
 from orchestrator.execution.prompts import fix_request, task_of
 from orchestrator.execution.rewrite import restore_due_files, show_files
-from orchestrator.execution.run_context import Site, Stop, Stopped
+from orchestrator.execution.run_context import RunContext, Stop, Stopped
 from orchestrator.execution.settle import commit_work, move_branch, take_back_preparation
 from orchestrator.execution.surroundings import keep_work_elsewhere
 from orchestrator.jobs.findings import count_changes
@@ -21,63 +21,63 @@ from sandbox.overlay.lineage import with_overlay
 from sandbox.worktree.delete import RemovalRefused
 
 
-def execute(site: Site) -> None:
+def execute(context: RunContext) -> None:
     """Whatever happens, the last run ends with a status, and its work is on the branch."""
-    job = site.job
+    job = context.job
     fixes_left = job.fix_attempts
-    with recording_failure(site):
+    with recording_failure(context):
         while True:
-            if _run(site):
+            if _run(context):
                 continue
             if job.run.status != "completed":
                 break
-            check_work(site)
-            if job.checks_passed is not False or not fixes_left or _is_out_of_money(site):
+            check_work(context)
+            if job.checks_passed is not False or not fixes_left or _is_out_of_money(context):
                 break
             fixes_left -= 1
             is_shell = job.run.agent == "shell"  # it can only run its command again
-            task = task_of(site, len(job.runs) - 1) if is_shell else fix_request(job)
-            _add_run(site, "fix", job.run.agent, job.run.chosen_model, task)
-    save_what_is_left(site)
+            task = task_of(context, len(job.runs) - 1) if is_shell else fix_request(job)
+            _add_run(context, "fix", job.run.agent, job.run.chosen_model, task)
+    save_what_is_left(context)
 
 
-def _run(site: Site) -> bool:
+def _run(context: RunContext) -> bool:
     """Returns whether a fallback run has been added."""
-    job, run = site.job, site.job.run
+    job, run = context.job, context.job.run
     run.status, run.started_at = "running", now()
-    site.raise_if_stopped()
-    if stop := over_daily_budget(site):
+    context.raise_if_stopped()
+    if stop := over_daily_budget(context):
         raise Stopped(stop)
-    run.start_commit = prepare(site)
-    before, job.checks, site.on_disk = job.lineage, [], None
-    site.checkpoint()
+    run.start_commit = prepare(context)
+    before, job.checks, context.on_disk = job.lineage, [], None
+    context.checkpoint()
     if len(job.runs) > 1:
-        site.events.log(f"\n[Run {len(job.runs)}: {run.kind.replace('_', '-')}, {run.agent}]\n")
-    try_another = run_agent(site)
-    commit_work(site)
-    if not (try_another and job.fallback) or _is_out_of_money(site):
+        context.events.log(f"\n[Run {len(job.runs)}: {run.kind.replace('_', '-')}, {run.agent}]\n")
+    try_another = run_agent(context)
+    commit_work(context)
+    if not (try_another and job.fallback) or _is_out_of_money(context):
         return False
 
-    agent, model = choose_agent(site.settings, job.fallback.pop(0))
-    _add_run(site, "fallback", agent.name, model, task_of(site, len(job.runs) - 1))
+    agent, model = choose_agent(context.settings, job.fallback.pop(0))
+    _add_run(context, "fallback", agent.name, model, task_of(context, len(job.runs) - 1))
     job.run.conflicts, job.lineage = run.conflicts, before
     if job.has_worktree:
-        show_files(site, with_overlay(job.repository, before))
-    move_branch(site)
+        show_files(context, with_overlay(job.repository, before))
+    move_branch(context)
     job.run.due_tree = None
     return True
 
 
-def _is_out_of_money(site: Site) -> bool:
-    job = site.job
+def _is_out_of_money(context: RunContext) -> bool:
+    job = context.job
     return bool(job.max_cost_usd and (job.cost_usd or 0) >= job.max_cost_usd)
 
 
-def _add_run(site: Site, kind: RunKind, agent: str, model: str | None, task: str) -> None:
-    job, last = site.job, site.job.run
+def _add_run(context: RunContext, kind: RunKind, agent: str, model: str | None, task: str) -> None:
+    job, last = context.job, context.job.run
     last.finished_at = now()
-    write_private(site.files.prompt(len(job.runs)), task)
-    site.checkpoint()
+    write_private(context.files.prompt(len(job.runs)), task)
+    context.checkpoint()
     job.runs.append(
         RunRecord(
             kind=kind,
@@ -90,34 +90,34 @@ def _add_run(site: Site, kind: RunKind, agent: str, model: str | None, task: str
     )
 
 
-def save_what_is_left(site: Site) -> None:
+def save_what_is_left(context: RunContext) -> None:
     """Finish the step that a stop, a failure or a crash cut short."""
-    job, run = site.job, site.job.run
-    with recording_failure(site):
+    job, run = context.job, context.job.run
+    with recording_failure(context):
         if run.makes_worktree:
-            take_back_preparation(site)
+            take_back_preparation(context)
         elif run.start_commit and not run.head_commit:
-            commit_work(site)
+            commit_work(context)
         elif run.due_tree:
-            restore_due_files(site)
+            restore_due_files(context)
             count_changes(job)
         elif run.head_commit and job.seen_tip:
-            _finish_moving_branch(site)
+            _finish_moving_branch(context)
 
 
-def _finish_moving_branch(site: Site) -> None:
-    job, workspace = site.job, site.workspace
+def _finish_moving_branch(context: RunContext) -> None:
+    job, workspace = context.job, context.workspace
     job.has_worktree = workspace.worktree.exists
     if job.has_worktree:
-        keep_work_elsewhere(site)
+        keep_work_elsewhere(context)
     tip = workspace.gather().head if job.has_worktree else workspace.branch_tip()
     if tip in (None, job.seen_tip, job.lineage.head):  # else a person has gone on from there
-        move_branch(site)
+        move_branch(context)
     count_changes(job)
 
 
 @contextmanager
-def recording_failure(site: Site) -> Iterator[None]:
+def recording_failure(context: RunContext) -> Iterator[None]:
     """Make a failure the run's outcome. After an earlier one, it is a warning."""
     try:
         with named_failures():
@@ -130,8 +130,8 @@ def recording_failure(site: Site) -> Iterator[None]:
         stop = Stop("failed", problem("GIT_FAILED", str(error)))
     else:
         return
-    run = site.job.run
+    run = context.job.run
     if run.status in ("queued", "running", "completed"):
         run.status, run.error = stop.status, stop.error
     elif stop.error and stop.error != run.error:
-        site.job.warn(stop.error)
+        context.job.warn(stop.error)

@@ -2,7 +2,7 @@
 
 from orchestrator.agents import Agent
 from orchestrator.errors import readable
-from orchestrator.execution.run_context import Site
+from orchestrator.execution.run_context import RunContext
 from orchestrator.jobs.records import JobRecord, name_some
 
 _RECAP_RUNS = 8
@@ -11,14 +11,14 @@ _FAILURE_CHARS = 6000
 _DIFF_BYTES = 60_000
 
 
-def task_of(site: Site, run: int) -> str:
-    return site.files.prompt(run).read_bytes().decode()
+def task_of(context: RunContext, run: int) -> str:
+    return context.files.prompt(run).read_bytes().decode()
 
 
-def full_prompt(site: Site, agent: Agent, *, resumes: bool) -> str:
+def full_prompt(context: RunContext, agent: Agent, *, resumes: bool) -> str:
     """The task always comes last and whole. The shell gets nothing else, as it would run it."""
-    job = site.job
-    task = task_of(site, len(job.runs) - 1)
+    job = context.job
+    task = task_of(context, len(job.runs) - 1)
     if agent.name == "shell":
         return task
     notes = [
@@ -26,8 +26,8 @@ def full_prompt(site: Site, agent: Agent, *, resumes: bool) -> str:
         "" if agent.is_command else _continuing(job) if resumes else _orientation(job),
         "" if resumes else _uncommitted_diff(job, agent),
         _whereabouts(job, task),
-        "" if resumes else site.briefing,
-        "" if resumes else _recap(site),
+        "" if resumes else context.briefing,
+        "" if resumes else _recap(context),
         _update(job),
     ]
     return "\n\n".join([*(readable(note) for note in notes if note), task])
@@ -40,7 +40,7 @@ def fix_request(job: JobRecord) -> str:
         + _quoted(check.output[-_FAILURE_CHARS // len(failed) :])
         for check in failed
     ]
-    return "\n\n".join([*reports, "Mend the cause. Do not weaken or remove the checks or tests."])
+    return "\n\n".join([*reports, "Fix the cause. Do not weaken or remove the checks or tests."])
 
 
 def _quoted(text: str) -> str:
@@ -87,14 +87,14 @@ def _whereabouts(job: JobRecord, task: str) -> str:
     return f"The task names paths in {job.source}. Use your copy of them, in {job.worktree}."
 
 
-def _recap(site: Site) -> str:
+def _recap(context: RunContext) -> str:
     """The conversation so far, for an agent that can't resume it."""
-    runs = site.job.runs
+    runs = context.job.runs
     # A try that was replaced by a fallback has left nothing in the worktree.
     kept = [number for number in range(len(runs) - 1) if runs[number + 1].kind != "fallback"]
     parts = []
     for number in dict.fromkeys([*kept[:1], *kept[-_RECAP_RUNS:]]):
-        parts.append("You were asked:\n" + _quoted(task_of(site, number)[:_RECAP_CHARS]))
+        parts.append("You were asked:\n" + _quoted(task_of(context, number)[:_RECAP_CHARS]))
         answer = runs[number].summary or f"(No answer: that run ended as {runs[number].status}.)"
         parts.append("You answered:\n" + _quoted(answer))
     if not parts:

@@ -75,7 +75,7 @@ class Unattended:
 
 
 @dataclass
-class Site:
+class RunContext:
     """`job` is changed as the work goes on. `on_disk` is the tree that its files hold, if known."""
 
     job: JobRecord

@@ -4,7 +4,7 @@ import shutil
 from contextlib import suppress
 
 from orchestrator.execution.prompts import task_of
-from orchestrator.execution.run_context import Site
+from orchestrator.execution.run_context import RunContext
 from orchestrator.execution.surroundings import keep_work_elsewhere, note_work_elsewhere
 from orchestrator.jobs.findings import count_changes, note_gathered
 from orchestrator.jobs.records import JobRecord, problem
@@ -15,14 +15,14 @@ from sandbox.worktree.delete import RemovalRefused, remove_worktree
 _SIGNS_OF_WORK = ("SUBMODULE_CHANGED", "NESTED_REPOSITORY", "WORK_ELSEWHERE")
 
 
-def commit_work(site: Site) -> None:
+def commit_work(context: RunContext) -> None:
     """Leave the branch at the job's own changes, and the overlay uncommitted in the worktree."""
-    job, workspace, run = site.job, site.workspace, site.job.run
+    job, workspace, run = context.job, context.workspace, context.job.run
     repository, start = job.repository, run.start_commit
     assert start, "only a run that began has work"
-    site.on_disk = None
+    context.on_disk = None
     job.has_worktree = workspace.worktree.exists
-    keep_work_elsewhere(site)
+    keep_work_elsewhere(context)
     gathered = None
     if job.has_worktree:
         gathered = workspace.gather(rescue=True)
@@ -33,24 +33,24 @@ def commit_work(site: Site) -> None:
     tip = (gathered and gathered.head) or branch_tip or start
     tree = gathered.tree if gathered else repository.trees(tip)[0]
     if branch_tip and branch_tip != start and not repository.is_ancestor(branch_tip, tip):
-        note_work_elsewhere(site, {"its branch before it left it": branch_tip})
+        note_work_elsewhere(context, {"its branch before it left it": branch_tip})
 
-    subject = "Mend the failing checks" if run.kind == "fix" else task_of(site, len(job.runs) - 1)
+    subject = "Fix the failing checks" if run.kind == "fix" else task_of(context, len(job.runs) - 1)
     job.lineage = separator_for(job).after_run(job.lineage, start, tip, tree, subject_of(subject))
     run.head_commit, job.seen_tip = job.lineage.head, tip
     # The index is about to be replaced, and may hold a version that no file has.
     pin(job, *([gathered.index_tree] if gathered else []))
-    site.checkpoint()
-    move_branch(site)
+    context.checkpoint()
+    move_branch(context)
     count_changes(job)
-    site.on_disk = tree if gathered else None
+    context.on_disk = tree if gathered else None
     if run.status == "completed" and not run.summary and not job.files_changed:
         message = "The agent ended with no text and no change. get_job_log shows what it did."
         job.warn(problem("NO_OUTPUT", message))
 
 
-def move_branch(site: Site) -> None:
-    job, workspace = site.job, site.workspace
+def move_branch(context: RunContext) -> None:
+    job, workspace = context.job, context.workspace
     if job.has_worktree:
         attach(workspace.worktree, job.branch, job.lineage.head)
     else:
@@ -58,24 +58,24 @@ def move_branch(site: Site) -> None:
     job.has_branch, job.seen_tip = True, None
 
 
-def take_back_preparation(site: Site) -> None:
+def take_back_preparation(context: RunContext) -> None:
     """Remove a worktree that this run was making: no agent or person has had it."""
-    job = site.job
-    remove_worktree(site.workspace.worktree, job.worktree_root)
-    shutil.rmtree(site.files.private_git, ignore_errors=True)
+    job = context.job
+    remove_worktree(context.workspace.worktree, job.worktree_root)
+    shutil.rmtree(context.files.private_git, ignore_errors=True)
     job.has_worktree = job.run.makes_worktree = False
     job.run.due_tree = None
-    move_branch(site)
+    move_branch(context)
     count_changes(job)
 
 
-def decide_review(site: Site) -> None:
+def decide_review(context: RunContext) -> None:
     """A job with nothing to review is removed. Unknown means keep."""
-    job = site.job
-    shutil.rmtree(site.files.temporary, ignore_errors=True)
+    job = context.job
+    shutil.rmtree(context.files.temporary, ignore_errors=True)
     is_as_published = job.run.review_before == "published" and _changed_nothing(job)
     job.review = "published" if is_as_published else "pending"
-    if job.files_changed or (job.has_worktree and not site.on_disk):
+    if job.files_changed or (job.has_worktree and not context.on_disk):
         return
     has_signs = any(each.code in _SIGNS_OF_WORK for each in job.warnings)
     if has_signs or (job.has_worktree and job.made_ignored):
@@ -84,7 +84,7 @@ def decide_review(site: Site) -> None:
         job.run.review_before if job.run.review_before in ("merged", "applied") else "empty"
     )
     with suppress(RemovalRefused):  # the user locked it
-        _remove(site)
+        _remove(context)
 
 
 def _changed_nothing(job: JobRecord) -> bool:
@@ -93,13 +93,13 @@ def _changed_nothing(job: JobRecord) -> bool:
     return job.lineage.head == job.runs[asked - 1].head_commit
 
 
-def _remove(site: Site) -> None:
-    job, repository = site.job, site.job.repository
-    if job.has_branch and site.workspace.branch_tip() not in (None, job.lineage.head):
+def _remove(context: RunContext) -> None:
+    job, repository = context.job, context.job.repository
+    if job.has_branch and context.workspace.branch_tip() not in (None, job.lineage.head):
         job.review = "pending"  # somebody has committed there
         return
     if job.has_worktree or job.has_branch:
-        remove_worktree(site.workspace.worktree, job.worktree_root)
+        remove_worktree(context.workspace.worktree, job.worktree_root)
     job.has_worktree = False
     branch = f"refs/heads/{job.branch}"
     pins = [] if _has_history(job) else list(repository.refs(pin_prefix(job.id)))

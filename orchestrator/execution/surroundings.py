@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.execution.environment import job_environment
-from orchestrator.execution.run_context import Site, Stop, Stopped
+from orchestrator.execution.run_context import RunContext, Stop, Stopped
 from orchestrator.jobs.records import problem
 from orchestrator.jobs.workspace import pin
 from sandbox.confinement.policy import Confinement
@@ -38,31 +38,31 @@ class Surroundings:
         return Command(self.confinement.wrap(list(argv), cwd), cwd, env)
 
 
-def temporary_folder(site: Site) -> Path:
-    return site.home.folder(*site.files.temporary.relative_to(site.home.root).parts)
+def temporary_folder(context: RunContext) -> Path:
+    return context.home.folder(*context.files.temporary.relative_to(context.home.root).parts)
 
 
 @contextmanager
 def surroundings(
-    site: Site,
+    context: RunContext,
     *,
     writable: Sequence[Path] = (),
     protected: Sequence[Path] = (),
     read_only: bool = False,
 ) -> Iterator[Surroundings]:
     """A confined command gets a git directory of its own, which is taken in when the block ends."""
-    job, workspace = site.job, site.workspace
-    env = job_environment(site)
+    job, workspace = context.job, context.workspace
+    env = job_environment(context)
     if workspace.confinement is None:
         # codex's own sandbox lets it write there, and else to all of /tmp.
-        yield Surroundings(env | {"TMPDIR": str(temporary_folder(site))}, None)
+        yield Surroundings(env | {"TMPDIR": str(temporary_folder(context))}, None)
         return
 
     # The user's own caches stay closed: uv links their files into the user's environments.
     name = hashlib.sha256(os.fsencode(job.common_dir)).hexdigest()[:16]
-    caches, temporary = site.home.folder("caches", name), temporary_folder(site)
+    caches, temporary = context.home.folder("caches", name), temporary_folder(context)
     cargo = Path(env.get("CARGO_HOME") or Path.home() / ".cargo")
-    allowed = [Path(each) for each in site.settings.writable if os.path.exists(each)]
+    allowed = [Path(each) for each in context.settings.writable if os.path.exists(each)]
     base = workspace.confinement
     confinement = replace(
         base,
@@ -72,54 +72,54 @@ def surroundings(
         binds=(
             *base.binds,
             *(
-                (site.home.folder("caches", name, f"cargo-{part}"), cargo / part, True)
+                (context.home.folder("caches", name, f"cargo-{part}"), cargo / part, True)
                 for part in ("registry", "git")
                 if (cargo / part).is_dir()
             ),
         ),
     )
-    confinement = open_private_git(workspace.worktree, site.files.private_git, confinement)
+    confinement = open_private_git(workspace.worktree, context.files.private_git, confinement)
     env = {key: value for key, value in env.items() if key != "NPM_CONFIG_CACHE"}
     env = confinement.environment(env) | {"TMPDIR": str(temporary), "UV_LINK_MODE": "copy"}
     env |= {variable: str(caches / variable.lower()) for variable in _CACHE_VARIABLES}
     yield Surroundings(env, confinement)
-    keep_work_elsewhere(site)
+    keep_work_elsewhere(context)
 
 
-def keep_work_elsewhere(site: Site) -> None:
+def keep_work_elsewhere(context: RunContext) -> None:
     """Close the private git directory, and pin its stash and other branches."""
-    if elsewhere := site.workspace.import_private_git():
-        note_work_elsewhere(site, elsewhere)
+    if elsewhere := context.workspace.import_private_git():
+        note_work_elsewhere(context, elsewhere)
 
 
-def note_work_elsewhere(site: Site, commits: Mapping[str, str]) -> None:
-    pin(site.job, *commits.values())
+def note_work_elsewhere(context: RunContext, commits: Mapping[str, str]) -> None:
+    pin(context.job, *commits.values())
     named = ", ".join(f"{name} ({commit[:12]})" for name, commit in list(commits.items())[:5])
     message = f"The job left commits that are not in its diff. `git show` has them: {named}"
-    site.job.warn(problem("WORK_ELSEWHERE", message))
+    context.job.warn(problem("WORK_ELSEWHERE", message))
 
 
 class TimeLimit:
     """Watches a command for a kill and for the run's time limit; `stop` says which came."""
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        self.descriptors = site.events.descriptors
+    def __init__(self, context: RunContext) -> None:
+        self.context = context
+        self.descriptors = context.events.descriptors
         self.stop: Stop | None = None
-        self._deadline = time.monotonic() + site.job.run.timeout_seconds
+        self._deadline = time.monotonic() + context.job.run.timeout_seconds
 
     def stop_signal(self) -> signal.Signals | None:
-        self.stop = self.stop or self.site.events.stop() or self.overstepped()
+        self.stop = self.stop or self.context.events.stop() or self.overstepped()
         return self.stop.signal if self.stop else None
 
     def overstepped(self) -> Stop | None:
-        return timed_out(self.site) if time.monotonic() >= self._deadline else None
+        return timed_out(self.context) if time.monotonic() >= self._deadline else None
 
 
-def timed_out(site: Site) -> Stop:
+def timed_out(context: RunContext) -> Stop:
     message = (
-        f"The job was stopped at its time limit of {site.job.run.timeout_seconds:g} s. Its work so"
-        " far is kept: review it, or go on with follow_up_job and a longer timeout_seconds."
+        f"The job was stopped at its time limit of {context.job.run.timeout_seconds:g} s."
+        " Its work so far is kept: review it, or go on with follow_up_job and a longer timeout_seconds."
     )
     return Stop("timeout", problem("TIMEOUT", message))
 
@@ -129,16 +129,16 @@ class Outcome(NamedTuple):
     output: str
 
 
-def run_users_command(site: Site, around: Surroundings, text: str) -> Outcome:
+def run_users_command(context: RunContext, around: Surroundings, text: str) -> Outcome:
     """Run setup or a check at the worktree's root. A kill raises `Stopped`."""
-    tail, watch = Tail(_TAIL_BYTES), TimeLimit(site)
+    tail, watch = Tail(_TAIL_BYTES), TimeLimit(context)
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def take(chunk: bytes) -> None:
         tail.add(chunk)
-        site.events.log(decoder.decode(chunk))
+        context.events.log(decoder.decode(chunk))
 
-    command = around.command(["/bin/sh", "-c", f"exec 2>&1\n{text}"], site.job.worktree)
+    command = around.command(["/bin/sh", "-c", f"exec 2>&1\n{text}"], context.job.worktree)
     status = run_command(command, take, take, watch)
     if tail.text and not tail.text.endswith("\n"):
         take(b"\n")
@@ -146,5 +146,5 @@ def run_users_command(site: Site, around: Surroundings, text: str) -> Outcome:
         return Outcome(status == 0, tail.text or (f"Exit status {status}\n" if status else ""))
     if watch.stop.status != "timeout":
         raise Stopped(watch.stop)
-    take(f"[Stopped at the time limit of {site.job.run.timeout_seconds:g} s.]\n".encode())
+    take(f"[Stopped at the time limit of {context.job.run.timeout_seconds:g} s.]\n".encode())
     return Outcome(False, tail.text)

@@ -14,7 +14,7 @@ from orchestrator.jobs.settings import Settings, load_settings
 from orchestrator.jobs.store import Store
 from sandbox.git.repository import Checkout, Repository, find_checkout, find_repository
 
-Door = Literal["python", "cli", "mcp", "web"]
+FrontEnd = Literal["python", "cli", "mcp", "web"]
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Context:
     home: Home
     store: Store
     directory: Path = Path("/")
-    door: Door = "python"
+    front_end: FrontEnd = "python"
 
     @classmethod
     def at(cls, home: Home) -> "Context":
@@ -42,7 +42,7 @@ class Context:
         return (Path.home() / "sidebranch-worktrees").resolve()
 
     def job(self, reference: str, *, to_change: bool = False) -> JobRecord:
-        job = self.store.resolve(reference, to_change=to_change, by_prefix=self.door == "cli")
+        job = self.store.resolve(reference, to_change=to_change, by_prefix=self.front_end == "cli")
         if not job.common_dir.exists() and (here := find_repository(self.directory)):
             follow_move(self.store, here)
             return self.store.get(job.id)

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from orchestrator.jobs.records import JobRecord, name_some, problem
 from sandbox.git.changes import list_changes
-from sandbox.git.risks import CAUTION_CODES, find_cautions
+from sandbox.git.risks import RISK_CODES, find_risks
 from sandbox.worktree.gather import Gathered
 
 _CACHES = frozenset(
@@ -39,14 +39,14 @@ def count_changes(job: JobRecord) -> None:
     job.files_changed = len(changes)
     job.insertions = sum(change.insertions for change in changes)
     job.deletions = sum(change.deletions for change in changes)
-    messages = dict(find_cautions(repository, base, head, changes)) if changes else {}
+    messages = dict(find_risks(repository, base, head, changes)) if changes else {}
     if job.lineage.holds_uncommitted:
         messages["BRANCH_HOLDS_UNCOMMITTED"] = (
             "The job built on files that were uncommitted when it started, so its branch holds"
             " them too. Do not push it or merge it with plain git: use merge_job, with"
             ' strategy="apply" if you have not committed them.'
         )
-    _set_warnings(job, {*CAUTION_CODES, "BRANCH_HOLDS_UNCOMMITTED"}, messages)
+    _set_warnings(job, {*RISK_CODES, "BRANCH_HOLDS_UNCOMMITTED"}, messages)
 
 
 def note_gathered(job: JobRecord, gathered: Gathered) -> None:

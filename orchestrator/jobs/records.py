@@ -42,7 +42,7 @@ def name_some(names: Iterable[str], most: int = 5) -> str:
 
 
 class Origin(Model):
-    """The call that made a job. `details` belongs to the door that took it."""
+    """The call that made a job. `details` belongs to the front end that took it."""
 
     tool: str = "start_job"
     details: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""The arguments of the two verbs that have many, once they are validated."""
+"""The arguments of the two methods that have many, once they are validated."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

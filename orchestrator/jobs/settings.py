@@ -75,7 +75,7 @@ def read_config(path: Path, schema: type[SectionT]) -> SectionT:
     except UnicodeDecodeError:
         fault = "it is not UTF-8 text. Save it as UTF-8."
     except tomllib.TOMLDecodeError as error:
-        fault = f"it is not valid TOML: {error}. Mend that line."
+        fault = f"it is not valid TOML: {error}. Fix that line."
     except OSError as error:
         fault = f"{error.strerror}. Make it a readable file."
     except ValidationError as error:
@@ -84,7 +84,7 @@ def read_config(path: Path, schema: type[SectionT]) -> SectionT:
             + ("unknown key" if each["type"] == "extra_forbidden" else each["msg"])
             for each in error.errors()
         ]
-        fault = f"{'; '.join(faults)}. Mend or remove that."
+        fault = f"{'; '.join(faults)}. Fix or remove that."
     raise SidebranchError("INVALID_CONFIG", f"{path}: {fault}")
 
 

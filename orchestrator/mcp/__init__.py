@@ -1,1 +1,1 @@
-"""The MCP door: tools over stdio or HTTP. The only package that imports the SDK."""
+"""The MCP front end: tools over stdio or HTTP. The only package that imports the SDK."""

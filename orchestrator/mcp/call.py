@@ -32,13 +32,13 @@ _ROOTS_SECONDS = 5
 
 
 @dataclass
-class Door:
+class ServerState:
     """What the calls of one server share."""
 
     service: Service
     scratch: bool = False
     is_closing: bool = False  # a call that ends now was not cancelled by its client
-    # Apart from the default pool, which the stdio reader needs: slow verbs must not starve it.
+    # Apart from the default pool, which the stdio reader needs: slow methods must not starve it.
     threads: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(256))
     waits: set[asyncio.Event] = field(default_factory=set)
 
@@ -55,17 +55,20 @@ class RootsNeeded(Exception):
 
 class Call:
     def __init__(
-        self, door: Door, request: ServerRequestContext[Any], params: types.CallToolRequestParams
+        self,
+        state: ServerState,
+        request: ServerRequestContext[Any],
+        params: types.CallToolRequestParams,
     ) -> None:
-        self.door = door
-        self.service = door.service
+        self.state = state
+        self.service = state.service
         self._request = request
         self._params = params
         self._doing: Callable[[], str] = lambda: f"{params.name} is at work"
 
     async def work(self, function: Callable[[], T]) -> T:
         """Run blocking work on a thread. A cancellation waits for its end: no merge is torn."""
-        return await anyio.to_thread.run_sync(function, limiter=self.door.threads)
+        return await anyio.to_thread.run_sync(function, limiter=self.state.threads)
 
     async def enter_root(self, cwd: str | None = None) -> None:
         """Work from the client's first root that is in a repository, unless `cwd` says all."""
@@ -115,12 +118,12 @@ class Call:
         self._doing = lambda: _describe(store, job_ids)
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
         with ExitStack() as stack, anyio.move_on_after(seconds):
-            self.door.waits.add(changed)
-            stack.callback(self.door.waits.remove, changed)
+            self.state.waits.add(changed)
+            stack.callback(self.state.waits.remove, changed)
             wake = partial(loop.call_soon_threadsafe, changed.set)
             stack.enter_context(self.service.watcher.subscribe(wake))
             while not is_over():
-                if self.door.is_closing:
+                if self.state.is_closing:
                     raise SidebranchError(
                         "JOB_RUNNING",
                         f"The server is stopping, but {name_some(job_ids)} will run on."

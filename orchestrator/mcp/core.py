@@ -1,4 +1,4 @@
-"""The core tools: one for each verb of the service."""
+"""The core tools: one for each method of the service."""
 
 import re
 from collections.abc import Callable
@@ -19,13 +19,13 @@ from orchestrator.running.waiting import Wait
 from orchestrator.service import Service
 
 
-def _verb(title: str, effect: Effect, verb: Callable[..., BaseModel]) -> Tool:
+def _method(title: str, effect: Effect, method: Callable[..., BaseModel]) -> Tool:
     async def run(call: Call, **arguments: Any) -> CallToolResult:
         if "cwd" in arguments and not (arguments.get("scratch") or arguments.get("all_repos")):
             await call.enter_root(arguments["cwd"])
-        return await call.work(lambda: model_result(verb(call.service, **arguments)))
+        return await call.work(lambda: model_result(method(call.service, **arguments)))
 
-    return Tool(title, effect, run, verb)
+    return Tool(title, effect, run, method)
 
 
 async def _await_jobs(
@@ -67,19 +67,19 @@ async def _kill_job(call: Call, job_id: str, signal: Any) -> CallToolResult:
 
 
 TOOLS = [
-    _verb("Start a job", "runs_agent", Service.start_job),
-    _verb("Start several attempts", "runs_agent", Service.start_attempts),
+    _method("Start a job", "runs_agent", Service.start_job),
+    _method("Start several attempts", "runs_agent", Service.start_attempts),
     Tool("Wait for jobs", "reads", _await_jobs, Service.await_jobs),
-    _verb("Find jobs", "reads", Service.find_jobs),
-    _verb("Review a job", "reads", Service.review_job),
-    _verb("Read a job's diff", "reads", Service.get_job_diff),
-    _verb("Read a job's log", "reads", Service.get_job_log),
-    _verb("Follow up on a job", "runs_agent", Service.follow_up_job),
-    _verb("Compare jobs", "reads", Service.compare_jobs),
+    _method("Find jobs", "reads", Service.find_jobs),
+    _method("Review a job", "reads", Service.review_job),
+    _method("Read a job's diff", "reads", Service.get_job_diff),
+    _method("Read a job's log", "reads", Service.get_job_log),
+    _method("Follow up on a job", "runs_agent", Service.follow_up_job),
+    _method("Compare jobs", "reads", Service.compare_jobs),
     Tool("Stop a job", "destroys", _kill_job, Service.kill_job),
-    _verb("Merge a job", "destroys", Service.merge_job),
-    _verb("Discard a job", "destroys", Service.discard_job),
-    _verb("Undo an operation", "destroys", Service.undo_operation),
-    _verb("Prune jobs", "destroys", Service.prune_jobs),
-    _verb("List agents", "reads", Service.list_agents),
+    _method("Merge a job", "destroys", Service.merge_job),
+    _method("Discard a job", "destroys", Service.discard_job),
+    _method("Undo an operation", "destroys", Service.undo_operation),
+    _method("Prune jobs", "destroys", Service.prune_jobs),
+    _method("List agents", "reads", Service.list_agents),
 ]

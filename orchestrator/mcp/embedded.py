@@ -13,7 +13,7 @@ from orchestrator import loopback
 from orchestrator.errors import named_failures
 from orchestrator.jobs.models import Job
 from orchestrator.jobs.nesting import is_inside_job
-from orchestrator.mcp.call import Door
+from orchestrator.mcp.call import ServerState
 from orchestrator.mcp.http import PATH, serving
 from orchestrator.mcp.server import choose_tools
 from orchestrator.reports.listeners import SETTLED, Message, listening
@@ -99,7 +99,9 @@ class EmbeddedServer:
                 )
                 stack.enter_context(service.warm())
             portal = stack.enter_context(start_blocking_portal())
-            server = serving(Door(service, self._scratch), self._tools, listener, self._token)
+            server = serving(
+                ServerState(service, self._scratch), self._tools, listener, self._token
+            )
             stack.enter_context(portal.wrap_async_context_manager(server))
             self._url = f"http://{loopback.HOST}:{listener.getsockname()[1]}{PATH}"
             self._stack = stack.pop_all()

@@ -12,7 +12,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from orchestrator.loopback import LocalOnly, is_token
-from orchestrator.mcp.call import Door
+from orchestrator.mcp.call import ServerState
 from orchestrator.mcp.server import build_server
 from orchestrator.mcp.tool import Tool
 from orchestrator.running.limits import PROMPT_BYTES
@@ -37,11 +37,11 @@ def _guarded(app: ASGIApp, token: str) -> ASGIApp:
 
 @asynccontextmanager
 async def serving(
-    door: Door, tools: list[Tool], listener: socket.socket, token: str
+    state: ServerState, tools: list[Tool], listener: socket.socket, token: str
 ) -> AsyncIterator[None]:
     """Serve while the block runs. Not on the main thread, where uvicorn would take the signals."""
     sessions = StreamableHTTPSessionManager(
-        build_server(door, tools),
+        build_server(state, tools),
         session_idle_timeout=None,  # a voice bot's client may be silent for days
         max_request_body_size=_BODY_BYTES,
     )
@@ -63,6 +63,6 @@ async def serving(
                 try:
                     yield
                 finally:
-                    door.close()
+                    state.close()
         finally:
             server.should_exit = True

@@ -14,7 +14,7 @@ from mcp.server.stdio import stdio_server
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Job
 from orchestrator.jobs.nesting import is_inside_job
-from orchestrator.mcp.call import Door
+from orchestrator.mcp.call import ServerState
 from orchestrator.mcp.server import build_server, choose_tools
 from orchestrator.mcp.tool import Tool
 from orchestrator.reports.listeners import listening
@@ -50,7 +50,7 @@ def serve(
             stack.enter_context(service.warm())
         # Python's own handler would wait for the thread that reads stdin.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        anyio.run(_serve_stdio, Door(service, scratch), chosen)
+        anyio.run(_serve_stdio, ServerState(service, scratch), chosen)
 
 
 def _mirror(event: dict[str, Any]) -> None:
@@ -61,8 +61,8 @@ def _mirror(event: dict[str, Any]) -> None:
             line = line[os.write(sys.stderr.fileno(), line) :]
 
 
-async def _serve_stdio(door: Door, tools: list[Tool]) -> None:
-    server = build_server(door, tools)
+async def _serve_stdio(state: ServerState, tools: list[Tool]) -> None:
+    server = build_server(state, tools)
     send, receive = anyio.create_memory_object_stream[Any]()
 
     async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as tasks:
@@ -72,7 +72,7 @@ async def _serve_stdio(door: Door, tools: list[Tool]) -> None:
             async with send, incoming:
                 async for message in incoming:
                     await send.send(message)
-                door.close()
+                state.close()
 
         tasks.start_soon(forward)
         await server.run(receive, outgoing, server.create_initialization_options())

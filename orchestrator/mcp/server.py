@@ -11,7 +11,7 @@ from mcp.server import Server, ServerRequestContext
 from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.jobs.nesting import is_inside_job, refuse_inside_job
 from orchestrator.mcp import core
-from orchestrator.mcp.call import Call, Door, RootsNeeded
+from orchestrator.mcp.call import Call, RootsNeeded, ServerState
 from orchestrator.mcp.compat import ask, delegate, extensions
 from orchestrator.mcp.results import refusal
 from orchestrator.mcp.tool import Tool
@@ -65,8 +65,8 @@ async def _answer(tool: Tool, call: Call, arguments: dict[str, Any]) -> Answer:
         return tool.refuse(SidebranchError("INTERNAL_ERROR", message))
 
 
-def build_server(door: Door, tools: list[Tool]) -> Server[Any]:
-    is_nested = is_inside_job(door.service.home)
+def build_server(state: ServerState, tools: list[Tool]) -> Server[Any]:
+    is_nested = is_inside_job(state.service.home)
     offered = {} if is_nested else {tool.name: tool for tool in tools}
 
     async def list_tools(_request: object, _params: object) -> types.ListToolsResult:
@@ -76,13 +76,13 @@ def build_server(door: Door, tools: list[Tool]) -> Server[Any]:
         request: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> Answer:
         try:
-            refuse_inside_job(door.service.home)
+            refuse_inside_job(state.service.home)
         except SidebranchError as error:
             return refusal(error)
         if params.name not in offered:
             message = f"Unknown tool: {params.name[:100]}. tools/list has those on offer."
             raise MCPError(types.INVALID_PARAMS, message)
-        call = Call(door, request, params)
+        call = Call(state, request, params)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(call.send_progress)
             answer = await _answer(offered[params.name], call, params.arguments or {})

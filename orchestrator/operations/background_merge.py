@@ -138,7 +138,7 @@ class CheckedMerge:
                 if not all(result.passed for result in results):
                     outcome["failed_tree"] = needed.tree
                     where = f" on what would land on {needed.branch}"
-                    step = "Have it mended with follow_up_job and update=true"
+                    step = "Have it fixed with follow_up_job and update=true"
                     raise checks_failed(needed.job, results, where, step)
                 with context.store.edit(self._job_id) as job:
                     job.passed_trees = [*job.passed_trees[-20:], needed.tree]

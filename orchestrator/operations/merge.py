@@ -36,7 +36,7 @@ from sandbox.landing.transaction import Landing, Raced
 from sandbox.overlay.lineage import with_base, with_overlay
 from sandbox.system.locks import locked
 
-_VERBS = {"squash": "Squashed", "merge": "Merged", "apply": "Applied"}
+_DONE = {"squash": "Squashed", "merge": "Merged", "apply": "Applied"}
 
 
 class NeedsChecks(Exception):
@@ -123,7 +123,7 @@ def _land(
             assert operation.merge
             try:
                 reason = f"sidebranch: {request.strategy} {job.branch}"
-                landing.carry_out(repository, operation.merge.move, proposal.arrival, reason)
+                landing.carry_out(repository, operation.merge.move, proposal.update, reason)
             except Raced:
                 landing.roll_back()
                 landing.lock_index()  # so that the user's next commit can't get in first again
@@ -148,13 +148,13 @@ def _write_intent(
     request: MergeRequest,
     commit: str | None,
 ) -> None:
-    job, target, arrival = proposal.job, proposal.target, proposal.arrival
+    job, target, update = proposal.job, proposal.target, proposal.update
     whole = proposal.chosen is None
     base = job.lineage.head
     if not whole:
         base = job.repository.commit(proposal.change.after, [job.lineage.base], "The merged part")
     lineage = with_base(job.repository, job.lineage, base)
-    trees = {*arrival.index, *arrival.files} - {target.tree, proposal.tree} if arrival else set()
+    trees = {*update.index, *update.files} - {target.tree, proposal.tree} if update else set()
     before_and_after = (job.lineage.base, job.lineage.overlay, base, lineage.overlay)
     pin(job, *filter(None, (commit, target.tip, *trees, *before_and_after)))
 
@@ -168,11 +168,11 @@ def _write_intent(
         whole=whole,
         skipped_checks=skipped_checks,
         checkout_name=target.checkout.git_dir.name if target.checkout else None,
-        index=arrival.index if arrival else None,
-        files=arrival.files if arrival else None,
+        index=update.index if update else None,
+        files=update.files if update else None,
     )
     operation.description = (
-        f"{_VERBS[request.strategy]} {'' if whole else 'part of '}{job.name} into {target.branch}"
+        f"{_DONE[request.strategy]} {'' if whole else 'part of '}{job.name} into {target.branch}"
         + (", skipping its checks" if skipped_checks else "")
     )
     operation.entries = [Entry.of(job)]

@@ -1,4 +1,4 @@
-"""The merge verb. One whose checks must run is handed to a process that outlives its caller."""
+"""The merge call. One whose checks must run is handed to a process that outlives its caller."""
 
 import time
 from collections.abc import Sequence

@@ -20,7 +20,7 @@ from orchestrator.review.target import read_branch, refusal
 from sandbox.git.registry import list_worktrees
 from sandbox.git.repository import Checkout, Repository
 from sandbox.git.three_way import changed_paths
-from sandbox.landing.checkout_update import Arrival, Step, plan_arrival
+from sandbox.landing.checkout_update import CheckoutUpdate, Step, plan_update
 from sandbox.landing.destination import Obstacle, find_destination
 from sandbox.landing.transaction import Landing, Raced
 from sandbox.system.locks import locked
@@ -130,7 +130,7 @@ def _take_back(context: Context, operation: Operation, merge: MergeRecord) -> No
                 _require_last(operation, merge, repository)
                 worktrees = list_worktrees(repository)
                 checkout = find_destination(repository, merge.branch, worktrees, job.source)
-                arrival = _plan(operation, merge, checkout)
+                update = _plan(operation, merge, checkout)
                 landing = Landing.on(operation.id, merge.branch, checkout)
                 if operation.landing and operation.landing != landing:
                     operation.landing.finish()
@@ -138,7 +138,7 @@ def _take_back(context: Context, operation: Operation, merge: MergeRecord) -> No
                 operation_log.save(context, operation)
                 try:
                     reason = f"sidebranch: undo {operation.id}"
-                    landing.carry_out(repository, merge.move_back, arrival, reason)
+                    landing.carry_out(repository, merge.move_back, update, reason)
                 except Raced:
                     landing.roll_back()
                     landing.lock_index()
@@ -171,7 +171,9 @@ def _require_last(operation: Operation, merge: MergeRecord, repository: Reposito
         raise _cannot(operation, f"It was pushed to {names}.")
 
 
-def _plan(operation: Operation, merge: MergeRecord, checkout: Checkout | None) -> Arrival | None:
+def _plan(
+    operation: Operation, merge: MergeRecord, checkout: Checkout | None
+) -> CheckoutUpdate | None:
     if checkout is None:
         if merge.commit is None:
             raise _cannot(operation, f"{merge.branch} is not checked out. Switch to it first.")
@@ -179,8 +181,8 @@ def _plan(operation: Operation, merge: MergeRecord, checkout: Checkout | None) -
     if merge.files and merge.index and checkout.git_dir.name == merge.checkout_name:
         # Exactly what arrived goes: an edit that the user and the job had both made stays.
         index = merge.index.reversed() if merge.commit else None
-        return plan_arrival(checkout, merge.files.reversed(), index)
+        return plan_update(checkout, merge.files.reversed(), index)
     if merge.commit is None or merge.old is None:
         raise _cannot(operation, f"{merge.branch} is now checked out in {checkout.root}.")
     step = Step(*checkout.repository.trees(merge.commit, merge.old))
-    return plan_arrival(checkout, step, step)
+    return plan_update(checkout, step, step)

@@ -39,7 +39,7 @@ def publish_job(
             raise _nothing_to_publish(job)
         warnings = [*_unpushed(job, destination, pushed.base, remote_tip), *_unfinished(job)]
         request = PullRequest(
-            site=destination.site,
+            forge=destination.forge,
             branch=job.branch,
             base=base_branch,
             title=title or default_message(context, job).partition("\n")[0],

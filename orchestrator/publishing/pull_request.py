@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote, urlencode
 
 from orchestrator.jobs.records import JobRecord
-from orchestrator.publishing.remote import Site
+from orchestrator.publishing.remote import Forge
 from sandbox.git.client import REPOSITORY_VARIABLES
 
 _SECONDS = 120
@@ -21,7 +21,7 @@ class NotOpened(Exception):
 
 @dataclass(frozen=True)
 class PullRequest:
-    site: Site | None
+    forge: Forge | None
     branch: str
     base: str | None
     title: str
@@ -30,7 +30,7 @@ class PullRequest:
 
     @property
     def _host(self) -> str:
-        return self.site.host if self.site else ""
+        return self.forge.host if self.forge else ""
 
     def open(self, checkout: Path) -> str | None:
         """Its URL, or None if no command for this forge is installed."""
@@ -59,25 +59,25 @@ class PullRequest:
         return [*argv, "--description", self.body, *self._shared_options()]
 
     def _shared_options(self) -> list[str]:
-        repository = ["--repo", self.site.url] if self.site else []
+        repository = ["--repo", self.forge.url] if self.forge else []
         return ["--title", self.title, *repository, *(["--draft"] if self.draft else [])]
 
     @property
     def form_url(self) -> str | None:
         """The page on which a person can open it."""
-        if self.site is None:
+        if self.forge is None:
             return None
         if "gitlab" in self._host:
             title = f"Draft: {self.title}" if self.draft else self.title
             fields = {"source_branch": self.branch, "target_branch": self.base, "title": title}
             query = {f"merge_request[{name}]": value for name, value in fields.items() if value}
-            return f"{self.site.url}/-/merge_requests/new?{urlencode(query)}"
+            return f"{self.forge.url}/-/merge_requests/new?{urlencode(query)}"
         if self._host == "bitbucket.org":
             query = {"source": self.branch, **({"dest": self.base} if self.base else {})}
-            return f"{self.site.url}/pull-requests/new?{urlencode(query)}"
+            return f"{self.forge.url}/pull-requests/new?{urlencode(query)}"
         span = f"{self.base}...{self.branch}" if self.base else self.branch
         query = {"expand": "1", "title": self.title}
-        return f"{self.site.url}/compare/{quote(span)}?{urlencode(query)}"
+        return f"{self.forge.url}/compare/{quote(span)}?{urlencode(query)}"
 
 
 def _create(argv: list[str], checkout: Path) -> str:

@@ -13,7 +13,7 @@ _SCP_FORM = re.compile(r"(?:[^/@]+@)?([^/:]+):(?!//)(.+)")
 
 
 @dataclass(frozen=True)
-class Site:
+class Forge:
     """Where a repository is on the web. It never holds the credentials of its URL."""
 
     host: str
@@ -25,7 +25,7 @@ class Site:
         return f"{self.scheme}://{self.host}/{self.path}"
 
 
-def site_of(url: str) -> Site | None:
+def forge_of(url: str) -> Forge | None:
     """None for a folder on this machine."""
     if short := _SCP_FORM.fullmatch(url):
         url = f"ssh://{short[1]}/{short[2]}"
@@ -37,8 +37,8 @@ def site_of(url: str) -> Site | None:
     if not parts.hostname or not path:
         return None
     if parts.scheme in ("http", "https"):
-        return Site(parts.netloc.rpartition("@")[2], path, parts.scheme)
-    return Site(parts.hostname, path)  # an SSH port is not the web's
+        return Forge(parts.netloc.rpartition("@")[2], path, parts.scheme)
+    return Forge(parts.hostname, path)  # an SSH port is not the web's
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Remote:
     name: str
 
     @property
-    def site(self) -> Site | None:
+    def forge(self) -> Forge | None:
         expanded = _git(self.repository).text("remote", "get-url", "--push", "--", self.name)
-        return site_of(expanded) or site_of(_setting(self.repository, f"remote.{self.name}.url"))
+        return forge_of(expanded) or forge_of(_setting(self.repository, f"remote.{self.name}.url"))
 
     def name_for(self, branch: str) -> str:
         """What a local branch is called here."""

@@ -23,7 +23,7 @@ def _harmless(job: JobRecord) -> Iterator[None]:
 def announce(context: Context, job: JobRecord) -> None:
     """Report that a job is queued, runs or has settled. No fault in that reaches the job.
 
-    Each state is reported once, by whoever gets here first. So a door calls this too before it
+    Each state is reported once, by whoever gets here first. So a front end calls this too before it
     answers, and its client never finds the files or the log behind the answer.
     """
     folder = context.home.job_files(job.id).root

@@ -71,7 +71,7 @@ def listening(
             if poller.poll(_TIMER_SECONDS * 1000 if on_timer else None):
                 os.read(bell, 65536)
             elif on_timer:
-                with suppress(Exception):  # a caller's next verb reports it
+                with suppress(Exception):  # a caller's next call reports it
                     on_timer()
             is_last = ending.is_set()
             _deliver(folder, on_message)

@@ -66,7 +66,7 @@ def readiness(context: Context, work: Work) -> Readiness:
     blockers = [*common, *squash.refusals]
     strategies: list[Strategy] = [] if blockers else ["squash", "merge"]
     # On an unmoved target, apply changes the same files in the same way as the squash.
-    is_implied = squash.arrival and not blockers and squash.change.before == target.tree
+    is_implied = squash.update and not blockers and squash.change.before == target.tree
     if target.checkout and not common:
         apply = MergeRequest(strategy="apply")
         if is_implied or not propose(context, work, target, apply).refusals:

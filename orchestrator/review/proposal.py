@@ -13,7 +13,7 @@ from orchestrator.review.selection import select
 from orchestrator.review.target import Target, local_changes, refusal
 from sandbox.git.authorship import Author
 from sandbox.git.three_way import changed_paths, merge_preferring_ours, merge_trees
-from sandbox.landing.checkout_update import Arrival, Step, plan_arrival
+from sandbox.landing.checkout_update import CheckoutUpdate, Step, plan_update
 from sandbox.landing.destination import Obstacle
 
 _MARKER = r"^(<{7}|>{7})( |$)"
@@ -29,7 +29,7 @@ class Proposal:
     change: Step
     chosen: set[str] | None  # the files, if not all
     tree: str
-    arrival: Arrival | None = None
+    update: CheckoutUpdate | None = None
     author: Author | None = None
     refusals: list[SidebranchError] = field(default_factory=list)
 
@@ -64,7 +64,7 @@ def job_refusals(work: Work, request: MergeRequest) -> Iterator[SidebranchError]
     # After a person's edit, or for a part of it, the old results say nothing: the checks run again.
     as_checked = job.lineage.head == job.run.head_commit and not request.paths
     if job.checks_passed is False and as_checked and not request.skip_checks:
-        yield checks_failed(job, job.checks, "", "Have it mended with follow_up_job")
+        yield checks_failed(job, job.checks, "", "Have it fixed with follow_up_job")
 
 
 def checks_failed(
@@ -155,7 +155,7 @@ def _plan_commit(proposal: Proposal, conflicts: list[str]) -> None:
     elif target.checkout:
         step = Step(target.tree, proposal.tree)
         try:
-            proposal.arrival = plan_arrival(target.checkout, step, step)
+            proposal.update = plan_update(target.checkout, step, step)
         except Obstacle as obstacle:
             proposal.refusals.append(local_changes(obstacle))
 
@@ -167,7 +167,7 @@ def _plan_apply(proposal: Proposal, conflicts: list[str]) -> None:
         proposal.refusals.append(SidebranchError("INVALID_ARGUMENT", message))
         return
     try:
-        proposal.arrival = plan_arrival(target.checkout, proposal.change, None)
+        proposal.update = plan_update(target.checkout, proposal.change, None)
     except Obstacle as obstacle:
         is_committed = set(conflicts).intersection(obstacle.paths) and not needs_uncommitted(
             job, proposal.change, target.start, target.tree
@@ -176,7 +176,7 @@ def _plan_apply(proposal: Proposal, conflicts: list[str]) -> None:
             _conflict(proposal, conflicts) if is_committed else local_changes(obstacle)
         )
     else:
-        if not proposal.arrival.edits:
+        if not proposal.update.edits:
             proposal.refusals.append(_already_there(proposal))
 
 
@@ -184,7 +184,7 @@ def _applies(proposal: Proposal) -> bool:
     if proposal.target.checkout is None:
         return False
     try:
-        plan_arrival(proposal.target.checkout, proposal.change, None)
+        plan_update(proposal.target.checkout, proposal.change, None)
     except Obstacle:
         return False
     return True

@@ -1,4 +1,4 @@
-"""What the reviewing verbs return. These fields are public: add to them, never change them."""
+"""What the reviewing methods return. These fields are public: add to them, never change them."""
 
 from orchestrator.jobs.models import Job, Model, Strategy
 

@@ -69,5 +69,5 @@ def _failed(other: JobRecord, fault: str) -> SidebranchError:
     return SidebranchError(
         "DEPENDENCY_FAILED",
         f"Job {other.id} ({other.name}), which this one waits for, {fault}."
-        " Mend that, then start this job with follow_up_job.",
+        " Fix that, then start this job with follow_up_job.",
     )

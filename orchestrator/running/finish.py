@@ -2,7 +2,7 @@
 
 from orchestrator.execution.environment import JOB_VARIABLE
 from orchestrator.execution.execute import recording_failure, save_what_is_left
-from orchestrator.execution.run_context import INTERRUPTED, Site, Unattended, killed
+from orchestrator.execution.run_context import INTERRUPTED, RunContext, Unattended, killed
 from orchestrator.execution.settle import decide_review
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, now
@@ -30,15 +30,15 @@ class Recorder(Unattended):
             record_spending(store, job)
 
 
-def finish(context: Context, site: Site) -> None:
-    job = site.job
-    with recording_failure(site):
-        decide_review(site)
+def finish(context: Context, run_context: RunContext) -> None:
+    job = run_context.job
+    with recording_failure(run_context):
+        decide_review(run_context)
     job.status = job.run.status
     job.run.finished_at = job.touched_at = now()
     job.supervisor_pid = None
     with context.store.transaction() as database:
-        site.checkpoint()
+        run_context.checkpoint()
         queue.leave(database, context.home, job.id)
     queue.wake_waiting(context.store.database, context.home)
     announce(context, job)
@@ -48,8 +48,8 @@ def finish_interrupted(context: Context, job: JobRecord) -> None:
     """Settle a job whose processes died. Hold its lock."""
     end_marked(JOB_VARIABLE, job.id)
     # No command runs here, and a config that has since gone bad must not stand in the way.
-    site = Site(job, context.home, Settings(), Recorder(context))
+    run_context = RunContext(job, context.home, Settings(), Recorder(context))
     stop = killed(job.stop_signal) if job.stop_signal else INTERRUPTED
     job.run.status, job.run.error = stop.status, stop.error
-    save_what_is_left(site)
-    finish(context, site)
+    save_what_is_left(run_context)
+    finish(context, run_context)

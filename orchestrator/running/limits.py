@@ -42,7 +42,7 @@ def check_access(context: Context, access: Access, *, runs_callers_commands: boo
     most = context.settings.max_access
     if _LEVELS.index(access) > _LEVELS.index(most):
         fault = f'access "{access}" is above it. Ask for "{most}"'
-    elif runs_callers_commands and context.door == "mcp" and most != "full":
+    elif runs_callers_commands and context.front_end == "mcp" and most != "full":
         fault = "below full, MCP callers get neither the shell agent nor checks. Leave those out"
     else:
         return

@@ -14,18 +14,18 @@ from sandbox.worktree.spare import refill_spare, reserve_spare
 from sandbox.worktree.write_files import has_own_filters
 
 if TYPE_CHECKING:
-    from orchestrator.execution.run_context import Site
+    from orchestrator.execution.run_context import RunContext
 
 # A short job's review and merge go first. Priority alone does not see to that, since Linux may
 # share the processors by session, and each git has a session of its own.
 _PAUSE_SECONDS = 2
 
 
-def start_refill(site: "Site") -> None:
+def start_refill(run_context: "RunContext") -> None:
     from orchestrator.jobs.workspace import spares_folder
 
-    job, spares = site.job, spares_folder(site.job.worktree_root)
-    if not (site.settings.spare_worktrees and job.source and job.has_begun):
+    job, spares = run_context.job, spares_folder(run_context.job.worktree_root)
+    if not (run_context.settings.spare_worktrees and job.source and job.has_begun):
         return
     with suppress(GitError, OSError):  # the next job then makes its own worktree
         if (lock := reserve_spare(job.repository, spares, job.source)) is None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from orchestrator.execution.activity import append_activity
 from orchestrator.execution.execute import execute, recording_failure
 from orchestrator.execution.ports import claim_ports
-from orchestrator.execution.run_context import INTERRUPTED, Site, Stop, killed
+from orchestrator.execution.run_context import INTERRUPTED, RunContext, Stop, killed
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
@@ -64,27 +64,27 @@ class _LocalEvents(Recorder):
 
 
 def run_job(context: Context, job: JobRecord, supervisor: socket.socket) -> None:
-    site = Site(job, context.home, Settings(), _LocalEvents(context, job, supervisor))
-    with recording_failure(site):
-        site.settings = context.settings
-        site.raise_if_stopped()
+    run_context = RunContext(job, context.home, Settings(), _LocalEvents(context, job, supervisor))
+    with recording_failure(run_context):
+        run_context.settings = context.settings
+        run_context.raise_if_stopped()
         if not job.has_begun:
             build_on_dependencies(context, job)
-        site.briefing = briefing(context, job)
-        _begin(context, site)
-        refill = threading.Timer(_REFILL_AFTER_SECONDS, start_refill, [site])
+        run_context.briefing = briefing(context, job)
+        _begin(context, run_context)
+        refill = threading.Timer(_REFILL_AFTER_SECONDS, start_refill, [run_context])
         refill.daemon = True
         refill.start()
-        execute(site)
+        execute(run_context)
         refill.cancel()
-    finish(context, site)
-    start_refill(site)
+    finish(context, run_context)
+    start_refill(run_context)
 
 
-def _begin(context: Context, site: Site) -> None:
-    job = site.job
+def _begin(context: Context, run_context: RunContext) -> None:
+    job = run_context.job
     job.status, job.port = "running", claim_ports(context.home, job.id)
-    site.checkpoint()
+    run_context.checkpoint()
     announce(context, job)
 
 

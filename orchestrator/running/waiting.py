@@ -92,7 +92,7 @@ class Watcher:
 
 
 class Wait:
-    """One `await_jobs`, in parts that an asynchronous door can drive too."""
+    """One `await_jobs`, in parts that an asynchronous front end can drive too."""
 
     def __init__(
         self, context: Context, job_ids: Sequence[str] | None, until: str, timeout_seconds: float

@@ -1,4 +1,4 @@
-"""The one door to git.
+"""The one way to run git.
 
 Every call names its directory, drops the caller's repository variables, runs no hook and has no
 terminal to prompt on. Paths cross as `os.fsdecode` strings, so any file name survives.

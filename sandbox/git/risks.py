@@ -19,7 +19,7 @@ _TEXTS = {
     "SYMLINK_LEAVES_REPOSITORY": "Symbolic links point outside the repository",
     "SUBMODULE_MOVED": "Submodules point to other commits. Check that those were pushed",
 }
-CAUTION_CODES = frozenset(_TEXTS)
+RISK_CODES = frozenset(_TEXTS)
 
 _HUGE_BYTES = 5 << 20
 _LINE_BYTES = 1 << 16
@@ -56,7 +56,7 @@ _SECRET = re.compile(
 )
 
 
-def find_cautions(
+def find_risks(
     repository: Repository, base: str, head: str, changes: Sequence[Change]
 ) -> list[tuple[str, str]]:
     """Codes with their messages. A message names files, and never quotes them."""
@@ -67,12 +67,12 @@ def find_cautions(
         *_from_lines(repository, base, head, changes),
     ):
         found[code][path] = None
-    cautions = []
+    risks = []
     for code, text in _TEXTS.items():
         if paths := list(found[code]):
             rest = f" and {len(paths) - _NAMED} more" if len(paths) > _NAMED else ""
-            cautions.append((code, f"{text}: {', '.join(paths[:_NAMED])}{rest}"))
-    return cautions
+            risks.append((code, f"{text}: {', '.join(paths[:_NAMED])}{rest}"))
+    return risks
 
 
 def _from_names(changes: Sequence[Change]) -> Iterator[tuple[str, str]]:

@@ -49,7 +49,7 @@ class Edit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Arrival:
+class CheckoutUpdate:
     """It holds for as long as the index and the edited files keep their stamps."""
 
     index: Step
@@ -97,7 +97,7 @@ def copy_users_index(git_dir: Path, copy: Path) -> None:
         shutil.copy2(git_dir / "index", copy)
 
 
-def plan_arrival(checkout: Checkout, files: Step, index: Step | None) -> Arrival:
+def plan_update(checkout: Checkout, files: Step, index: Step | None) -> CheckoutUpdate:
     """Without `index` the change stays unstaged. Raises `Obstacle` where it can't arrive."""
     assert checkout.root
     repository, root = checkout.repository, checkout.root
@@ -120,7 +120,7 @@ def plan_arrival(checkout: Checkout, files: Step, index: Step | None) -> Arrival
     edits = [edit for edit in edits if edit.path not in local.sparse]
     if blocked := _blocked(root, edits):
         raise _in_the_way(root, "Untracked or ignored files are in the way", blocked, "Move them")
-    return Arrival(index_step, files_step, edits, index_stamp, local.stamps)
+    return CheckoutUpdate(index_step, files_step, edits, index_stamp, local.stamps)
 
 
 class _Local:

@@ -25,7 +25,7 @@ from sandbox.git.client import Git, GitError
 from sandbox.git.index import nul_terminated
 from sandbox.git.repository import Checkout, Repository
 from sandbox.landing.checkout_update import (
-    Arrival,
+    CheckoutUpdate,
     copy_users_index,
     file_stamp,
     is_folder,
@@ -111,26 +111,26 @@ class Landing:
             (self.git_dir / "index.lock").unlink()
 
     def carry_out(
-        self, repository: Repository, move: Move | None, arrival: Arrival | None, reason: str
+        self, repository: Repository, move: Move | None, update: CheckoutUpdate | None, reason: str
     ) -> None:
         """Land. After any exception, ask `has_landed`, and `roll_back` if it has not."""
         checkout = Checkout(
             repository, self.git_dir or repository.common_dir, self.root, "", None, self.branch
         )
         git = checkout.git
-        if arrival:
-            self._stage(git, arrival)
+        if update:
+            self._stage(git, update)
             self.lock_index()
         with _moving(git, self._ref, move, reason) if move else nullcontext():
-            if arrival:
-                self._verify(git, arrival)
-                self._swap_files(arrival)
-                self._swap_index(git, arrival)
-        if arrival:
+            if update:
+                self._verify(git, update)
+                self._swap_files(update)
+                self._swap_index(git, update)
+        if update:
             (self._notes / "landed").touch()
             self.unlock_index()
 
-    def _stage(self, git: Git, arrival: Arrival) -> None:
+    def _stage(self, git: Git, update: CheckoutUpdate) -> None:
         assert self.git_dir and self.root
         notes, staging = self._notes, self._staging
         notes.mkdir()
@@ -139,57 +139,57 @@ class Landing:
         (staging / "old").mkdir()
         (staging / "new").mkdir()
         source = with_index(git, notes / "index-new")
-        if arrival.index.before != arrival.index.after:
+        if update.index.before != update.index.after:
             copy_users_index(self.git_dir, notes / "index-old")
             copy_users_index(self.git_dir, notes / "index-new")
-            if stamp(self.git_dir / "index") != arrival.index_stamp:
+            if stamp(self.git_dir / "index") != update.index_stamp:
                 raise Raced
-            source.run("read-tree", "-m", "-i", *arrival.index)
-        written = [edit for edit in arrival.edits if edit.writes_file]
-        if written and not (arrival.index.before != arrival.index.after == arrival.files.after):
+            source.run("read-tree", "-m", "-i", *update.index)
+        written = [edit for edit in update.edits if edit.writes_file]
+        if written and not (update.index.before != update.index.after == update.files.after):
             source = with_index(git, notes / "index-files")
-            source.run("read-tree", arrival.files.after)
+            source.run("read-tree", update.files.after)
         if written:
             prefix = [f"--prefix={staging}/new/"]
-            if any(Path(edit.path).name == ".gitattributes" for edit in arrival.edits):
+            if any(Path(edit.path).name == ".gitattributes" for edit in update.edits):
                 # The new attributes must hold, and git prefers those of its work tree.
                 options = (*source.options, f"--work-tree={staging}/new")
                 source, prefix = Git(staging / "new", options, source.env), []
             arguments = ("--ignore-skip-worktree-bits", *prefix, "-z", "--stdin")
             source.run("checkout-index", *arguments, stdin=nul_terminated(e.path for e in written))
         for path, old_mode, new_mode in written:
-            was = arrival.stamps[path]
+            was = update.stamps[path]
             if was and old_mode == new_mode and stat.S_ISREG(was[0]):
                 (staging / "new" / path).chmod(stat.S_IMODE(was[0]))
 
-    def _verify(self, git: Git, arrival: Arrival) -> None:
+    def _verify(self, git: Git, update: CheckoutUpdate) -> None:
         assert self.git_dir
         if (
-            stamp(self.git_dir / "index") != arrival.index_stamp
+            stamp(self.git_dir / "index") != update.index_stamp
             or unfinished_activity(self.git_dir)
             or git.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)) != self._ref
         ):
             raise Raced
 
-    def _swap_files(self, arrival: Arrival) -> None:
+    def _swap_files(self, update: CheckoutUpdate) -> None:
         assert self.root
         root, old, new = self.root, self._staging / "old", self._staging / "new"
-        leaving = [edit.path for edit in arrival.edits if edit.removes_file]
-        coming = [edit.path for edit in arrival.edits if edit.writes_file]
-        submodules = [edit.path for edit in arrival.edits if edit.new_mode == GITLINK]
+        leaving = [edit.path for edit in update.edits if edit.removes_file]
+        coming = [edit.path for edit in update.edits if edit.writes_file]
+        submodules = [edit.path for edit in update.edits if edit.new_mode == GITLINK]
         needed = {*submodules, *(p for path in (*coming, *submodules) for p in parents_of(path))}
         missing = sorted(folder for folder in needed if not _is_real_folder(root, folder))
         stamps = {path: stamp(new / path) for path in coming}
         self._note("files", {"leaving": leaving, "coming": stamps, "folders": missing})
 
         for number, path in enumerate(leaving):
-            if file_stamp(root, path) != arrival.stamps[path]:
+            if file_stamp(root, path) != update.stamps[path]:
                 raise Raced
             os.rename(root / path, old / str(number))
-            if stamp(old / str(number)) != arrival.stamps[path]:
+            if stamp(old / str(number)) != update.stamps[path]:
                 raise Raced
         emptied = {parent for path in leaving for parent in parents_of(path)}
-        emptied.update(edit.path for edit in arrival.edits if edit.old_mode == GITLINK)
+        emptied.update(edit.path for edit in update.edits if edit.old_mode == GITLINK)
         _remove_if_empty(root, emptied - needed)
         for folder in missing:
             if not is_folder(root / folder):
@@ -199,12 +199,12 @@ class Landing:
                 raise Raced
             os.rename(new / path, root / path)
 
-    def _swap_index(self, git: Git, arrival: Arrival) -> None:
+    def _swap_index(self, git: Git, update: CheckoutUpdate) -> None:
         assert self.git_dir
-        if arrival.index.before == arrival.index.after:
+        if update.index.before == update.index.after:
             return
         index = self._notes / "index-new"
-        _refresh(with_index(git, index), [edit.path for edit in arrival.edits if edit.writes_file])
+        _refresh(with_index(git, index), [edit.path for edit in update.edits if edit.writes_file])
         self._note("index", stamp(index))
         os.rename(index, self.git_dir / "index")
 

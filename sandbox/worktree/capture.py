@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sandbox.git.repository import Checkout
 from sandbox.worktree.scan import read_status, stage, too_large, unreadable, write_tree
-from sandbox.worktree.scratch_index import open_bench
+from sandbox.worktree.scratch_index import scratch_index
 
 
 class Snapshot(NamedTuple):
@@ -15,12 +15,12 @@ class Snapshot(NamedTuple):
 
 
 def capture(checkout: Checkout) -> Snapshot:
-    with open_bench(checkout, None) as bench:
-        status = read_status(bench, "--ignore-submodules=none")
-        skipped = {*too_large(bench, status.untracked), *unreadable(bench, status.untracked)}
-        refused = stage(bench, status, [path for path in status.untracked if path not in skipped])
+    with scratch_index(checkout, None) as scratch:
+        status = read_status(scratch, "--ignore-submodules=none")
+        skipped = {*too_large(scratch, status.untracked), *unreadable(scratch, status.untracked)}
+        refused = stage(scratch, status, [path for path in status.untracked if path not in skipped])
         left_out = sorted({*skipped, *refused, *status.repositories, *status.dirty_submodules})
         differs = status.changed or status.deleted or status.unmerged or status.untracked
         if status.head and not (status.has_staged or differs):
             return Snapshot(checkout.repository.trees(status.head)[0], left_out)
-        return Snapshot(write_tree(bench), left_out)
+        return Snapshot(write_tree(scratch), left_out)

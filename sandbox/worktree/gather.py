@@ -29,7 +29,7 @@ from sandbox.worktree.scan import (
     vouch_for_index,
     write_tree,
 )
-from sandbox.worktree.scratch_index import Bench, open_bench
+from sandbox.worktree.scratch_index import ScratchIndex, scratch_index
 from sandbox.worktree.submodules import (
     START_REF,
     declared,
@@ -108,8 +108,8 @@ def _gather(
         view, inside = private.view(checkout, confinement)
         known = private.start.head or checkout.repository.empty_tree()
     modules = submodules_of(checkout)
-    with open_bench(view, inside) as bench:
-        gathered, unfilled = _read_files(bench, modules.keys(), exclude, known)
+    with scratch_index(view, inside) as scratch:
+        gathered, unfilled = _read_files(scratch, modules.keys(), exclude, known)
         if rescue:
             # Git says nothing of a repository that was started in a tracked folder.
             folders = checkout.repository.git.fields(
@@ -135,27 +135,27 @@ def _gather(
 
 
 def _read_files(
-    bench: Bench, modules: Collection[str], exclude: frozenset[str], known: str | None
+    scratch: ScratchIndex, modules: Collection[str], exclude: frozenset[str], known: str | None
 ) -> tuple[Gathered, list[str]]:
     """Also returns the submodules that hold files though we never checked them out."""
     # "dirty" keeps git from running inside other repositories, under their config.
     options = ("--ignored=matching", "--ignore-submodules=dirty")
-    status = read_status(bench, *options)
+    status = read_status(scratch, *options)
     if known is None:
-        vouch_for_index(bench, status)
+        vouch_for_index(scratch, status)
     head, branch, unmerged = status.head, status.branch, [each.path for each in status.unmerged]
-    gitlinks = list_gitlinks(bench.git, bench.git_dir, bench.index)
+    gitlinks = list_gitlinks(scratch.git, scratch.git_dir, scratch.index)
     is_staged = bool(status.has_staged or unmerged or not head)
-    index_tree = _staged_tree(bench, status) if is_staged else None
+    index_tree = _staged_tree(scratch, status) if is_staged else None
 
     filled = [
         path
         for path in gitlinks
         if path not in modules
-        and is_plain_folder(bench.root, path)
-        and os.listdir(bench.root / path)
+        and is_plain_folder(scratch.root, path)
+        and os.listdir(scratch.root / path)
     ]
-    names = declared(bench.root) if filled else {}
+    names = declared(scratch.root) if filled else {}
     unfilled = [path for path in filled if path in names]
     nested: list[str] = []
     found = [path for path in filled if path not in names]
@@ -166,40 +166,40 @@ def _read_files(
     ]:
         # Git looks into a repository's folder only if the index has a file there.
         nested += found
-        blob = bench.git.text("hash-object", "-w", "--stdin")
+        blob = scratch.git.text("hash-object", "-w", "--stdin")
         placeholders = [Entry("100644", blob, f"{path}/{_PLACEHOLDER}") for path in found]
-        set_entries(bench.git, [*removals(found, blob), *placeholders])
-        status, found = read_status(bench, *options), []
+        set_entries(scratch.git, [*removals(found, blob), *placeholders])
+        status, found = read_status(scratch, *options), []
 
     new = [path for path in status.untracked if not _is_excluded(path, exclude)]
-    left_out = [*_not_in_lfs(bench, too_large(bench, new)), *unreadable(bench, new)]
+    left_out = [*_not_in_lfs(scratch, too_large(scratch, new)), *unreadable(scratch, new)]
     # A submodule's commit is the caller's to decide.
     status.changed = [
         entry
         for entry in status.changed
-        if entry.mode != GITLINK or not is_plain_folder(bench.root, entry.path)
+        if entry.mode != GITLINK or not is_plain_folder(scratch.root, entry.path)
     ]
     new = sorted(set(new).difference(left_out))
     tree = index_tree
     if new or status.changed or status.deleted or status.unmerged:
-        left_out += stage(bench, status, new)
-        tree = write_tree(bench)
+        left_out += stage(scratch, status, new)
+        tree = write_tree(scratch)
     made = [each for each in dict.fromkeys((tree, index_tree)) if each]
     if head and head != known and known is not None:
-        bench.keep([*made, head], known)  # a private git directory has commits of its own
+        scratch.keep([*made, head], known)  # a private git directory has commits of its own
     elif made:
-        bench.keep(made, head and f"{head}^{{tree}}")
+        scratch.keep(made, head and f"{head}^{{tree}}")
     if index_tree is None:
-        [index_tree] = bench.repository.trees(str(head))
+        [index_tree] = scratch.repository.trees(str(head))
     gathered = Gathered(
         head, branch, tree or index_tree, index_tree, status.ignored, left_out, nested, [], unmerged
     )
     return gathered, unfilled
 
 
-def _staged_tree(bench: Bench, status: Status) -> str:
+def _staged_tree(scratch: ScratchIndex, status: Status) -> str:
     # On a second copy, as writing a tree rewrites the index and loses its time.
-    fork = bench.forked()
+    fork = scratch.forked()
     if status.unmerged:
         stage(fork, Status(unmerged=status.unmerged), [])
     return write_tree(fork)
@@ -212,10 +212,10 @@ def _is_excluded(path: str, exclude: frozenset[str]) -> bool:
     return path in exclude or not exclude.isdisjoint(folders)
 
 
-def _not_in_lfs(bench: Bench, paths: Iterable[str]) -> list[str]:
+def _not_in_lfs(scratch: ScratchIndex, paths: Iterable[str]) -> list[str]:
     if not (names := nul_terminated(paths)):
         return []
-    fields = bench.git.fields("check-attr", "-z", "--stdin", "filter", stdin=names)
+    fields = scratch.git.fields("check-attr", "-z", "--stdin", "filter", stdin=names)
     return [path for path, value in zip(fields[::3], fields[2::3], strict=True) if value != "lfs"]
 
 

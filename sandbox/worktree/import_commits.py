@@ -49,7 +49,7 @@ def stamp(git_dir: Path) -> str:
     return repr([*facts, any(git_dir.glob("refs/*"))])
 
 
-def hand_back(
+def import_commits(
     private_dir: Path,
     confinement: Confinement,
     real: Checkout,

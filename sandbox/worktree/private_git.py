@@ -31,7 +31,7 @@ from sandbox.git.registry import (
 from sandbox.git.repository import Checkout, Repository
 from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import locked
-from sandbox.worktree.import_commits import Start, hand_back, stamp
+from sandbox.worktree.import_commits import Start, import_commits, stamp
 from sandbox.worktree.scratch_index import borrow_objects, object_folders
 from sandbox.worktree.submodules import (
     all_submodules,
@@ -138,7 +138,7 @@ def _close(checkout: Checkout, confinement: Confinement) -> dict[str, str]:
             if not os.path.lexists(private.git_dir / "config"):  # it names the hash function
                 shutil.copyfile(private.folder / "config", private.git_dir / "config")
             view, inside = private.view(checkout, confinement)
-            elsewhere = hand_back(view.git_dir, inside, checkout, start)
+            elsewhere = import_commits(view.git_dir, inside, checkout, start)
             _adopt_submodules(private.git_dir, checkout, inside)
     (checkout.git_dir / _MARKER).unlink(missing_ok=True)
     return elsewhere
@@ -174,7 +174,9 @@ def _adopt_submodules(private_dir: Path, checkout: Checkout, confinement: Confin
         module = init_module(ours, checkout.root / path, any_id)
         try:
             start = Start(None, None, {}, "")
-            _keep_in_module(module, hand_back(theirs, confinement, module, start, is_clone=True))
+            _keep_in_module(
+                module, import_commits(theirs, confinement, module, start, is_clone=True)
+            )
         except BaseException:
             delete_folder(ours)
             raise

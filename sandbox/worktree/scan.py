@@ -5,7 +5,7 @@ import stat
 from dataclasses import dataclass, field
 
 from sandbox.git.index import Entry, nul_terminated, removals, set_entries
-from sandbox.worktree.scratch_index import Bench
+from sandbox.worktree.scratch_index import ScratchIndex
 
 LARGEST_NEW_FILE_BYTES = 100 << 20
 _MOST_ARGUMENTS = 50
@@ -28,10 +28,10 @@ class Status:
     dirty_submodules: list[str] = field(default_factory=list)
 
 
-def read_status(bench: Bench, *options: str) -> Status:
+def read_status(scratch: ScratchIndex, *options: str) -> Status:
     status = Status()
     fixed = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "-uall")
-    for line in bench.git.fields("status", *fixed, *options):
+    for line in scratch.git.fields("status", *fixed, *options):
         kind, _, rest = line.partition(" ")
         if kind == "#":
             name, _, value = rest.partition(" ")
@@ -66,18 +66,18 @@ def _split(line: str) -> tuple[tuple[str, str], str, str, str, str, str, str, st
     return (states[0], states[1]), submodule, in_head, in_index, on_disk, head_id, index_id, path
 
 
-def too_large(bench: Bench, paths: list[str]) -> list[str]:
+def too_large(scratch: ScratchIndex, paths: list[str]) -> list[str]:
     return [
         path
         for path in paths
-        if (found := _stat(bench, path))
+        if (found := _stat(scratch, path))
         and stat.S_ISREG(found.st_mode)
         and found.st_size > LARGEST_NEW_FILE_BYTES
     ]
 
 
-def unreadable(bench: Bench, paths: list[str]) -> list[str]:
-    places = {path: os.path.join(bench.root, path) for path in paths}
+def unreadable(scratch: ScratchIndex, paths: list[str]) -> list[str]:
+    places = {path: os.path.join(scratch.root, path) for path in paths}
     return [
         path
         for path, place in places.items()
@@ -85,40 +85,40 @@ def unreadable(bench: Bench, paths: list[str]) -> list[str]:
     ]
 
 
-def _look_unchanged(bench: Bench, status: Status) -> list[Entry]:
+def _look_unchanged(scratch: ScratchIndex, status: Status) -> list[Entry]:
     """The changed files that may have their old size and time: git found them by reading."""
-    second = int(bench.index.stat().st_mtime) if status.changed else 0
+    second = int(scratch.index.stat().st_mtime) if status.changed else 0
     return [
         entry
         for entry in status.changed
-        if (found := _stat(bench, entry.path))
+        if (found := _stat(scratch, entry.path))
         and int(min(found.st_mtime, found.st_ctime)) <= second
     ]
 
 
-def vouch_for_index(bench: Bench, status: Status) -> None:
+def vouch_for_index(scratch: ScratchIndex, status: Status) -> None:
     """Date the real index to when it was copied, if `status` has shown that to be safe.
 
     Git reads every file that is as new as the index, which after a checkout is most of them.
     """
-    trusted = bench.copied_at - _CLOCK_LAG_SECONDS
-    is_later = bench.index.exists() and int(trusted) > int(bench.index.stat().st_mtime)
-    if is_later and not _look_unchanged(bench, status):
-        os.utime(bench.git_dir / "index", (trusted, trusted))
+    trusted = scratch.copied_at - _CLOCK_LAG_SECONDS
+    is_later = scratch.index.exists() and int(trusted) > int(scratch.index.stat().st_mtime)
+    if is_later and not _look_unchanged(scratch, status):
+        os.utime(scratch.git_dir / "index", (trusted, trusted))
 
 
-def stage(bench: Bench, status: Status, new: list[str]) -> list[str]:
-    """Bring the bench's index up to date with `status`; return those of `new` that git refuses."""
+def stage(scratch: ScratchIndex, status: Status, new: list[str]) -> list[str]:
+    """Bring the scratch index up to date with `status`; return those of `new` that git refuses."""
     gone = [*status.deleted, *(each for each in status.unmerged if not int(each.mode))]
     entries = [each for entry in gone for each in removals([entry.path], entry.object)]
     # Writing an index, git would read the newest files again, as `status` has just done. So the
     # index loses its time, and the entries that need it lose their size and time.
-    entries += _look_unchanged(bench, status)
-    if bench.index.exists():
-        os.utime(bench.index, (0, 0))
+    entries += _look_unchanged(scratch, status)
+    if scratch.index.exists():
+        os.utime(scratch.index, (0, 0))
     arguments = ["--add", "--remove", "--replace"]
     if gone or len(entries) > _MOST_ARGUMENTS:
-        set_entries(bench.git, entries)
+        set_entries(scratch.git, entries)
     else:  # the same in one process
         for entry in entries:
             arguments += ["--cacheinfo", f"{entry.mode},{entry.object},{entry.path}"]
@@ -126,21 +126,21 @@ def stage(bench: Bench, status: Status, new: list[str]) -> list[str]:
     paths = nul_terminated([*(entry.path for entry in present), *new])
     if not paths:
         return []
-    output = bench.git.run("update-index", *arguments, "-z", "--stdin", stdin=paths)
+    output = scratch.git.run("update-index", *arguments, "-z", "--stdin", stdin=paths)
     complaints = os.fsdecode(output.stderr)
     if "Ignoring path" not in complaints:
         return []
     return [path for path in new if f"Ignoring path {path}\n" in complaints]
 
 
-def write_tree(bench: Bench) -> str:
-    if bench.index.exists():
-        os.utime(bench.index, (0, 0))  # as in `stage`
-    return bench.git.text("write-tree")
+def write_tree(scratch: ScratchIndex) -> str:
+    if scratch.index.exists():
+        os.utime(scratch.index, (0, 0))  # as in `stage`
+    return scratch.git.text("write-tree")
 
 
-def _stat(bench: Bench, path: str) -> os.stat_result | None:
+def _stat(scratch: ScratchIndex, path: str) -> os.stat_result | None:
     try:
-        return os.lstat(os.path.join(bench.root, path))
+        return os.lstat(os.path.join(scratch.root, path))
     except OSError:
         return None

@@ -27,7 +27,7 @@ _MOST_ALTERNATE_DEPTH = 6  # git's own limit
 
 
 @dataclass(frozen=True)
-class Bench:
+class ScratchIndex:
     """`git` acts on the files in `root`, with an index of its own."""
 
     repository: Repository
@@ -38,8 +38,8 @@ class Bench:
     index: Path
     copied_at: float
 
-    def forked(self) -> "Bench":
-        """The same bench with a second copy of the index."""
+    def forked(self) -> "ScratchIndex":
+        """The same, with a second copy of the index."""
         index = self.index.with_suffix(".fork")
         copy_index(self.index, index)
         return replace(self, git=self.git.with_env(GIT_INDEX_FILE=str(index)), index=index)
@@ -79,10 +79,10 @@ def confined(git: Git, confinement: Confinement) -> Git:
 
 
 @contextmanager
-def open_bench(
+def scratch_index(
     checkout: Checkout, confinement: Confinement | None, *, with_index: bool = True
-) -> Iterator[Bench]:
-    """The bench starts with a copy of the checkout's index, or else with an empty one."""
+) -> Iterator[ScratchIndex]:
+    """It starts with a copy of the checkout's index, or else with an empty one."""
     assert checkout.root
     repository = checkout.repository
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as name:
@@ -98,7 +98,7 @@ def open_bench(
             git = git.with_options("-c", f"lfs.storage={folder / 'lfs'}")
             readable = [checkout.git_dir, repository.common_dir, *object_folders(repository)]
             git = confined(git, confinement.plus(writable=[folder], readable=readable))
-        yield Bench(
+        yield ScratchIndex(
             repository, checkout.git_dir, checkout.root, git, folder, folder / "index", copied_at
         )
 

@@ -153,7 +153,7 @@ def claim_spare(worktree: Worktree, spares: Path, commit: str, source: Path | No
 
 
 def _is_usable(spare: _Spare, note: _Note, commit: str) -> bool:
-    # The checkout that follows mends edited files, but would not see added ones. Their folders'
+    # The checkout that follows fixes edited files, but would not see added ones. Their folders'
     # times show those, far sooner than `git clean` would.
     try:
         if any(os.lstat(path).st_mtime_ns != made for path, made in note.folder_times.items()):

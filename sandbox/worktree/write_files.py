@@ -9,7 +9,7 @@ from sandbox.git.changes import GITLINK
 from sandbox.git.index import INDEX_OPTIONS, Entry, reset_index, set_entries
 from sandbox.git.registry import Worktree
 from sandbox.git.repository import Checkout, Repository
-from sandbox.worktree.scratch_index import open_bench
+from sandbox.worktree.scratch_index import scratch_index
 from sandbox.worktree.submodules import START_REF, is_plain_folder, submodules_of
 
 
@@ -17,8 +17,8 @@ def check_out(worktree: Worktree, commit: str, confinement: Confinement | None =
     """For a detached worktree in which nobody has worked. Confined, it must also be empty."""
     if confinement:
         reset_index(worktree.checkout, commit)
-        with open_bench(worktree.checkout, confinement) as bench:
-            bench.git.run("checkout-index", "--all")
+        with scratch_index(worktree.checkout, confinement) as scratch:
+            scratch.git.run("checkout-index", "--all")
         return
     # In parallel, git would run a filter before it has written the script that the filter needs.
     workers = 1 if has_own_filters(worktree.repository) else 0
@@ -54,9 +54,9 @@ def switch_checkout(
             written.append(Entry(mode, object_id, path))
     if not written:
         return
-    with open_bench(checkout, confinement, with_index=False) as bench:
-        set_entries(bench.git, written)
-        bench.git.run("checkout-index", "--all", "--force")
+    with scratch_index(checkout, confinement, with_index=False) as scratch:
+        set_entries(scratch.git, written)
+        scratch.git.run("checkout-index", "--all", "--force")
     gitlinks = {entry.path: entry.object for entry in written if entry.mode == GITLINK}
     for path, module in submodules_of(checkout).items() if gitlinks else ():
         if path in gitlinks and is_plain_folder(checkout.root, path):
@@ -83,8 +83,8 @@ def _follow_gitlink(module: Checkout, commit: str, confinement: Confinement | No
     head = repository.resolve("HEAD")
     if head is None or head != repository.resolve(START_REF) or not repository.resolve(commit):
         return
-    with open_bench(module, confinement) as bench:
-        if bench.git.text("status", "--porcelain", "-unormal", "--ignore-submodules=dirty"):
+    with scratch_index(module, confinement) as scratch:
+        if scratch.git.text("status", "--porcelain", "-unormal", "--ignore-submodules=dirty"):
             return
     switch_checkout(module, head, commit, confinement)
     repository.set_refs({"HEAD": commit, START_REF: commit})

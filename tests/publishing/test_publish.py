@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.publishing.publish_job import publish_job
-from orchestrator.publishing.remote import site_of
+from orchestrator.publishing.remote import forge_of
 from orchestrator.service import Service
 from tests.cli.support import as_json, stand_in
 from tests.support.tools import require
@@ -186,7 +186,7 @@ def test_lfs_content_goes_along(world, origin):
 
 @pytest.mark.parametrize("url", ["/srv/app.git", "../a:b/app", "file:///srv/app", "http://[x/y"])
 def test_a_folder_has_no_web_page(url):
-    assert site_of(url) is None
+    assert forge_of(url) is None
 
 
 def test_a_published_job_waits_for_a_decision_again_only_if_a_follow_up_changed_it(world, origin):

@@ -78,7 +78,7 @@ def _default_model(provider: str) -> str:
     variable = f"MCP_{provider.upper()}_DEFAULT_MODEL"
     model = os.environ.get(variable, "").strip() or _DEFAULT_MODELS[provider]
     if len(model) > 128 or not re.fullmatch(_MODEL, model):
-        message = f"{variable} is {model[:100]!r}, which is no model name. Mend or unset it."
+        message = f"{variable} is {model[:100]!r}, which is no model name. Fix or unset it."
         raise SidebranchError("INVALID_CONFIG", message)
     return model
 

@@ -18,7 +18,7 @@ from sandbox.git.repository import find_repository
 
 async def start(call: Call, request: StartRequest) -> JobRecord:
     """Start the job; in a scratch folder if it has no cwd, and no repository is at hand."""
-    scratch = call.door.scratch and not request.cwd
+    scratch = call.state.scratch and not request.cwd
     if not scratch:
         await call.enter_root(request.cwd)
 
@@ -34,7 +34,7 @@ async def see_through(call: Call, job: JobRecord) -> JobRecord:
     try:
         return await call.settled(job.id)
     except anyio.get_cancelled_exc_class():
-        if not call.door.is_closing:
+        if not call.state.is_closing:
             with anyio.CancelScope(shield=True), suppress(SidebranchError):
                 await call.work(lambda: call.service.kill_job(job.id))
         raise
