@@ -1,10 +1,8 @@
 """The methods' arguments. Their descriptions are what a model reads, so each word counts."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
-
-from orchestrator.jobs import models
 
 
 def _without_nul(text: str) -> str:
@@ -22,35 +20,5 @@ Cwd = Annotated[Text | None, Field(description="A folder in the repository")]
 Prompt = Annotated[
     str, Field(min_length=1, description="The whole task: the agent sees none of your conversation")
 ]
-AgentName = Annotated[
-    Text | None,
-    Field(description="codex, claude, gemini, agy, or shell (runs the prompt); or agent:model"),
-]
-Scratch = Annotated[bool, Field(description="Work in an empty repository instead")]
-Access = Annotated[
-    models.Access,
-    Field(description="read: change nothing; edit: change the worktree; full: no CLI approvals"),
-]
-Base = Annotated[
-    Text | None,
-    Field(
-        description="Commit or branch to start from. Default: the checkout, uncommitted work too"
-    ),
-]
-Target = Annotated[Text | None, Field(description="Branch that it will merge into")]
 Timeout = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Checks = Annotated[
-    list[Text] | None, Field(description="Shell commands that must pass before a merge")
-]
-FixAttempts = Annotated[
-    int, Field(ge=0, le=10, description="How often a failed check goes back to the agent")
-]
-After = Annotated[
-    list[Text] | None, Field(description="Jobs to wait for; starts from their combined result")
-]
-Fallback = Annotated[
-    list[Text] | None, Field(description="Agents to try on a rate limit, outage or failed login")
-]
-MaxCost = Annotated[float | None, Field(gt=0, allow_inf_nan=False)]
-Runner = Literal["local", "cluster"]
 Paths = Annotated[list[Text] | None, Field(description="Only these files or folders")]

@@ -1,8 +1,9 @@
 """What every method does before and after its own work."""
 
 import functools
+import inspect
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from pydantic import ValidationError, validate_call
 
@@ -10,6 +11,8 @@ from orchestrator.errors import SidebranchError, named_failures
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Self = TypeVar("Self")
+Given = TypeVar("Given")
 
 
 def invalid_arguments(error: ValidationError, names: tuple[str, ...] = ()) -> SidebranchError:
@@ -36,7 +39,28 @@ def public_method(function: Callable[P, R]) -> Callable[P, R]:
         except ValidationError as error:
             if not error.title.endswith(function.__name__):
                 raise
-            code = function.__code__
-            raise invalid_arguments(error, code.co_varnames[: code.co_argcount]) from None
+            raise invalid_arguments(error, tuple(inspect.signature(function).parameters)) from None
 
     return call
+
+
+def taking(
+    arguments: Callable[P, Given],
+) -> Callable[[Callable[[Self, Given], R]], Callable[Concatenate[Self, P], R]]:
+    """Give a method the parameters of a dataclass, and hand it them as an instance of that."""
+
+    def decorate(function: Callable[[Self, Given], R]) -> Callable[Concatenate[Self, P], R]:
+        @functools.wraps(function)
+        def call(self: Self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+            return function(self, arguments(*args, **kwargs))
+
+        signature, fields = inspect.signature(function), inspect.signature(arguments).parameters
+        own = inspect.get_annotations(arguments)  # these go ahead of the inherited ones
+        parameters = sorted(fields.values(), key=lambda each: each.name not in own)
+        call.__annotations__ = {each.name: each.annotation for each in parameters}
+        vars(call)["__signature__"] = signature.replace(
+            parameters=[signature.parameters["self"], *parameters]
+        )
+        return call
+
+    return decorate

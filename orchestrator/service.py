@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -23,13 +23,12 @@ from orchestrator.jobs.models import (
     OneJob,
     ReviewState,
     Status,
-    Strategy,
 )
 from orchestrator.jobs.nesting import refuse_inside_job
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.requests import MergeRequest, StartRequest
+from orchestrator.jobs.requests import MergeJob, MergeRequest, StartAttempts, StartJob, StartRequest
 from orchestrator.jobs.store import Store
-from orchestrator.methods import public_method
+from orchestrator.methods import public_method, taking
 from orchestrator.review.results import (
     Comparison,
     DiffPage,
@@ -41,11 +40,6 @@ from orchestrator.review.results import (
 )
 from orchestrator.running.launcher import Launcher
 from orchestrator.running.waiting import Wait, Watcher
-
-
-def _given(variables: dict[str, Any], *others: str) -> dict[str, Any]:
-    """A method's arguments out of its `locals()`, with defaults left to the request."""
-    return {k: v for k, v in variables.items() if v is not None and k not in ("self", *others)}
 
 
 class Orchestrator:
@@ -76,59 +70,20 @@ class Orchestrator:
         return start_jobs(self._context(to_change=True), self._launcher, request)
 
     @public_method
-    def start_job(
-        self,
-        prompt: arg.Prompt,
-        *,
-        agent: arg.AgentName = None,
-        cwd: arg.Cwd = None,
-        scratch: arg.Scratch = False,
-        name: arg.Text | None = None,
-        model: arg.Word | None = None,
-        reasoning_effort: arg.Word | None = None,
-        access: arg.Access = "edit",
-        base: arg.Base = None,
-        target: arg.Target = None,
-        timeout_seconds: arg.Timeout = 1800,
-        checks: arg.Checks = None,
-        fix_attempts: arg.FixAttempts = 0,
-        after: arg.After = None,
-        fallback: arg.Fallback = None,
-        max_cost_usd: arg.MaxCost = None,
-        runner: arg.Runner = "local",
-    ) -> OneJob:
+    @taking(StartJob)
+    def start_job(self, given: StartJob) -> OneJob:
         """Hand a task to a coding agent in its own git worktree and branch. Returns at once, and
         the checkout is untouched until merge_job. Next: await_jobs, then review_job."""
-        request = StartRequest(**_given(locals(), "agent"), agents=[agent])
+        options = dict(vars(given))
+        request = StartRequest(agents=[options.pop("agent")], **options)
         return OneJob(job=self._start(request)[0].public())
 
     @public_method
-    def start_attempts(
-        self,
-        prompt: arg.Prompt,
-        agents: Annotated[
-            list[arg.Text], Field(min_length=1, description="One job each: agent or agent:model")
-        ],
-        *,
-        cwd: arg.Cwd = None,
-        scratch: bool = False,
-        name: arg.Text | None = None,
-        model: arg.Word | None = None,
-        reasoning_effort: arg.Word | None = None,
-        access: Literal["read", "edit", "full"] = "edit",
-        base: arg.Text | None = None,
-        target: arg.Text | None = None,
-        timeout_seconds: arg.Timeout = 1800,
-        checks: list[arg.Text] | None = None,
-        fix_attempts: Annotated[int, Field(ge=0, le=10)] = 0,
-        after: list[arg.Text] | None = None,
-        fallback: list[arg.Text] | None = None,
-        max_cost_usd: arg.MaxCost = None,
-        runner: arg.Runner = "local",
-    ) -> ManyJobs:
+    @taking(StartAttempts)
+    def start_attempts(self, given: StartAttempts) -> ManyJobs:
         """Give one task to several agents or models from one base; other arguments as start_job.
         Next: await_jobs, compare_jobs, then merge_job with discard_other_attempts."""
-        request = StartRequest(**_given(locals()), attempts=True)
+        request = StartRequest(**vars(given), attempts=True)
         return ManyJobs(jobs=[job.public(listed=True) for job in self._start(request)])
 
     @public_method
@@ -231,34 +186,15 @@ class Orchestrator:
         )
 
     @public_method
-    def merge_job(
-        self,
-        job_id: arg.JobId,
-        *,
-        strategy: Annotated[
-            Strategy,
-            Field(description="squash: one commit; merge: keeps its commits; apply: uncommitted"),
-        ] = "squash",
-        into: Annotated[arg.Text | None, Field(description="Branch, made if missing")] = None,
-        message: arg.Text | None = None,
-        paths: arg.Paths = None,
-        expected_head: Annotated[
-            arg.Text | None, Field(description="The head_commit that you reviewed")
-        ] = None,
-        skip_checks: bool = False,
-        allow_incomplete: Annotated[
-            bool, Field(description="Merge a failed or stopped job")
-        ] = False,
-        keep: Annotated[bool, Field(description="Keep its worktree and branch")] = False,
-        discard_other_attempts: bool = False,
-        dry_run: bool = False,
-    ) -> Merged:
+    @taking(MergeJob)
+    def merge_job(self, given: MergeJob) -> Merged:
         """Land a settled job on its target branch, whole or not at all, and remove its worktree.
         Uncommitted edits stay as they are. If pending, its checks still run: call again."""
-        request = MergeRequest(**_given(locals(), "job_id"))
         from orchestrator.operations.merge_call import merge_job
 
-        return merge_job(self._context(to_change=True), job_id, request)
+        options = dict(vars(given))
+        job_id = options.pop("job_id")
+        return merge_job(self._context(to_change=True), job_id, MergeRequest(**options))
 
     @public_method
     def discard_job(self, job_id: arg.JobId) -> Discarded:

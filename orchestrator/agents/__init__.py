@@ -1,4 +1,4 @@
-"""What each agent CLI needs on its command line, and what its output means. Starts no process."""
+"""What each agent CLI needs on its command line, and what its output means."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,10 +1,11 @@
 """What the runner asks of an agent, and gets back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from orchestrator.jobs.models import Access, CostSource, Usage
 
@@ -89,6 +90,28 @@ class Reader(ABC):
     def finish(self, exit_code: int | None, stderr_tail: str) -> Report: ...
 
 
+class Process(Protocol):
+    """An agent's process, confined and held to the job's limits."""
+
+    def send(self, data: bytes | None) -> None:
+        """None closes its input."""
+
+    def lines(self) -> Iterator[list[bytes]]:
+        """Its stdout until it exits, as it arrives. A very long line comes in pieces."""
+
+    def log(self, activity: Iterable[str]) -> None: ...
+
+    @property
+    def exit_code(self) -> int: ...
+
+    @property
+    def stderr_tail(self) -> str: ...
+
+
+# The reader is asked for the cost and the amount of output, while the process runs.
+StartProcess = Callable[[Invocation, Reader], AbstractContextManager[Process]]
+
+
 class Agent(ABC):
     name: str
     executable: str
@@ -103,6 +126,16 @@ class Agent(ABC):
     def state(self, env: Mapping[str, str]) -> AgentState:
         """For a confined run. Creates the paths that are missing: a mount needs something there."""
         return AgentState()
+
+    def take_turn(self, request: Request, start: StartProcess) -> Report:
+        """Say all at the start, then listen. An agent with a two-way protocol has its own."""
+        invocation, reader = self.invocation(request), self.reader(request)
+        with start(invocation, reader) as process:
+            process.send(invocation.stdin)
+            process.send(None)
+            for lines in process.lines():
+                process.log(text for line in lines for text in reader.feed(line))
+        return reader.finish(process.exit_code, process.stderr_tail)
 
     @abstractmethod
     def invocation(self, request: Request) -> Invocation: ...

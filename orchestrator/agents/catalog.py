@@ -11,7 +11,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import AgentInfo, AgentList
 from orchestrator.jobs.settings import Settings
-from sandbox.confinement.policy import probe
+from sandbox.confinement.back_ends import probe
 
 _MODEL = re.compile(r"[A-Za-z0-9][\w.:/@\[\]-]{0,127}")
 

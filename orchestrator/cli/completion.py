@@ -1,8 +1,11 @@
-"""What the shell offers for JOB."""
+"""The JOB argument, and what the shell offers for it."""
 
 import re
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
+import click
 from click.shell_completion import CompletionItem
 
 from orchestrator.cli.invocation import Call
@@ -12,11 +15,11 @@ from orchestrator.errors import SidebranchError, named_failures
 _PLAIN_WORD = re.compile(r"\w[\w.+-]*", re.ASCII)
 
 
-def job_candidates(call: Call, typed: str) -> list[CompletionItem]:
+def complete_job(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
     """This repository's open jobs: by name, or by id where the name would not do."""
     try:
         with named_failures():
-            context = call.service.context()
+            context = ctx.ensure_object(Call).service.context()
             jobs = context.store.find(common_dir=context.repository().common_dir, only_open=True)
     except SidebranchError:
         return []
@@ -28,3 +31,13 @@ def job_candidates(call: Call, typed: str) -> list[CompletionItem]:
         if word.startswith(typed):
             items.append(CompletionItem(word, help=f"{job.run.agent}, {job.review or job.status}"))
     return items
+
+
+job_argument = click.argument("job", shell_complete=complete_job)
+
+
+def jobs_argument(*, required: bool = True) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    metavar = "JOB..." if required else "[JOB]..."
+    return click.argument(
+        "jobs", metavar=metavar, nargs=-1, required=required, shell_complete=complete_job
+    )

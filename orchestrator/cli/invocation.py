@@ -15,7 +15,6 @@ import click
 from orchestrator.errors import SidebranchError
 
 if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
     from pydantic import BaseModel
 
     from orchestrator.service import Service
@@ -111,22 +110,6 @@ def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
         return declared
 
     return declare
-
-
-def complete_job(ctx: click.Context, _: click.Parameter, typed: str) -> "list[CompletionItem]":
-    from orchestrator.cli.completion import job_candidates
-
-    return job_candidates(ctx.ensure_object(Call), typed)
-
-
-job_argument = click.argument("job", shell_complete=complete_job)
-
-
-def jobs_argument(*, required: bool = True) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    metavar = "JOB..." if required else "[JOB]..."
-    return click.argument(
-        "jobs", metavar=metavar, nargs=-1, required=required, shell_complete=complete_job
-    )
 
 
 cwd_option = click.option("--cwd", hidden=True)  # the tools' name for -C

@@ -10,7 +10,7 @@ from contextlib import suppress
 import click
 from rich.cells import cell_len, set_cell_size
 
-from orchestrator.cli.text import CROSS, bold, dim, in_our_terms, line, safe
+from orchestrator.cli.text import CROSS, advice, bold, dim, line, safe
 from orchestrator.errors import SidebranchError
 
 _GAP = "  "
@@ -101,7 +101,7 @@ def output_tail(output: str) -> list[str]:
 
 
 def refusal(error: SidebranchError, about: str = "") -> list[str]:
-    lines = wrap(f"{about}{in_our_terms(error.message)} [{error.code}]", f"{CROSS} ")
+    lines = wrap(f"{about}{advice(error)} [{error.code}]", f"{CROSS} ")
     paths = [path for path in error.details.get("paths", []) if path not in error.message]
     lines += [f"    {line(path)}" for path in paths[:_LISTED_PATHS]]
     if len(paths) > _LISTED_PATHS:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import click
 
+from orchestrator.errors import worded_for
+
 Style = Callable[[str], str]
 
 bold: Style = partial(click.style, bold=True)
@@ -90,34 +92,6 @@ def size(number: float) -> str:
     return f"{number:.1f} GB"
 
 
-_TOOLS = {
-    "await_jobs": "wait",
-    "discard_job": "discard",
-    "find_jobs": "list",
-    "follow_up_job": "follow-up",
-    "get_job_diff": "diff",
-    "get_job_log": "log",
-    "kill_job": "kill",
-    "merge_job": "merge",
-    "prune_jobs": "prune",
-    "review_job": "show",
-    "undo_operation": "undo",
-}
-_ARGUMENTS = ("allow_incomplete", "expected_head", "max_cost_usd", "older_than", "skip_checks")
-_PHRASES = {
-    **{tool: f"`sidebranch {name}`" for tool, name in _TOOLS.items()},
-    **{argument: "--" + argument.replace("_", "-") for argument in _ARGUMENTS},
-    "find_jobs (sidebranch list)": "`sidebranch list`",
-    'get_job_log with part="summary"': "`sidebranch log --part summary`",
-    "Call follow_up_job with update=true": "Run `sidebranch follow-up --update`",
-    'strategy="apply"': "--strategy apply",
-    "cwd (-C)": "-C",
-    "with scratch": "with --scratch",
-}
-
-
-def in_our_terms(message: str) -> str:
-    """The service names tools and arguments in its advice; here they are commands and options."""
-    phrases = "|".join(map(re.escape, sorted(_PHRASES, key=len, reverse=True)))
-    pattern = rf"(?<![^\s(])({phrases})(?=[.,;:)]?(\s|$))"
-    return re.sub(pattern, lambda match: _PHRASES[match[1]], safe(message))
+def advice(fault: object) -> str:
+    """The message of an error, a warning or a blocker, whose next step names commands."""
+    return safe(worded_for("terminal", fault))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.cli import text
 from orchestrator.cli.layout import fit, output_tail, section, table, terminal_size, wrap
-from orchestrator.cli.text import ALERT, CROSS, TICK, bold, cyan, dim, in_our_terms, line, safe
+from orchestrator.cli.text import ALERT, CROSS, TICK, advice, bold, cyan, dim, line, safe
 from orchestrator.jobs.models import Job
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def outcome(job: Job) -> list[str]:
         facts(state(job), agent(job), text.duration(job.duration_ms), cost(job), changes(job)),
     ]
     if job.error:
-        lines += ["", *wrap(f"{in_our_terms(job.error.message)} [{job.error.code}]", f"{CROSS} ")]
+        lines += ["", *wrap(f"{advice(job.error)} [{job.error.code}]", f"{CROSS} ")]
     return lines
 
 
@@ -114,14 +114,14 @@ def review(result: "Review", *, with_prompt: bool) -> list[str]:
         lines += section("Summary", wrap(safe(job.summary), "  "))
     lines += section("Files", _files(result.files, job.files_changed))
     lines += section("Checks", _checks(job))
-    warnings = [f"{in_our_terms(each.message)} [{each.code}]" for each in job.warnings]
+    warnings = [f"{advice(each)} [{each.code}]" for each in job.warnings]
     warnings += [
         f"Conflicts with job {each.job_id} in {line(', '.join(each.paths[:5]))}"
         for each in result.conflicts_with
     ]
     lines += section("Warnings", [part for each in warnings for part in wrap(each, f"  {ALERT} ")])
     if job.review == "pending":
-        blockers = [f"{in_our_terms(each.message)} [{each.code}]" for each in result.blockers]
+        blockers = [f"{advice(each)} [{each.code}]" for each in result.blockers]
         lines += section(
             "Can't merge yet", [part for each in blockers for part in wrap(each, f"  {CROSS} ")]
         )

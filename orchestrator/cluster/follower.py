@@ -21,9 +21,10 @@ from orchestrator.cluster.sending import note_workers, send, workflow_id
 from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.execution.execute import recording_failure
 from orchestrator.execution.run_context import RunContext
+from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.records import Dispatch, now, problem
+from orchestrator.jobs.records import Dispatch, problem
 from orchestrator.jobs.settings import Settings
 from orchestrator.reports import announce
 from orchestrator.running.dependencies import briefing, build_on_dependencies
@@ -82,7 +83,7 @@ class Follower:
             if not job.stop_signal:
                 await asyncio.sleep(_RETRY_SECONDS)
                 return
-            job.run.status = "killed"
+            states.end_run(job.run, "killed")
             message = "The kill did not reach the cluster, where the job may still be running."
             job.warn(problem("KILL_NOT_DELIVERED", message))
         except Exception:
@@ -138,7 +139,7 @@ class _Turn:
             self._follower.last_success = time.monotonic()
             await asyncio.sleep(_TICK_SECONDS * 5)
         if self._is_stopping:
-            job.run.status = "killed"
+            states.end_run(job.run, "killed")
             return False
         with recording_failure(self._run_context):
             await asyncio.to_thread(build_on_dependencies, context, job)
@@ -195,8 +196,8 @@ class _Turn:
         self._forget("CLUSTER_UNAVAILABLE")
         note_workers(job, is_served or bool(started))
         for activity in started:
-            job.status = job.run.status = "running"
-            job.run.started_at = job.run.started_at or now()
+            states.start_running(job)
+            states.begin_run(job.run)
             for token in await client.data_converter.decode(activity.heartbeat_details.payloads):
                 take_progress(self._run_context, Progress.opened(token, self._dispatch.log_key))
         if job != before:

@@ -2,9 +2,11 @@
 
 from orchestrator.cluster.protocol import Outcome, Progress
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
+from orchestrator.errors import NextStep
 from orchestrator.execution.activity import append_activity
 from orchestrator.execution.run_context import RunContext, Stop, killed
 from orchestrator.execution.settle import move_branch
+from orchestrator.jobs import states
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import private
 from orchestrator.jobs.records import JobRecord, problem
@@ -51,12 +53,11 @@ def take_outcome(run_context: RunContext, outcome: Outcome) -> None:
             )
             job.warn(problem("WORKER_LOST", message))
         return
-    message = (
-        f"No worker finished the job: {outcome.fault}. Look at the workers' output, then start it"
-        " again with follow_up_job."
-    )
-    lost = Stop("interrupted", problem("WORKER_LOST", message))
-    job.run.status, job.run.error, _ = killed(job.stop_signal) if job.stop_signal else lost
+    cause = f"No worker finished the job: {outcome.fault}."
+    step = NextStep("Look at the workers' output, then start it again with {follow_up}.")
+    lost = Stop("interrupted", problem("WORKER_LOST", cause, step))
+    stop = killed(job.stop_signal) if job.stop_signal else lost
+    states.end_run(job.run, stop.status, stop.error)
 
 
 def _take_result(run_context: RunContext, ref: str) -> None:

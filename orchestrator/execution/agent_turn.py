@@ -2,19 +2,34 @@
 
 import os
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.agents import Agent, Reader, Report, Request
+from orchestrator.agents import Agent, Invocation, Reader, Report, Request
 from orchestrator.agents.catalog import known_agent, require_installed
-from orchestrator.errors import SidebranchError
+from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.execution.prompts import full_prompt
 from orchestrator.execution.run_context import RunContext, Stop
-from orchestrator.execution.surroundings import TimeLimit, surroundings, temporary_folder, timed_out
+from orchestrator.execution.surroundings import (
+    Surroundings,
+    TimeLimit,
+    surroundings,
+    temporary_folder,
+    timed_out,
+)
+from orchestrator.jobs import states
 from orchestrator.jobs.home import write_private
-from orchestrator.jobs.records import SUMMARY_CHARS, JobRecord, RunRecord, name_some, problem
-from orchestrator.running import limits
-from sandbox.system.command import Tail, run_command
+from orchestrator.jobs.records import (
+    OUTPUT_BYTES,
+    SUMMARY_CHARS,
+    JobRecord,
+    RunRecord,
+    name_some,
+    problem,
+)
+from sandbox.system.command import Running, Tail
 from sandbox.worktree.fingerprint import fingerprint
 
 _LINE_BYTES = 8 << 20
@@ -85,19 +100,10 @@ def _converse(
             env=around.env,
             totals_before=earlier.totals if earlier else {},
         )
-        invocation = agent.invocation(request)
-        command = around.command(invocation.argv, cwd)
-        env = {k: v for k, v in {**command.env, **invocation.env}.items() if v is not None}
-        command = replace(command, env=env, stdin=invocation.stdin, winds_down=not agent.is_command)
-        watch = _Watch(context, agent, agent.reader(request))
-        try:
-            run.exit_code = run_command(command, watch.take_stdout, watch.take_stderr, watch)
-        except OSError as error:
-            message = f"{agent.executable} failed to start: {error}. {agent.install_hint}"
-            raise SidebranchError("AGENT_FAILED", message) from error
-        report = watch.finish(run.exit_code)
+        process = _Process(context, agent, around, cwd)
+        report = agent.take_turn(request, process.started)
         _note_spending(run, report)
-    return report, watch.stop or watch.over_output() or _over_own_budget(job)
+    return report, process.stop or process.over_output() or _over_own_budget(job)
 
 
 def _state_folders(context: RunContext, agent: Agent) -> tuple[list[Path], list[Path]]:
@@ -107,45 +113,66 @@ def _state_folders(context: RunContext, agent: Agent) -> tuple[list[Path], list[
     return list(state.writable), list(state.protected)
 
 
-class _Watch(TimeLimit):
-    def __init__(self, context: RunContext, agent: Agent, reader: Reader) -> None:
+class _Process(TimeLimit):
+    _running: Running
+    _reader: Reader
+
+    def __init__(self, context: RunContext, agent: Agent, around: Surroundings, cwd: Path) -> None:
         super().__init__(context)
-        self._agent = agent
-        self._reader = reader
-        self._partial = bytearray()
+        self._agent, self._around, self._cwd = agent, around, cwd
         self._stderr = Tail(_STDERR_BYTES)
         self._stdout_bytes = 0
         self._next_look = time.monotonic() + _LOOK_SECONDS
         self._over_daily_since: float | None = None
 
-    def take_stdout(self, chunk: bytes) -> None:
-        self._stdout_bytes += len(chunk)
-        *whole, rest = chunk.split(b"\n")
-        lines = [line + b"\n" for line in whole]
-        if lines:
-            lines[0], self._partial = bytes(self._partial) + lines[0], bytearray()
-        self._partial += rest
-        if len(self._partial) >= _LINE_BYTES:
-            lines.append(bytes(self._partial))
-            self._partial = bytearray()
-        self._read(lines)
-
-    def take_stderr(self, chunk: bytes) -> None:
-        self._stderr.add(chunk)
-        if self._agent.is_command:
-            self.context.events.log(chunk.decode(errors="replace"))
-
-    def _read(self, lines: list[bytes]) -> None:
-        activity = [text for line in lines for text in self._reader.feed(line)]
-        if activity:
-            self.context.events.log("".join(text.removesuffix("\n") + "\n" for text in activity))
-
-    def finish(self, exit_code: int) -> Report:
-        self._read([bytes(self._partial)] if self._partial else [])
-        run = self.context.job.run
+    @contextmanager
+    def started(self, invocation: Invocation, reader: Reader) -> Iterator["_Process"]:
+        agent, run = self._agent, self.context.job.run
+        command = self._around.command(invocation.argv, self._cwd)
+        env = {k: v for k, v in {**command.env, **invocation.env}.items() if v is not None}
+        try:
+            running = Running(replace(command, env=env, winds_down=not agent.is_command), self)
+        except OSError as error:
+            message = f"{agent.executable} failed to start: {error}. {agent.install_hint}"
+            raise SidebranchError("AGENT_FAILED", message) from error
+        self._running, self._reader = running, reader
+        with running:
+            yield self
+        run.exit_code, run.stderr_tail = self.exit_code, self.stderr_tail
         run.stdout_bytes, run.stderr_bytes = self._stdout_bytes, self._stderr.total_bytes
-        run.stderr_tail = self._stderr.text
-        return self._reader.finish(exit_code, run.stderr_tail)
+
+    @property
+    def exit_code(self) -> int:
+        return self._running.status
+
+    @property
+    def stderr_tail(self) -> str:
+        return self._stderr.text
+
+    def send(self, data: bytes | None) -> None:
+        self._running.send(data)
+
+    def lines(self) -> Iterator[list[bytes]]:
+        partial = bytearray()
+        for stream, chunk in self._running.output():
+            if stream == "err":
+                self._stderr.add(chunk)
+                if self._agent.is_command:
+                    self.context.events.log(chunk.decode(errors="replace"))
+                continue
+            self._stdout_bytes += len(chunk)
+            partial += chunk
+            if b"\n" in chunk:
+                *whole, partial = partial.split(b"\n")
+                yield [bytes(line) + b"\n" for line in whole]
+            if len(partial) >= _LINE_BYTES:
+                yield [bytes(partial)]
+                partial.clear()
+        yield [bytes(partial)] if partial else []
+
+    def log(self, activity: Iterable[str]) -> None:
+        if text := "".join(each.removesuffix("\n") + "\n" for each in activity):
+            self.context.events.log(text)
 
     def overstepped(self) -> Stop | None:
         return super().overstepped() or self.over_output() or self._over_budget()
@@ -153,7 +180,7 @@ class _Watch(TimeLimit):
     def over_output(self) -> Stop | None:
         job, stderr = self.context.job, self._stderr.total_bytes
         counted = self._reader.counted_bytes if job.count_plain_output else self._stdout_bytes
-        most_raw = max(job.output_limit, limits.OUTPUT_BYTES)
+        most_raw = max(job.output_limit, OUTPUT_BYTES)
         if counted + stderr <= job.output_limit and self._stdout_bytes + stderr <= most_raw:
             return None
         message = (
@@ -179,11 +206,9 @@ class _Watch(TimeLimit):
 def _over_own_budget(job: JobRecord) -> Stop | None:
     if job.max_cost_usd is None or (job.cost_usd or 0) <= job.max_cost_usd:
         return None
-    message = (
-        f"The job cost ${job.cost_usd:.4f}, over its max_cost_usd of {job.max_cost_usd:g}."
-        " Its work is kept: review it, and merge with allow_incomplete if it is done."
-    )
-    return Stop("failed", problem("BUDGET_EXCEEDED", message))
+    cause = f"The job cost ${job.cost_usd:.4f}, over its max_cost_usd of {job.max_cost_usd:g}."
+    step = "Its work is kept: review it, and merge with {allow_incomplete} if it is done."
+    return Stop("failed", problem("BUDGET_EXCEEDED", cause, NextStep(step)))
 
 
 def over_daily_budget(context: RunContext) -> Stop | None:
@@ -192,9 +217,11 @@ def over_daily_budget(context: RunContext) -> Stop | None:
         return None
     message = (
         "Today's jobs have spent daily_budget_usd. Any work so far is kept: raise the budget in the"
-        " user's config or wait until tomorrow, then go on with follow_up_job."
+        " user's config or wait until tomorrow,"
     )
-    return Stop("failed", problem("BUDGET_EXCEEDED", message))
+    return Stop(
+        "failed", problem("BUDGET_EXCEEDED", message, NextStep("then go on with {follow_up}."))
+    )
 
 
 def _note_spending(run: RunRecord, report: Report) -> bool:
@@ -213,11 +240,11 @@ def _record(context: RunContext, report: Report, stop: Stop | None) -> None:
         run.summary = summary[:SUMMARY_CHARS].encode(errors="replace").decode()
         run.summary_chars = len(summary)
     if stop := stop or (timed_out(context) if report.timed_out else None):
-        run.status, run.error = stop.status, stop.error
+        states.end_run(run, stop.status, stop.error)
     elif report.failure:
-        run.status, run.error = "failed", problem(report.failure.code, report.failure.message)
+        states.end_run(run, "failed", problem(report.failure.code, report.failure.message))
     else:
-        run.status = "completed"
+        states.end_run(run, "completed")
     if report.denied:
         message = (
             f"{run.agent} was denied {name_some(each[:200] for each in report.denied)}, so its work"

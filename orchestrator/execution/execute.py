@@ -13,6 +13,7 @@ from orchestrator.execution.rewrite import restore_due_files, show_files
 from orchestrator.execution.run_context import RunContext, Stop, Stopped
 from orchestrator.execution.settle import commit_work, move_branch, take_back_preparation
 from orchestrator.execution.surroundings import keep_work_elsewhere
+from orchestrator.jobs import states
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import write_private
 from orchestrator.jobs.models import RunKind
@@ -44,7 +45,7 @@ def execute(context: RunContext) -> None:
 def _run(context: RunContext) -> bool:
     """Returns whether a fallback run has been added."""
     job, run = context.job, context.job.run
-    run.status, run.started_at = "running", now()
+    states.begin_run(run)
     context.raise_if_stopped()
     if stop := over_daily_budget(context):
         raise Stopped(stop)
@@ -125,13 +126,13 @@ def recording_failure(context: RunContext) -> Iterator[None]:
     except Stopped as stopped:
         stop = stopped.stop
     except SidebranchError as error:
-        stop = Stop("failed", problem(error.code, error.message))
+        stop = Stop("failed", problem(error.code, error.cause, error.step))
     except RemovalRefused as error:
         stop = Stop("failed", problem("GIT_FAILED", str(error)))
     else:
         return
     run = context.job.run
     if run.status in ("queued", "running", "completed"):
-        run.status, run.error = stop.status, stop.error
+        states.end_run(run, stop.status, stop.error)
     elif stop.error and stop.error != run.error:
         context.job.warn(stop.error)

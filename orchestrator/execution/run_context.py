@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from signal import Signals
 from typing import NamedTuple, Protocol
 
+from orchestrator.errors import NextStep
 from orchestrator.jobs.home import Home, JobFiles
-from orchestrator.jobs.models import Problem, Status
-from orchestrator.jobs.records import JobRecord, problem
+from orchestrator.jobs.models import Status
+from orchestrator.jobs.records import AdvisedProblem, JobRecord, problem
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.workspace import Workspace
 
@@ -16,7 +17,7 @@ class Stop(NamedTuple):
     """Why a run ends before its agent is done, and with which signal."""
 
     status: Status
-    error: Problem | None = None
+    error: AdvisedProblem | None = None
     signal: Signals = Signals.SIGTERM
 
 
@@ -24,8 +25,8 @@ INTERRUPTED = Stop(
     "interrupted",
     problem(
         "INTERRUPTED",
-        "The job's processes were ended from outside. Its work so far is kept:"
-        " review it, or go on with follow_up_job.",
+        "The job's processes were ended from outside.",
+        NextStep("Its work so far is kept: review it, or go on with {follow_up}."),
     ),
 )
 

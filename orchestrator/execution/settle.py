@@ -3,10 +3,12 @@
 import shutil
 from contextlib import suppress
 
+from orchestrator.errors import NextStep
 from orchestrator.execution.prompts import task_of
 from orchestrator.execution.run_context import RunContext
 from orchestrator.execution.surroundings import keep_work_elsewhere, note_work_elsewhere
 from orchestrator.jobs.findings import count_changes, note_gathered
+from orchestrator.jobs.models import ReviewState
 from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.workspace import pin, pin_prefix, separator_for, subject_of
 from sandbox.worktree.create import attach
@@ -45,8 +47,8 @@ def commit_work(context: RunContext) -> None:
     count_changes(job)
     context.on_disk = tree if gathered else None
     if run.status == "completed" and not run.summary and not job.files_changed:
-        message = "The agent ended with no text and no change. get_job_log shows what it did."
-        job.warn(problem("NO_OUTPUT", message))
+        message = "The agent ended with no text and no change."
+        job.warn(problem("NO_OUTPUT", message, NextStep("{log} shows what it did.")))
 
 
 def move_branch(context: RunContext) -> None:
@@ -69,22 +71,19 @@ def take_back_preparation(context: RunContext) -> None:
     count_changes(job)
 
 
-def decide_review(context: RunContext) -> None:
+def decide_review(context: RunContext) -> ReviewState:
     """A job with nothing to review is removed. Unknown means keep."""
-    job = context.job
+    job, before = context.job, context.job.run.review_before
     shutil.rmtree(context.files.temporary, ignore_errors=True)
-    is_as_published = job.run.review_before == "published" and _changed_nothing(job)
-    job.review = "published" if is_as_published else "pending"
-    if job.files_changed or (job.has_worktree and not context.on_disk):
-        return
     has_signs = any(each.code in _SIGNS_OF_WORK for each in job.warnings)
-    if has_signs or (job.has_worktree and job.made_ignored):
-        return
-    job.review = (
-        job.run.review_before if job.run.review_before in ("merged", "applied") else "empty"
-    )
+    may_hold_more = job.has_worktree and (not context.on_disk or job.made_ignored)
+    if job.files_changed or has_signs or may_hold_more:
+        return "published" if before == "published" and _changed_nothing(job) else "pending"
+    if job.has_branch and context.workspace.branch_tip() not in (None, job.lineage.head):
+        return "pending"  # somebody has committed there
     with suppress(RemovalRefused):  # the user locked it
         _remove(context)
+    return before if before in ("merged", "applied") else "empty"
 
 
 def _changed_nothing(job: JobRecord) -> bool:
@@ -95,9 +94,6 @@ def _changed_nothing(job: JobRecord) -> bool:
 
 def _remove(context: RunContext) -> None:
     job, repository = context.job, context.job.repository
-    if job.has_branch and context.workspace.branch_tip() not in (None, job.lineage.head):
-        job.review = "pending"  # somebody has committed there
-        return
     if job.has_worktree or job.has_branch:
         remove_worktree(context.workspace.worktree, job.worktree_root)
     job.has_worktree = False

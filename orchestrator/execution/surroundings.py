@@ -11,12 +11,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator.errors import NextStep
 from orchestrator.execution.environment import job_environment
 from orchestrator.execution.run_context import RunContext, Stop, Stopped
 from orchestrator.jobs.records import problem
 from orchestrator.jobs.workspace import pin
-from sandbox.confinement.policy import Confinement
-from sandbox.system.command import Command, Tail, run_command
+from sandbox.confinement.back_ends import confine
+from sandbox.confinement.policy import Policy
+from sandbox.system.command import Command, Running, Tail
 from sandbox.worktree.private_git import open_private_git
 
 _TAIL_BYTES = 6000
@@ -29,13 +31,13 @@ _CACHE_VARIABLES = (
 @dataclass(frozen=True)
 class Surroundings:
     env: Mapping[str, str]
-    confinement: Confinement | None
+    confinement: Policy | None
 
     def command(self, argv: Sequence[str], cwd: Path) -> Command:
         env = {**self.env, "PWD": str(cwd)}
         if self.confinement is None:
             return Command(argv, cwd, env)
-        return Command(self.confinement.wrap(list(argv), cwd), cwd, env)
+        return Command(confine(self.confinement, argv, cwd), cwd, env, is_wrapped=True)
 
 
 def temporary_folder(context: RunContext) -> Path:
@@ -117,11 +119,12 @@ class TimeLimit:
 
 
 def timed_out(context: RunContext) -> Stop:
-    message = (
-        f"The job was stopped at its time limit of {context.job.run.timeout_seconds:g} s."
-        " Its work so far is kept: review it, or go on with follow_up_job and a longer timeout_seconds."
+    cause = f"The job was stopped at its time limit of {context.job.run.timeout_seconds:g} s."
+    step = NextStep(
+        "Its work so far is kept: review it, or go on with {follow_up} and a longer"
+        " {timeout_seconds}."
     )
-    return Stop("timeout", problem("TIMEOUT", message))
+    return Stop("timeout", problem("TIMEOUT", cause, step))
 
 
 class Outcome(NamedTuple):
@@ -139,7 +142,11 @@ def run_users_command(context: RunContext, around: Surroundings, text: str) -> O
         context.events.log(decoder.decode(chunk))
 
     command = around.command(["/bin/sh", "-c", f"exec 2>&1\n{text}"], context.job.worktree)
-    status = run_command(command, take, take, watch)
+    with Running(command, watch) as running:
+        running.send(None)
+        for _, chunk in running.output():
+            take(chunk)
+    status = running.status
     if tail.text and not tail.text.endswith("\n"):
         take(b"\n")
     if watch.stop is None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.errors import SidebranchError
+from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.relocation import follow_move
@@ -70,6 +70,8 @@ def _not_a_repository(folder: Path) -> SidebranchError:
     fault = "is not in a git repository" if folder.is_dir() else "is not a folder"
     return SidebranchError(
         "NOT_A_REPOSITORY",
-        f"{folder} {fault}. Name a repository with cwd (-C), run `git init` there,"
-        " or start the job with scratch.",
+        f"{folder} {fault}.",
+        NextStep(
+            "Name a repository with {cwd}, run `git init` there, or start the job with {scratch}."
+        ),
     )

@@ -1,9 +1,10 @@
 """What a job's record says of its change: the counts, and what a reviewer should know."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import PurePosixPath
 
-from orchestrator.jobs.records import JobRecord, name_some, problem
+from orchestrator.errors import NextStep
+from orchestrator.jobs.records import AdvisedProblem, JobRecord, name_some, problem
 from sandbox.git.changes import list_changes
 from sandbox.git.risks import RISK_CODES, find_risks
 from sandbox.worktree.gather import Gathered
@@ -26,9 +27,8 @@ def _is_cache(job: JobRecord, path: str) -> bool:
     return (job.worktree / path / "CACHEDIR.TAG").exists()  # cargo's target, for one
 
 
-def _set_warnings(job: JobRecord, codes: Collection[str], messages: Mapping[str, str]) -> None:
-    """Make `messages` the only warnings among `codes`, leaving alone those that still hold."""
-    wanted = [problem(code, message) for code, message in messages.items()]
+def _set_warnings(job: JobRecord, codes: Collection[str], wanted: list[AdvisedProblem]) -> None:
+    """Make `wanted` the only warnings among `codes`, leaving alone those that still hold."""
     kept = [each for each in job.warnings if each.code not in codes or each in wanted]
     job.warnings = kept + [each for each in wanted if each not in kept]
 
@@ -39,14 +39,15 @@ def count_changes(job: JobRecord) -> None:
     job.files_changed = len(changes)
     job.insertions = sum(change.insertions for change in changes)
     job.deletions = sum(change.deletions for change in changes)
-    messages = dict(find_risks(repository, base, head, changes)) if changes else {}
+    found = [problem(*risk) for risk in find_risks(repository, base, head, changes)]
     if job.lineage.holds_uncommitted:
-        messages["BRANCH_HOLDS_UNCOMMITTED"] = (
+        cause = (
             "The job built on files that were uncommitted when it started, so its branch holds"
-            " them too. Do not push it or merge it with plain git: use merge_job, with"
-            ' strategy="apply" if you have not committed them.'
+            " them too. Do not push it or merge it with plain git:"
         )
-    _set_warnings(job, {*RISK_CODES, "BRANCH_HOLDS_UNCOMMITTED"}, messages)
+        step = NextStep("use {merge}, with {apply} if you have not committed them.")
+        found.append(problem("BRANCH_HOLDS_UNCOMMITTED", cause, step))
+    _set_warnings(job, {*RISK_CODES, "BRANCH_HOLDS_UNCOMMITTED"}, found)
 
 
 def note_gathered(job: JobRecord, gathered: Gathered) -> None:
@@ -66,10 +67,12 @@ def note_gathered(job: JobRecord, gathered: Gathered) -> None:
             "Work inside a submodule is saved, but no merge lands it. Commit and push it there",
         ),
     }
-    messages = {
-        code: f"{text}: {name_some(paths)}" for code, (paths, text) in found.items() if paths
-    }
-    _set_warnings(job, found, messages)
+    warnings = [
+        problem(code, f"{text}: {name_some(paths)}")
+        for code, (paths, text) in found.items()
+        if paths
+    ]
+    _set_warnings(job, found, warnings)
     if gathered.nested:
         text = "The files of a nested repository count as plain files; its history is set aside"
         job.warn(problem("NESTED_REPOSITORY", f"{text}: {name_some(gathered.nested)}"))

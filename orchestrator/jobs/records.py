@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from orchestrator.errors import readable
+from orchestrator.errors import NextStep, SidebranchError, readable, with_step
 from orchestrator.jobs.models import (
     Access,
     CheckResult,
@@ -22,6 +22,7 @@ from sandbox.git.repository import Repository
 from sandbox.overlay.lineage import Lineage
 
 SUMMARY_CHARS = 4000
+OUTPUT_BYTES = 1 << 30
 _LISTED_CHARS = 400
 _SHOWN_RUNS = 10
 
@@ -30,8 +31,14 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-def problem(code: str, message: str) -> Problem:
-    return Problem(code=code, message=readable(message))
+class AdvisedProblem(Problem):
+    """As it is stored. Callers' JSON has only the fields of `Problem`."""
+
+    step: NextStep | None = None
+
+
+def problem(code: str, cause: str, step: NextStep | None = None) -> AdvisedProblem:
+    return AdvisedProblem(code=code, message=with_step(cause, step), step=step)
 
 
 def name_some(names: Iterable[str], most: int = 5) -> str:
@@ -75,6 +82,7 @@ class Dispatch(Model):
 class RunRecord(Run):
     """Its prompt and whole summary are files in the job's folder."""
 
+    error: AdvisedProblem | None = None
     timeout_seconds: float
     chosen_model: str | None = None  # `model` may be only what the CLI reported
     update: bool = False
@@ -153,7 +161,7 @@ class JobRecord(Model):
     deletions: int = 0
     checks: list[CheckResult] = []
     passed_trees: list[str] = []
-    warnings: list[Problem] = []
+    warnings: list[AdvisedProblem] = []
     last_operation_id: str | None = None
     pr_url: str | None = None
 
@@ -188,7 +196,12 @@ class JobRecord(Model):
         spans = [(r.finished_at or now()) - r.started_at for r in self.runs if r.started_at]
         return round(sum(span.total_seconds() for span in spans) * 1000) if spans else None
 
-    def warn(self, warning: Problem) -> None:
+    def require_settled(self) -> None:
+        if not self.settled:
+            step = NextStep("Wait for it with {wait}, or stop it with {kill}.")
+            raise SidebranchError("JOB_RUNNING", f"Job {self.id} is {self.status}.", step)
+
+    def warn(self, warning: AdvisedProblem) -> None:
         """Add a warning, in place of any earlier one with its code."""
         self.warnings = [*(each for each in self.warnings if each.code != warning.code), warning]
 
@@ -229,7 +242,7 @@ class JobRecord(Model):
             ],
             checks_passed=self.checks_passed,
             confinement="bubblewrap" if confined else "none",
-            warnings=self.warnings,
+            warnings=list(self.warnings),
             after=self.after,
             runs=[
                 Run(**{key: getattr(run, key) for key in Run.model_fields})

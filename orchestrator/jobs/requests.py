@@ -1,34 +1,78 @@
-"""The arguments of the two methods that have many, once they are validated."""
+"""The arguments of the methods that have many. Each is declared here, and only here."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Annotated, Literal
 
+from pydantic import Field
+
+from orchestrator import arguments as arg
 from orchestrator.jobs.models import Access, Strategy
 from orchestrator.jobs.records import Origin
 
 
-@dataclass(frozen=True)
-class StartRequest:
-    prompt: str
-    agents: Sequence[str | None]  # one job each; None is the default agent
-    attempts: bool = False
-    cwd: str | None = None
-    scratch: bool = False
-    name: str | None = None
-    model: str | None = None
-    reasoning_effort: str | None = None
-    access: Access = "edit"
-    base: str | None = None
-    target: str | None = None
-    timeout_seconds: float = 1800
-    checks: Sequence[str] = ()
-    fix_attempts: int = 0
-    after: Sequence[str] = ()
-    fallback: Sequence[str] = ()
-    max_cost_usd: float | None = None
+@dataclass(frozen=True, kw_only=True)
+class StartOptions:
+    cwd: arg.Cwd = None
+    scratch: Annotated[bool, Field(description="Work in an empty repository instead")] = False
+    name: arg.Text | None = None
+    model: arg.Word | None = None
+    reasoning_effort: arg.Word | None = None
+    access: Annotated[
+        Access,
+        Field(
+            description="read: change nothing; edit: change the worktree; full: no CLI approvals"
+        ),
+    ] = "edit"
+    base: Annotated[
+        arg.Text | None,
+        Field(
+            description="Commit or branch to start from."
+            " Default: the checkout, uncommitted work too"
+        ),
+    ] = None
+    target: Annotated[arg.Text | None, Field(description="Branch that it will merge into")] = None
+    timeout_seconds: arg.Timeout = 1800
+    checks: Annotated[
+        list[arg.Text] | None, Field(description="Shell commands that must pass before a merge")
+    ] = None
+    fix_attempts: Annotated[
+        int, Field(ge=0, le=10, description="How often a failed check goes back to the agent")
+    ] = 0
+    after: Annotated[
+        list[arg.Text] | None,
+        Field(description="Jobs to wait for; starts from their combined result"),
+    ] = None
+    fallback: Annotated[
+        list[arg.Text] | None,
+        Field(description="Agents to try on a rate limit, outage or failed login"),
+    ] = None
+    max_cost_usd: Annotated[float | None, Field(gt=0, allow_inf_nan=False)] = None
     runner: Literal["local", "cluster"] = "local"
 
+
+@dataclass(frozen=True)
+class StartJob(StartOptions):
+    prompt: arg.Prompt
+    _: KW_ONLY
+    agent: Annotated[
+        arg.Text | None,
+        Field(description="codex, claude, gemini, agy, or shell (runs the prompt); or agent:model"),
+    ] = None
+
+
+@dataclass(frozen=True)
+class StartAttempts(StartOptions):
+    prompt: arg.Prompt
+    agents: Annotated[
+        list[arg.Text], Field(min_length=1, description="One job each: agent or agent:model")
+    ]
+
+
+@dataclass(frozen=True)
+class StartRequest(StartOptions):
+    prompt: str
+    agents: list[str | None]  # one job each; None is the default agent
+    attempts: bool = False
     # For the compatibility tools.
     origin: Origin = field(default_factory=Origin)
     exact_name: str | None = None  # used as it is, with "{id}" filled in
@@ -36,15 +80,27 @@ class StartRequest:
     plain_output_limit: int | None = None  # on what the CLI would print without its JSON stream
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class MergeRequest:
-    strategy: Strategy = "squash"
-    into: str | None = None
-    message: str | None = None
-    paths: Sequence[str] | None = None
-    expected_head: str | None = None
+    """A background merge's files are named after these fields, in this order."""
+
+    strategy: Annotated[
+        Strategy,
+        Field(description="squash: one commit; merge: keeps its commits; apply: uncommitted"),
+    ] = "squash"
+    into: Annotated[arg.Text | None, Field(description="Branch, made if missing")] = None
+    message: arg.Text | None = None
+    paths: arg.Paths = None
+    expected_head: Annotated[
+        arg.Text | None, Field(description="The head_commit that you reviewed")
+    ] = None
     skip_checks: bool = False
-    allow_incomplete: bool = False
-    keep: bool = False
+    allow_incomplete: Annotated[bool, Field(description="Merge a failed or stopped job")] = False
+    keep: Annotated[bool, Field(description="Keep its worktree and branch")] = False
     discard_other_attempts: bool = False
     dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class MergeJob(MergeRequest):
+    job_id: arg.JobId

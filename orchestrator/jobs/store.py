@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from orchestrator.errors import SidebranchError, readable
+from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs.database import connect, transaction
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
@@ -149,5 +149,6 @@ class Store:
 def _not_found(reference: str) -> SidebranchError:
     return SidebranchError(
         "JOB_NOT_FOUND",
-        f"No job has the id or name {reference[:100]!r}. find_jobs (sidebranch list) shows them.",
+        f"No job has the id or name {reference[:100]!r}.",
+        NextStep("{list} shows them."),
     )

@@ -4,11 +4,12 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes, note_gathered
 from orchestrator.jobs.home import Home, JobFiles
 from orchestrator.jobs.records import JobRecord
-from sandbox.confinement.policy import Confinement
+from sandbox.confinement.policy import Policy
 from sandbox.git.client import GitError
 from sandbox.git.registry import Worktree
 from sandbox.git.repository import Repository
@@ -68,7 +69,7 @@ class Workspace:
     branch: str
     source: Path | None  # the checkout that the job was started from, while that exists
     files: JobFiles
-    confinement: Confinement | None
+    confinement: Policy | None
     included: tuple[str, ...]
 
     @classmethod
@@ -79,7 +80,7 @@ class Workspace:
     def in_home(cls, home: Home, job: JobRecord) -> "Workspace":
         repository = job.repository
         checkouts = dict.fromkeys((repository.root, job.common_dir, job.source or job.common_dir))
-        confinement = Confinement(
+        confinement = Policy(
             writable=(job.worktree,), readable=tuple(checkouts), hidden=(home.root,)
         )
         return cls(
@@ -201,9 +202,9 @@ def _recount(job: JobRecord, before: JobRecord) -> None:
     count_changes(job)
     if job.files_changed:
         if job.review in ("merged", "applied", "empty"):
-            job.review = "pending"
+            states.set_review(job, "pending")
     elif before.files_changed and job.lineage.base != before.lineage.base:
-        job.review = "merged"  # by hand
+        states.set_review(job, "merged")  # by hand
 
 
 def _store_changes(context: Context, before: JobRecord, after: JobRecord) -> None:

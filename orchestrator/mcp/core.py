@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from mcp.types import CallToolResult
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Awaited
+from orchestrator.jobs.requests import StartOptions
 from orchestrator.mcp.call import Call, reported
 from orchestrator.mcp.compat.common import notes_on
 from orchestrator.mcp.results import as_json, model_result, result
@@ -68,7 +70,10 @@ async def _kill_job(call: Call, job_id: str, signal: Any) -> CallToolResult:
 
 TOOLS = [
     _method("Start a job", "runs_agent", Service.start_job),
-    _method("Start several attempts", "runs_agent", Service.start_attempts),
+    replace(
+        _method("Start several attempts", "runs_agent", Service.start_attempts),
+        undescribed=StartOptions.__dataclass_fields__.keys() - {"cwd"},
+    ),
     Tool("Wait for jobs", "reads", _await_jobs, Service.await_jobs),
     _method("Find jobs", "reads", Service.find_jobs),
     _method("Review a job", "reads", Service.review_job),

@@ -1,7 +1,7 @@
 """A tool. Its function's signature is the schema, and its docstring the description."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -25,6 +25,7 @@ class Tool:
     described_by: Callable[..., object] | None = None  # if not by `run`
     refuse: Callable[[SidebranchError], types.CallToolResult] = refusal
     output_schema: Schema | None = None
+    undescribed: Collection[str] = ()  # arguments that another tool has explained
 
     @property
     def _function(self) -> Callable[..., object]:
@@ -54,11 +55,14 @@ class Tool:
 
     @cached_property
     def listing(self) -> types.Tool:
+        schema = _flat(self._arguments.model_json_schema())
+        for name in self.undescribed:
+            schema["properties"][name].pop("description", None)
         return types.Tool(
             name=self.name,
             title=self.title,
             description=" ".join((self._function.__doc__ or "").split()),
-            input_schema=_flat(self._arguments.model_json_schema()),
+            input_schema=schema,
             output_schema=self.output_schema,
             annotations=types.ToolAnnotations(
                 read_only_hint=self.effect == "reads",

@@ -13,23 +13,20 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import NextStep, SidebranchError, named_failures
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home, write_private
 from orchestrator.jobs.records import now
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.operations.merge import NeedsChecks, merge_now
+from orchestrator.operations.merge import Unchecked, merge
 from orchestrator.operations.recovery import recover
 from orchestrator.operations.target_move import repository_lock_name
-from orchestrator.review.proposal import checks_failed
 from orchestrator.review.results import Merged
 from sandbox.system.locks import acquire, is_held, locked
 from sandbox.system.process import spawn_detached
 
-_ROUNDS = 5
 
-
-class CheckedMerge:
+class BackgroundMerge:
     def __init__(self, context: Context, job_id: str, request: MergeRequest) -> None:
         self._context, self._job_id, self._request = context, job_id, request
         key = hashlib.sha256(json.dumps(asdict(request)).encode()).hexdigest()[:16]
@@ -78,7 +75,8 @@ class CheckedMerge:
         with suppress(FileNotFoundError):
             self._outcome.replace(self._told)
         if "error" in outcome:
-            raise SidebranchError(**outcome["error"])
+            step = outcome.get("step")
+            raise SidebranchError(**outcome["error"], step=NextStep(step) if step else None)
         return Merged.model_validate(outcome["result"])
 
     def take_success(self) -> Merged | None:
@@ -103,55 +101,38 @@ class CheckedMerge:
         recover(self._context)
         raise SidebranchError(
             "CHECKS_FAILED",
-            f"The process that checked and merged job {self._job_id} was killed."
-            " review_job shows whether it landed; if not, merge again.",
+            f"The process that checked and merged job {self._job_id} was killed.",
+            NextStep("If {review} shows that it did not land, merge again."),
         )
 
     def run(self, head: str) -> None:
+        from orchestrator.operations.merge_checks import check_merge
+
+        context, request = self._context, replace(self._request, expected_head=head)
         outcome: dict[str, Any] = {}
+
+        def check(unchecked: Unchecked) -> None:
+            if failure := check_merge(context, unchecked):
+                outcome["failed_tree"] = unchecked.tree
+                raise failure
+
         try:
             with named_failures():
-                result = self._check_and_merge(head, outcome)
-                runs = len(self._context.store.get(self._job_id).runs)
+                name = repository_lock_name(context.store.get(self._job_id).repository)
+                # One at a time, or each landing would send all the others back to their checks.
+                with locked(context.home.job_lock(f"{name}-checks")):
+                    result = merge(context, self._job_id, request, check)
+                runs = len(context.store.get(self._job_id).runs)
             outcome |= {"result": result.model_dump(mode="json"), "runs": runs}
         except SidebranchError as error:
-            outcome |= error.to_json()
+            outcome["error"] = {"code": error.code, "message": error.cause, **error.details}
+            outcome["step"] = error.step and error.step.template
         draft = self._outcome.with_suffix(".draft")
         write_private(draft, json.dumps(outcome))
         draft.replace(self._outcome)
-
-    def _check_and_merge(self, head: str, outcome: dict[str, Any]) -> Merged:
-        from orchestrator.execution.checks import check_commit
-
-        context, request = self._context, replace(self._request, expected_head=head)
-        repository = context.store.get(self._job_id).repository
-        # One at a time, or each landing would send all the others back to their checks.
-        with locked(context.home.job_lock(f"{repository_lock_name(repository)}-checks")):
-            for rounds in range(_ROUNDS + 1):
-                try:
-                    return merge_now(context, self._job_id, request)
-                except NeedsChecks as error:
-                    needed = error
-                if rounds == _ROUNDS:
-                    break
-                results = check_commit(context, needed.job, needed.commit)
-                if not all(result.passed for result in results):
-                    outcome["failed_tree"] = needed.tree
-                    where = f" on what would land on {needed.branch}"
-                    step = "Have it fixed with follow_up_job and update=true"
-                    raise checks_failed(needed.job, results, where, step)
-                with context.store.edit(self._job_id) as job:
-                    job.passed_trees = [*job.passed_trees[-20:], needed.tree]
-                    if needed.whole and job.lineage.head == needed.job.lineage.head:
-                        job.checks = results
-        raise SidebranchError(
-            "HEAD_MOVED",
-            f"{needed.branch} moved {_ROUNDS} times while the checks ran."
-            " Merge again when it is quieter, or with skip_checks.",
-        )
 
 
 if __name__ == "__main__":
     _order = json.load(sys.stdin)
     _context = Context.at(Home(Path(sys.argv[1])))
-    CheckedMerge(_context, sys.argv[2], MergeRequest(**_order["request"])).run(_order["head"])
+    BackgroundMerge(_context, sys.argv[2], MergeRequest(**_order["request"])).run(_order["head"])

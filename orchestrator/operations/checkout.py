@@ -5,7 +5,6 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import OneJob
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import Workspace, current_work, pin
-from orchestrator.operations.operation_log import require_settled
 from sandbox.git.client import GitError
 from sandbox.git.registry import list_worktrees
 from sandbox.git.repository import Checkout, find_checkout
@@ -18,7 +17,7 @@ def checkout_job(context: Context, job_id: str) -> OneJob:
     job_id = context.job(job_id, to_change=True).id
     with locked(context.home.job_lock(job_id)):
         job = context.store.get(job_id)
-        require_settled(job)
+        job.require_settled()
         work = current_work(context, job)
         job, gathered, head = work.job, work.gathered, work.lineage.head
         if not job.has_branch:

@@ -4,7 +4,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.workspace import drop_traces, pin_prefix
 from orchestrator.operations import operation_log
-from orchestrator.operations.operation_log import Entry, Operation, require_settled
+from orchestrator.operations.operation_log import Entry, Operation
 from orchestrator.operations.removal import Tally, conclude, last_look, remove, resume_removal
 from orchestrator.operations.target_move import turn_to_land
 from orchestrator.review.results import Discarded
@@ -49,7 +49,7 @@ def discard_into(
             with turn_to_land(context, repository):  # a merge of it may have died as we waited
                 pass
         job = context.store.get(job_id)
-        require_settled(job)
+        job.require_settled()
         if only_pending and job.review not in (*_UNDECIDED, "empty"):
             return
         listed = list_worktrees(repository)
@@ -68,7 +68,7 @@ def _purge(context: Context, job_id: str) -> None:
 
     with locked(context.home.job_lock(job_id)):
         job = context.store.get(job_id)
-        require_settled(job)
+        job.require_settled()
         if job.has_branch or job.has_worktree:  # an undo or a commit got in first
             return
         drop_traces(context.home, job.repository, job.id)

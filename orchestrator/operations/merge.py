@@ -1,8 +1,11 @@
-"""One merge, from the gathering of the job's work to the removal of its worktree."""
+"""One merge: propose, check if need be, land by compare-and-swap, repeat if the target moved."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
+from typing import NamedTuple
 
-from orchestrator.errors import SidebranchError
+from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.requests import MergeRequest
@@ -10,7 +13,7 @@ from orchestrator.jobs.workspace import Work, current_work, pin
 from orchestrator.operations import operation_log
 from orchestrator.operations.discard import discard_into
 from orchestrator.operations.merge_commit import make_commit
-from orchestrator.operations.operation_log import Entry, MergeRecord, Operation, require_settled
+from orchestrator.operations.operation_log import Entry, MergeRecord, Operation
 from orchestrator.operations.removal import (
     FAILURES,
     Tally,
@@ -23,8 +26,7 @@ from orchestrator.operations.removal import (
 )
 from orchestrator.operations.target_move import (
     ATTEMPTS,
-    record_landing,
-    settle_landing,
+    try_landing,
     turn_to_land,
 )
 from orchestrator.review.proposal import Proposal, has_nothing, job_refusals, propose
@@ -32,39 +34,51 @@ from orchestrator.review.results import Merged
 from orchestrator.review.target import Target, find_target, local_changes
 from sandbox.git.registry import list_worktrees
 from sandbox.landing.destination import Obstacle
-from sandbox.landing.transaction import Landing, Raced
 from sandbox.overlay.lineage import with_base, with_overlay
 from sandbox.system.locks import locked
 
 _DONE = {"squash": "Squashed", "merge": "Merged", "apply": "Applied"}
 
 
-class NeedsChecks(Exception):
-    """All else is in order. `commit` has `tree`, on which the checks have yet to pass."""
-
-    def __init__(self, proposal: Proposal, commit: str, tree: str) -> None:
-        self.job, self.branch = proposal.job, proposal.target.branch
-        self.commit, self.tree, self.whole = commit, tree, proposal.chosen is None
+_MOST_CHECK_ROUNDS = 5
 
 
-def merge_now(context: Context, job_id: str, request: MergeRequest) -> Merged:
-    operation = Operation(kind="merge", state="landing")
-    tally = Tally()
-    with operation_log.working_on(context, operation.id):
-        with locked(context.home.job_lock(job_id)):
-            work = _mergeable_work(context, job_id, request)
-            with turn_to_land(context, work.job.repository):
-                if context.store.get(job_id).last_operation_id != work.job.last_operation_id:
-                    work = _mergeable_work(context, job_id, request)  # a crashed merge had landed
-                target = find_target(context, work.job, request.into)
-                if request.dry_run:
-                    _approved(context, work, target, request)
-                    job = work.job.public()
-                    return Merged(job=job, commit=None, operation_id=None, pending=False)
-                _land(context, operation, work, target, request)
-            remove_merged(context, operation, tally)
-        discard_other_attempts(context, operation, tally)
-        conclude(context, operation)
+class Unchecked(NamedTuple):
+    """All else is in order, but the checks have yet to pass on `tree`."""
+
+    proposal: Proposal
+    tree: str
+    parent: str | None
+
+
+def merge(
+    context: Context, job_id: str, request: MergeRequest, check: Callable[[Unchecked], None]
+) -> Merged:
+    """`check` is called with no lock held. It puts a pass on record, or raises."""
+    operation, tally = Operation(kind="merge", state="landing"), Tally()
+    with operation_log.working_on(context, operation.id), ExitStack() as turn:
+        work, rounds = None, 0
+        for _ in range(ATTEMPTS):
+            work = work or _take_turn(context, job_id, request, turn)
+            target = find_target(context, work.job, request.into)
+            proposal = propose(context, work, target, request)
+            if proposal.refusals:
+                raise proposal.refusals[0]
+            if unchecked := _unchecked(proposal, request):
+                turn.close()
+                work, rounds = None, rounds + 1
+                if rounds > _MOST_CHECK_ROUNDS:
+                    raise _too_busy(target)
+                check(unchecked)
+            elif request.dry_run:
+                return Merged(job=work.job.public(), commit=None, operation_id=None, pending=False)
+            elif _land(context, operation, proposal, request):
+                break
+        else:
+            message = f"{target.branch} or its files keep changing. Try again in a moment."
+            raise SidebranchError("LOCAL_CHANGES", message, paths=[])
+        turn.close()
+        clear_away(context, operation, tally)
     assert operation.merge
     return Merged(
         job=context.store.get(job_id).public(),
@@ -75,73 +89,56 @@ def merge_now(context: Context, job_id: str, request: MergeRequest) -> Merged:
     )
 
 
+def _take_turn(context: Context, job_id: str, request: MergeRequest, turn: ExitStack) -> Work:
+    """The job's lock, then the repository's. The slow look at the worktree comes in between."""
+    turn.enter_context(locked(context.home.job_lock(job_id)))
+    work = _mergeable_work(context, job_id, request)
+    turn.enter_context(turn_to_land(context, work.job.repository))
+    if context.store.get(job_id).last_operation_id != work.job.last_operation_id:
+        return _mergeable_work(context, job_id, request)  # a crashed merge had landed
+    return work
+
+
 def _mergeable_work(context: Context, job_id: str, request: MergeRequest) -> Work:
     job = context.store.get(job_id)
-    require_settled(job)
+    job.require_settled()
     work = current_work(context, job)
     if refusal := has_nothing(work.job) or next(job_refusals(work, request), None):
         raise refusal
     return work
 
 
-def _approved(context: Context, work: Work, target: Target, request: MergeRequest) -> Proposal:
-    proposal = propose(context, work, target, request)
-    if proposal.refusals:
-        raise proposal.refusals[0]
-    job = work.job
+def _unchecked(proposal: Proposal, request: MergeRequest) -> Unchecked | None:
+    job, tree, parent = proposal.job, proposal.tree, proposal.target.start
     if request.skip_checks or not job.check_commands:
-        return proposal
-    repository, tree, parent = job.repository, proposal.tree, target.start
+        return None
     if request.strategy == "apply":
         # Nothing is committed, so what must pass is the job beside the work that it started from.
+        repository = job.repository
         parent = repository.commit(proposal.change.after, [job.lineage.base], "To check")
-        lineage = replace(job.lineage, head=parent)
-        [tree] = repository.trees(with_overlay(repository, lineage))
-    if tree not in job.passed_trees:
-        commit = repository.commit(tree, [parent] if parent else [], "To check")
-        raise NeedsChecks(proposal, commit, tree)
-    return proposal
+        [tree] = repository.trees(with_overlay(repository, replace(job.lineage, head=parent)))
+    return None if tree in job.passed_trees else Unchecked(proposal, tree, parent)
+
+
+def _too_busy(target: Target) -> SidebranchError:
+    cause = f"{target.branch} moved {_MOST_CHECK_ROUNDS} times while the checks ran."
+    step = NextStep("Merge again when it is quieter, or with {skip_checks}.")
+    return SidebranchError("HEAD_MOVED", cause, step)
 
 
 def _land(
-    context: Context, operation: Operation, work: Work, target: Target, request: MergeRequest
-) -> None:
-    job, repository = work.job, work.job.repository
+    context: Context, operation: Operation, proposal: Proposal, request: MergeRequest
+) -> bool:
+    commit = None if request.strategy == "apply" else make_commit(context, proposal, request)
+    _state_intent(context, operation, proposal, request, commit)
+    reason = f"sidebranch: {request.strategy} {proposal.job.branch}"
     try:
-        for attempt in range(ATTEMPTS):
-            if attempt:
-                target = find_target(context, job, request.into)
-            proposal = _approved(context, work, target, request)
-            commit = (
-                None if request.strategy == "apply" else make_commit(context, proposal, request)
-            )
-            landing = Landing.on(operation.id, target.branch, target.checkout)
-            if operation.landing and operation.landing != landing:
-                operation.landing.finish()
-            operation.landing = landing
-            _write_intent(context, operation, proposal, request, commit)
-            assert operation.merge
-            try:
-                reason = f"sidebranch: {request.strategy} {job.branch}"
-                landing.carry_out(repository, operation.merge.move, proposal.update, reason)
-            except Raced:
-                landing.roll_back()
-                landing.lock_index()  # so that the user's next commit can't get in first again
-            else:
-                record_landing(context, operation)
-                return
-        message = f"{target.branch} or its files keep changing. Try again in a moment."
-        raise SidebranchError("LOCAL_CHANGES", message, paths=[])
-    except BaseException as error:
-        if operation.landing and operation.state == "landing":
-            settle_landing(context, repository, operation)
-        if isinstance(error, Obstacle):
-            raise local_changes(error) from None
-        if operation.state == "landing" or not isinstance(error, Exception):
-            raise
+        return try_landing(context, operation, proposal.target.checkout, proposal.update, reason)
+    except Obstacle as error:
+        raise local_changes(error) from None
 
 
-def _write_intent(
+def _state_intent(
     context: Context,
     operation: Operation,
     proposal: Proposal,
@@ -179,7 +176,6 @@ def _write_intent(
     operation.entries[0].to_remove = whole and not (request.keep or job.scratch)
     if request.discard_other_attempts:
         operation.entries += map(Entry.of, _other_attempts(context, job))
-    operation_log.save(context, operation)
 
 
 def _other_attempts(context: Context, job: JobRecord) -> list[JobRecord]:
@@ -190,7 +186,15 @@ def _other_attempts(context: Context, job: JobRecord) -> list[JobRecord]:
     ]
 
 
-def remove_merged(context: Context, operation: Operation, tally: Tally) -> None:
+def clear_away(context: Context, operation: Operation, tally: Tally) -> None:
+    """What follows a landing, also after a crash."""
+    with locked(context.home.job_lock(operation.entries[0].job_id)):
+        _remove_merged(context, operation, tally)
+    _discard_other_attempts(context, operation, tally)
+    conclude(context, operation)
+
+
+def _remove_merged(context: Context, operation: Operation, tally: Tally) -> None:
     """The merge has landed, so a worktree that must stay is a warning, not a refusal."""
     entry = operation.entries[0]
     if not entry.to_remove or resume_removal(context, operation, entry):
@@ -215,7 +219,7 @@ def remove_merged(context: Context, operation: Operation, tally: Tally) -> None:
     _warn(context, job.id, "WORKTREE_KEPT", f"The worktree and branch stay. {reason}")
 
 
-def discard_other_attempts(context: Context, operation: Operation, tally: Tally) -> None:
+def _discard_other_attempts(context: Context, operation: Operation, tally: Tally) -> None:
     for entry in [each for each in operation.entries[1:] if each.to_remove]:
         try:
             discard_into(context, operation, entry.job_id, tally, only_pending=True)

@@ -2,20 +2,21 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
 
 from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.operations.background_merge import CheckedMerge
-from orchestrator.operations.merge import NeedsChecks, merge_now
-from orchestrator.operations.merge_commit import default_message
+from orchestrator.operations.background_merge import BackgroundMerge
+from orchestrator.operations.merge import Unchecked, merge
 from orchestrator.review.results import Merged
-
-__all__ = ["default_message", "merge_job", "merge_many"]
 
 PATIENCE_SECONDS = 45.0  # clients give up on a call after 60
 _MESSAGE_CHARS = 100_000
+
+
+class _HandedOver(Exception):
+    pass
 
 
 def merge_job(context: Context, job_id: str, request: MergeRequest) -> Merged:
@@ -24,16 +25,16 @@ def merge_job(context: Context, job_id: str, request: MergeRequest) -> Merged:
         raise SidebranchError("LIMIT_EXCEEDED", message)
     deadline = time.monotonic() + PATIENCE_SECONDS
     job = context.job(job_id, to_change=True)
-    request = replace(request, paths=None if request.paths is None else list(request.paths))
-    checked = CheckedMerge(context, job.id, request)
+    checked = BackgroundMerge(context, job.id, request)
+
+    def hand_over(unchecked: Unchecked) -> None:
+        checked.raise_failure_on(unchecked.tree)
+        checked.start(unchecked.proposal.job.lineage.head)
+        raise _HandedOver
+
     if not checked.is_running():
-        if landed := checked.take_success():
-            return landed
-        try:
-            return merge_now(context, job.id, request)
-        except NeedsChecks as needed:
-            checked.raise_failure_on(needed.tree)
-            checked.start(needed.job.lineage.head)
+        with suppress(_HandedOver):
+            return checked.take_success() or merge(context, job.id, request, hand_over)
     while checked.is_running():
         if time.monotonic() > deadline:
             job = context.store.get(job.id)

@@ -16,7 +16,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from orchestrator.errors import SidebranchError, readable
+from orchestrator.errors import readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Model, ReviewState, Strategy
 from orchestrator.jobs.records import JobRecord, now
@@ -90,14 +90,6 @@ class MergeRecord(Model):
     files: Step | None = None
     undone: bool = False
 
-    @property
-    def move(self) -> Move | None:
-        return Move(self.old, self.commit) if self.commit else None
-
-    @property
-    def move_back(self) -> Move | None:
-        return Move(self.commit, self.old) if self.commit else None
-
 
 class Operation(Model):
     """The first entry of a merge is the merged job."""
@@ -110,6 +102,14 @@ class Operation(Model):
     entries: list[Entry] = []
     merge: MergeRecord | None = None
     landing: Landing | None = None
+
+    @property
+    def move(self) -> Move | None:
+        """The way that the target is to go now. An apply moves no branch."""
+        if self.merge is None or self.merge.commit is None:
+            return None
+        old, new = self.merge.old, self.merge.commit
+        return Move(new, old) if self.state == "unlanding" else Move(old, new)
 
 
 class HistoryEntry(Model):
@@ -198,9 +198,3 @@ def working_on(context: Context, operation_id: str) -> Iterator[None]:
             yield
         finally:
             path.unlink(missing_ok=True)
-
-
-def require_settled(job: JobRecord) -> None:
-    if not job.settled:
-        message = f"Job {job.id} is {job.status}. Wait for it with await_jobs, or kill it."
-        raise SidebranchError("JOB_RUNNING", message)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from orchestrator.errors import SidebranchError
+from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import ReviewState
 from orchestrator.jobs.records import JobRecord, now
@@ -77,8 +77,8 @@ def prune_jobs(context: Context, cwd: str | None, older_than: str | None, dry_ru
 def _parse_age(text: str) -> timedelta:
     found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhdw])", text.strip())
     if found is None:
-        message = f"older_than {text[:100]!r} is no age. Write it as 30m, 12h, 7d or 2w."
-        raise SidebranchError("INVALID_ARGUMENT", message)
+        step = NextStep("Write {older_than} as 30m, 12h, 7d or 2w.")
+        raise SidebranchError("INVALID_ARGUMENT", f"{text[:100]!r} is no age.", step)
     unit = timedelta(**{_UNITS[found[2]]: 1})
     return unit * min(float(found[1]), timedelta(days=36500) / unit)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.errors import SidebranchError, readable
+from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import Work, Workspace, current_work, pin
@@ -144,7 +145,8 @@ def complete_removal(context: Context, operation: Operation, entry: Entry, tally
         stored.has_worktree, stored.has_branch = False, has_branch
         stored.last_operation_id, stored.touched_at = operation.id, now()
         if entry.verdict and not has_branch:
-            stored.review, stored.lineage = entry.verdict, lineage
+            states.set_review(stored, entry.verdict)
+            stored.lineage = lineage
         entry.to_remove = False
         operation_log.save(context, operation)
 
@@ -214,7 +216,8 @@ def restore(context: Context, operation: Operation, entry: Entry) -> None:
         if saved:
             stored.has_branch, stored.has_worktree = bool(saved.tip), bool(saved.worktree)
         if entry.verdict:
-            stored.review, stored.lineage = entry.review, lineage
+            states.set_review(stored, entry.review)
+            stored.lineage = lineage
         stored.last_operation_id, stored.touched_at = entry.previous_operation_id, now()
         entry.undone = True
         operation_log.save(context, operation)

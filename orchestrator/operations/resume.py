@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 from orchestrator.jobs.context import Context
 from orchestrator.operations import operation_log
-from orchestrator.operations.merge import discard_other_attempts, remove_merged
+from orchestrator.operations.merge import clear_away
 from orchestrator.operations.operation_log import Operation
 from orchestrator.operations.removal import FAILURES, Tally, conclude, resume_removal
 from orchestrator.operations.target_move import turn_to_land
@@ -38,11 +38,8 @@ def resume_if_dead(context: Context, operation_id: str) -> None:
 def _resume_removing(context: Context, operation: Operation) -> None:
     """A merge is finished. A discard or prune stops at the jobs whose worktree has gone."""
     if operation.merge:
-        with locked(context.home.job_lock(operation.entries[0].job_id)):
-            remove_merged(context, operation, Tally())
-        discard_other_attempts(context, operation, Tally())
-    else:
-        for entry in [each for each in operation.entries if each.to_remove]:
-            with locked(context.home.job_lock(entry.job_id)):
-                resume_removal(context, operation, entry)
+        return clear_away(context, operation, Tally())
+    for entry in [each for each in operation.entries if each.to_remove]:
+        with locked(context.home.job_lock(entry.job_id)):
+            resume_removal(context, operation, entry)
     conclude(context, operation)

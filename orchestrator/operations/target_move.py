@@ -5,13 +5,16 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.records import now, problem
 from orchestrator.jobs.workspace import pin
 from orchestrator.operations import operation_log
 from orchestrator.operations.operation_log import Operation
-from sandbox.git.repository import Repository
+from sandbox.git.repository import Checkout, Repository
+from sandbox.landing.checkout_update import CheckoutUpdate
+from sandbox.landing.transaction import Landing, Raced
 from sandbox.overlay.lineage import with_base
 from sandbox.system.locks import locked
 
@@ -24,32 +27,72 @@ def repository_lock_name(repository: Repository) -> str:
 
 @contextmanager
 def turn_to_land(context: Context, repository: Repository) -> Iterator[None]:
-    """Take it after the job's lock. Any landing that is unfinished then has died."""
-    with locked(context.home.job_lock(repository_lock_name(repository))):
+    """Take it after the job's lock. A landing that is unfinished before or after has failed."""
+
+    def settle_unfinished() -> None:
         for operation in operation_log.unfinished_landings(context, repository):
-            settle_landing(context, repository, operation)
-        yield
+            _settle_landing(context, repository, operation)
+
+    with locked(context.home.job_lock(repository_lock_name(repository))):
+        settle_unfinished()
+        try:
+            yield
+        finally:
+            settle_unfinished()
 
 
-def settle_landing(context: Context, repository: Repository, operation: Operation) -> None:
+def try_landing(
+    context: Context,
+    operation: Operation,
+    checkout: Checkout | None,
+    update: CheckoutUpdate | None,
+    reason: str,
+) -> bool:
+    """Move the target and its checkout, forward or back, if both are still as was planned.
+
+    Call it in a `turn_to_land`. After False, plan again: the index stays locked for the rest of
+    that turn, so that the user's next commit can't get in first again.
+    """
+    assert operation.merge
+    repository = context.store.get(operation.entries[0].job_id).repository
+    landing = Landing.on(operation.id, operation.merge.branch, checkout)
+    if operation.landing and operation.landing != landing:
+        operation.landing.finish()
+    operation.landing = landing
+    operation_log.save(context, operation)
+    try:
+        landing.carry_out(repository, operation.move, update, reason)
+        _record_landing(context, operation)
+    except Raced:
+        landing.roll_back()
+        landing.lock_index()
+        return False
+    except Exception:
+        is_on_record = operation.state in ("removing", "restoring")
+        if not (is_on_record or _settle_landing(context, repository, operation)):
+            raise
+    return True
+
+
+def _settle_landing(context: Context, repository: Repository, operation: Operation) -> bool:
     """Finish a landing that was cut short if its branch has moved, else roll it back."""
-    landing, merge = operation.landing, operation.merge
+    landing = operation.landing
     assert landing
-    is_undo = operation.state == "unlanding"
-    if merge and landing.has_landed(repository, merge.move_back if is_undo else merge.move):
+    if landing.has_landed(repository, operation.move):
         landing.unlock_index()
-        record_landing(context, operation)
-        return
+        _record_landing(context, operation)
+        return True
     landing.roll_back()
     landing.finish()
-    if is_undo:
+    if operation.state == "unlanding":
         operation.state = "done"
         operation_log.save(context, operation)
     else:
         operation_log.forget(context, operation)
+    return False
 
 
-def record_landing(context: Context, operation: Operation) -> None:
+def _record_landing(context: Context, operation: Operation) -> None:
     """The job's base follows, so that its own changes are again those that have not landed."""
     merge, entry = operation.merge, operation.entries[0]
     assert merge and operation.landing
@@ -62,14 +105,14 @@ def record_landing(context: Context, operation: Operation) -> None:
             if is_unchanged
             else with_base(job.repository, job.lineage, entry.lineage.base)
         )
-        job.review = entry.review if is_unchanged else "pending"
+        states.set_review(job, entry.review if is_unchanged else "pending")
         count_changes(job)
         pin(job)
         state: operation_log.State = "restoring"
     else:
         job.lineage, job.last_operation_id = merge.lineage, operation.id
         if merge.whole:  # its counts go on telling what landed
-            job.review = "applied" if merge.strategy == "apply" else "merged"
+            states.set_review(job, "applied" if merge.strategy == "apply" else "merged")
         else:
             count_changes(job)
         if merge.skipped_checks:

@@ -11,8 +11,7 @@ from orchestrator.operations.operation_log import Entry, MergeRecord, Operation
 from orchestrator.operations.removal import FAILURES, restore, restoring_fault
 from orchestrator.operations.target_move import (
     ATTEMPTS,
-    record_landing,
-    settle_landing,
+    try_landing,
     turn_to_land,
 )
 from orchestrator.review.results import Undone
@@ -22,7 +21,6 @@ from sandbox.git.repository import Checkout, Repository
 from sandbox.git.three_way import changed_paths
 from sandbox.landing.checkout_update import CheckoutUpdate, Step, plan_update
 from sandbox.landing.destination import Obstacle, find_destination
-from sandbox.landing.transaction import Landing, Raced
 from sandbox.system.locks import locked
 
 
@@ -125,34 +123,20 @@ def _take_back(context: Context, operation: Operation, merge: MergeRecord) -> No
     if job.lineage.base != merge.lineage.base:
         raise _cannot(operation, f"Job {job.id} has been brought up to date with it since.")
     with turn_to_land(context, repository):
+        operation.state = "unlanding"
         try:
             for _ in range(ATTEMPTS):
                 _require_last(operation, merge, repository)
                 worktrees = list_worktrees(repository)
                 checkout = find_destination(repository, merge.branch, worktrees, job.source)
                 update = _plan(operation, merge, checkout)
-                landing = Landing.on(operation.id, merge.branch, checkout)
-                if operation.landing and operation.landing != landing:
-                    operation.landing.finish()
-                operation.state, operation.landing = "unlanding", landing
-                operation_log.save(context, operation)
-                try:
-                    reason = f"sidebranch: undo {operation.id}"
-                    landing.carry_out(repository, merge.move_back, update, reason)
-                except Raced:
-                    landing.roll_back()
-                    landing.lock_index()
-                else:
-                    record_landing(context, operation)
+                if try_landing(
+                    context, operation, checkout, update, f"sidebranch: undo {operation.id}"
+                ):
                     return
             raise Obstacle(f"The files of {merge.branch} keep changing. Try again in a moment.")
-        except BaseException as error:
-            if operation.state == "unlanding":
-                settle_landing(context, repository, operation)
-            if isinstance(error, Obstacle):
-                raise _cannot(operation, str(error), error.paths) from None
-            if operation.state != "restoring" or not isinstance(error, Exception):
-                raise
+        except Obstacle as error:
+            raise _cannot(operation, str(error), error.paths) from None
 
 
 def _require_last(operation: Operation, merge: MergeRecord, repository: Repository) -> None:

@@ -13,7 +13,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import AgentInfo, Model
 from orchestrator.jobs.settings import settings_path
 from orchestrator.jobs.trust import CONFIG_NAME, is_trusted, read_commands
-from sandbox.confinement.policy import probe
+from sandbox.confinement.back_ends import in_use, probe
 from sandbox.git.client import Git
 from sandbox.git.repository import Checkout, find_checkout
 
@@ -90,7 +90,7 @@ def _confinement(context: Context) -> Remarks:
     elif fault := probe():
         yield "confinement", "error" if wanted == "required" else "warning", fault
     else:
-        yield "confinement", "ok", "bubblewrap"
+        yield "confinement", "ok", in_use().NAME
 
 
 def _agents(context: Context) -> Remarks:

@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import tomlkit
+
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Model
 from orchestrator.jobs.trust import CONFIG_NAME
@@ -59,16 +61,18 @@ def _offer(path: Path, content: str, dry_run: bool) -> ProposedFile:
 def _config(stacks: list[Stack]) -> str:
     if not stacks:
         return _NO_STACK
-    lines = []
+    document = tomlkit.document()
     if setup := " && ".join(stack.setup for stack in stacks if stack.setup):
-        lines += ["# Run in each new worktree, before the agent.", f'setup = "{setup}"', ""]
-    lines += ["# Run after the agent. A job merges only if they all pass.", "[checks]"]
+        document.add(tomlkit.comment("Run in each new worktree, before the agent."))
+        document.add("setup", tomlkit.string(setup)).add(tomlkit.nl())
+    document.add(tomlkit.comment("Run after the agent. A job merges only if they all pass."))
     uses = Counter(name for stack in stacks for name in stack.checks)
-    for stack in stacks:
-        for name, command in stack.checks.items():
-            key = name if uses[name] == 1 else f"{stack.name}-{name}"
-            lines.append(f'{key} = "{command}"')
-    return "\n".join([*lines, ""])
+    checks = {
+        name if uses[name] == 1 else f"{stack.name}-{name}": command
+        for stack in stacks
+        for name, command in stack.checks.items()
+    }
+    return document.as_string() + tomlkit.dumps({"checks": checks})
 
 
 def _files_to_copy(checkout: Checkout) -> list[str]:

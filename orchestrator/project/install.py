@@ -2,10 +2,10 @@
 
 import json
 import os
-import re
 import subprocess
-import tomllib
 from pathlib import Path
+
+import tomlkit
 
 from orchestrator.agents import BUILT_IN
 from orchestrator.agents.catalog import require_installed
@@ -84,14 +84,10 @@ def _codex(server: list[str]) -> None:
     folder = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
     path = (folder / "config.toml").resolve()
     wanted = {"tool_timeout_sec": _TOOL_SECONDS, "env_vars": [*_KEYS, *_SETTINGS]}
-    text = path.read_bytes().decode()
-    present = tomllib.loads(text)["mcp_servers"][NAME]
-    lines = "".join(f"{k} = {json.dumps(v)}\n" for k, v in wanted.items() if k not in present)
-    header = re.search(rf"^\[mcp_servers\.{NAME}\].*\n", text, re.MULTILINE)
-    if header is None:
-        message = f"{path}: add these to mcp_servers.{NAME} by hand:\n{lines}"
-        raise SidebranchError("INVALID_CONFIG", message)
+    document = tomlkit.parse(path.read_bytes().decode())
+    for key, value in wanted.items():
+        document["mcp_servers"][NAME].setdefault(key, value)
     draft = path.with_name(f"{path.name}.{NAME}")
     draft.touch(path.stat().st_mode)
-    draft.write_bytes((text[: header.end()] + lines + text[header.end() :]).encode())
+    draft.write_bytes(document.as_string().encode())
     draft.replace(path)

@@ -1,11 +1,12 @@
 """Pushing a job's own changes, and opening a pull request for them."""
 
-from orchestrator.errors import SidebranchError
+from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Job, Model, Problem
 from orchestrator.jobs.records import JobRecord, now, problem
 from orchestrator.jobs.workspace import current_work, pin_prefix
-from orchestrator.operations.merge_call import default_message
+from orchestrator.operations.merge_commit import default_message
 from orchestrator.publishing.commits import publishable
 from orchestrator.publishing.pull_request import NotOpened, PullRequest, describe
 from orchestrator.publishing.remote import Remote, choose_remote
@@ -51,7 +52,8 @@ def publish_job(
         destination.push(pushed.head, job.branch, replacing=repository.resolve(last_push))
         repository.set_refs({last_push: pushed.head})
         with context.store.edit(job.id) as job:
-            job.review, job.touched_at = "published", now()
+            states.set_review(job, "published")
+            job.touched_at = now()
 
         try:
             if job.pr_url is None and (url := request.open(repository.root)):
@@ -70,9 +72,7 @@ def publish_job(
 
 
 def _ready_to_publish(context: Context, job: JobRecord) -> JobRecord:
-    if not job.settled:
-        message = f"Job {job.id} is {job.status}. Wait for it or kill it, then publish."
-        raise SidebranchError("JOB_RUNNING", message)
+    job.require_settled()
     job = current_work(context, job).job
     if job.review not in ("pending", "published") or not job.files_changed:
         raise _nothing_to_publish(job)
@@ -84,8 +84,8 @@ def _ready_to_publish(context: Context, job: JobRecord) -> JobRecord:
 
 
 def _nothing_to_publish(job: JobRecord) -> SidebranchError:
-    message = f"Job {job.id} is {job.review}, with no changes to publish. find_jobs shows others."
-    return SidebranchError("NOTHING_TO_MERGE", message)
+    message = f"Job {job.id} is {job.review}, with no changes to publish."
+    return SidebranchError("NOTHING_TO_MERGE", message, NextStep("{list} shows others."))
 
 
 def _unpushed(job: JobRecord, remote: Remote, base: str, remote_tip: str | None) -> list[Problem]:
@@ -102,7 +102,7 @@ def _unpushed(job: JobRecord, remote: Remote, base: str, remote_tip: str | None)
 
 
 def _unfinished(job: JobRecord) -> list[Problem]:
-    warnings = []
+    warnings: list[Problem] = []
     if job.status != "completed":
         warnings.append(problem("JOB_INCOMPLETE", f"The job's status is {job.status}."))
     if job.checks_passed is False:

@@ -11,10 +11,9 @@ from orchestrator.jobs.models import PAGE_BYTES, Strategy
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.workspace import Work, current_work
-from orchestrator.operations.operation_log import require_settled
 from orchestrator.review.forecast import changes_of, conflicts_between, target_tip
 from orchestrator.review.proposal import has_nothing, job_refusals, propose
-from orchestrator.review.results import Blocker, Conflict, FileChange, Review
+from orchestrator.review.results import AdvisedBlocker, Conflict, FileChange, Review
 from orchestrator.review.target import find_target
 from sandbox.git.changes import Change
 from sandbox.git.client import GitError
@@ -55,7 +54,7 @@ def own_changes(job: JobRecord) -> Sequence[Change]:
 
 def readiness(context: Context, work: Work) -> Readiness:
     try:
-        require_settled(work.job)
+        work.job.require_settled()
         if nothing := has_nothing(work.job):
             raise nothing
         common = list(job_refusals(work, MergeRequest()))
@@ -85,7 +84,12 @@ def review_job(context: Context, job_id: str, cursor: str | None) -> Review:
         files=[],
         next_cursor=None,
         blockers=[
-            Blocker(code=each.code, message=each.message, paths=each.details.get("paths", []))
+            AdvisedBlocker(
+                code=each.code,
+                message=each.message,
+                step=each.step,
+                paths=each.details.get("paths", []),
+            )
             for each in blockers
         ],
         strategies=strategies,

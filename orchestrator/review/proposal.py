@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from orchestrator.errors import SidebranchError
+from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import JobRecord, name_some
@@ -36,14 +36,15 @@ class Proposal:
 
 def has_nothing(job: JobRecord) -> SidebranchError | None:
     if job.review == "discarded":
-        fault = f"was discarded. Undo operation {job.last_operation_id} first."
+        fault, step = f"was discarded. Undo operation {job.last_operation_id} first.", None
     elif job.review in ("merged", "applied"):
-        fault = f"is already {job.review}. follow_up_job gives it more to do."
+        fault, step = f"is already {job.review}.", NextStep("Give it more to do with {follow_up}.")
     elif not job.files_changed:
-        fault = "has changed no file. Discard it, or give it more to do with follow_up_job."
+        fault = "has changed no file."
+        step = NextStep("Discard it, or give it more to do with {follow_up}.")
     else:
         return None
-    return SidebranchError("NOTHING_TO_MERGE", f"Job {job.id} {fault}")
+    return SidebranchError("NOTHING_TO_MERGE", f"Job {job.id} {fault}", step)
 
 
 def job_refusals(work: Work, request: MergeRequest) -> Iterator[SidebranchError]:
@@ -58,24 +59,26 @@ def job_refusals(work: Work, request: MergeRequest) -> Iterator[SidebranchError]
     if job.status != "completed" and not request.allow_incomplete:
         yield SidebranchError(
             "JOB_INCOMPLETE",
-            f"Job {job.id} ended as {job.status}, so its work may be half done."
-            " Continue it with follow_up_job, or merge with allow_incomplete.",
+            f"Job {job.id} ended as {job.status}, so its work may be half done.",
+            NextStep("Continue it with {follow_up}, or merge with {allow_incomplete}."),
         )
     # After a person's edit, or for a part of it, the old results say nothing: the checks run again.
     as_checked = job.lineage.head == job.run.head_commit and not request.paths
     if job.checks_passed is False and as_checked and not request.skip_checks:
-        yield checks_failed(job, job.checks, "", "Have it fixed with follow_up_job")
+        yield checks_failed(job, job.checks, None)
 
 
 def checks_failed(
-    job: JobRecord, results: list[CheckResult], where: str, step: str
+    job: JobRecord, results: list[CheckResult], branch: str | None
 ) -> SidebranchError:
+    """`branch` is the target, if they failed on the job merged with that."""
     failed = [result for result in results if not result.passed]
     tail = _OUTPUT_CHARS // len(failed) + 1
+    where, how = (f" on what would land on {branch}", "{update}") if branch else ("", "{follow_up}")
     return SidebranchError(
         "CHECKS_FAILED",
-        f"Job {job.id} fails {name_some(result.name[:100] for result in failed)}{where}."
-        f" {step}, or merge with skip_checks.",
+        f"Job {job.id} fails {name_some(result.name[:100] for result in failed)}{where}.",
+        NextStep("Have it fixed with " + how + ", or merge with {skip_checks}."),
         checks=[
             {"name": result.name[:100], "passed": False, "output": result.output[-tail:]}
             for result in failed
@@ -101,11 +104,9 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
     if waiting := _unmerged_dependencies(context, job, target):
         refusals.append(waiting)
     if marked := with_markers(work, change):
-        message = (
-            f"Conflict markers are left in {name_some(marked)}."
-            " Have them resolved with follow_up_job, or edit them in the worktree."
-        )
-        refusals.append(refusal("MERGE_CONFLICT", message, marked))
+        cause = f"Conflict markers are left in {name_some(marked)}."
+        step = NextStep("Have them resolved with {follow_up}, or edit them in the worktree.")
+        refusals.append(refusal("MERGE_CONFLICT", cause, marked, step))
     if target.obstacle:
         refusals.append(local_changes(target.obstacle))
     if request.strategy == "apply":
@@ -130,11 +131,9 @@ def _chosen_change(job: JobRecord, request: MergeRequest) -> tuple[Step, set[str
         raise SidebranchError("INVALID_ARGUMENT", message)
     tree, files, unmatched = select(job, request.paths)
     if unmatched:
-        message = (
-            f"paths: job {job.id} has no change in {name_some(path[:200] for path in unmatched)}."
-            " Name files or folders as review_job lists them."
-        )
-        raise SidebranchError("INVALID_ARGUMENT", message)
+        cause = f"paths: job {job.id} has no change in {name_some(p[:200] for p in unmatched)}."
+        step = NextStep("Name files or folders as {review} lists them.")
+        raise SidebranchError("INVALID_ARGUMENT", cause, step)
     return Step(base, tree), None if tree == head else files
 
 
@@ -143,11 +142,9 @@ def _plan_commit(proposal: Proposal, conflicts: list[str]) -> None:
     uncommitted = needs_uncommitted(job, proposal.change, target.start, target.tree)
     if uncommitted or (conflicts and _applies(proposal)):
         paths = uncommitted or conflicts
-        message = (
-            f"Job {job.id} changed or undid work that is not committed, in {name_some(paths)}."
-            ' Commit that work first, or merge with strategy="apply".'
-        )
-        proposal.refusals.append(refusal("DEPENDS_ON_UNCOMMITTED", message, paths))
+        cause = f"Job {job.id} changed or undid work that is not committed, in {name_some(paths)}."
+        advice = NextStep("Commit that work first, or merge with {apply}.")
+        proposal.refusals.append(refusal("DEPENDS_ON_UNCOMMITTED", cause, paths, advice))
     elif conflicts:
         proposal.refusals.append(_conflict(proposal, conflicts))
     elif proposal.tree == target.tree:
@@ -192,11 +189,11 @@ def _applies(proposal: Proposal) -> bool:
 
 def _conflict(proposal: Proposal, paths: list[str]) -> SidebranchError:
     job, branch = proposal.job, proposal.target.branch
-    step = "Call follow_up_job with update=true to have its agent resolve that"
+    cause = f"Job {job.id} conflicts with {branch} in {name_some(paths)}."
+    step = "Have its agent resolve that, with {update}."
     if branch != job.target:
-        step = f"Merge {branch} in its worktree and resolve that"
-    message = f"Job {job.id} conflicts with {branch} in {name_some(paths)}. {step}."
-    return refusal("MERGE_CONFLICT", message, paths)
+        step = "Merge that branch in its worktree, and resolve the conflicts."
+    return refusal("MERGE_CONFLICT", cause, paths, NextStep(step))
 
 
 def _already_there(proposal: Proposal) -> SidebranchError:

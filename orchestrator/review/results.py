@@ -1,5 +1,6 @@
 """What the reviewing methods return. These fields are public: add to them, never change them."""
 
+from orchestrator.errors import NextStep
 from orchestrator.jobs.models import Job, Model, Strategy
 
 
@@ -16,6 +17,12 @@ class Blocker(Model):
     code: str
     message: str
     paths: list[str]
+
+
+class AdvisedBlocker(Blocker):
+    """For our own front ends. Callers' JSON has only the fields of `Blocker`."""
+
+    step: NextStep | None
 
 
 class Conflict(Model):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.errors import SidebranchError, readable
+from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
 from sandbox.git.client import Git
@@ -32,8 +32,12 @@ class Target:
         return job.repository.git
 
 
-def refusal(code: str, message: str, paths: list[str]) -> SidebranchError:
-    return SidebranchError(code, message, paths=[readable(path) for path in paths[:_NAMED_PATHS]])
+def refusal(
+    code: str, cause: str, paths: list[str], step: NextStep | None = None
+) -> SidebranchError:
+    return SidebranchError(
+        code, cause, step, paths=[readable(path) for path in paths[:_NAMED_PATHS]]
+    )
 
 
 def local_changes(obstacle: Obstacle) -> SidebranchError:
@@ -79,7 +83,9 @@ def find_target(context: Context, job: JobRecord, into: str | None) -> Target:
 
 
 def _needs_into(fault: str) -> SidebranchError:
-    return SidebranchError("INVALID_ARGUMENT", f"{fault}. Name the branch to land on with into.")
+    return SidebranchError(
+        "INVALID_ARGUMENT", f"{fault}.", NextStep("Name the branch to land on with {into}.")
+    )
 
 
 def _checked_name(repository: Repository, into: str) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from orchestrator.errors import SidebranchError
+from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.workspace import current_work, pin
@@ -68,6 +68,6 @@ def _combined(job: JobRecord, base: str, other: JobRecord) -> str:
 def _failed(other: JobRecord, fault: str) -> SidebranchError:
     return SidebranchError(
         "DEPENDENCY_FAILED",
-        f"Job {other.id} ({other.name}), which this one waits for, {fault}."
-        " Fix that, then start this job with follow_up_job.",
+        f"Job {other.id} ({other.name}), which this one waits for, {fault}.",
+        NextStep("Fix that, then start this job with {follow_up}."),
     )

@@ -4,8 +4,10 @@ from orchestrator.execution.environment import JOB_VARIABLE
 from orchestrator.execution.execute import recording_failure, save_what_is_left
 from orchestrator.execution.run_context import INTERRUPTED, RunContext, Unattended, killed
 from orchestrator.execution.settle import decide_review
+from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.records import JobRecord, now
+from orchestrator.jobs.models import ReviewState
+from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.spending import record_spending
 from orchestrator.reports import announce
@@ -32,11 +34,10 @@ class Recorder(Unattended):
 
 def finish(context: Context, run_context: RunContext) -> None:
     job = run_context.job
+    review: ReviewState = "pending"
     with recording_failure(run_context):
-        decide_review(run_context)
-    job.status = job.run.status
-    job.run.finished_at = job.touched_at = now()
-    job.supervisor_pid = None
+        review = decide_review(run_context)
+    states.settle(job, review)
     with context.store.transaction() as database:
         run_context.checkpoint()
         queue.leave(database, context.home, job.id)
@@ -50,6 +51,6 @@ def finish_interrupted(context: Context, job: JobRecord) -> None:
     # No command runs here, and a config that has since gone bad must not stand in the way.
     run_context = RunContext(job, context.home, Settings(), Recorder(context))
     stop = killed(job.stop_signal) if job.stop_signal else INTERRUPTED
-    job.run.status, job.run.error = stop.status, stop.error
+    states.end_run(job.run, stop.status, stop.error)
     save_what_is_left(run_context)
     finish(context, run_context)

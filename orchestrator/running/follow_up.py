@@ -4,10 +4,11 @@ from contextlib import ExitStack
 
 from orchestrator.agents.catalog import is_confined, known_agent, require_installed
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import write_private
-from orchestrator.jobs.records import JobRecord, RunRecord, now, problem
+from orchestrator.jobs.records import JobRecord, RunRecord, problem
 from orchestrator.jobs.workspace import current_work, pin
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
@@ -50,7 +51,7 @@ def follow_up(
         )
         if job.lineage.base == job.lineage.head:  # its counts told what had landed
             count_changes(job)
-        job.status, job.review, job.stop_signal, job.touched_at = "queued", None, None, now()
+        states.queue_again(job)
         context.home.folder("data", job.id)
         write_private(context.home.job_files(job.id).prompt(len(job.runs) - 1), prompt)
         if supervisor:
@@ -72,8 +73,7 @@ def _still_waits_for(job: JobRecord) -> list[str]:
 
 
 def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
-    if not job.settled:
-        raise SidebranchError("JOB_RUNNING", f"Job {job.id} still runs. Wait for it, or kill it.")
+    job.require_settled()
     if job.review == "discarded":
         message = f"Job {job.id} was discarded. Undo operation {job.last_operation_id} first."
         raise SidebranchError("INVALID_ARGUMENT", message)

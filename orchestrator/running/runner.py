@@ -13,6 +13,7 @@ from orchestrator.execution.activity import append_activity
 from orchestrator.execution.execute import execute, recording_failure
 from orchestrator.execution.ports import claim_ports
 from orchestrator.execution.run_context import INTERRUPTED, RunContext, Stop, killed
+from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
@@ -83,7 +84,8 @@ def run_job(context: Context, job: JobRecord, supervisor: socket.socket) -> None
 
 def _begin(context: Context, run_context: RunContext) -> None:
     job = run_context.job
-    job.status, job.port = "running", claim_ports(context.home, job.id)
+    job.port = claim_ports(context.home, job.id)
+    states.start_running(job)
     run_context.checkpoint()
     announce(context, job)
 

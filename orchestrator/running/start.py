@@ -10,8 +10,14 @@ from orchestrator.agents.catalog import choose_agent, is_confined, require_insta
 from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import write_private
-from orchestrator.jobs.models import Problem
-from orchestrator.jobs.records import JobRecord, RunRecord, now, problem
+from orchestrator.jobs.records import (
+    OUTPUT_BYTES,
+    AdvisedProblem,
+    JobRecord,
+    RunRecord,
+    now,
+    problem,
+)
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.jobs.settings import positive_variable
 from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
@@ -40,7 +46,7 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
     _check_request(context, request)
     confined = is_confined(context.settings)
     agents = [_admit_agent(context, request, choice, confined) for choice in request.agents]
-    for choice in request.fallback:
+    for choice in request.fallback or ():
         _admit_agent(context, request, choice, confined)
     checkout = scratch_checkout(context.home) if request.scratch else context.checkout(request.cwd)
     commands, warnings = _repository_commands(context, request, checkout)
@@ -85,13 +91,13 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
                 runner=request.runner,
                 reasoning_effort=request.reasoning_effort,
                 setup=commands.setup,
-                check_commands={**{each: each for each in request.checks}, **commands.checks},
+                check_commands={**{each: each for each in request.checks or ()}, **commands.checks},
                 fix_attempts=request.fix_attempts,
-                fallback=list(request.fallback),
+                fallback=list(request.fallback or ()),
                 max_cost_usd=request.max_cost_usd,
                 output_limit=positive_variable("MCP_MAX_OUTPUT_BYTES")
                 or request.plain_output_limit
-                or limits.OUTPUT_BYTES,
+                or OUTPUT_BYTES,
                 count_plain_output=request.plain_output_limit is not None,
                 attempt_group=group,
                 after=[each.id for each in after],
@@ -143,13 +149,13 @@ def _check_request(context: Context, request: StartRequest) -> None:
         message = "A scratch job has no remote to travel through. Run it locally."
         raise SidebranchError("INVALID_ARGUMENT", message)
     for name in ("checks", "after", "fallback"):
-        if len(getattr(request, name)) > _MOST_LISTED:
+        if len(getattr(request, name) or ()) > _MOST_LISTED:
             message = f"{name} is over the limit of {_MOST_LISTED} entries. Give fewer."
             raise SidebranchError("LIMIT_EXCEEDED", message)
     if len(request.name or "") > _NAME_CHARS:
         message = f"name is over the limit of {_NAME_CHARS} characters. Give a shorter one."
         raise SidebranchError("LIMIT_EXCEEDED", message)
-    if not all(0 < len(check.strip()) <= _CHECK_CHARS for check in request.checks):
+    if not all(0 < len(check.strip()) <= _CHECK_CHARS for check in request.checks or ()):
         message = f"Each of checks must be a command of 1 to {_CHECK_CHARS} characters."
         raise SidebranchError("INVALID_ARGUMENT", message)
 
@@ -170,7 +176,7 @@ def _admit_agent(
 
 def _repository_commands(
     context: Context, request: StartRequest, checkout: Checkout
-) -> tuple[RepositoryCommands, list[Problem]]:
+) -> tuple[RepositoryCommands, list[AdvisedProblem]]:
     commands = read_commands(checkout)
     if is_trusted(context.store, checkout.repository, commands):
         return commands, []
@@ -184,7 +190,9 @@ def _repository_commands(
 
 
 def _dependencies(context: Context, request: StartRequest, checkout: Checkout) -> list[JobRecord]:
-    jobs = {job.id: job for job in (context.job(each, to_change=True) for each in request.after)}
+    jobs = {
+        job.id: job for job in (context.job(each, to_change=True) for each in request.after or ())
+    }
     for job in jobs.values():
         if job.common_dir != checkout.repository.common_dir:
             message = (

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.models import Problem
-from orchestrator.jobs.records import Capture, name_some, problem
+from orchestrator.jobs.records import AdvisedProblem, Capture, name_some, problem
 from orchestrator.jobs.requests import StartRequest
 from sandbox.git.client import Git
 from sandbox.git.repository import Checkout, Repository
@@ -19,7 +18,7 @@ class StartingPoint:
     lineage: Lineage
     target: str | None
     capture: Capture | None = None
-    warnings: list[Problem] = field(default_factory=list)
+    warnings: list[AdvisedProblem] = field(default_factory=list)
 
 
 def scratch_checkout(home: Home) -> Checkout:

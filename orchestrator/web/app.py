@@ -96,7 +96,7 @@ def _action(service: Service, action: Action) -> Endpoint:
             with named_failures():
                 answer = action(_call(service, request, _parse(body)))
         except SidebranchError as error:
-            answer = {"error": error.to_json()["error"] | {"message": in_page_words(error.message)}}
+            answer = {"error": error.to_json()["error"] | {"message": in_page_words(error)}}
         text = json.dumps(answer, default=lambda view: render(view, request.scope["root_path"]))
         return Response(text, media_type="application/json")
 

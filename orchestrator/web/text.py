@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from orchestrator.errors import readable
+from orchestrator.errors import readable, worded_for
 from orchestrator.web.syntax import Span, highlight, lexer_named
 
 # Control characters, and those that hide or reorder text so that code reads other than it runs.
@@ -18,18 +18,6 @@ _UNSEEN = re.compile(
     "\U000e0000-\U000e007f]"
 )
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]{0,64}[A-Za-z]|\r(?=\n)")
-_PAGE_WORDS = {
-    "Call follow_up_job with update=true": "Send a follow-up that brings in the target",
-    "follow_up_job and update=true": "a follow-up that brings in the target",
-    "follow_up_job": "a follow-up",
-    "skip_checks": "“Skip the checks”",
-    "allow_incomplete": "“Merge although the job did not complete”",
-    'strategy="apply"': "“Apply”",
-    "merge_job": "“Merge”",
-    "get_job_log": "“Activity”",
-    " with await_jobs": "",
-}
-_TOOL_WORDS = re.compile("|".join(map(re.escape, _PAGE_WORDS)))
 _LINKABLE = ("http://", "https://", "mailto:")
 
 
@@ -46,9 +34,9 @@ def without_terminal_codes(text: str) -> str:
     return _TERMINAL_CODES.sub("", text).replace("\r", "\n")
 
 
-def in_page_words(message: str) -> str:
-    """A message that names tools and arguments, with this page's controls in their place."""
-    return _TOOL_WORDS.sub(lambda match: _PAGE_WORDS[match[0]], message)
+def in_page_words(fault: object) -> str:
+    """The message of an error, a warning or a blocker, whose next step names our controls."""
+    return worded_for("page", fault)
 
 
 def code_html(spans: Sequence[Span], marked: Sequence[tuple[int, int]] = ()) -> Markup:

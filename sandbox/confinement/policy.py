@@ -1,21 +1,13 @@
-"""Running a command under bubblewrap: all is read-only but what is named, and the network is on."""
+"""What a command may touch: all is read-only but what is named, and the network is on."""
 
 import os
-import shutil
-import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-# Root keeps its capabilities, and with them the power to unmount, unless they are dropped.
-_ISOLATION = (
-    *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
-    *("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session", "--cap-drop", "ALL"),
-)
 # A read-only mount does not stop a connection to a socket, so the folders that hold them go too.
 _TEMPORARY = ("/tmp", "/var/tmp", "/run")
 _SOCKET_VARIABLES = (
@@ -41,46 +33,15 @@ _NEEDED_VARIABLES = (
     *("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE"),
 )
-_PROBE_SECONDS = 20
 
 
-class _Mount(NamedTuple):
+class Rule(NamedTuple):
     kind: Literal["temporary", "hidden", "read", "write"]
     source: Path
 
 
-def probe() -> str | None:
-    """Why commands can't be confined here, and what to do about it; None if they can."""
-    if sys.platform != "linux":
-        return "Confinement needs Linux and bubblewrap. Run sidebranch on Linux to have it."
-    program = shutil.which("bwrap")
-    if program is None:
-        return "bubblewrap is not installed. Install it, as with `apt install bubblewrap`."
-    return _try_out(program)
-
-
-@lru_cache
-def _try_out(program: str) -> str | None:
-    try:
-        trial = subprocess.run(
-            [program, *_ISOLATION, "--tmpfs", "/tmp", "--chdir", "/", "/bin/sh", "-c", ":"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PROBE_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return f"bubblewrap could not be run: {error}. Install it again."
-    if trial.returncode == 0:
-        return None
-    reason = trial.stderr.decode(errors="replace").strip()[-300:].rstrip(".")
-    return (
-        f"bubblewrap can't start a sandbox here: {reason or f'exit status {trial.returncode}'}."
-        " Allow unprivileged user namespaces, in the container's or AppArmor's profile."
-    )
-
-
 @dataclass(frozen=True)
-class Confinement:
+class Policy:
     """What a command may touch. The deepest path decides, and one that is missing is skipped.
 
     `readable` stays visible and read-only inside a folder that is hidden, temporary or writable.
@@ -101,7 +62,7 @@ class Confinement:
         readable: Sequence[Path] = (),
         protected: Sequence[Path] = (),
         binds: Sequence[tuple[Path, Path, bool]] = (),
-    ) -> "Confinement":
+    ) -> "Policy":
         return replace(
             self,
             writable=(*self.writable, *writable),
@@ -109,23 +70,6 @@ class Confinement:
             protected=(*self.protected, *protected),
             binds=(*self.binds, *binds),
         )
-
-    def wrap(self, argv: Sequence[str], cwd: Path) -> list[str]:
-        """The command line that runs `argv` confined."""
-        options, seals = list(_ISOLATION), []
-        mounts = self._mounts(argv[:1])
-        for path in sorted(mounts, key=lambda each: each.parts):
-            kind, source = mounts[path]
-            if kind == "temporary":
-                options += ["--tmpfs", str(path)]
-            elif kind == "hidden" and path.is_dir():
-                options += ["--tmpfs", str(path)]
-                seals += ["--remount-ro", str(path)]  # last, as mounts inside it need folders
-            elif kind == "hidden":
-                options += ["--ro-bind", os.devnull, str(path)]
-            else:
-                options += ["--bind" if kind == "write" else "--ro-bind", str(source), str(path)]
-        return ["bwrap", *options, *seals, "--chdir", str(cwd), "--", *argv]
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """`env` without the addresses of sockets, and with a temporary folder that works."""
@@ -136,26 +80,27 @@ class Confinement:
         """The protected paths that are links. A mount holds the target, but not the link."""
         return {str(path): os.readlink(path) for path in self.protected if path.is_symlink()}
 
-    def _mounts(self, programs: Sequence[str]) -> dict[Path, _Mount]:
+    def rules(self, programs: Sequence[str]) -> dict[Path, Rule]:
+        """By real path, with what every command needs and what none may see."""
         temporary = _existing(*map(Path, _TEMPORARY))
-        mounts = {path: _Mount("temporary", path) for path in temporary}
+        rules = {path: Rule("temporary", path) for path in temporary}
         for path in _needed(programs):
             for place in {path, Path(os.path.realpath(path))}:
                 covered = any(place.is_relative_to(folder) for folder in temporary)
-                if covered and not _is_shown(place, mounts) and place.exists():
-                    mounts.setdefault(place, _Mount("read", place))
+                if covered and not _is_shown(place, rules) and place.exists():
+                    rules.setdefault(place, Rule("read", place))
         secrets = [path for path in _existing(*_secrets()) if path not in temporary]
-        mounts |= {path: _Mount("hidden", path) for path in secrets}
-        mounts |= {path: _Mount("read", path) for path in _existing(*self.readable)}
-        mounts |= {path: _Mount("write", path) for path in _existing(*self.writable)}
-        mounts |= {path: _Mount("hidden", path) for path in _existing(*self.hidden)}
+        rules |= {path: Rule("hidden", path) for path in secrets}
+        rules |= {path: Rule("read", path) for path in _existing(*self.readable)}
+        rules |= {path: Rule("write", path) for path in _existing(*self.writable)}
+        rules |= {path: Rule("hidden", path) for path in _existing(*self.hidden)}
         # Whoever can rewrite a `.git` chooses what the next unconfined git there runs.
         pointers = [path / ".git" for path in self.writable if not (path / ".git").is_symlink()]
         protected = _existing(*self.protected, *pointers, *_git_settings())
-        mounts |= {path: _Mount("read", path) for path in protected}
+        rules |= {path: Rule("read", path) for path in protected}
         for source, destination, writable in self.binds:
-            mounts[destination.resolve()] = _Mount("write" if writable else "read", source)
-        return _anchors(mounts) | mounts
+            rules[destination.resolve()] = Rule("write" if writable else "read", source)
+        return rules
 
 
 def restore_links(links: Mapping[str, str]) -> None:
@@ -206,21 +151,10 @@ def _needed(programs: Sequence[str]) -> Iterator[Path]:
     yield from (Path(program) for program in programs if os.path.isabs(program))
 
 
-def _enclosing(path: Path, mounts: Mapping[Path, _Mount]) -> Path | None:
-    return next((parent for parent in path.parents if parent in mounts), None)
+def enclosing(path: Path, rules: Mapping[Path, Rule]) -> Path | None:
+    return next((parent for parent in path.parents if parent in rules), None)
 
 
-def _is_shown(path: Path, mounts: Mapping[Path, _Mount]) -> bool:
-    outer = _enclosing(path, mounts)
-    return outer is None or mounts[outer].kind != "temporary"
-
-
-def _anchors(mounts: Mapping[Path, _Mount]) -> dict[Path, _Mount]:
-    """Mounts for the writable folders above a read-only path: a mount can't be renamed away."""
-    anchors: dict[Path, _Mount] = {}
-    for path, mount in mounts.items():
-        outer = _enclosing(path, mounts)
-        if mount.kind != "write" and outer and mounts[outer] == _Mount("write", outer):
-            between = path.parents[: path.parents.index(outer)]
-            anchors |= {folder: _Mount("write", folder) for folder in between}
-    return anchors
+def _is_shown(path: Path, rules: Mapping[Path, Rule]) -> bool:
+    outer = enclosing(path, rules)
+    return outer is None or rules[outer].kind != "temporary"

@@ -1,16 +1,18 @@
-"""Running one command to its end: output streamed, stopped on request, nothing left running."""
+"""Running one command: output streamed, stopped on request, nothing left running."""
 
+import math
 import os
 import selectors
 import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Protocol
+from queue import SimpleQueue
+from typing import Literal, Protocol
 
 from sandbox.system.process import end_descendants
 
@@ -18,7 +20,7 @@ _CHUNK_BYTES = 1 << 16
 _GRACE_SECONDS = 5
 _TICK_SECONDS = 1.0
 
-Sink = Callable[[bytes], None]
+Stream = Literal["out", "err"]
 
 
 class Watch(Protocol):
@@ -32,88 +34,109 @@ class Watch(Protocol):
 
 @dataclass(frozen=True)
 class Command:
-    """With `winds_down`, a stop is a SIGINT to the main process alone, which ends the others."""
+    """With `winds_down`, a stop is a SIGINT to the main process alone, which ends the others.
+
+    With `is_wrapped`, the first program only confines the command, and passes no signal on.
+    """
 
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
-    stdin: bytes = b""
     winds_down: bool = False
+    is_wrapped: bool = False
 
 
-def run_command(command: Command, on_stdout: Sink, on_stderr: Sink, watch: Watch) -> int:
-    """Return its exit status, negative after a signal.
+class Running:
+    """A command that has been started. Its input may depend on its output."""
 
-    It ends every descendant of this process, so it needs a process of its own. Call it from the
-    main thread: bubblewrap dies with the thread that started it.
-    """
-    process = subprocess.Popen(
-        command.argv,
-        cwd=command.cwd,
-        env=command.env,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        bufsize=0,
-        start_new_session=True,
-    )
-    assert process.stdin and process.stdout and process.stderr
-    sinks = {process.stdout.fileno(): on_stdout, process.stderr.fileno(): on_stderr}
-    with process.stdout, process.stderr:
-        threading.Thread(target=_feed, args=(process.stdin, command.stdin), daemon=True).start()
-        try:
-            _pump(process, command, sinks, watch)
-        finally:
-            process.kill()
+    def __init__(self, command: Command, watch: Watch) -> None:
+        self._command, self._watch = command, watch
+        self._process = subprocess.Popen(
+            command.argv,
+            cwd=command.cwd,
+            env=command.env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+        )
+        self._input: SimpleQueue[bytes | None] = SimpleQueue()
+        threading.Thread(target=self._feed, daemon=True).start()
+
+    @property
+    def status(self) -> int:
+        """Once its output has ended: the exit status, negative after a signal."""
+        return self._process.returncode
+
+    def send(self, data: bytes | None) -> None:
+        """None closes its input. It never blocks."""
+        self._input.put(data)
+
+    def _feed(self) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError), self._process.stdin as pipe:
+            for data in iter(self._input.get, None):
+                rest = memoryview(data)
+                while rest:
+                    rest = rest[pipe.write(rest) :]
+
+    def output(self) -> Iterator[tuple[Stream, bytes]]:
+        """Until the process exits: a server that it left may never close the pipes."""
+        process, watch = self._process, self._watch
+        assert process.stdout and process.stderr
+        streams: dict[int, Stream] = {
+            process.stdout.fileno(): "out",
+            process.stderr.fileno(): "err",
+        }
+        exited, exit_notice = os.pipe()
+
+        def await_exit() -> None:
             process.wait()
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            end_descendants()
-        for descriptor, sink in sinks.items():
+            os.close(exit_notice)
+
+        threading.Thread(target=await_exit, daemon=True).start()
+        give_up_at = math.inf
+        with selectors.DefaultSelector() as selector, open(exited, "rb"):
+            for descriptor in (exited, *streams, *watch.descriptors):
+                selector.register(descriptor, selectors.EVENT_READ)
+            while process.returncode is None and time.monotonic() < give_up_at:
+                if give_up_at == math.inf and (stop := watch.stop_signal()):
+                    _ask_to_stop(process.pid, self._command, stop)
+                    give_up_at = time.monotonic() + _GRACE_SECONDS
+                    for descriptor in watch.descriptors:
+                        selector.unregister(descriptor)
+                for ready in streams.keys() & {key.fd for key, _ in selector.select(_TICK_SECONDS)}:
+                    if chunk := os.read(ready, _CHUNK_BYTES):
+                        yield streams[ready], chunk
+                    else:
+                        selector.unregister(ready)
+        self._end()
+        for descriptor, stream in streams.items():
             os.set_blocking(descriptor, False)
             with suppress(BlockingIOError):
                 while chunk := os.read(descriptor, _CHUNK_BYTES):
-                    sink(chunk)
-    return process.returncode
+                    yield stream, chunk
 
+    def _end(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        end_descendants()
 
-def _feed(pipe: IO[bytes], data: bytes) -> None:
-    rest = memoryview(data)
-    with suppress(BrokenPipeError), pipe:
-        while rest:
-            rest = rest[pipe.write(rest) :]
+    def __enter__(self) -> "Running":
+        return self
 
+    def __exit__(self, *_: object) -> None:
+        """Ends every descendant of this process, so use it in a process of its own.
 
-def _pump(
-    process: "subprocess.Popen[bytes]", command: Command, sinks: dict[int, Sink], watch: Watch
-) -> None:
-    """Pass output on until the process exits: a server that it left may never close the pipes."""
-    exited, exit_notice = os.pipe()
-
-    def await_exit() -> None:
-        process.wait()
-        os.close(exit_notice)
-
-    threading.Thread(target=await_exit, daemon=True).start()
-    give_up_at = None
-    with selectors.DefaultSelector() as selector, open(exited, "rb"):
-        for descriptor in (exited, *sinks, *watch.descriptors):
-            selector.register(descriptor, selectors.EVENT_READ)
-        while give_up_at is None or time.monotonic() < give_up_at:
-            if give_up_at is None and (stop := watch.stop_signal()):
-                _ask_to_stop(process.pid, command, stop)
-                give_up_at = time.monotonic() + _GRACE_SECONDS
-                for descriptor in watch.descriptors:
-                    selector.unregister(descriptor)
-            for key, _ in selector.select(_TICK_SECONDS):
-                if key.fd == exited:
-                    return
-                if key.fd not in sinks:
-                    continue
-                if chunk := os.read(key.fd, _CHUNK_BYTES):
-                    sinks[key.fd](chunk)
-                else:
-                    selector.unregister(key.fd)
+        Use it on the main thread, too: a confined command dies with the thread that started it.
+        """
+        assert self._process.stdout and self._process.stderr
+        with self._process.stdout, self._process.stderr:
+            self.send(None)
+            self._end()
 
 
 def _ask_to_stop(pid: int, command: Command, stop: signal.Signals) -> None:
@@ -122,8 +145,7 @@ def _ask_to_stop(pid: int, command: Command, stop: signal.Signals) -> None:
     with suppress(psutil.Error):
         top = psutil.Process(pid)
         processes = [top, *top.children(recursive=True)]
-        # bubblewrap passes no signal on, so skip its own processes.
-        while processes and processes[0].name() == "bwrap":
+        while command.is_wrapped and processes and processes[0].name() == command.argv[0]:
             processes.pop(0)
         if not processes:
             top.kill()

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from sandbox.confinement.policy import Confinement
+from sandbox.confinement.policy import Policy
 from sandbox.git.client import GitError
 from sandbox.git.index import reset_index
 from sandbox.git.registry import (
@@ -40,7 +40,7 @@ def create_worktree(
     *,
     source: Path | None,
     spares: Path | None,
-    confinement: Confinement | None = None,
+    confinement: Policy | None = None,
 ) -> Worktree:
     """Check `commit` out at `path`, on `branch` or detached. A failure leaves nothing behind.
 
@@ -94,7 +94,7 @@ def restore_index(worktree: Worktree, tree: str) -> None:
     reset_index(worktree.checkout, tree)
 
 
-def switch_files(worktree: Worktree, old: str, new: str, confinement: Confinement | None) -> None:
+def switch_files(worktree: Worktree, old: str, new: str, confinement: Policy | None) -> None:
     """Turn files that equal the tree `old` into `new`. HEAD, index and other files stay."""
     switch_checkout(worktree.checkout, old, new, confinement)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sandbox.confinement.policy import Confinement
+from sandbox.confinement.policy import Policy
 from sandbox.git.changes import GITLINK
 from sandbox.git.index import (
     Entry,
@@ -64,7 +64,7 @@ class Gathered:
 
 def gather(
     worktree: Worktree,
-    confinement: Confinement | None,
+    confinement: Policy | None,
     *,
     exclude: Collection[str] = (),
     rescue_to: Path | None = None,
@@ -98,7 +98,7 @@ def without_paths(repository: Repository, tree: str, paths: Collection[str]) -> 
 
 def _gather(
     checkout: Checkout,
-    confinement: Confinement | None,
+    confinement: Policy | None,
     exclude: frozenset[str],
     rescue: Rescue | None,
 ) -> Gathered:
@@ -224,7 +224,7 @@ def _with_submodule(
     checkout: Checkout,
     path: str,
     module: Checkout,
-    confinement: Confinement | None,
+    confinement: Policy | None,
     rescue: Rescue | None,
 ) -> Gathered:
     """Record the submodule's commit only if others can have it: a gitlink must not dangle."""

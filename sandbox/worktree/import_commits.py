@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandbox.confinement.policy import Confinement
+from sandbox.confinement.policy import Policy
 from sandbox.git.changes import GITLINK
 from sandbox.git.client import Git, GitError
 from sandbox.git.index import (
@@ -51,7 +51,7 @@ def stamp(git_dir: Path) -> str:
 
 def import_commits(
     private_dir: Path,
-    confinement: Confinement,
+    confinement: Policy,
     real: Checkout,
     start: Start,
     *,

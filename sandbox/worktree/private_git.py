@@ -18,7 +18,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from sandbox.confinement.policy import Confinement, restore_links
+from sandbox.confinement.policy import Policy, restore_links
 from sandbox.git.index import copy_index
 from sandbox.git.registry import (
     OWN_LOCK_REASON,
@@ -70,7 +70,7 @@ class Private:
     def start(self) -> Start:
         return Start(**json.loads((self.folder / "start").read_bytes()))
 
-    def view(self, real: Checkout, confinement: Confinement) -> tuple[Checkout, Confinement]:
+    def view(self, real: Checkout, confinement: Policy) -> tuple[Checkout, Policy]:
         """How our own git reads it: with the config that it began with."""
         config = self.git_dir / "config"
         is_plain = config.is_file() and not config.is_symlink()
@@ -86,7 +86,7 @@ def find_private(checkout: Checkout) -> Private | None:
     return Private(Path(folder)) if folder and Path(folder, "git/HEAD").exists() else None
 
 
-def open_private_git(worktree: Worktree, folder: Path, confinement: Confinement) -> Confinement:
+def open_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> Policy:
     """Return the confinement under which git in the worktree uses the private directory."""
     close_private_git(worktree, folder, confinement)
     checkout = worktree.checkout
@@ -107,7 +107,7 @@ def open_private_git(worktree: Worktree, folder: Path, confinement: Confinement)
     return confinement
 
 
-def close_private_git(worktree: Worktree, folder: Path, confinement: Confinement) -> dict[str, str]:
+def close_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> dict[str, str]:
     """Give the worktree the run's HEAD and index, and return its other commits by name.
 
     Only the branch that the worktree was on can move. After a failure, call it again.
@@ -130,7 +130,7 @@ def close_private_git(worktree: Worktree, folder: Path, confinement: Confinement
     return elsewhere
 
 
-def _close(checkout: Checkout, confinement: Confinement) -> dict[str, str]:
+def _close(checkout: Checkout, confinement: Policy) -> dict[str, str]:
     elsewhere = {}
     if private := find_private(checkout):
         start = private.start
@@ -145,7 +145,7 @@ def _close(checkout: Checkout, confinement: Confinement) -> dict[str, str]:
 
 
 def _close_unregistered(
-    repository: Repository, private: Private, confinement: Confinement
+    repository: Repository, private: Private, confinement: Policy
 ) -> dict[str, str]:
     """A person removed the worktree by force. That spares a branch, so it must spare the run's."""
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as name:
@@ -161,7 +161,7 @@ def _keep_in_module(module: Checkout, commits: dict[str, str]) -> None:
     module.repository.set_refs({f"refs/heads/saved/{each}": each for each in commits.values()})
 
 
-def _adopt_submodules(private_dir: Path, checkout: Checkout, confinement: Confinement) -> None:
+def _adopt_submodules(private_dir: Path, checkout: Checkout, confinement: Policy) -> None:
     """Give a git directory that is safe to use to each submodule that the run cloned."""
     cloned = set(module_dirs(private_dir))
     if not (cloned and checkout.root):

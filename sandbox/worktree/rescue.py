@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from sandbox.confinement.policy import Confinement
+from sandbox.confinement.policy import Policy
 from sandbox.git.registry import Worktree, point_at, read_line, write_line
 from sandbox.git.repository import Checkout, Repository
 from sandbox.system.deletion import delete_folder
@@ -106,9 +106,7 @@ def _is_real_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
-def restore_rescued(
-    worktree: Worktree, rescued: Path, confinement: Confinement | None = None
-) -> None:
+def restore_rescued(worktree: Worktree, rescued: Path, confinement: Policy | None = None) -> None:
     """Put the work in submodules back into a worktree that was just made.
 
     Nested repositories stay in `rescued`: their files are in the job's commits.
@@ -124,7 +122,7 @@ def restore_rescued(
 
 
 def _restore_submodule(
-    worktree: Worktree, path: str, saved: Path, confinement: Confinement | None
+    worktree: Worktree, path: str, saved: Path, confinement: Policy | None
 ) -> None:
     root = (worktree.path / path).resolve()
     module = next((each for each in all_submodules(worktree.checkout) if each.root == root), None)

@@ -16,7 +16,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sandbox.confinement.policy import Confinement
+from sandbox.confinement.back_ends import confine
+from sandbox.confinement.policy import Policy
 from sandbox.git.client import Git, GitError
 from sandbox.git.index import INDEX_OPTIONS, copy_index, open_plain
 from sandbox.git.registry import read_line
@@ -73,14 +74,14 @@ def borrow_objects(git_dir: Path, *lenders: Path) -> None:
     (git_dir / "objects/info/alternates").write_bytes(os.fsencode(lines))
 
 
-def confined(git: Git, confinement: Confinement) -> Git:
-    wrapper = tuple(confinement.wrap([], git.directory))
+def confined(git: Git, confinement: Policy) -> Git:
+    wrapper = tuple(confine(confinement, [], git.directory))
     return replace(git, wrapper=wrapper).with_env(TMPDIR="/tmp")
 
 
 @contextmanager
 def scratch_index(
-    checkout: Checkout, confinement: Confinement | None, *, with_index: bool = True
+    checkout: Checkout, confinement: Policy | None, *, with_index: bool = True
 ) -> Iterator[ScratchIndex]:
     """It starts with a copy of the checkout's index, or else with an empty one."""
     assert checkout.root

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from sandbox.confinement.policy import Confinement
+from sandbox.confinement.policy import Policy
 from sandbox.git.changes import GITLINK
 from sandbox.git.index import INDEX_OPTIONS, Entry, reset_index, set_entries
 from sandbox.git.registry import Worktree
@@ -13,7 +13,7 @@ from sandbox.worktree.scratch_index import scratch_index
 from sandbox.worktree.submodules import START_REF, is_plain_folder, submodules_of
 
 
-def check_out(worktree: Worktree, commit: str, confinement: Confinement | None = None) -> None:
+def check_out(worktree: Worktree, commit: str, confinement: Policy | None = None) -> None:
     """For a detached worktree in which nobody has worked. Confined, it must also be empty."""
     if confinement:
         reset_index(worktree.checkout, commit)
@@ -33,9 +33,7 @@ def has_own_filters(repository: Repository) -> bool:
     return any(not name.startswith("filter.lfs.") for name in names)
 
 
-def switch_checkout(
-    checkout: Checkout, old: str, new: str, confinement: Confinement | None
-) -> None:
+def switch_checkout(checkout: Checkout, old: str, new: str, confinement: Policy | None) -> None:
     """Write and delete just the paths that differ, also outside a sparse checkout.
 
     `read-tree -u` would apply the sparse patterns, and take away files that a job made there.
@@ -77,7 +75,7 @@ def _delete(root: Path, path: str) -> None:
             place = place.parent
 
 
-def _follow_gitlink(module: Checkout, commit: str, confinement: Confinement | None) -> None:
+def _follow_gitlink(module: Checkout, commit: str, confinement: Policy | None) -> None:
     """Move a submodule to `commit`, if it has that commit and holds no work."""
     repository = module.repository
     head = repository.resolve("HEAD")

@@ -5,7 +5,9 @@ import re
 import pytest
 from rich.cells import cell_len
 
-from orchestrator.cli.text import in_our_terms, line, safe
+from orchestrator.cli import text
+from orchestrator.cli.text import line, safe
+from orchestrator.errors import NextStep, SidebranchError
 from tests.cli.support import Terminal, as_json
 from tests.support.world import HOLD
 
@@ -115,7 +117,8 @@ def test_a_cell_stays_one_cell():
 
 
 def test_advice_names_commands_but_leaves_paths_alone():
-    advice = in_our_terms("src/merge_job.py and kill_job.txt differ. Use skip_checks, or kill_job.")
+    step = NextStep("Use {skip_checks}, or {kill}.")
+    advice = text.advice(SidebranchError("ANY", "src/merge_job.py and kill_job.txt differ.", step))
     assert advice == (
         "src/merge_job.py and kill_job.txt differ. Use --skip-checks, or `sidebranch kill`."
     )

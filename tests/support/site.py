@@ -3,7 +3,8 @@
 import os
 import subprocess
 
-from sandbox.confinement.policy import Confinement
+from sandbox.confinement.back_ends import confine
+from sandbox.confinement.policy import Policy
 from sandbox.git.repository import find_repository
 from sandbox.worktree.create import create_worktree
 from sandbox.worktree.gather import gather
@@ -35,14 +36,14 @@ class Site:
     def confinement(self):
         readable = (self.repository.root, self.source)
         hidden = (self.world.state,)
-        return Confinement((self.path,), readable, hidden) if self.confined else None
+        return Policy((self.path,), readable, hidden) if self.confined else None
 
     def shell(self, script):
         """Run a script that must succeed. If confined, its private git directory stays open."""
         argv, env = ["sh", "-ec", script], dict(os.environ)
         if self.confined:
             inside = open_private_git(self.worktree, self.private, self.confinement)
-            argv, env = inside.wrap(argv, self.path), inside.environment(env)
+            argv, env = confine(inside, argv, self.path), inside.environment(env)
         result = subprocess.run(argv, cwd=self.path, env=env, capture_output=True)
         assert result.returncode == 0, result.stderr.decode(errors="replace")
         return os.fsdecode(result.stdout).strip()

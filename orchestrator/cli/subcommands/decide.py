@@ -7,7 +7,8 @@ from typing import Any, TypeVar, get_args
 import click
 
 from orchestrator.cli import text, views
-from orchestrator.cli.invocation import Call, command, cwd_option, job_argument, jobs_argument
+from orchestrator.cli.completion import job_argument, jobs_argument
+from orchestrator.cli.invocation import Call, command, cwd_option
 from orchestrator.cli.layout import refusal, wrap
 from orchestrator.cli.progress import busy
 from orchestrator.cli.text import ALERT, TICK, dim, line
@@ -96,13 +97,15 @@ def _merged(result: Merged, request: MergeRequest) -> list[str]:
     else:
         commit = f" as {text.yellow(result.commit[:7])}" if result.commit else ""
         done = f"Merged {views.title(job)} into {target}{commit}"
-    kept = [each.message for each in job.warnings if each.code in ("WORKTREE_KEPT", "ATTEMPT_KEPT")]
+    kept = [
+        text.advice(each) for each in job.warnings if each.code in ("WORKTREE_KEPT", "ATTEMPT_KEPT")
+    ]
     afterword = _afterword(result.operation_id, result.not_recoverable)
     return [f"{TICK} {done}", *_alerts(kept), *afterword]
 
 
 def _alerts(messages: Iterable[str]) -> list[str]:
-    return [part for each in messages for part in wrap(text.in_our_terms(each), f"{ALERT} ")]
+    return [part for each in messages for part in wrap(text.safe(each), f"{ALERT} ")]
 
 
 def _afterword(operation_id: str | None, not_recoverable: Sequence[str]) -> list[str]:

@@ -14,7 +14,8 @@ from pathlib import Path
 import click
 
 from orchestrator.cli import text
-from orchestrator.cli.invocation import Call, command, cursor_option, job_argument, wants_colour
+from orchestrator.cli.completion import job_argument
+from orchestrator.cli.invocation import Call, command, cursor_option, wants_colour
 from sandbox.git.client import REPOSITORY_VARIABLES, Git, GitError
 
 _PLAIN = ("--no-color", "--no-ext-diff")

@@ -3,7 +3,8 @@
 import click
 
 from orchestrator.cli import views
-from orchestrator.cli.invocation import Call, command, job_argument
+from orchestrator.cli.completion import job_argument
+from orchestrator.cli.invocation import Call, command
 from orchestrator.cli.layout import wrap
 from orchestrator.cli.progress import busy
 from orchestrator.cli.text import ALERT, TICK, bold, line, safe

@@ -7,14 +7,8 @@ from typing import Any, Literal, get_args
 import click
 
 from orchestrator.cli import views
-from orchestrator.cli.invocation import (
-    Call,
-    command,
-    complete_job,
-    cwd_option,
-    job_argument,
-    jobs_argument,
-)
+from orchestrator.cli.completion import complete_job, job_argument, jobs_argument
+from orchestrator.cli.invocation import Call, command, cwd_option
 from orchestrator.cli.progress import follow, log_size
 from orchestrator.cli.text import ALERT, TICK, count
 from orchestrator.jobs.models import Access, Awaited, Job, ManyJobs, OneJob
