@@ -1,0 +1,58 @@
+"""A program that was written against a release keeps working. Additions are fine."""
+
+import pytest
+
+from tests.releases import interface
+from tests.releases.stored import RELEASES, install_agents, read
+
+each_release = pytest.mark.parametrize("release", RELEASES)
+
+
+def breaks(release, section, now):
+    then = read(release, "interface.json")[section]
+    assert then
+    return list(interface.breaks(then, now, is_output=section == "results"))
+
+
+@each_release
+@pytest.mark.parametrize(
+    "section", ["commands", "python", "results", "settings", "records", "cluster", "programs"]
+)
+def test_all_that_a_release_declared_still_holds(empty_world, release, section):
+    assert breaks(release, section, interface.SECTIONS[section]()) == []
+
+
+@each_release
+@pytest.mark.parametrize("section", ["codes", "variables", "shared names"])
+def test_the_source_still_has_the_words_of_a_release(release, section):
+    assert breaks(release, section, interface.words()) == []
+
+
+def test_a_real_client_finds_the_tools_and_answers_of_each_release(unconfined_world, monkeypatch):
+    monkeypatch.setenv("PATH", install_agents(unconfined_world))
+    for section, now in interface.served(unconfined_world).items():
+        for release in RELEASES:
+            assert breaks(release, section, now) == []
+
+
+THEN = {"default": "a", "choices": ["a", "b"], "types": ["string"], "maxLength": 5}
+
+
+@pytest.mark.parametrize(
+    ("now", "is_break"),
+    [
+        ({"tool.x": THEN, "tool.y": {}, "other": {}, "other.x": {"required": True}}, False),
+        ({"tool.x": THEN | {"choices": ["c", "b", "a"], "maxLength": 6}}, False),
+        ({"tool.x": THEN | {"types": ["null", "string"]}}, False),
+        ({}, True),
+        ({"tool.x": THEN, "tool.y": {"required": True}}, True),
+        ({"tool.x": THEN | {"required": True}}, True),
+        ({"tool.x": THEN | {"default": "b"}}, True),
+        ({"tool.x": THEN | {"choices": ["a"]}}, True),
+        ({"tool.x": THEN | {"types": ["integer"]}}, True),
+        ({"tool.x": THEN | {"maxLength": 4}}, True),
+        ({"tool.x": THEN | {"minLength": 1}}, True),
+    ],
+)
+def test_the_comparison_tells_an_addition_from_a_break(now, is_break):
+    assert any(interface.breaks({"tool": {}, "tool.x": THEN}, {"tool": {}} | now)) == is_break
