@@ -1,17 +1,24 @@
 """Every test gets a HOME of its own, and an environment with no agent CLI or key in it."""
 
+import gc
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.support.tools import require
+from tests.support.tools import IS_LONG, require
+from tests.support.warm import Template
 from tests.support.world import World
 
 AGENT_CLIS = {"codex", "claude", "gemini", "agy", "gh", "glab"}
 KEPT_VARIABLES = ("CI", "TMPDIR", "PYTEST_", "SIDEBRANCH_TEST_", "COVERAGE_")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage walks all that was imported
 
 
 @pytest.fixture(scope="session")
@@ -29,8 +36,22 @@ def path_without_agents(tmp_path_factory):
     return os.pathsep.join(folders)
 
 
+@pytest.fixture(scope="session")
+def template():
+    return Template()
+
+
 @pytest.fixture
-def empty_world(request, monkeypatch, path_without_agents):
+def warm_starts(request, template):
+    if IS_LONG or sys.platform != "linux" or request.node.get_closest_marker("cold"):
+        yield
+    else:
+        with template.in_use():
+            yield
+
+
+@pytest.fixture
+def empty_world(request, monkeypatch, path_without_agents, warm_starts):
     """A world with no repository yet. `real_cli` tests keep the harness's environment."""
     world = World(Path(tempfile.mkdtemp(prefix="world-")).resolve())
     world.home.mkdir()

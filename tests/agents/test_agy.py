@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from orchestrator.agents import BUILT_IN
 from tests.support.agents import line, read, replies, request, tokens
+
+pytestmark = pytest.mark.quick
 
 
 def event(kind, **payload):

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from orchestrator.agents import BUILT_IN
 from tests.support.agents import RECORDED, line, read, request, transcript
 
+pytestmark = pytest.mark.quick
+
 CLIS = [name for name, agent in BUILT_IN.items() if not agent.is_command]
 ODD_VALUES = [None, True, -1, 1e308, float("nan"), "", "\ud800", "../*", [], [None], {}, {"a": []}]
 

@@ -7,6 +7,8 @@ import pytest
 from orchestrator.agents import BUILT_IN, find_agent
 from tests.support.agents import RECORDED, read, request
 
+pytestmark = pytest.mark.quick
+
 
 def run(agent, tmp_path, prompt, **fields):
     prompt_file = tmp_path / "prompt"

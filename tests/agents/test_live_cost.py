@@ -7,6 +7,8 @@ import pytest
 from orchestrator.agents import BUILT_IN
 from tests.support.agents import line, replies, request, tokens, transcript
 
+pytestmark = pytest.mark.quick
+
 
 def codex_total(count):
     usage = dict(

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.agents import RECORDED, line, read, replay, replies, tokens, transcript
 
+pytestmark = pytest.mark.quick
+
 each_cli = pytest.mark.parametrize("name", RECORDED)
 
 

@@ -1,5 +1,9 @@
+import pytest
+
 from tests.cli.support import as_json, refusal, stand_in
 from tests.support.world import wait_until
+
+pytestmark = pytest.mark.cold
 
 
 def test_the_demo_goes_round_the_loop_and_touches_nothing_of_the_users(empty_world, monkeypatch):

@@ -4,6 +4,8 @@ import json
 import subprocess
 from datetime import date
 
+import pytest
+
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.spending import record_spending
@@ -13,6 +15,7 @@ from tests.support.world import HOLD, SIDEBRANCH
 SHELL = ("--agent", "shell")
 
 
+@pytest.mark.cold
 def test_run_review_merge_and_undo(world):
     before = world.git("rev-parse", "HEAD")
     result = world.cli("run", "echo new > new.txt; echo Made it", *SHELL, "--name", "add")
@@ -41,6 +44,7 @@ def test_run_review_merge_and_undo(world):
     assert [each["undone"] for each in operations if each["kind"] == "merge"] == [True]
 
 
+@pytest.mark.quick
 def test_a_failed_job_or_check_exits_1(world):
     assert as_json(world, "run", "exit 3", *SHELL, status=1)["job"]["exit_code"] == 3
     result = world.cli("run", "touch a", *SHELL, "-n", "a", "--check", "echo 2 tests broke; false")

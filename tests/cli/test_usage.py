@@ -15,6 +15,8 @@ from orchestrator.cli.app import sidebranch
 from tests.cli.support import as_json, refusal
 from tests.support.world import SIDEBRANCH
 
+pytestmark = pytest.mark.quick
+
 ROOT = click.Context(sidebranch, info_name="sidebranch", terminal_width=78)
 COMMANDS = {name: sidebranch.get_command(ROOT, name) for name in sidebranch.list_commands(ROOT)}
 TOOLS = {

@@ -69,6 +69,7 @@ def test_a_cluster_job_is_an_ordinary_job(world, cluster, monkeypatch):
     assert world.read("copy.md") == "both\n"
 
 
+@pytest.mark.cold
 def test_a_kill_reaches_the_agent_and_keeps_its_work(world, cluster):
     cluster.add_worker("one")
     job = cluster.start(f"echo work > work.txt; {HOLD_ON_ONE}")

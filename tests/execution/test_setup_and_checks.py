@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.world import HOLD, codes, refused, wait_until
 
 
@@ -13,6 +15,7 @@ def trust(world, text):
     assert world.cli("trust", "--yes").returncode == 0
 
 
+@pytest.mark.quick
 def test_commands_run_only_while_trusted(world):
     world.commit({".sidebranch.toml": 'setup = "true"\n'})
     with refused("CONFIG_NOT_TRUSTED"):
@@ -88,6 +91,7 @@ def test_running_jobs_have_ports_of_their_own(world):
     assert first[1:3] == [jobs[0].id, world.git("rev-parse", "HEAD")]
 
 
+@pytest.mark.quick
 def test_a_failed_check_goes_back_to_the_agent(world):
     mend = "if grep -q 'want 2' $0; then echo 2; else echo 1; fi > n.txt"
     world.configure(f'[agents.mender]\ncommand = ["sh", "-c", "{mend}", "{{prompt_file}}"]\n')

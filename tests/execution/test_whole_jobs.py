@@ -4,6 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 from sandbox.worktree.spare import LEAST_FILES
 from tests.support.site import ODD_NAMES, add_submodule, files_under
 from tests.support.tools import require
@@ -34,6 +36,7 @@ def test_a_job_leaves_the_users_git_files_alone(either_world):
     assert job.warnings == []
 
 
+@pytest.mark.quick
 def test_a_confined_job_can_commit_but_not_reach_the_checkout(confined_world):
     world = confined_world
     before = files_under(world.repo / ".git")["config"], world.git("rev-parse", "main")
@@ -159,7 +162,7 @@ def test_the_next_job_in_a_large_repository_gets_the_spare(confined_world):
     world.git("add", "many")
     world.git("commit", "-qm", "Many")
     world.run("true")
-    [note] = wait_until(lambda: list(world.state.glob("**/_spares/*.ready")), "a spare")
+    [note] = wait_until(lambda: list(world.state.glob("worktrees/_spares/*.ready")), "a spare")
     inode = note.with_suffix("").stat().st_ino
     job = world.run("echo 1 > new; git add new; git commit -qm Mine")
     assert os.stat(job.worktree).st_ino == inode

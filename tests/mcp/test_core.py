@@ -18,6 +18,7 @@ def servers(world):
     return [each for each in world.processes() if each.cmdline()[-1:] == ["serve"]]
 
 
+@pytest.mark.quick
 def test_listing_is_small_flat_and_described(mcp):
     tools = mcp.tools()
     assert len(VERBS) == 15 and len(tools) == 26 and set(tools) > VERBS
@@ -36,6 +37,8 @@ def test_listing_is_small_flat_and_described(mcp):
     assert "merge_job" in mcp.client.instructions
 
 
+@pytest.mark.quick
+@pytest.mark.cold
 @pytest.mark.parametrize(("mode", "version"), [("auto", "2026-07-28"), ("legacy", "2025-11-25")])
 def test_the_whole_loop(world, mode, version):
     with connect(world, mode=mode) as mcp:
@@ -71,6 +74,7 @@ def test_attempts_comparison_and_follow_up(mcp):
     assert mcp.ok("list_agents")["agents"][0]["version"] == "1.2.3"
 
 
+@pytest.mark.quick
 def test_refusals_have_a_code_in_both_halves(world, mcp):
     for tool, arguments, code, words in [
         ("start_job", {"prompt": "x", "acess": "read"}, "INVALID_ARGUMENT", "acess: unknown"),
@@ -154,6 +158,7 @@ def test_cwd_beats_the_clients_root_which_beats_the_servers_folder(world, mode):
         assert mcp.ok("find_jobs")["jobs"] == []
 
 
+@pytest.mark.cold
 def test_a_job_runs_on_when_its_server_is_killed(world):
     with connect(world) as mcp:
         job = mcp.ok("start_job", prompt=f"{HOLD}; echo late > late.txt", agent="shell")["job"]
@@ -170,6 +175,7 @@ def test_a_job_runs_on_when_its_server_is_killed(world):
     assert not list(world.state.glob("listeners/*"))
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("ending", ["stdin", signal.SIGINT])
 def test_an_older_client_is_served_and_its_leaving_ends_the_server(world, ending):
     with raw_server(world) as server:

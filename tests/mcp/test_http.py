@@ -25,6 +25,7 @@ HELLO = {
 }
 
 
+@pytest.mark.cold
 def test_serve_prints_its_config_then_a_line_for_each_settled_job(world):
     with http_server(world, "--events") as (process, entry):
         assert entry["type"] == "http" and urlsplit(entry["url"]).path == "/mcp"
@@ -41,6 +42,7 @@ def test_serve_prints_its_config_then_a_line_for_each_settled_job(world):
     assert mirrored == ["request", "response"] * 2
 
 
+@pytest.mark.quick
 def test_only_local_callers_with_the_token_get_in(world):
     with EmbeddedServer(world.repo) as server, httpx2.Client(trust_env=False) as http:
         own = server_entry(server.mcp_config)["headers"]

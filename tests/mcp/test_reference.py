@@ -1,7 +1,11 @@
 import re
 
+import pytest
+
 from orchestrator.jobs.models import Job
 from scripts import tool_reference
+
+pytestmark = pytest.mark.quick
 
 
 def test_the_tool_reference_is_current():

@@ -9,6 +9,7 @@ from sandbox.landing import transaction
 from tests.support.world import refused
 
 
+@pytest.mark.quick
 def test_changes_elsewhere_and_the_stash_stay_as_they_are(either_world, edit_line):
     world = either_world
     job = world.run("echo job > job.txt")
@@ -59,6 +60,7 @@ def test_a_bare_clone_and_a_separate_git_dir_work(empty_world):
         assert (folder / "a").exists()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("command", "mine", "path"),
     [
@@ -87,6 +89,7 @@ def test_the_users_files_are_never_replaced(world, state_of, command, mine, path
         assert "SYMLINK_LEAVES_REPOSITORY" in [each.code for each in review.job.warnings]
 
 
+@pytest.mark.quick
 def test_nothing_is_written_through_a_link(world, state_of):
     world.commit({"src/a": "a\n"})
     edits, adds = world.run("echo job > src/a"), world.run("touch src/b")
@@ -198,6 +201,7 @@ def test_another_gits_index_lock_is_waited_for_and_left(world, state_of, monkeyp
     assert state_of(world) == before
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("meanwhile", ["saves", "commits"])
 def test_what_the_user_does_during_the_merge_is_kept(world, edit_line, monkeypatch, meanwhile):
     job = world.run("echo job >> app.txt; echo job >> README.md")

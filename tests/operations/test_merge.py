@@ -26,6 +26,7 @@ def subjects(world, *revisions):
     return world.git("log", "--topo-order", "--format=%s", *revisions).splitlines()
 
 
+@pytest.mark.quick
 def test_a_squash_is_one_commit_of_the_users_and_removes_the_job(either_world):
     world = either_world
     job = world.run(f"# Add two files\n{TWO_COMMITS}")
@@ -54,6 +55,7 @@ def test_the_message_is_the_agents_only_subject_or_the_one_given(world):
     )
 
 
+@pytest.mark.quick
 def test_a_merge_commit_keeps_the_jobs_commits(world):
     job = world.run(TWO_COMMITS)
     tip = world.commit({"other.txt": "other\n"})
@@ -62,6 +64,7 @@ def test_a_merge_commit_keeps_the_jobs_commits(world):
     assert world.git("status", "--porcelain") == ""
 
 
+@pytest.mark.quick
 def test_apply_leaves_the_changes_unstaged(world, edit_line):
     job = world.run(f"{line(2, 'job')}; echo new > new.txt; rm README.md")
     edit_line(world, 10, "mine")
@@ -74,6 +77,7 @@ def test_apply_leaves_the_changes_unstaged(world, edit_line):
     assert {"job", "mine"} < set(world.read("app.txt").split())
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("strategy", ["squash", "merge"])
 def test_only_the_jobs_lines_of_an_edited_file_are_committed(world, edit_line, strategy):
     edit_line(world, 2, "staged")
@@ -115,6 +119,7 @@ def test_a_change_to_uncommitted_work_can_be_applied_or_wait_for_its_commit(
     assert world.git("status", "--porcelain") == "?? done"
 
 
+@pytest.mark.quick
 def test_a_conflict_is_refused_and_so_are_the_markers_of_an_update(world, edit_line, state_of):
     job = world.run(line(5, "job"))
     edit_line(world, 5, "main")
@@ -198,6 +203,7 @@ def test_the_first_commit_of_a_repository_can_be_merged_and_undone(empty_world):
     assert world.git("status", "--porcelain", "-b") == "## No commits yet on main\n?? plan.md"
 
 
+@pytest.mark.quick
 def test_a_persons_edits_count_and_expected_head_notices_them(world):
     job = world.run("touch a")
     world.write({"b": "mine\n"}, cwd=job.worktree)

@@ -21,6 +21,7 @@ def test_jobs_that_break_together_do_not_both_land(either_world, state_of):
     world.assert_nothing_left()
 
 
+@pytest.mark.quick
 def test_a_job_that_needs_an_untracked_helper_can_only_be_applied(world):
     world.write({"helper": ""})
     job = world.run("touch a", checks=["test -e helper"])
@@ -62,6 +63,7 @@ def finish(world, status):
     wait_until(lambda: not world.processes(), "the merge to end")
 
 
+@pytest.mark.cold
 def test_a_slow_merge_lands_without_its_caller(world, slow_merge):
     assert world.api.review_job(slow_merge.id).job.review == "pending"
     finish(world, 0)

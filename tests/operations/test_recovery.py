@@ -46,6 +46,7 @@ def test_it_is_rolled_back_with_the_locks_of_its_git(world, killed_after, state_
     assert world.api.merge_job(job.id).commit
 
 
+@pytest.mark.quick
 def test_it_is_finished_once_the_branch_has_moved(world, killed_after):
     job = killed_after("carry_out")
     world.commit({"later": ""})

@@ -32,6 +32,7 @@ def pruned(world, **arguments):
     return [job.id for job in real.jobs]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("verb", ["discard", "prune"])
 def test_a_detached_commit_and_later_edits_come_back(either_world, verb):
     world = either_world
@@ -65,6 +66,7 @@ def test_a_detached_commit_and_later_edits_come_back(either_world, verb):
         world.api.undo_operation(result.operation_id)
 
 
+@pytest.mark.quick
 def test_nothing_is_removed_if_saving_fails(world, monkeypatch):
     job = world.run("touch a")
 
@@ -98,6 +100,7 @@ def test_a_git_that_fails_in_silence_means_keep(world, monkeypatch, command):
     assert world.job(job.id).review == "pending" and Path(job.worktree, "a").exists()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("fault", ["link", "the repository", "another job", "outside"])
 def test_only_the_jobs_own_folder_is_ever_deleted(world, state_of, fault):
     job, other = world.run("touch a"), world.run("touch b")
@@ -191,6 +194,7 @@ def test_prune_sees_merges_by_hand_and_leaves_the_rest(world):
         world.api.prune_jobs(older_than="soon")
 
 
+@pytest.mark.quick
 def test_prune_keeps_a_merged_branch_with_new_edits(world):
     by_hand, kept = world.run("touch a"), world.run("touch b")
     world.git("merge", "-q", by_hand.branch)
@@ -269,6 +273,7 @@ def test_discard_stops_a_running_job_and_is_idempotent(world):
     assert world.api.discard_job(world.start_held().id).job.review == "discarded"
 
 
+@pytest.mark.cold
 def test_purge_drops_every_copy(world):
     job = world.run("echo leaked > key; echo leaked")
     blob = world.git("rev-parse", f"{job.branch}:key")

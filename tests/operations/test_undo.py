@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.world import codes, refused
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("strategy", ["squash", "merge", "apply"])
 def test_undo_takes_back_the_merge_and_none_of_the_users_edits(world, edit_line, strategy):

@@ -8,6 +8,7 @@ def findings(world, status=0, **options):
     return {each["name"]: (each["level"], each["message"]) for each in report["findings"]}
 
 
+@pytest.mark.cold
 def test_names_agents_and_works_outside_a_repository(world, monkeypatch):
     stand_in(world, monkeypatch, "codex", "echo codex-cli 1.2.3")
     found = findings(world, cwd=world.home)

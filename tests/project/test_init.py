@@ -7,6 +7,8 @@ from sandbox.git.repository import find_checkout
 from tests.cli.support import as_json
 from tests.support.world import refused
 
+pytestmark = pytest.mark.quick
+
 NPM_DEFAULT = '{"scripts": {"test": "echo \\"Error: no test specified\\" && exit 1"}}'
 
 

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -11,14 +12,23 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.proofs.observing import IS_LONG
-from tests.support.tools import ROOT
+from tests.support.tools import IS_LONG, ROOT
 from tests.support.world import wait_until
 
 HERE = Path(__file__).parent
 REFUSED = 3
 # With SIDEBRANCH_TEST_STEP=17, only that step is tried.
 ONLY_STEP = int(os.environ.get("SIDEBRANCH_TEST_STEP") or 0)
+SEED = os.environ.get("SIDEBRANCH_TEST_SEED", "")
+
+
+def sample(count, every, seed):
+    """Of the steps 1 to `count`, one from each stretch of `every`, so that no phase is left out."""
+    if ONLY_STEP:
+        return {ONLY_STEP}
+    steps, every = range(1, count + 1), 1 if IS_LONG else every
+    chance = random.Random(f"{SEED} {seed}")
+    return {chance.choice(steps[first : first + every]) for first in range(0, count, every)}
 
 
 class Faults:
@@ -57,15 +67,16 @@ class Faults:
     def sweep(self, verb, arguments, *, in_runner=False, every=1):
         """Yields after a whole call, then after each one that met a fault.
 
-        A quick run tries only one step in `every`.
+        Only a long run tries them all; any other tries one step in `every`.
         """
         fault = "fill" if self._ballast else "kill"
         status, steps = self.call(verb, arguments, in_runner, fault, None)
         assert status == 0
         assert len(steps) > 5, "the steps are not being seen"
         yield
+        chosen = sample(len(steps), every, f"{verb} {fault} {self.world.confinement}")
         for at, (name, has_command) in enumerate(steps, 1):
-            if at != ONLY_STEP and (ONLY_STEP or (at % every and not IS_LONG)):
+            if at not in chosen:
                 continue
             for each in (fault, *(["kill all"] if has_command and fault == "kill" else [])):
                 print(f"{each} before step {at} of {len(steps)}: {name}")

@@ -4,8 +4,6 @@ import os
 import subprocess
 from pathlib import Path
 
-IS_LONG = bool(os.environ.get("SIDEBRANCH_TEST_LONG"))
-
 
 def files_in(root):
     found = {}

@@ -11,8 +11,9 @@ from tests.proofs.test_crashes import SMALL_DISK_BYTES, each_main_scene
 
 
 @each_main_scene
+@pytest.mark.cold  # too few starts here to repay a template
 @pytest.mark.timeout(1800)
 def test_scene(world, tmp_path, scene):
     disk = tempfile.gettempdir()
     assert shutil.disk_usage(disk).total == SMALL_DISK_BYTES, "this would fill a real disk"
-    scene(world, partial(faults_in, world, tmp_path, f"{disk}/ballast"), every=5)
+    scene(world, partial(faults_in, world, tmp_path, f"{disk}/ballast"), every=10)

@@ -9,15 +9,14 @@ import pytest
 
 from tests.proofs import scenes
 from tests.proofs.faults import faults_in
-from tests.proofs.observing import IS_LONG
-from tests.support.tools import ROOT, require
+from tests.support.tools import IS_LONG, ROOT, require
 
 SCENES = [
     *(scenes.start, scenes.settle, scenes.settle_empty, scenes.follow_up),
     *(scenes.merge, scenes.apply, scenes.discard, scenes.prune),
     *(scenes.undo_merge, scenes.undo_apply, scenes.undo_discard),
 ]
-# Most of their steps are those of another scene, so a quick run tries only some.
+# Most of their steps are those of another scene, so fewer of them are sampled.
 VARIANTS = (scenes.settle_empty, scenes.follow_up, scenes.apply, scenes.undo_apply)
 SMALL_DISK_BYTES = 16 << 20
 each_main_scene = pytest.mark.parametrize(
@@ -28,12 +27,12 @@ pytestmark = pytest.mark.timeout(1800)
 
 @pytest.mark.parametrize("scene", SCENES)
 def test_after_a_kill_the_next_command_finishes_or_rolls_back(world, tmp_path, scene):
-    scene(world, partial(faults_in, world, tmp_path), every=7 if scene in VARIANTS else 1)
+    scene(world, partial(faults_in, world, tmp_path), every=10 if scene in VARIANTS else 4)
 
 
 @each_main_scene
 def test_the_same_confined(confined_world, tmp_path, scene):
-    scene(confined_world, partial(faults_in, confined_world, tmp_path), every=11)
+    scene(confined_world, partial(faults_in, confined_world, tmp_path), every=16)
 
 
 @each_main_scene

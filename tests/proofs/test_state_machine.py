@@ -23,13 +23,13 @@ from hypothesis.stateful import (
 
 from orchestrator import SidebranchError
 from tests.proofs.observing import (
-    IS_LONG,
     assert_sound,
     checkout_state,
     collect_garbage,
     files_in,
     reachable_text,
 )
+from tests.support.tools import IS_LONG
 
 REFUSALS = {
     *("MERGE_CONFLICT", "LOCAL_CHANGES", "DEPENDS_ON_UNCOMMITTED", "NOTHING_TO_MERGE"),

@@ -43,6 +43,7 @@ def everything_in(world, origin):
     return world.git("cat-file", "--batch-all-objects", "--batch", cwd=origin)
 
 
+@pytest.mark.quick
 def test_pushes_the_jobs_changes_and_none_of_the_users(world, origin):
     host_at(world, origin, "https://me:token@github.com/team/app.git")
     world.write({"plan.md": "private plan", "app.txt": world.read("app.txt") + "private line\n"})

@@ -72,7 +72,7 @@ def test_a_killed_job_keeps_its_work_and_cost_and_can_go_on(either_world, one_mo
         killed = client.wait(job["id"])
 
         assert killed["status"] == "killed"
-        assert [each for each in world.processes() if each.name() == "sleep"] == []
+        assert world.processes("sleep") == []
         assert changed_files(client, killed) == ["a.txt"]
         assert killed["usage"]["input_tokens"] == 1000
         assert killed["cost_usd"] > 0

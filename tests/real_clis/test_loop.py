@@ -12,6 +12,7 @@ from tests.support.real_clis import changed_files, completed, requests_with, run
 from tests.support.world import SIDEBRANCH
 
 
+@pytest.mark.cold
 def test_each_cli_edits_a_file_and_one_is_merged(either_world):
     world = either_world
     with connect(world) as client:

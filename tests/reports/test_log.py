@@ -20,6 +20,7 @@ def run_both(world):
     return events(world.state / "logs", 4)
 
 
+@pytest.mark.quick
 def test_every_job_is_logged_with_metadata_only(world):
     logged = run_both(world)
     assert [each["type"] for each in logged] == ["request", "response", "request", "error"]

@@ -31,6 +31,7 @@ def receiver():
         server.shutdown()
 
 
+@pytest.mark.cold
 def test_the_command_and_the_webhook_get_the_settled_job(world, receiver):
     url, bodies = receiver
     command = ["sh", "-c", "cat > draft; mv draft heard.json"]
@@ -84,7 +85,7 @@ def test_receivers_that_never_answer_hold_up_nothing(world):
         job = world.run("echo a > a")
         with silent.accept()[0]:
             assert world.api.merge_job(job.id).job.review == "merged"
-            wait_until(lambda: "sleep" in [each.name() for each in world.processes()])
+            wait_until(lambda: world.processes("sleep"))
 
 
 @pytest.mark.parametrize(

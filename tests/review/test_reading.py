@@ -3,6 +3,8 @@
 import os
 import subprocess
 
+import pytest
+
 from tests.support.world import codes, refused
 
 
@@ -13,6 +15,7 @@ def pages(call, *arguments, **options):
     return found
 
 
+@pytest.mark.quick
 def test_the_review_lists_each_kind_of_change(world):
     job = world.run("mv app.txt b.txt; rm README.md; printf '\\0' > c.bin; seq 3 > d")
     world.write({os.fsdecode(b"\xff"): ""}, job.worktree)
@@ -64,6 +67,7 @@ def test_a_running_job_shows_its_work_so_far(world):
     assert (codes(review.blockers), len(review.files)) == (["JOB_RUNNING"], 2)
 
 
+@pytest.mark.quick
 def test_the_forecast_names_only_real_conflicts(world, edit_line):
     def job_on(number):
         return world.run(f'sed "{number}s/.*/$SIDEBRANCH_JOB_ID/" app.txt > n; mv n app.txt')

@@ -26,11 +26,13 @@ def kill_ours(world, *modules):
             action(process)
 
 
+@pytest.mark.cold
 def test_a_server_left_running_does_not_hold_the_job_up(either_world):
     job = either_world.run(f"{WORK} sleep 600 &")
     assert_saved(either_world, job, "completed")
 
 
+@pytest.mark.quick
 def test_a_failure(world):
     job = world.run(f"{WORK} echo broken >&2; exit 3")
     assert_saved(world, job, "failed")
@@ -43,6 +45,7 @@ def test_a_time_out(either_world):
     assert_saved(either_world, job, "timeout")
 
 
+@pytest.mark.quick
 def test_a_kill(either_world):
     job = either_world.start_held(WORK)
     assert "+work" in either_world.api.get_job_diff(job.id).diff
@@ -59,6 +62,7 @@ def test_a_kill_leaves_a_settled_job_as_it_is(world):
     assert world.api.kill_job(job.id).job == job
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("modules", [["supervisor"], ["runner"], ["supervisor", "runner"]], ids=str)
 def test_the_death_of_our_own_processes(either_world, modules):
     world = either_world

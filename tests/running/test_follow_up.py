@@ -17,6 +17,7 @@ def paths(world, job):
     return [file.path for file in world.api.review_job(job.id).files]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("first", ["touch a", "touch a; false", "true"])
 def test_it_goes_on_in_the_same_worktree_with_the_users_uncommitted_work(either_world, first):
     world = either_world

@@ -13,6 +13,7 @@ def changed(world, job):
     return world.git("diff", "--name-only", job.base_commit, job.head_commit).splitlines()
 
 
+@pytest.mark.quick
 def test_the_agent_sees_uncommitted_work_that_is_not_in_its_branch(either_world):
     world = either_world
     world.write({"plan.md": "the plan\n", "README.md": "# Staged\n"})
@@ -79,6 +80,7 @@ def test_a_reader_with_no_shell_is_given_the_uncommitted_diff(world, monkeypatch
     assert "> -# Example\n> +# Edited\n" in world.read(seen)
 
 
+@pytest.mark.quick
 def test_an_empty_job_leaves_nothing(either_world):
     world = either_world
     world.write({"plan.md": "the plan\n", ".gitignore": "__pycache__\n"})
@@ -154,6 +156,7 @@ def test_an_agent_is_told_where_its_copy_of_a_named_path_is(world):
     assert f"Use your copy of them, in {world.state}/worktrees/" in job.summary
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("arguments", "code"),
     [

@@ -28,6 +28,7 @@ def test_a_job_that_waits_for_another_holds_no_slot(world):
     assert world.wait(dependent.id).status == "completed"
 
 
+@pytest.mark.quick
 def test_attempts_share_one_base(world):
     world.write({"plan.md": "the plan\n"})
     jobs = world.api.start_attempts("cp plan.md copy.md", ["shell", "shell"], name="try").jobs
@@ -90,6 +91,7 @@ def test_a_dependency_that_is_not_done_fails_the_job(world, fault):
     assert fault in job.error.message
 
 
+@pytest.mark.quick
 def test_a_rate_limit_falls_back_from_the_same_base(either_world, monkeypatch):
     world = either_world
     install_claude(world, monkeypatch)

@@ -15,6 +15,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = Path(os.environ.get("SIDEBRANCH_TEST_TOOLS") or ROOT / ".tools")
 PACKAGES = TOOLS / "npm/node_modules"
+IS_LONG = bool(os.environ.get("SIDEBRANCH_TEST_LONG"))
 
 INSTALLED = {
     "node": TOOLS / "conda/bin/node",

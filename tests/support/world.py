@@ -24,10 +24,11 @@ KERNEL_THREADS = 2  # their parent's process id; they have no memory either
 
 def wait_until(condition, what="the condition", timeout=60):
     """Return the first true value of `condition`."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.01
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
+        pause = min(pause * 1.3, 0.1)  # asking has a cost too
     return value
 
 

@@ -4,6 +4,8 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from orchestrator.web.app import ACTIONS, PAGES
 from tests.support.world import SIDEBRANCH, wait_until
 from tests.web.support import Site
@@ -17,6 +19,7 @@ def every_route(job):
     return [(method, path.format(job=job.id)) for method, path in routes]
 
 
+@pytest.mark.quick
 def test_every_route_needs_the_token_and_refuses_other_sites(world, site):
     job = world.run(EDIT)
     for method, path in every_route(job):
@@ -36,6 +39,7 @@ def test_every_route_needs_the_token_and_refuses_other_sites(world, site):
     assert "set-cookie" not in reply.headers
 
 
+@pytest.mark.quick
 def test_get_changes_nothing(world, site):
     from orchestrator.jobs.home import Home
     from orchestrator.jobs.store import Store
@@ -112,6 +116,7 @@ def test_comments_outlive_a_refused_follow_up_and_the_server(world, site):
         assert "Why a word?" in other.get(f"/jobs/{job.id}").text
 
 
+@pytest.mark.cold
 def test_it_prints_its_url_first_and_opens_the_browser(world, monkeypatch):
     opener, opened = world.root / "opener", world.root / "opened"
     opener.write_text(f'#!/bin/sh\nprintf %s "$1" > {opened}\n', encoding="utf-8")

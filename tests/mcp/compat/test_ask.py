@@ -4,6 +4,8 @@ import stat
 import uuid
 from pathlib import Path
 
+import pytest
+
 from tests.support.mcp import connect, log_events, stderr_file, texts
 from tests.support.world import wait_until
 
@@ -22,6 +24,7 @@ def failure(mcp, tool, **arguments):
     return texts(result)[0]
 
 
+@pytest.mark.quick
 def test_a_background_ask_from_spawn_to_response(world, clis, mcp):
     prompt = f"Why, oh WHY is this prompt so long, then?\n{clis.hold}\nSAY:   An answer é  "
     result = mcp.call("ask_codex", prompt=prompt)

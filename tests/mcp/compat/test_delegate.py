@@ -32,6 +32,7 @@ def test_pong_leaves_nothing_behind(world, clis, mcp):
         assert {flag, "--model=Model 3 (High)"} <= set(clis.last_call["argv"])
 
 
+@pytest.mark.quick
 def test_edits_wait_on_a_branch_of_the_repository_that_cwd_names(world, mcp):
     other = world.make_repo(world.root / "other")
     prompt = "RUN: echo a > a.txt; echo chatter >&2\nSAY: wrote"

@@ -3,6 +3,8 @@ import signal
 import time
 from pathlib import Path
 
+import pytest
+
 from tests.support.mcp import connect, texts
 from tests.support.world import signal_all, wait_until
 
@@ -12,6 +14,7 @@ def finished(mcp, spawned):
     return mcp.json("check_extension", id=spawned["id"])
 
 
+@pytest.mark.quick
 def test_spawn_check_and_list(world, clis, mcp):
     task = f"{'long ' * 30}\nRUN: echo hi > hi.txt\n{clis.hold}\nSAY: Deployed."
     before = time.time() * 1000

@@ -11,6 +11,8 @@ from sandbox.confinement.policy import Policy
 from sandbox.worktree.private_git import close_private_git, open_private_git
 from tests.support.tools import require
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def run(empty_world):

@@ -6,6 +6,8 @@ from sandbox.git.repository import find_checkout
 from sandbox.worktree.capture import capture
 from tests.support.site import ODD_NAMES, files_under
 
+pytestmark = pytest.mark.quick
+
 
 def as_git_adds_it(world):
     world.git("add", "-A", "--sparse")

@@ -5,6 +5,8 @@ import pytest
 from sandbox.git.repository import find_repository
 from sandbox.worktree.fingerprint import fingerprint
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("command", "expected"),

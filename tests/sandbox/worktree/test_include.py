@@ -1,7 +1,11 @@
 import os
 
+import pytest
+
 from sandbox.worktree.include import copy_included
 from tests.support.site import ODD_NAMES
+
+pytestmark = pytest.mark.quick
 
 
 def test_only_files_that_are_listed_and_ignored_are_copied(world, plain_site):
