@@ -1,7 +1,9 @@
 """The one exception that every front end shows, and the next step that each words for itself."""
 
+import errno
 import os
 import sqlite3
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -32,6 +34,7 @@ _ACTIONS = {
     ),
     "kill": Words("kill_job", "`sidebranch kill`", "“Stop”"),
     "merge": Words("merge_job", "`sidebranch merge`", "“Merge”"),
+    "discard": Words("discard_job", "`sidebranch discard`", "“Discard”"),
     "undo": Words("undo_operation", "`sidebranch undo`", "“Undo”"),
     "apply": Words('strategy="apply"', "--strategy apply", "“Apply”"),
     "skip_checks": Words("skip_checks", "--skip-checks", "“Skip the checks”"),
@@ -43,6 +46,25 @@ _ACTIONS = {
     "scratch": Words("scratch", "--scratch", "--scratch"),
     "timeout_seconds": Words("timeout_seconds", "--timeout-seconds", "time limit"),
     "older_than": Words("older_than", "--older-than", "--older-than"),
+}
+
+
+_REMEDIES = {
+    ("ENOSPC", "EDQUOT", "SQLITE_FULL"): "Free some space on that disk, then try again.",
+    ("EACCES", "EPERM", "EROFS", "SQLITE_READONLY", "SQLITE_CANTOPEN"): (
+        "Make that place readable and writable for this user, then try again."
+    ),
+    ("EEXIST", "ENOTDIR"): (
+        "A file is where a folder is needed. Move it away, or name a folder in SIDEBRANCH_HOME"
+        " and worktrees_dir."
+    ),
+    ("ENOENT",): "Put it back if it was moved, then try again.",
+    ("EMFILE", "ENFILE"): "Raise the limit on open files (`ulimit -n`), then try again.",
+    ("SQLITE_BUSY",): "Another program holds sidebranch.db in the state folder. End it.",
+    ("SQLITE_CORRUPT", "SQLITE_NOTADB"): (
+        "Move sidebranch.db out of the state folder to start afresh. The jobs' branches and"
+        " worktrees stay."
+    ),
 }
 
 
@@ -97,5 +119,22 @@ def named_failures() -> Iterator[None]:
     except GitError as error:
         raise SidebranchError("GIT_FAILED", f"{error}\nFix that, then try again.") from error
     except (OSError, sqlite3.Error) as error:
-        message = f"{error}. Check free space and permissions, then try again."
-        raise SidebranchError("STORAGE_FAILED", message) from error
+        raise SidebranchError("STORAGE_FAILED", f"{error}. {_remedy(error)}") from error
+
+
+def _remedy(error: OSError | sqlite3.Error) -> str:
+    name = getattr(error, "sqlite_errorname", None) or errno.errorcode.get(
+        getattr(error, "errno", 0)
+    )
+    return next(
+        (text for names, text in _REMEDIES.items() if str(name).startswith(names)),
+        "Fix that, then try again. `sidebranch doctor` looks over the set-up.",
+    )
+
+
+def unforeseen(error: Exception) -> SidebranchError:
+    """A fault of our own, with the place where it arose."""
+    *_, frame = traceback.extract_tb(error.__traceback__)
+    place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+    message = f"{type(error).__name__} at {place}: {str(error)[:500]}. Please report this fault."
+    return SidebranchError("INTERNAL_ERROR", message)

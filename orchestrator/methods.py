@@ -58,6 +58,7 @@ def taking(
         own = inspect.get_annotations(arguments)  # these go ahead of the inherited ones
         parameters = sorted(fields.values(), key=lambda each: each.name not in own)
         call.__annotations__ = {each.name: each.annotation for each in parameters}
+        call.__annotations__["return"] = signature.return_annotation
         vars(call)["__signature__"] = signature.replace(
             parameters=[signature.parameters["self"], *parameters]
         )

@@ -9,7 +9,7 @@ from itertools import takewhile
 import click
 
 from orchestrator.cli.invocation import Call, Examples, common_options
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import SidebranchError, named_failures, unforeseen
 
 # Heading in --help -> command -> its module in `subcommands`.
 SECTIONS = {
@@ -121,3 +121,6 @@ def _run(call: Call) -> int:
         return WRONG_USAGE
     except click.Abort:
         return INTERRUPTED
+    except Exception as error:
+        call.refuse(unforeseen(error))
+        return REFUSED

@@ -1,6 +1,5 @@
 """A worker's one clone of each repository, and what its jobs leave there."""
 
-import shutil
 from pathlib import Path
 
 from orchestrator.cluster.protocol import repository_id
@@ -8,13 +7,13 @@ from orchestrator.cluster.transport import PREFIX
 from orchestrator.execution.environment import JOB_VARIABLE
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.workspace import pin_prefix
+from orchestrator.jobs.workspace import drop_traces
 from sandbox.git.client import Git
 from sandbox.git.registry import Worktree, list_worktrees
 from sandbox.git.repository import Repository
 from sandbox.system.locks import locked
 from sandbox.system.process import end_marked
-from sandbox.worktree.delete import remove_worktree
+from sandbox.worktree.delete import delete_worktree
 
 REMOTE = "origin"
 
@@ -50,10 +49,10 @@ def branch_of(job_id: str) -> str:
 
 def remove_traces(context: Context, repository: Repository, job_id: str) -> None:
     """Hold the job's lock."""
-    remove_worktree(Worktree(repository, worktree_of(context, job_id)), context.worktree_root)
-    ours = (pin_prefix(job_id), f"{PREFIX}{job_id}/", f"refs/heads/{branch_of(job_id)}")
+    delete_worktree(Worktree(repository, worktree_of(context, job_id)), context.worktree_root)
+    ours = (f"{PREFIX}{job_id}/", f"refs/heads/{branch_of(job_id)}")
     repository.set_refs(dict.fromkeys(repository.refs(*ours)))
-    shutil.rmtree(context.home.job_files(job_id).root, ignore_errors=True)
+    drop_traces(context.home, repository, job_id, context.worktree_root)
 
 
 def clear_job(context: Context, url: str, job_id: str) -> None:

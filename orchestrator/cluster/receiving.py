@@ -4,10 +4,10 @@ from orchestrator.cluster.protocol import Outcome, Progress
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
 from orchestrator.errors import NextStep
 from orchestrator.execution.activity import append_activity
+from orchestrator.execution.rewrite import move_branch
 from orchestrator.execution.run_context import RunContext, Stop, killed
-from orchestrator.execution.settle import move_branch
 from orchestrator.jobs import states
-from orchestrator.jobs.findings import count_changes
+from orchestrator.jobs.findings import count_changes, note_elsewhere
 from orchestrator.jobs.home import private
 from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.workspace import pin, pin_prefix
@@ -96,11 +96,11 @@ def _leave_users_branch_alone(run_context: RunContext) -> None:
     assert job.dispatch
     if not job.has_branch:
         return
-    has_moved = run_context.workspace.branch_tip() not in (
+    has_moved = job.repository.resolve(job.ref) not in (
         job.dispatch.branch_tip,
         job.lineage.head,
     )
     if has_moved or any(each.branch == job.branch for each in list_worktrees(job.repository)):
         message = f"{job.branch} was in use here while the job ran, so the job has a new branch."
-        job.warn(problem("WORK_ELSEWHERE", message))
+        note_elsewhere(job, message)
         job.branch, job.has_worktree = f"{job.branch}-{len(job.runs)}", False

@@ -101,7 +101,7 @@ def _push_request(context: Context, job: JobRecord, dispatch: Dispatch, briefing
     repository, files = job.repository, context.home.job_files(job.id)
     if job.run.update:
         job.run.update_to = repository.resolve(f"refs/heads/{job.target}")
-    dispatch.branch_tip = repository.resolve(f"refs/heads/{job.branch}")
+    dispatch.branch_tip = repository.resolve(job.ref)
     dispatch.log_start = files.activity.stat().st_size if files.activity.exists() else 0
     ref = turn_prefix(job.id, dispatch.turn) + "request"
     request = repository.refs(ref).get(ref)

@@ -21,11 +21,12 @@ def run_checks(context: RunContext) -> list[CheckResult]:
 
 def check_work(context: RunContext) -> None:
     """Check the worktree as the agent left it, then take back what the checks wrote."""
-    job, tree = context.job, context.on_disk
+    job, gathered = context.job, context.seen and context.seen.gathered
+    tree = gathered.tree if gathered else None
     asked_for = any(name == command for name, command in job.check_commands.items())
     if not (tree and job.check_commands and (job.files_changed or job.fix_attempts or asked_for)):
         return
-    job.run.due_tree, context.on_disk = tree, None
+    job.run.due_tree, context.seen = tree, None
     context.checkpoint()
     job.checks = run_checks(context)
     if job.checks_passed:

@@ -1,23 +1,24 @@
 """Running a job until it settles: its run, and the fixes and fallbacks that follow from it."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from orchestrator.agents.catalog import choose_agent
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import SidebranchError, named_failures, unforeseen
 from orchestrator.execution.agent_turn import over_daily_budget, run_agent
 from orchestrator.execution.checks import check_work
 from orchestrator.execution.prepare import prepare
 from orchestrator.execution.prompts import fix_request, task_of
-from orchestrator.execution.rewrite import restore_due_files, show_files
+from orchestrator.execution.rewrite import move_branch, restore_due_files
 from orchestrator.execution.run_context import RunContext, Stop, Stopped
-from orchestrator.execution.settle import commit_work, move_branch, take_back_preparation
-from orchestrator.execution.surroundings import keep_work_elsewhere
+from orchestrator.execution.settle import commit_work, take_back_preparation
 from orchestrator.jobs import states
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import write_private
 from orchestrator.jobs.models import RunKind
 from orchestrator.jobs.records import RunRecord, now, problem
+from orchestrator.jobs.workspace import keep_and_name
 from sandbox.overlay.lineage import with_overlay
 from sandbox.worktree.delete import RemovalRefused
 
@@ -50,7 +51,7 @@ def _run(context: RunContext) -> bool:
     if stop := over_daily_budget(context):
         raise Stopped(stop)
     run.start_commit = prepare(context)
-    before, job.checks, context.on_disk = job.lineage, [], None
+    before, job.checks, context.seen = job.lineage, [], None
     context.checkpoint()
     if len(job.runs) > 1:
         context.events.log(f"\n[Run {len(job.runs)}: {run.kind.replace('_', '-')}, {run.agent}]\n")
@@ -62,10 +63,9 @@ def _run(context: RunContext) -> bool:
     agent, model = choose_agent(context.settings, job.fallback.pop(0))
     _add_run(context, "fallback", agent.name, model, task_of(context, len(job.runs) - 1))
     job.run.conflicts, job.lineage = run.conflicts, before
-    if job.has_worktree:
-        show_files(context, with_overlay(job.repository, before))
-    move_branch(context)
-    job.run.due_tree = None
+    if run.head_commit and run.head_commit != before.head:
+        keep_and_name(job, {f"what {run.agent} had done": run.head_commit})
+    move_branch(context, files=with_overlay(job.repository, before))
     return True
 
 
@@ -95,6 +95,7 @@ def save_what_is_left(context: RunContext) -> None:
     """Finish the step that a stop, a failure or a crash cut short."""
     job, run = context.job, context.job.run
     with recording_failure(context):
+        context.workspace.put_back()
         if run.makes_worktree:
             take_back_preparation(context)
         elif run.start_commit and not run.head_commit:
@@ -107,13 +108,17 @@ def save_what_is_left(context: RunContext) -> None:
 
 
 def _finish_moving_branch(context: RunContext) -> None:
-    job, workspace = context.job, context.workspace
-    job.has_worktree = workspace.worktree.exists
+    job = context.job
+    job.has_worktree = context.workspace.worktree.exists
     if job.has_worktree:
-        keep_work_elsewhere(context)
-    tip = workspace.gather().head if job.has_worktree else workspace.branch_tip()
+        context.workspace.import_private_git(job)
+    found = context.workspace.look()
+    tip = found.gathered.head if found.gathered else found.tip
     if tip in (None, job.seen_tip, job.lineage.head):  # else a person has gone on from there
+        context.seen = found
         move_branch(context)
+        if job.has_worktree:
+            context.seen = None  # its files are no longer known to be the job's
     count_changes(job)
 
 
@@ -129,6 +134,9 @@ def recording_failure(context: RunContext) -> Iterator[None]:
         stop = Stop("failed", problem(error.code, error.cause, error.step))
     except RemovalRefused as error:
         stop = Stop("failed", problem("GIT_FAILED", str(error)))
+    except Exception as error:  # or one job's fault would stop every later command
+        context.events.log(traceback.format_exc())
+        stop = Stop("failed", problem("INTERNAL_ERROR", unforeseen(error).message))
     else:
         return
     run = context.job.run

@@ -1,62 +1,71 @@
 """Making a worktree ready for a run."""
 
+import os
+from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator.errors import SidebranchError
-from orchestrator.execution.rewrite import show_files
+from orchestrator.execution.rewrite import reset
 from orchestrator.execution.run_context import RunContext
 from orchestrator.execution.surroundings import run_users_command, surroundings
-from orchestrator.jobs.workspace import follow_people, pin
+from orchestrator.jobs.own_change import follow_people
+from orchestrator.jobs.records import now
+from orchestrator.jobs.workspace import Workspace, pin, subject_of
 from sandbox.git.three_way import merge_preferring_ours
-from sandbox.overlay.lineage import overlay_commit, updated, with_overlay
-from sandbox.worktree.create import attach
-from sandbox.worktree.delete import remove_worktree
+from sandbox.overlay.lineage import overlay_commit, rebased, updated, with_overlay
+from sandbox.worktree.submodules import populate
 
 _SHOWN_CHARS = 2000
 
 
 def prepare(context: RunContext) -> str:
     """Return a commit of what the worktree now holds, which is what the agent begins on."""
-    job, workspace = context.job, context.workspace
-    job.has_worktree = job.has_worktree and workspace.worktree.exists
-    if job.has_branch and context.on_disk is None:
-        _take_in_edits(context)
+    job = context.job
+    job.has_worktree = job.has_worktree and context.workspace.worktree.exists
+    workspace = context.workspace  # as before an update, which may bring in an included file
+    if (job.has_branch or job.has_worktree) and context.seen is None:
+        _take_in_edits(context, workspace)
     if job.run.update:
         _bring_in_target(context)
-    start = with_overlay(job.repository, job.lineage)
-    head = start
-    if not job.has_worktree:
+    start = made_at = with_overlay(job.repository, job.lineage)
+    is_new = not job.has_worktree
+    if is_new:
         _make_worktree(context, start)
         if job.setup:
             _keep_setup_apart(context, start)
             start = with_overlay(job.repository, job.lineage)
-    if context.on_disk:
-        show_files(context, start)
+        workspace = context.workspace
     # To a job that only reads, uncommitted work looks as it does to the user.
     wanted = job.lineage.head if job.access == "read" else start
-    if context.on_disk or wanted != head:
-        attach(workspace.worktree, job.branch, wanted)
+    if context.seen or wanted != made_at:
+        reset(context, workspace, wanted, start if context.seen else None)
+    if job.run.update and not is_new:
+        populate(workspace.worktree.checkout, workspace.source)
     job.has_worktree = job.has_branch = True
-    job.run.makes_worktree, job.run.due_tree = False, None
+    job.run.makes_worktree = False
     return start
 
 
-def _take_in_edits(context: RunContext) -> None:
+def _take_in_edits(context: RunContext, workspace: Workspace) -> None:
     """A person may have worked here while the follow-up was queued."""
-    job, workspace = context.job, context.workspace
-    gathered = workspace.gather() if job.has_worktree else None
-    tip = workspace.branch_tip()
-    follow_people(job, gathered, tip)
-    replaced = [gathered.head, gathered.index_tree] if gathered else []
-    pin(job, *filter(None, [tip, *replaced]))
-    context.on_disk = gathered.tree if gathered else None
+    job, found = context.job, workspace.look()
+    follow_people(job, workspace, found)
+    if found.gathered:
+        workspace.note(job, found.gathered)
+    pin(job, *filter(None, [found.tip, found.gathered.head if found.gathered else None]))
+    context.seen = found
     context.checkpoint()
 
 
 def _bring_in_target(context: RunContext) -> None:
-    job = context.job
-    if upstream := job.run.update_to or job.repository.resolve(f"refs/heads/{job.target}"):
-        job.lineage, conflicts = updated(job.repository, job.lineage, upstream)
+    job, repository = context.job, context.job.repository
+    if upstream := job.run.update_to or repository.resolve(f"refs/heads/{job.target}"):
+        if job.run.leaves_base:
+            job.lineage, conflicts = rebased(
+                repository, job.lineage, upstream, subject_of(job.prompt)
+            )
+        else:
+            job.lineage, conflicts = updated(repository, job.lineage, upstream)
         job.conflicted = list(dict.fromkeys([*job.conflicted, *conflicts]))
         job.run.conflicts = conflicts
         pin(job)
@@ -64,16 +73,13 @@ def _bring_in_target(context: RunContext) -> None:
 
 
 def _make_worktree(context: RunContext, commit: str) -> None:
-    job, workspace = context.job, context.workspace
+    job = context.job
     if job.worktree.exists() or job.worktree.is_symlink():
         message = f"{job.worktree} is in the way of the job's worktree. Move it, then follow up."
         raise SidebranchError("LOCAL_CHANGES", message)
-    job.run.makes_worktree = True
+    job.run.makes_worktree, context.seen = True, None
     context.checkpoint()
-    if len(job.runs) > 1:
-        remove_worktree(workspace.worktree, job.worktree_root)  # git may still list a deleted one
-    workspace.create(commit, on_branch=True, use_spare=context.settings.spare_worktrees)
-    job.included = list(dict.fromkeys([*job.included, *workspace.copy_included()]))
+    context.workspace.create(commit, on_branch=True, use_spare=context.settings.spare_worktrees)
     if job.setup:
         run_setup(context, job.setup)
 
@@ -93,9 +99,13 @@ def run_setup(context: RunContext, setup: str) -> None:
 def _keep_setup_apart(context: RunContext, before: str) -> None:
     """What setup wrote joins the overlay, and so is not the job's change."""
     job, repository, lineage = context.job, context.job.repository, context.job.lineage
-    gathered = context.workspace.gather()
+    context.seen = context.workspace.look()
+    gathered = context.seen.gathered
+    assert gathered, "setup has just run there"
     job.prepared_ignored = [*gathered.ignored, *gathered.left_out, *gathered.nested]
-    context.on_disk = gathered.tree
+    job.prepared_at = now()
+    with suppress(FileNotFoundError):
+        os.utime(context.files.included)  # what it did to the copies is not the job's either
     tree = merge_preferring_ours(repository, before, lineage.overlay or lineage.base, gathered.tree)
     job.lineage = replace(lineage, overlay=overlay_commit(repository, lineage.base, tree))
     if job.lineage.overlay:

@@ -1,40 +1,47 @@
-"""Rewriting a worktree's files. The run's `due_tree` lets a recovery finish what was cut short."""
+"""Moving a run's branch and files. Its `due_tree` lets a recovery finish what was cut short."""
 
 from orchestrator.execution.run_context import RunContext
-from orchestrator.execution.settle import move_branch
-from orchestrator.execution.surroundings import keep_work_elsewhere, note_work_elsewhere
-from orchestrator.jobs.workspace import pin
-from sandbox.worktree.create import switch_files
+from orchestrator.jobs.overwrite import reset_worktree
+from orchestrator.jobs.records import now
+from orchestrator.jobs.workspace import Workspace
 
 
-def show_files(context: RunContext, commit: str) -> None:
-    """Turn `context.on_disk` into `commit`. Clear `due_tree` once the branch has moved too."""
-    workspace = context.workspace
-    [tree] = workspace.repository.trees(commit)
-    context.job.run.due_tree = tree
-    context.checkpoint()
-    if context.on_disk and context.on_disk != tree:
-        switch_files(workspace.worktree, context.on_disk, tree, workspace.confinement)
-    context.on_disk = tree
+def move_branch(
+    context: RunContext, *, files: str | None = None, is_accounted: bool = True
+) -> None:
+    """Put the branch at the job's own changes; with `files`, the files at that commit too."""
+    reset(context, context.workspace, context.job.lineage.head, files, is_accounted=is_accounted)
+
+
+def reset(
+    context: RunContext,
+    workspace: Workspace,
+    head: str,
+    files: str | None,
+    *,
+    is_accounted: bool = True,
+) -> None:
+    job = context.job
+    seen = context.seen or workspace.look()
+    if files:
+        [job.run.due_tree] = job.repository.trees(files)
+        context.checkpoint()
+    context.seen = None
+    context.seen = reset_worktree(job, workspace, seen, head, files, is_accounted=is_accounted)
+    job.has_branch, job.seen_tip, job.run.due_tree = True, None, None
 
 
 def restore_due_files(context: RunContext) -> None:
-    job, tree = context.job, context.job.run.due_tree
-    job.has_worktree = context.workspace.worktree.exists
-    if tree and job.has_worktree:
-        keep_work_elsewhere(context)
-        gathered = context.workspace.gather()
-        new = set(gathered.ignored).difference(job.made_ignored, job.prepared_ignored)
-        job.prepared_ignored += sorted(new)
-        context.on_disk = gathered.tree
-        head = gathered.head or job.lineage.head
-        if (gathered.tree, head) != (tree, job.lineage.head):
-            # A person's edit can't be told from a check's or ours, so keep a copy.
-            copy = job.repository.commit(gathered.tree, [head], "The files that were replaced")
-            if job.run.status == "interrupted" and gathered.tree != tree:  # maybe long ago
-                note_work_elsewhere(context, {"the files as they were found": copy})
-            else:
-                pin(job, copy)
-            show_files(context, tree)
-        move_branch(context)
+    """Take back what the checks wrote. A person's edits can't be told from that."""
+    job, workspace = context.job, context.workspace
+    job.has_worktree = workspace.worktree.exists
+    if job.has_worktree:
+        workspace.import_private_git(job)
+        context.seen = workspace.look()
+        ignored = context.seen.gathered.ignored if context.seen.gathered else []
+        job.prepared_ignored += sorted(
+            set(ignored).difference(job.made_ignored, job.prepared_ignored)
+        )
+        job.prepared_at = now()
+        move_branch(context, files=job.run.due_tree, is_accounted=False)
     job.run.due_tree = None

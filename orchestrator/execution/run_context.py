@@ -10,7 +10,7 @@ from orchestrator.jobs.home import Home, JobFiles
 from orchestrator.jobs.models import Status
 from orchestrator.jobs.records import AdvisedProblem, JobRecord, problem
 from orchestrator.jobs.settings import Settings
-from orchestrator.jobs.workspace import Workspace
+from orchestrator.jobs.workspace import Found, Workspace
 
 
 class Stop(NamedTuple):
@@ -77,18 +77,18 @@ class Unattended:
 
 @dataclass
 class RunContext:
-    """`job` is changed as the work goes on. `on_disk` is the tree that its files hold, if known."""
+    """`job` is changed as the work goes on. `seen` is what its worktree holds, if known."""
 
     job: JobRecord
     home: Home
     settings: Settings
     events: Events
     briefing: str = ""  # what the jobs that it waited for have done
-    on_disk: str | None = None
+    seen: Found | None = None
 
     @property
     def workspace(self) -> Workspace:
-        return Workspace.in_home(self.home, self.job)
+        return Workspace.of(self.home, self.job)
 
     @property
     def files(self) -> JobFiles:

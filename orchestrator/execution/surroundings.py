@@ -15,7 +15,6 @@ from orchestrator.errors import NextStep
 from orchestrator.execution.environment import job_environment
 from orchestrator.execution.run_context import RunContext, Stop, Stopped
 from orchestrator.jobs.records import problem
-from orchestrator.jobs.workspace import pin
 from sandbox.confinement.back_ends import confine
 from sandbox.confinement.policy import Policy
 from sandbox.system.command import Command, Running, Tail
@@ -58,7 +57,7 @@ def surroundings(
     if workspace.confinement is None:
         # codex's own sandbox lets it write there, and else to all of /tmp.
         yield Surroundings(env | {"TMPDIR": str(temporary_folder(context))}, None)
-        return
+        return _take_in(context)
 
     # The user's own caches stay closed: uv links their files into the user's environments.
     name = hashlib.sha256(os.fsencode(job.common_dir)).hexdigest()[:16]
@@ -80,25 +79,18 @@ def surroundings(
             ),
         ),
     )
-    confinement = open_private_git(workspace.worktree, context.files.private_git, confinement)
+    confinement = open_private_git(workspace.worktree, workspace.private_git, confinement)
     env = {key: value for key, value in env.items() if key != "NPM_CONFIG_CACHE"}
     env = confinement.environment(env) | {"TMPDIR": str(temporary), "UV_LINK_MODE": "copy"}
     env |= {variable: str(caches / variable.lower()) for variable in _CACHE_VARIABLES}
     yield Surroundings(env, confinement)
-    keep_work_elsewhere(context)
+    _take_in(context)
 
 
-def keep_work_elsewhere(context: RunContext) -> None:
-    """Close the private git directory, and pin its stash and other branches."""
-    if elsewhere := context.workspace.import_private_git():
-        note_work_elsewhere(context, elsewhere)
-
-
-def note_work_elsewhere(context: RunContext, commits: Mapping[str, str]) -> None:
-    pin(context.job, *commits.values())
-    named = ", ".join(f"{name} ({commit[:12]})" for name, commit in list(commits.items())[:5])
-    message = f"The job left commits that are not in its diff. `git show` has them: {named}"
-    context.job.warn(problem("WORK_ELSEWHERE", message))
+def _take_in(context: RunContext) -> None:
+    if not context.job.repository.exists:
+        context.checkpoint()  # which learns where it went, if a caller has been there
+    context.workspace.import_private_git(context.job)
 
 
 class TimeLimit:

@@ -69,7 +69,7 @@ def connect(home: Home) -> sqlite3.Connection:
     path = home.folder() / "sidebranch.db"
     if not path.exists():
         path.touch(0o600)  # SQLite gives its journal files the same mode
-    connection = sqlite3.connect(path, timeout=60, isolation_level=None)
+    connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
     connection.execute("PRAGMA synchronous = NORMAL")
     if _version(connection) != len(MIGRATIONS):
         # Switching to WAL does not wait for other connections, so take turns.
@@ -96,3 +96,9 @@ def transaction(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
     connection.execute("BEGIN IMMEDIATE")
     with connection:
         yield connection
+
+
+def erase_deleted(connection: sqlite3.Connection) -> None:
+    """Old versions of a record linger in free pages and in the write-ahead log."""
+    connection.execute("VACUUM")
+    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")

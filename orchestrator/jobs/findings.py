@@ -1,12 +1,16 @@
 """What a job's record says of its change: the counts, and what a reviewer should know."""
 
-from collections.abc import Collection
-from pathlib import PurePosixPath
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import NextStep
-from orchestrator.jobs.records import AdvisedProblem, JobRecord, name_some, problem
+from orchestrator.jobs.records import AdvisedProblem, JobRecord, name_some, now, problem
 from sandbox.git.changes import list_changes
 from sandbox.git.risks import RISK_CODES, find_risks
+from sandbox.system.paths import parents_of, walk
 from sandbox.worktree.gather import Gathered
 
 _CACHES = frozenset(
@@ -18,13 +22,14 @@ _CACHES = frozenset(
 )
 _CACHE_SUFFIXES = (".pyc", ".egg-info", ".tsbuildinfo")
 _MOST_IGNORED = 1000
+_PATH_CHARS = 250
 
 
-def _is_cache(job: JobRecord, path: str) -> bool:
+def is_cache(root: Path, path: str) -> bool:
     parts = PurePosixPath(path).parts
     if any(part in _CACHES or part.endswith(_CACHE_SUFFIXES) for part in parts):
         return True
-    return (job.worktree / path / "CACHEDIR.TAG").exists()  # cargo's target, for one
+    return os.path.exists(root / path / "CACHEDIR.TAG")  # cargo's target, for one
 
 
 def _set_warnings(job: JobRecord, codes: Collection[str], wanted: list[AdvisedProblem]) -> None:
@@ -50,18 +55,55 @@ def count_changes(job: JobRecord) -> None:
     _set_warnings(job, {*RISK_CODES, "BRANCH_HOLDS_UNCOMMITTED"}, found)
 
 
-def note_gathered(job: JobRecord, gathered: Gathered) -> None:
-    """Record what is in the worktree but in no commit."""
-    prepared = {path.rstrip("/") for path in (*job.prepared_ignored, *job.included)}
-    made = [
-        path
-        for path in gathered.ignored
-        if path.rstrip("/") not in prepared and not _is_cache(job, path)
-    ]
+def made_ignored(
+    job: JobRecord, gathered: Gathered, root: Path, copied: Mapping[str, float]
+) -> Iterator[str]:
+    """The ignored files that neither we, nor setup or a check, left as they are.
+
+    `copied` has the files from .worktreeinclude, each with the time up to which it is only a copy.
+    """
+    prepared = {path.rstrip("/") for path in job.prepared_ignored}
+    holders = {parent for path in copied for parent in (path, *parents_of(path))}
+    prepared_at = (job.prepared_at or job.run.finished_at or now()).timestamp()
+    before = set(job.made_ignored)
+    for listed in gathered.ignored:
+        top = listed.rstrip("/")
+        if is_cache(root, listed):
+            continue
+        if listed in before or not (top in prepared or top in holders):
+            yield listed
+            continue
+        below = (path for path, _ in walk(root, top)) if listed != top else [top]
+        for path in below:
+            since = copied.get(path, prepared_at if top in prepared else 0)
+            if (path in before or _is_written_after(root / path, since)) and not is_cache(
+                root, path
+            ):
+                yield path
+
+
+def _is_written_after(path: Path, moment: float) -> bool:
+    try:
+        found = path.lstat()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return found.st_ctime > moment and not stat.S_ISDIR(found.st_mode)
+
+
+def note_gathered(job: JobRecord, gathered: Gathered, ignored: Iterable[str]) -> None:
+    """Record what is in the worktree but in no commit. `ignored` is what `made_ignored` finds."""
+    made = sorted(islice(ignored, _MOST_IGNORED))
     job.made_ignored = [*gathered.left_out, *made][:_MOST_IGNORED]
     found = {
         "IGNORED_FILES": (made, "Ignored files are in no commit, and go with the worktree"),
-        "FILES_TOO_LARGE": (gathered.left_out, "Too large to commit; they go with the worktree"),
+        "FILES_TOO_LARGE": (
+            [path for path in gathered.left_out if path not in gathered.unread],
+            "Too large to commit; they go with the worktree",
+        ),
+        "FILES_NOT_READ": (
+            [f"{_shortened(path)} ({cause})" for path, cause in gathered.unread.items()],
+            "These are in no diff, so the worktree stays until they are fixed or it is discarded",
+        ),
         "SUBMODULE_CHANGED": (
             gathered.dirty_submodules,
             "Work inside a submodule is saved, but no merge lands it. Commit and push it there",
@@ -76,3 +118,13 @@ def note_gathered(job: JobRecord, gathered: Gathered) -> None:
     if gathered.nested:
         text = "The files of a nested repository count as plain files; its history is set aside"
         job.warn(problem("NESTED_REPOSITORY", f"{text}: {name_some(gathered.nested)}"))
+
+
+def _shortened(path: str) -> str:
+    return path if len(path) <= _PATH_CHARS else f"{path[:_PATH_CHARS]}…"
+
+
+def note_elsewhere(job: JobRecord, message: str) -> None:
+    """Unlike other warnings, a new one replaces none: each may be the only way to some work."""
+    if (warning := problem("WORK_ELSEWHERE", message)) not in job.warnings:
+        job.warnings = [*job.warnings, warning]

@@ -63,8 +63,9 @@ class JobFiles(NamedTuple):
         return self.root / "activity.log"
 
     @property
-    def private_git(self) -> Path:
-        return self.root / "git"
+    def included(self) -> Path:
+        """The names that .worktreeinclude copied. It is as old as their last preparation."""
+        return self.root / "included"
 
     @property
     def temporary(self) -> Path:

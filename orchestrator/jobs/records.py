@@ -18,7 +18,7 @@ from orchestrator.jobs.models import (
     Status,
     Usage,
 )
-from sandbox.git.repository import Repository
+from sandbox.git.repository import Repository, branch_ref
 from sandbox.overlay.lineage import Lineage
 
 SUMMARY_CHARS = 4000
@@ -86,6 +86,7 @@ class RunRecord(Run):
     timeout_seconds: float
     chosen_model: str | None = None  # `model` may be only what the CLI reported
     update: bool = False
+    leaves_base: bool = False  # the update drops what the base has and the target lacks
     update_to: str | None = None  # the target's commit, for a worker
     conflicts: list[str] = []  # that the update left for the agent
     review_before: ReviewState | None = None  # when the follow-up was asked for
@@ -119,6 +120,7 @@ class JobRecord(Model):
     subfolder: str = ""
     scratch: bool = False
     target: str | None
+    makes_target: bool = False  # it was named before it existed
     branch: str
     worktree: Path
     worktree_root: Path  # nothing outside it is ever deleted
@@ -152,8 +154,9 @@ class JobRecord(Model):
     lineage: Lineage
     seen_tip: str | None = None  # the real HEAD from which `lineage.head` was worked out
     capture: Capture | None = None
-    included: list[str] = []  # copied by .worktreeinclude: never committed
+    included: list[str] = []  # format 1's list of what .worktreeinclude copied; now in a file
     prepared_ignored: list[str] = []  # ignored files of setup and checks
+    prepared_at: datetime | None = None  # when setup or a check last ran
     made_ignored: list[str] = []  # ignored files of the job itself: removal loses them
     conflicted: list[str] = []  # left with markers by an update
     files_changed: int = 0
@@ -177,6 +180,10 @@ class JobRecord(Model):
     def has_begun(self) -> bool:
         """Whether an agent ever started on it."""
         return any(run.start_commit for run in self.runs)
+
+    @property
+    def ref(self) -> str:
+        return branch_ref(self.branch)
 
     @property
     def repository(self) -> Repository:

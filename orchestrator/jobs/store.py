@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import threading
+import weakref
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs.database import connect, transaction
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
+from sandbox.system.paths import sync
 
 
 def repository_key(common_dir: Path) -> str:
@@ -23,6 +25,14 @@ def _load(text: str) -> JobRecord:
     return JobRecord.model_validate(json.loads(text))
 
 
+class _Connection:
+    """Closed as soon as its thread ends. By itself, it would wait for the cycle collector."""
+
+    def __init__(self, home: Home) -> None:
+        self.database = connect(home)
+        weakref.finalize(self, self.database.close).atexit = False
+
+
 class Store:
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -32,8 +42,8 @@ class Store:
     def database(self) -> sqlite3.Connection:
         """This thread's connection."""
         if not hasattr(self._local, "connection"):
-            self._local.connection = connect(self._home)
-        connection: sqlite3.Connection = self._local.connection
+            self._local.connection = _Connection(self._home)
+        connection: sqlite3.Connection = self._local.connection.database
         return connection
 
     @contextmanager
@@ -43,6 +53,10 @@ class Store:
             yield database
         if not database.in_transaction:
             self._home.signal_change()
+
+    def sync(self) -> None:
+        """Make all that was committed outlast a power cut. SQLite holds no lock on this file."""
+        sync([self._home.root / "sidebranch.db-wal"])
 
     def has(self, job_id: str) -> bool:
         return bool(self.database.execute("SELECT 1 FROM jobs WHERE id = ?", (job_id,)).fetchone())

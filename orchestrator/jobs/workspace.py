@@ -1,25 +1,31 @@
-"""A job's worktree and branch, and the one way to learn what they hold."""
+"""A job's worktree, branch and pins, and the one way to learn what they hold."""
 
-import shutil
+import errno
+import os
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from orchestrator.jobs import states
-from orchestrator.jobs.context import Context
-from orchestrator.jobs.findings import count_changes, note_gathered
+from orchestrator.jobs.findings import made_ignored, note_elsewhere, note_gathered
 from orchestrator.jobs.home import Home, JobFiles
-from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.records import JobRecord, name_some, now
 from sandbox.confinement.policy import Policy
 from sandbox.git.client import GitError
+from sandbox.git.index import nul_terminated
 from sandbox.git.registry import Worktree
 from sandbox.git.repository import Repository
-from sandbox.git.three_way import merge_trees
-from sandbox.overlay.lineage import Lineage, following, with_overlay
+from sandbox.overlay.lineage import Upstream
 from sandbox.overlay.separation import Separator
-from sandbox.worktree.create import create_worktree
-from sandbox.worktree.gather import Gathered, gather
+from sandbox.system.deletion import delete_folder
+from sandbox.system.paths import walk
+from sandbox.worktree.create import create_worktree, move_worktree
+from sandbox.worktree.gather import Gathered, gather, paths_in
 from sandbox.worktree.include import copy_included
-from sandbox.worktree.private_git import close_private_git
+from sandbox.worktree.private_git import abandon_private_git, close_private_git
+from sandbox.worktree.submodules import follow_folder
 
 _SUBJECT_CHARS = 72
 
@@ -51,9 +57,30 @@ def drop_pins(repository: Repository, job_id: str) -> None:
     repository.set_refs(dict.fromkeys(repository.refs(pin_prefix(job_id))))
 
 
-def drop_traces(home: Home, repository: Repository, job_id: str) -> None:
-    drop_pins(repository, job_id)
-    shutil.rmtree(home.job_files(job_id).root, ignore_errors=True)
+def keep_and_name(job: JobRecord, commits: Mapping[str, str]) -> None:
+    """Pin work that is in no diff, and say where it is. `commits` are by what they hold."""
+    if commits:
+        pin(job, *commits.values())
+        named = name_some((f"{name} ({commit[:12]})" for name, commit in commits.items()), 10)
+        note_elsewhere(job, f"Some work is not in the job's diff. `git show` has it: {named}")
+
+
+def side_folders(worktree_root: Path, job_id: str) -> tuple[Path, Path]:
+    """A confined run's git directory, and what was moved out of the worktree unread.
+
+    They lie beside the worktree: on its disk, and as safe as it is if the state folder goes.
+    """
+    return worktree_root / "_git" / job_id, worktree_root / "_saved" / job_id
+
+
+def drop_traces(
+    home: Home, repository: Repository, job_id: str, worktree_root: Path | None = None
+) -> None:
+    if repository.exists:
+        drop_pins(repository, job_id)
+    beside = side_folders(worktree_root, job_id) if worktree_root else ()
+    for folder in (home.job_files(job_id).root, *beside):
+        delete_folder(folder)
 
 
 def subject_of(prompt: str) -> str:
@@ -61,173 +88,155 @@ def subject_of(prompt: str) -> str:
     return line if len(line) <= _SUBJECT_CHARS else line[: _SUBJECT_CHARS - 1] + "…"
 
 
-@dataclass(frozen=True)
-class Workspace:
-    repository: Repository
-    worktree: Worktree
-    root: Path
-    branch: str
-    source: Path | None  # the checkout that the job was started from, while that exists
-    files: JobFiles
-    confinement: Policy | None
-    included: tuple[str, ...]
-
-    @classmethod
-    def of(cls, context: Context, job: JobRecord) -> "Workspace":
-        return cls.in_home(context.home, job)
-
-    @classmethod
-    def in_home(cls, home: Home, job: JobRecord) -> "Workspace":
-        repository = job.repository
-        checkouts = dict.fromkeys((repository.root, job.common_dir, job.source or job.common_dir))
-        confinement = Policy(
-            writable=(job.worktree,), readable=tuple(checkouts), hidden=(home.root,)
-        )
-        return cls(
-            repository=repository,
-            worktree=Worktree(repository, job.worktree),
-            root=job.worktree_root,
-            branch=job.branch,
-            source=job.source if job.source and job.source.is_dir() else None,
-            files=home.job_files(job.id),
-            confinement=confinement if job.confined else None,
-            included=tuple(job.included),
-        )
-
-    def create(self, commit: str, *, on_branch: bool, use_spare: bool) -> None:
-        create_worktree(
-            self.repository,
-            self.worktree.path,
-            self.branch if on_branch else None,
-            commit,
-            source=self.source,
-            spares=spares_folder(self.root) if use_spare else None,
-            confinement=self.confinement,
-        )
-
-    def copy_included(self) -> list[str]:
-        return copy_included(self.source, self.worktree) if self.source else []
-
-    def gather(self, *, rescue: bool = False) -> Gathered:
-        rescue_to = self.files.rescued if rescue else None
-        return gather(self.worktree, self.confinement, exclude=self.included, rescue_to=rescue_to)
-
-    def import_private_git(self) -> dict[str, str]:
-        """Take in what a confined agent did with git; returns its work off the branch, by name."""
-        if self.confinement is None:
-            return {}
-        return close_private_git(self.worktree, self.files.private_git, self.confinement)
-
-    def branch_tip(self) -> str | None:
-        return self.repository.resolve(f"refs/heads/{self.branch}")
-
-
-def separator_for(job: JobRecord) -> Separator:
-    captured = (job.capture.head, job.capture.snapshot) if job.capture else None
-    return Separator(job.repository, job.target, captured, job.included)
-
-
-@dataclass(frozen=True)
-class Work:
+class Found(NamedTuple):
     """`gathered` is None without a worktree, and `tip` without a branch."""
 
-    job: JobRecord
-    lineage: Lineage
     gathered: Gathered | None
     tip: str | None
 
 
-def current_work(context: Context, job: JobRecord, *, rescue: bool = False) -> Work:
-    """The job's own change as it is now, with all that people have done in plain git.
+@dataclass(frozen=True)
+class Workspace:
+    """The places of `job`, which is a copy of its record as it was."""
 
-    No branch or index moves. Hold the job's lock if it has settled.
-    """
-    if not job.settled:
-        return _running_work(context, job)
-    if not job.has_branch and not job.has_worktree:
-        return Work(job, job.lineage, None, None)
+    job: JobRecord
+    home: Home
 
-    workspace = Workspace.of(context, job)
-    gathered = None
-    if job.has_worktree and workspace.worktree.exists:
-        if elsewhere := workspace.import_private_git():  # left by a settle that failed
-            pin(job, *elsewhere.values())
-        gathered = workspace.gather(rescue=rescue)
-    on_branch = gathered is not None and gathered.branch == job.branch
-    tip = gathered.head if gathered and on_branch else workspace.branch_tip()
+    @classmethod
+    def of(cls, home: Home, job: JobRecord) -> "Workspace":
+        return cls(job.model_copy(), home)
 
-    seen = job.model_copy(deep=True)
-    seen.has_branch, seen.has_worktree = tip is not None, gathered is not None
-    follow_people(seen, gathered, tip)
-    if gathered:
-        note_gathered(seen, gathered)
-    if seen.lineage != job.lineage:
-        _recount(seen, job)
-    # A person's edit on top of the user's uncommitted lines is not on the branch, and may be taken
-    # back: the stored lineage must go on describing the branch.
-    passing = seen.lineage.holds_uncommitted and job.lineage.overlay is not None
-    if seen != job and not passing:
-        pin(seen)
-        _store_changes(context, job, seen)
-    return Work(seen, seen.lineage, gathered, tip)
+    @property
+    def worktree(self) -> Worktree:
+        return Worktree(self.job.repository, self.job.worktree)
 
+    @property
+    def is_made(self) -> bool:
+        """Whether a folder in its place is the job's worktree."""
+        return self.job.has_worktree or self.job.run.makes_worktree
 
-def follow_people(job: JobRecord, gathered: Gathered | None, branch_tip: str | None) -> None:
-    """Make the job's lineage take in what was done with plain git since it settled."""
-    repository = job.repository
-    tip = (gathered and gathered.head) or branch_tip or job.lineage.head
-    tree = gathered.tree if gathered else None
-    left_behind = branch_tip and tip != branch_tip and repository.is_ancestor(tip, branch_tip)
-    if branch_tip and left_behind and tree and _holds_only(job, tip, tree):
-        tip, tree = branch_tip, None  # the branch was freed, and went on elsewhere
-    lineage = following(repository, job.lineage, tip, job.target)
-    same_tip = tip == (job.seen_tip or job.lineage.head)
-    same_files = _holds_only(job, job.lineage.head, tree) if tree else tip == job.lineage.head
-    if not (lineage == job.lineage and same_tip and same_files):
-        job.lineage = separator_for(job).after_person(lineage, tip, tree, subject_of(job.prompt))
-        job.seen_tip = tip
+    @property
+    def source(self) -> Path | None:
+        """The checkout that the job was started from, while that exists."""
+        return self.job.source if self.job.source and self.job.source.is_dir() else None
 
+    @property
+    def files(self) -> JobFiles:
+        return self.home.job_files(self.job.id)
 
-def _holds_only(job: JobRecord, commit: str, tree: str) -> bool:
-    """Whether the files are those of `commit`, apart from the overlay."""
-    lineage = job.lineage
-    if lineage.overlay:
-        tree, conflicts = merge_trees(job.repository, lineage.overlay, lineage.base, tree)
-        if conflicts:
-            return False
-    return job.repository.trees(commit) == [tree]
+    @property
+    def private_git(self) -> Path:
+        in_format_1 = self.files.root / "git"
+        return (
+            in_format_1
+            if in_format_1.exists()
+            else side_folders(self.job.worktree_root, self.job.id)[0]
+        )
 
+    @property
+    def saved(self) -> Path:
+        return side_folders(self.job.worktree_root, self.job.id)[1]
 
-def _recount(job: JobRecord, before: JobRecord) -> None:
-    count_changes(job)
-    if job.files_changed:
-        if job.review in ("merged", "applied", "empty"):
-            states.set_review(job, "pending")
-    elif before.files_changed and job.lineage.base != before.lineage.base:
-        states.set_review(job, "merged")  # by hand
+    @property
+    def confinement(self) -> Policy | None:
+        job = self.job
+        checkouts = dict.fromkeys(
+            (job.repository.root, job.common_dir, job.source or job.common_dir)
+        )
+        hidden = (
+            self.home.root,
+            *(each.parent for each in side_folders(job.worktree_root, job.id)),
+        )
+        return Policy((job.worktree,), tuple(checkouts), hidden) if job.confined else None
 
+    @cached_property
+    def copied(self) -> dict[str, float]:
+        """The files from .worktreeinclude, each with the time up to which it is only a copy."""
+        with suppress(FileNotFoundError), self.files.included.open("rb") as file:
+            names = os.fsdecode(file.read()).split("\0")[:-1]
+            return dict.fromkeys(names, os.fstat(file.fileno()).st_mtime)
+        # Format 1 has them in the record, where a folder stands for the many that it had.
+        names = [name for name in self.job.included if not name.endswith("/")]
+        for folder in set(self.job.included).difference(names) if self.source else ():
+            names += (path for path, _ in walk(self.source or Path(), folder[:-1]))
+        return dict.fromkeys(names, (self.job.run.finished_at or now()).timestamp())
 
-def _store_changes(context: Context, before: JobRecord, after: JobRecord) -> None:
-    with context.store.edit(before.id) as stored:
-        for field in JobRecord.model_fields:
-            if getattr(before, field) != getattr(after, field):
-                setattr(stored, field, getattr(after, field))
+    @cached_property
+    def included(self) -> frozenset[str]:
+        """The copies, which enter no commit. One that the base has since gained is a plain file."""
+        return frozenset(self.copied).difference(
+            paths_in(self.job.repository, self.job.lineage.base, self.copied)
+        )
 
+    def create(self, commit: str, *, on_branch: bool, use_spare: bool) -> None:
+        """With the included files."""
+        job = self.job
+        create_worktree(
+            job.repository,
+            job.worktree,
+            job.branch if on_branch else None,
+            commit,
+            source=self.source,
+            spares=spares_folder(job.worktree_root) if use_spare else None,
+            confinement=self.confinement,
+        )
+        if self.source and (names := copy_included(self.source, self.worktree)):
+            self.home.folder("data", job.id)
+            draft = self.files.included.with_suffix(".draft")
+            draft.write_bytes(nul_terminated({**self.copied, **dict.fromkeys(names)}))
+            draft.replace(self.files.included)
 
-def _running_work(context: Context, job: JobRecord) -> Work:
-    workspace = Workspace.of(context, job)
-    if not job.has_worktree or job.run.due_tree or not workspace.worktree.exists:
-        return Work(job, job.lineage, None, None)
-    try:
-        gathered = workspace.gather()
-    except (GitError, OSError):
-        if workspace.worktree.exists:
-            raise
-        return Work(job, job.lineage, None, None)  # it settled as empty just now
-    start = job.run.start_commit or with_overlay(job.repository, job.lineage)
-    live = job.model_copy(deep=True)
-    live.lineage = separator_for(job).after_run(
-        job.lineage, start, gathered.head or start, gathered.tree, subject_of(job.prompt)
-    )
-    count_changes(live)
-    return Work(live, live.lineage, gathered, gathered.head)
+    def look(self, *, rescue: bool = False) -> Found:
+        """With `rescue`, the git data that no commit can hold is set aside."""
+        gathered = None
+        if self.is_made and self.worktree.exists:
+            rescue_to = self.files.rescued if rescue else None
+            gathered = gather(
+                self.worktree, self.confinement, exclude=self.included, rescue_to=rescue_to
+            )
+            if gathered.branch == self.job.branch:
+                return Found(gathered, gathered.head)
+        return Found(gathered, self.job.repository.resolve(self.job.ref))
+
+    def note(self, job: JobRecord, gathered: Gathered) -> None:
+        note_gathered(job, gathered, made_ignored(job, gathered, self.job.worktree, self.copied))
+
+    def import_private_git(self, job: JobRecord) -> None:
+        """Take in what a confined command did with git. `job` gets the warnings."""
+        if not (confinement := self.confinement):
+            return
+        try:
+            commits = close_private_git(self.worktree, self.private_git, confinement)
+        except GitError as error:
+            if not job.repository.exists or os.strerror(errno.ENOSPC) in error.reason:
+                raise  # the next look tries again
+            place = self.files.rescued / f"git-{os.urandom(3).hex()}"
+            abandon_private_git(self.worktree, self.private_git, place)
+            fault = f"Git refused the job's commits, so only its files count: {error.reason[:300]}"
+            return note_elsewhere(job, f"{fault}\nThe commits are in {place}.")
+        fetched = {name: commits.pop(name) for name in list(commits) if name.startswith("remotes/")}
+        job.repository.set_refs({pin_prefix(job.id) + name: each for name, each in fetched.items()})
+        keep_and_name(job, commits)
+
+    @property
+    def separator(self) -> Separator:
+        job = self.job
+        captured = (job.capture.head, job.capture.snapshot) if job.capture else None
+        target = Upstream(job.target, f"{pin_prefix(job.id)}remotes/") if job.target else None
+        return Separator(job.repository, target, captured, self.included)
+
+    @property
+    def out_of_reach(self) -> "Workspace":
+        """Where the worktree is while it is read for the last time."""
+        place = self.job.worktree_root / "_removing" / self.job.worktree.name
+        return Workspace(self.job.model_copy(update={"worktree": place}), self.home)
+
+    def put_back(self) -> None:
+        """Undo a move out of reach, also after a crash."""
+        moved, place = self.out_of_reach.worktree, self.job.worktree
+        if moved.exists:
+            if os.path.lexists(place):  # somebody has made the folder again, to save a file
+                place.rename(moved.path / f"{place.name}-{os.urandom(3).hex()}")
+            move_worktree(moved, place)
+        elif (git_dir := self.worktree.find_git_dir()) and (git_dir / "modules").exists():
+            follow_folder(git_dir, moved.path.resolve(), place.resolve())

@@ -1,10 +1,13 @@
 """Switching the user's checkout to a job's branch. Its worktree stays, with a detached HEAD."""
 
+from contextlib import suppress
+
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import OneJob
+from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, now
-from orchestrator.jobs.workspace import Workspace, current_work, pin
+from orchestrator.jobs.workspace import Workspace, pin
 from sandbox.git.client import GitError
 from sandbox.git.registry import list_worktrees
 from sandbox.git.repository import Checkout, find_checkout
@@ -19,17 +22,20 @@ def checkout_job(context: Context, job_id: str) -> OneJob:
         job = context.store.get(job_id)
         job.require_settled()
         work = current_work(context, job)
-        job, gathered, head = work.job, work.gathered, work.lineage.head
+        job, gathered, head = work.job, work.found.gathered, work.job.lineage.head
         if not job.has_branch:
             message = f"Job {job.id} has no branch any more. `sidebranch undo` may bring it back."
+            raise SidebranchError("INVALID_ARGUMENT", message)
+        if job.ref == job.branch:
+            message = f"In a jj repository a job has no git branch. Run `jj new {head}`."
             raise SidebranchError("INVALID_ARGUMENT", message)
         checkout = _users_checkout(context, job)
         if checkout.branch == job.branch:
             return OneJob(job=job.public())
         _refuse_if_busy(job, checkout)
 
-        pin(job, *filter(None, (work.tip, gathered.index_tree if gathered else None)))
-        workspace, ref = Workspace.of(context, job), f"refs/heads/{job.branch}"
+        pin(job, *filter(None, (work.found.tip, gathered.index_tree if gathered else None)))
+        workspace, ref = Workspace.of(context.home, job), job.ref
         held = gathered.head if gathered and gathered.branch == job.branch else None
         if held:
             workspace.worktree.git.run("update-ref", "--no-deref", "HEAD", held)
@@ -44,8 +50,11 @@ def checkout_job(context: Context, job_id: str) -> OneJob:
             message = f"{checkout.root} can't switch to {job.branch}. {error.reason}"
             raise SidebranchError("LOCAL_CHANGES", message, paths=paths) from None
         if gathered and held != head and (held or gathered.branch is None):
-            workspace.worktree.git.run("update-ref", "--no-deref", "HEAD", head)
-            restore_index(workspace.worktree, head)
+            with suppress(GitError):  # a person has committed there since
+                workspace.worktree.git.run(
+                    "update-ref", "--no-deref", "HEAD", head, str(gathered.head)
+                )
+                restore_index(workspace.worktree, head)
         with context.store.edit(job.id) as job:
             job.seen_tip, job.touched_at = None, now()
     return OneJob(job=job.public())

@@ -1,15 +1,19 @@
 """Discarding a job, and dropping what we keep of one."""
 
+from contextlib import suppress
+
+from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.database import erase_deleted
+from orchestrator.jobs.own_change import Damaged, current_work
+from orchestrator.jobs.records import JobRecord, Origin, problem
 from orchestrator.jobs.workspace import drop_traces, pin_prefix
 from orchestrator.operations import operation_log
 from orchestrator.operations.operation_log import Entry, Operation
-from orchestrator.operations.removal import Tally, conclude, last_look, remove, resume_removal
+from orchestrator.operations.removal import Tally, conclude, remove, resume_removal
 from orchestrator.operations.target_move import turn_to_land
 from orchestrator.review.results import Discarded
 from orchestrator.running.stop import stop_job
-from sandbox.git.registry import list_worktrees
 from sandbox.system.deletion import empty_trash
 from sandbox.system.locks import locked
 
@@ -45,37 +49,57 @@ def discard_into(
         if earlier and resume_removal(context, operation, earlier):
             return
         repository = context.store.get(job_id).repository
-        if operation_log.unfinished_landings(context, repository):
+        if repository.exists and operation_log.unfinished_landings(context, repository):
             with turn_to_land(context, repository):  # a merge of it may have died as we waited
                 pass
         job = context.store.get(job_id)
         job.require_settled()
         if only_pending and job.review not in (*_UNDECIDED, "empty"):
             return
-        listed = list_worktrees(repository)
-        work = last_look(context, job, listed)
+        seen = None
+        with suppress(Damaged):  # what can't be read is kept whole
+            work = current_work(context, job)
+            job, seen = work.job, work.found
         # One that was stopped before it changed anything is discarded, rather than just empty.
-        is_undecided = work.job.review in _UNDECIDED or (was_running and job.review == "empty")
+        is_undecided = job.review in _UNDECIDED or (was_running and job.review == "empty")
         if not is_undecided and (only_pending or not (job.has_branch or job.has_worktree)):
             return
-        entry = Entry.of(work.job, "discarded" if is_undecided else None)
+        entry = Entry.of(job, "discarded" if is_undecided else None)
         operation.entries = [*(each for each in operation.entries if each is not earlier), entry]
-        remove(context, operation, entry, work, listed, tally)
+        remove(context, operation, entry, job, seen, tally)
 
 
 def _purge(context: Context, job_id: str) -> None:
     from orchestrator.reports.ask_files import remove_files
+    from orchestrator.reports.log import Log, remove_events
 
     with locked(context.home.job_lock(job_id)):
         job = context.store.get(job_id)
         job.require_settled()
         if job.has_branch or job.has_worktree:  # an undo or a commit got in first
             return
-        drop_traces(context.home, job.repository, job.id)
+        log = Log.of(context.home, job.id)
+        drop_traces(context.home, job.repository, job.id, job.worktree_root)
         remove_files(job)
+        remove_events(job, log)
+        with context.store.edit(job.id) as stored:
+            _forget_texts(stored)
+    erase_deleted(context.store.database)
     empty_trash(job.worktree_root)
+
+
+def _forget_texts(job: JobRecord) -> None:
+    """All that a caller, an agent or a command wrote, but for the job's name."""
+    job.prompt, job.setup, job.check_commands, job.checks, job.warnings = "", None, {}, [], []
+    job.included, job.prepared_ignored, job.made_ignored, job.conflicted = [], [], [], []
+    job.origin = Origin(tool=job.origin.tool)
+    for run in job.runs:
+        run.summary, run.summary_chars, run.stderr_tail, run.conflicts = None, 0, "", []
+        states.end_run(
+            run, run.status, run.error and problem(run.error.code, "The job was purged.")
+        )
 
 
 def is_pinned(job: JobRecord) -> bool:
     """False once its commits were purged or have expired."""
-    return job.repository.resolve(f"{pin_prefix(job.id)}head") is not None
+    return job.repository.exists and bool(job.repository.resolve(f"{pin_prefix(job.id)}head"))

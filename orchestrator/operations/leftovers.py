@@ -2,19 +2,18 @@
 
 import os
 import re
-import shutil
 from contextlib import suppress
 
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, now
-from orchestrator.jobs.workspace import drop_pins, pin_prefix, spares_folder
+from orchestrator.jobs.workspace import drop_pins, pin_prefix, side_folders, spares_folder
 from orchestrator.operations import operation_log
 from orchestrator.operations.removal import FAILURES
 from sandbox.git.registry import Worktree, WorktreeEntry, list_worktrees
 from sandbox.git.repository import Repository
-from sandbox.system.deletion import disk_usage, empty_trash, trash_folder
+from sandbox.system.deletion import delete_folder, disk_usage, empty_trash, trash_folder
 from sandbox.system.locks import is_held, locked
-from sandbox.worktree.delete import remove_worktree
+from sandbox.worktree.delete import delete_worktree
 from sandbox.worktree.spare import remove_spares
 
 _UNDO_FOLDERS = ("rescued", "large", "patches")
@@ -62,18 +61,21 @@ def _expire(context: Context, repository: Repository, dry_run: bool) -> int:
     freed = 0
     pinned = {ref.split("/")[3] for ref in repository.refs("refs/sidebranch/jobs/")}
     # The pins of a job that we do not know belong to another state folder.
-    for job_id in filter(context.store.has, pinned):
+    beside = [path.name for path in side_folders(context.worktree_root, "any")[1].parent.glob("*")]
+    for job_id in filter(context.store.has, {*pinned, *beside}):
         if not _has_expired(context.store.get(job_id)):
             continue
         with locked(context.home.job_lock(job_id)):
             job = context.store.get(job_id)
-            if not _has_expired(job) or job.common_dir != repository.common_dir:
+            is_here = job.common_dir == repository.common_dir
+            if not _has_expired(job) or (job.repository.exists and not is_here):
                 continue
             folders = [context.home.job_files(job_id).root / name for name in _UNDO_FOLDERS]
+            folders += side_folders(job.worktree_root, job_id)
             freed += sum(map(disk_usage, folders))
             if not dry_run:
                 for folder in folders:
-                    shutil.rmtree(folder, ignore_errors=True)
+                    delete_folder(folder)
                 drop_pins(repository, job_id)
     if not dry_run:
         with context.store.transaction():
@@ -98,7 +100,7 @@ def _clear_orphan(context: Context, repository: Repository, entry: WorktreeEntry
         return
     if entry.head:
         repository.set_refs({f"{prefix}saved/{entry.head}": entry.head})
-    remove_worktree(Worktree(repository, entry.path), context.worktree_root)
+    delete_worktree(Worktree(repository, entry.path), context.worktree_root)
     if entry.head and entry.branch and entry.branch.endswith(entry.path.name):
         ref = f"refs/heads/{entry.branch}"
         if set(repository.refs(f"--contains={entry.head}", "refs/heads/")) - {ref}:

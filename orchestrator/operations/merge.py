@@ -1,15 +1,17 @@
 """One merge: propose, check if need be, land by compare-and-swap, repeat if the target moved."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.overwrite import Kept
+from orchestrator.jobs.own_change import Work, current_work
 from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.jobs.workspace import Work, current_work, pin
+from orchestrator.jobs.workspace import Found, pin
 from orchestrator.operations import operation_log
 from orchestrator.operations.discard import discard_into
 from orchestrator.operations.merge_commit import make_commit
@@ -18,11 +20,9 @@ from orchestrator.operations.removal import (
     FAILURES,
     Tally,
     conclude,
-    last_look,
     reason_of,
     remove,
     resume_removal,
-    unmerged_remains,
 )
 from orchestrator.operations.target_move import (
     ATTEMPTS,
@@ -32,7 +32,6 @@ from orchestrator.operations.target_move import (
 from orchestrator.review.proposal import Proposal, has_nothing, job_refusals, propose
 from orchestrator.review.results import Merged
 from orchestrator.review.target import Target, find_target, local_changes
-from sandbox.git.registry import list_worktrees
 from sandbox.landing.destination import Obstacle
 from sandbox.overlay.lineage import with_base, with_overlay
 from sandbox.system.locks import locked
@@ -60,7 +59,7 @@ def merge(
         work, rounds = None, 0
         for _ in range(ATTEMPTS):
             work = work or _take_turn(context, job_id, request, turn)
-            target = find_target(context, work.job, request.into)
+            target = find_target(context, work.job, request)
             proposal = propose(context, work, target, request)
             if proposal.refusals:
                 raise proposal.refusals[0]
@@ -78,7 +77,7 @@ def merge(
             message = f"{target.branch} or its files keep changing. Try again in a moment."
             raise SidebranchError("LOCAL_CHANGES", message, paths=[])
         turn.close()
-        clear_away(context, operation, tally)
+        clear_away(context, operation, tally, work.found if work else None)
     assert operation.merge
     return Merged(
         job=context.store.get(job_id).public(),
@@ -151,7 +150,11 @@ def _state_intent(
     if not whole:
         base = job.repository.commit(proposal.change.after, [job.lineage.base], "The merged part")
     lineage = with_base(job.repository, job.lineage, base)
-    trees = {*update.index, *update.files} - {target.tree, proposal.tree} if update else set()
+    trees = (
+        {*update.index, *update.files} - {target.tree, commit and proposal.tree}
+        if update
+        else set()
+    )
     before_and_after = (job.lineage.base, job.lineage.overlay, base, lineage.overlay)
     pin(job, *filter(None, (commit, target.tip, *trees, *before_and_after)))
 
@@ -186,15 +189,19 @@ def _other_attempts(context: Context, job: JobRecord) -> list[JobRecord]:
     ]
 
 
-def clear_away(context: Context, operation: Operation, tally: Tally) -> None:
+def clear_away(
+    context: Context, operation: Operation, tally: Tally, merged: Found | None = None
+) -> None:
     """What follows a landing, also after a crash."""
     with locked(context.home.job_lock(operation.entries[0].job_id)):
-        _remove_merged(context, operation, tally)
+        _remove_merged(context, operation, tally, merged)
     _discard_other_attempts(context, operation, tally)
     conclude(context, operation)
 
 
-def _remove_merged(context: Context, operation: Operation, tally: Tally) -> None:
+def _remove_merged(
+    context: Context, operation: Operation, tally: Tally, merged: Found | None
+) -> None:
     """The merge has landed, so a worktree that must stay is a warning, not a refusal."""
     entry = operation.entries[0]
     if not entry.to_remove or resume_removal(context, operation, entry):
@@ -204,17 +211,18 @@ def _remove_merged(context: Context, operation: Operation, tally: Tally) -> None
         entry.to_remove = False
         return
     try:
-        listed = list_worktrees(job.repository)
-        work = last_look(context, job, listed)
-        edited = "It was edited while the merge ran. Review and merge that too."
-        reason = edited if work.job.review == "pending" else unmerged_remains(work)
-        if reason is None:
-            remove(context, operation, entry, work, listed, tally)
-            return
+        if merged is None:
+            work = current_work(context, job)
+            job, merged = work.job, work.found
+        if job.review == "pending":
+            raise Kept("It was edited while the merge ran. Review and merge that too.")
+        return remove(context, operation, entry, job, merged, tally)
     except FAILURES as error:
         if entry.saved:
             return  # half removed: the next command tries again
         reason = reason_of(error)
+    with suppress(*FAILURES):
+        current_work(context, context.store.get(job.id))  # an edit makes it pending again
     entry.to_remove = False
     _warn(context, job.id, "WORKTREE_KEPT", f"The worktree and branch stay. {reason}")
 

@@ -6,7 +6,9 @@ from contextlib import suppress
 
 from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
+from orchestrator.operations import operation_log
 from orchestrator.operations.background_merge import BackgroundMerge
 from orchestrator.operations.merge import Unchecked, merge
 from orchestrator.review.results import Merged
@@ -25,6 +27,8 @@ def merge_job(context: Context, job_id: str, request: MergeRequest) -> Merged:
         raise SidebranchError("LIMIT_EXCEEDED", message)
     deadline = time.monotonic() + PATIENCE_SECONDS
     job = context.job(job_id, to_change=True)
+    if job.review == "merged" and not request.dry_run:
+        _revive_if_dropped(context, job)
     checked = BackgroundMerge(context, job.id, request)
 
     def hand_over(unchecked: Unchecked) -> None:
@@ -41,6 +45,15 @@ def merge_job(context: Context, job_id: str, request: MergeRequest) -> Merged:
             return Merged(job=job.public(), commit=None, operation_id=None, pending=True)
         time.sleep(0.02)
     return checked.take_outcome()
+
+
+def _revive_if_dropped(context: Context, job: JobRecord) -> None:
+    """After `git reset`, say, a job can be merged again."""
+    from orchestrator.operations.undo import undo_operation, was_dropped
+
+    operation = operation_log.lookup(context, job.last_operation_id or "")
+    if operation and operation.merge and was_dropped(job, operation.merge):
+        undo_operation(context, operation.id)
 
 
 def merge_many(

@@ -19,7 +19,7 @@ from sandbox.git.registry import Worktree, list_worktrees
 from sandbox.git.repository import Repository
 from sandbox.system.locks import is_held, locked
 from sandbox.system.process import adopt_orphans
-from sandbox.worktree.delete import remove_worktree
+from sandbox.worktree.delete import delete_worktree
 
 _FOLDER = "_checks"
 
@@ -56,11 +56,10 @@ def _check_commit(context: Context, job: JobRecord, commit: str) -> list[CheckRe
             run_context.workspace.create(
                 commit, on_branch=False, use_spare=run_context.settings.spare_worktrees
             )
-            run_context.workspace.copy_included()
             if job.setup:
                 run_setup(run_context, job.setup)
             elif job.has_worktree and job.worktree.is_dir():
-                _copy_ignored(Workspace.of(context, job), trial.worktree)
+                _copy_ignored(Workspace.of(context.home, job), trial.worktree)
             return run_checks(run_context)
         except SidebranchError as error:
             return [CheckResult(name="setup", passed=False, output=error.message)]
@@ -70,7 +69,8 @@ def _check_commit(context: Context, job: JobRecord, commit: str) -> list[CheckRe
 
 def _copy_ignored(workspace: Workspace, destination: Path) -> None:
     """With no setup, the dependencies are whatever the agent installed."""
-    for name in workspace.gather().ignored:
+    gathered = workspace.look().gathered
+    for name in gathered.ignored if gathered else ():
         source, copy = workspace.worktree.path / name, destination / name
         is_cache = source.name == "__pycache__"
         inside = copy.parent.resolve().is_relative_to(destination)
@@ -81,8 +81,8 @@ def _copy_ignored(workspace: Workspace, destination: Path) -> None:
 
 def _clear(context: Context, job: JobRecord) -> None:
     trial_id, repository = f"{job.id}-checks", job.repository
-    remove_worktree(Worktree(repository, job.worktree_root / _FOLDER / job.id), job.worktree_root)
-    drop_traces(context.home, repository, trial_id)
+    delete_worktree(Worktree(repository, job.worktree_root / _FOLDER / job.id), job.worktree_root)
+    drop_traces(context.home, repository, trial_id, job.worktree_root)
 
 
 def clear_abandoned_checks(context: Context, repository: Repository) -> None:

@@ -6,7 +6,7 @@ from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.workspace import subject_of
 from orchestrator.review.proposal import Proposal
 from sandbox.git.restack import rewrite
-from sandbox.git.three_way import merge_trees, with_paths_from
+from sandbox.git.three_way import merge_branches, with_paths_from
 from sandbox.overlay.lineage import OVERLAY_MESSAGE
 
 _PROMPT_BYTES = 10_000
@@ -63,7 +63,7 @@ def _jobs_commits(proposal: Proposal, start: str) -> str:
     def moved(tree: str) -> str | None:
         if chosen is not None:
             tree = with_paths_from(repository, base, tree, chosen)
-        merged = merge_trees(repository, base, start, tree)
+        merged = merge_branches(repository, base, start, tree)
         return None if merged.conflicts else merged.tree
 
     return rewrite(repository, head, since=base, onto=start, new_tree=moved)

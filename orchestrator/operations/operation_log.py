@@ -47,6 +47,7 @@ class Saved(Model):
 
     tip: str | None
     worktree: SavedWorktree | None
+    folder: Path | None = None  # where its folder is, if that could not be read
 
 
 class Entry(Model):
@@ -130,6 +131,8 @@ def save(context: Context, operation: Operation) -> None:
             " ON CONFLICT (id) DO UPDATE SET state = ?2, record = ?3",
             (operation.id, operation.state, record, operation.entries[0].job_id),
         )
+    if not database.in_transaction and operation.state not in ("done", "undone", "expired"):
+        context.store.sync()  # an intent must be on the disk before what it announces
 
 
 def forget(context: Context, operation: Operation) -> None:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import ReviewState
+from orchestrator.jobs.overwrite import reason_to_keep, refuse_removal
+from orchestrator.jobs.own_change import Work, current_work
 from orchestrator.jobs.records import JobRecord, now
-from orchestrator.jobs.workspace import Work, current_work
+from orchestrator.jobs.workspace import Workspace
 from orchestrator.operations import operation_log
 from orchestrator.operations.leftovers import clear_leftovers
 from orchestrator.operations.operation_log import Entry, Operation
@@ -17,21 +19,19 @@ from orchestrator.operations.removal import (
     FAILURES,
     Tally,
     conclude,
-    last_look,
+    files_to_copy,
     reason_of,
-    refuse_removal,
     remove,
-    unmerged_remains,
 )
 from orchestrator.operations.target_move import turn_to_land
 from orchestrator.review.forecast import changes_of
 from orchestrator.review.proposal import needs_uncommitted
 from orchestrator.review.results import Kept, Pruned
-from sandbox.git.registry import list_worktrees
 from sandbox.git.three_way import merge_trees
-from sandbox.landing.checkout_update import Step, stamp
+from sandbox.landing.checkout_update import Step
 from sandbox.system.deletion import disk_usage
 from sandbox.system.locks import locked
+from sandbox.system.paths import stamp
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _COMMITS_TRIED = 20
@@ -100,29 +100,23 @@ def _prune(
         decision = _decide(work, cutoff)
         if decision is None:
             return False
-        listed = list_worktrees(job.repository)
         if dry_run:
-            refuse_removal(work.job, listed)
+            workspace, gathered = Workspace.of(context.home, work.job), work.found.gathered
+            refuse_removal(workspace)
             tally.bytes_freed += disk_usage(job.worktree)
-            tally.count_lost(work)
+            if gathered:
+                tally.count_lost(work.job, files_to_copy(work.job, workspace, gathered))
             return True
-        last = last_look(context, work.job, listed)
-        if _contents(last) != _contents(work):
-            return False  # somebody is at work there
-        operation.entries.append(entry := Entry.of(last.job, decision.verdict))
+        operation.entries.append(entry := Entry.of(work.job, decision.verdict))
         done = 1 + sum(bool(each.saved) for each in operation.entries)
         operation.description = f"Pruned {job.name}" if done == 1 else f"Pruned {done} jobs"
-        remove(context, operation, entry, last, listed, tally)
+        remove(context, operation, entry, work.job, work.found, tally)
         return True
-
-
-def _contents(work: Work) -> tuple[str | None, ...]:
-    return (work.tip, work.gathered.head, work.gathered.tree) if work.gathered else (work.tip,)
 
 
 def _decide(work: Work, cutoff: datetime | None) -> _Decision | None:
     job = work.job
-    if unmerged_remains(work) is None:
+    if reason_to_keep(job, work.found, "merged") is None:
         if job.review in ("merged", "applied", "empty"):
             return _Decision(None)
         if job.review in ("pending", "published") and _is_merged(job):
@@ -165,11 +159,11 @@ def _last_edit(work: Work) -> datetime:
     """When a person last committed to the job, or saved one of its files."""
     job = work.job
     times = [0.0]
-    for commit in filter(None, {work.tip, work.gathered and work.gathered.head}):
+    for commit in filter(None, {work.found.tip, work.found.gathered and work.found.gathered.head}):
         with suppress(ValueError):
             options = ("-1", "--no-commit-header", "--format=%ct")
             times.append(float(job.repository.git.text("rev-list", *options, str(commit), "--")))
-    if work.gathered:
+    if work.found.gathered:
         changes = changes_of(job.repository, job.lineage.base, job.lineage.head)
         stamps = (stamp(job.worktree / change.path) for change in changes)
         times += [found[3] / 1e9 for found in stamps if found]

@@ -9,7 +9,7 @@ from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.records import now, problem
-from orchestrator.jobs.workspace import pin
+from orchestrator.jobs.workspace import pin, pin_prefix
 from orchestrator.operations import operation_log
 from orchestrator.operations.operation_log import Operation
 from sandbox.git.repository import Checkout, Repository
@@ -54,15 +54,17 @@ def try_landing(
     that turn, so that the user's next commit can't get in first again.
     """
     assert operation.merge
-    repository = context.store.get(operation.entries[0].job_id).repository
+    job = context.store.get(operation.entries[0].job_id)
+    repository = job.repository
     landing = Landing.on(operation.id, operation.merge.branch, checkout)
     if operation.landing and operation.landing != landing:
         operation.landing.finish()
     operation.landing = landing
     operation_log.save(context, operation)
+    repository.sync(pin_prefix(job.id), operation.merge.old or job.lineage.base)
     try:
         landing.carry_out(repository, operation.move, update, reason)
-        _record_landing(context, operation)
+        record_landing(context, operation)
     except Raced:
         landing.roll_back()
         landing.lock_index()
@@ -80,7 +82,7 @@ def _settle_landing(context: Context, repository: Repository, operation: Operati
     assert landing
     if landing.has_landed(repository, operation.move):
         landing.unlock_index()
-        _record_landing(context, operation)
+        record_landing(context, operation)
         return True
     landing.roll_back()
     landing.finish()
@@ -92,10 +94,10 @@ def _settle_landing(context: Context, repository: Repository, operation: Operati
     return False
 
 
-def _record_landing(context: Context, operation: Operation) -> None:
+def record_landing(context: Context, operation: Operation) -> None:
     """The job's base follows, so that its own changes are again those that have not landed."""
     merge, entry = operation.merge, operation.entries[0]
-    assert merge and operation.landing
+    assert merge
     job = context.store.get(entry.job_id)
     job.warnings = [w for w in job.warnings if w.code not in ("CHECKS_SKIPPED", "WORKTREE_KEPT")]
     if operation.state == "unlanding":
@@ -118,6 +120,8 @@ def _record_landing(context: Context, operation: Operation) -> None:
         if merge.skipped_checks:
             job.warn(problem("CHECKS_SKIPPED", "It was merged with skip_checks."))
         state = "removing"
+    if merge.branch == job.target and merge.commit and merge.old is None:
+        job.makes_target = state == "restoring"
     job.touched_at = now()
     recorded = operation.model_copy(deep=True, update={"state": state})
     assert recorded.merge
@@ -125,5 +129,7 @@ def _record_landing(context: Context, operation: Operation) -> None:
     with context.store.transaction():
         context.store.save(job)
         operation_log.save(context, recorded)
+    context.store.sync()  # before the files that a roll-back needs are deleted
     operation.state, operation.merge = state, recorded.merge
-    operation.landing.finish()
+    if operation.landing:
+        operation.landing.finish()

@@ -8,17 +8,19 @@ from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.operations import operation_log
 from orchestrator.operations.discard import is_pinned
 from orchestrator.operations.operation_log import Entry, MergeRecord, Operation
-from orchestrator.operations.removal import FAILURES, restore, restoring_fault
+from orchestrator.operations.removal import FAILURES
+from orchestrator.operations.restore import restore, restoring_fault
 from orchestrator.operations.target_move import (
     ATTEMPTS,
+    record_landing,
     try_landing,
     turn_to_land,
 )
 from orchestrator.review.results import Undone
-from orchestrator.review.target import read_branch, refusal
+from orchestrator.review.target import DETACHED, read_branch, refusal, started_from
 from sandbox.git.registry import list_worktrees
 from sandbox.git.repository import Checkout, Repository
-from sandbox.git.three_way import changed_paths
+from sandbox.git.three_way import changed_paths, merge_trees
 from sandbox.landing.checkout_update import CheckoutUpdate, Step, plan_update
 from sandbox.landing.destination import Obstacle, find_destination
 from sandbox.system.locks import locked
@@ -71,7 +73,8 @@ def _cannot(operation: Operation, fault: str, paths: list[str] | None = None) ->
 def _has_moved_on(operation: Operation, entry: Entry, job: JobRecord) -> str | None:
     """Why this job is no longer the operation's to bring back."""
     is_merged_one = operation.merge and entry is operation.entries[0]
-    if not is_pinned(job):
+    is_kept_whole = entry.saved and entry.saved.folder and entry.saved.folder.exists()
+    if not (is_kept_whole or is_pinned(job)):
         return f"Job {job.id} was purged, or has expired."
     if job.last_operation_id != operation.id:
         return f"Undo operation {job.last_operation_id} on job {job.id} first."
@@ -124,11 +127,20 @@ def _take_back(context: Context, operation: Operation, merge: MergeRecord) -> No
         raise _cannot(operation, f"Job {job.id} has been brought up to date with it since.")
     with turn_to_land(context, repository):
         operation.state = "unlanding"
+        if was_dropped(job, merge):
+            return record_landing(context, operation)
         try:
             for _ in range(ATTEMPTS):
-                _require_last(operation, merge, repository)
-                worktrees = list_worktrees(repository)
-                checkout = find_destination(repository, merge.branch, worktrees, job.source)
+                if merge.branch == DETACHED:
+                    checkout = started_from(job)
+                    tip = checkout.head if checkout else None
+                    _require_last(operation, merge, repository, tip)
+                else:
+                    _require_last(
+                        operation, merge, repository, read_branch(repository, merge.branch)[1]
+                    )
+                    worktrees = list_worktrees(repository)
+                    checkout = find_destination(repository, merge.branch, worktrees, job.source)
                 update = _plan(operation, merge, checkout)
                 if try_landing(
                     context, operation, checkout, update, f"sidebranch: undo {operation.id}"
@@ -139,8 +151,25 @@ def _take_back(context: Context, operation: Operation, merge: MergeRecord) -> No
             raise _cannot(operation, str(error), error.paths) from None
 
 
-def _require_last(operation: Operation, merge: MergeRecord, repository: Repository) -> None:
-    _, tip, _ = read_branch(repository, merge.branch)
+def was_dropped(job: JobRecord, merge: MergeRecord) -> bool:
+    """Whether the user took the merge out with plain git, which leaves only the job to undo."""
+    repository, commit = job.repository, merge.commit
+    if commit is None or not repository.resolve(commit):
+        return False
+    _, tip, tree = read_branch(repository, merge.branch)
+    if tip is None or tree is None:  # deleted, unless it was only renamed
+        return not repository.refs(f"--contains={commit}", "refs/heads/")
+    if repository.is_ancestor(commit, tip):
+        return False
+    # An amend or a rebase leaves the changes there, under another commit.
+    before = merge.old or repository.empty_tree()
+    merged = merge_trees(repository, before, tree, commit).tree
+    return merged != tree
+
+
+def _require_last(
+    operation: Operation, merge: MergeRecord, repository: Repository, tip: str | None
+) -> None:
     if merge.commit is None:
         assert merge.files
         if tip and tip != merge.old:
@@ -149,7 +178,7 @@ def _require_last(operation: Operation, merge: MergeRecord, repository: Reposito
                 fault = f"Commits since have changed {name_some(paths)}. Use `git revert` on them."
                 raise _cannot(operation, fault, paths)
     elif tip != merge.commit:
-        raise _cannot(operation, f"{merge.branch} has moved on.")
+        raise _cannot(operation, f"{merge.branch} {'has moved on' if tip else 'was renamed'}.")
     elif remote := repository.refs(f"--contains={merge.commit}", "refs/remotes/"):
         names = name_some(ref.removeprefix("refs/remotes/") for ref in remote)
         raise _cannot(operation, f"It was pushed to {names}.")

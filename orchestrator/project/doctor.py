@@ -120,6 +120,7 @@ def _repository(context: Context) -> Remarks:
         step = "Set them with `git config --global`."
         yield "identity", "warning", f"A merge needs git's user.name and user.email. {step}"
 
+    yield from _mirrors(checkout)
     commands = read_commands(checkout)
     if not is_trusted(context.store, checkout.repository, commands):
         fault = f"The commands in {CONFIG_NAME} are new or changed, so jobs are refused."
@@ -132,6 +133,27 @@ def _repository(context: Context) -> Remarks:
         yield "checks", "warning", f"{fault} {step}"
     else:
         yield "checks", "note", "None. `sidebranch init` proposes some."
+
+
+def _mirrors(checkout: Checkout) -> Remarks:
+    """Only a ref keeps a commit through `git gc`, and no ref can be kept out of a mirror push."""
+    query = ("-z", "--type=bool", "--get-regexp", r"^remote\..*\.mirror$")
+    settings = checkout.git.fields("config", *query, ok=(0, 1))
+    remotes = [each[7:].rpartition(".")[0] for each in settings if each.endswith("\ntrue")]
+    push = (
+        f"A plain `git push` to {', '.join(remotes)}, a mirror,"
+        if remotes
+        else "`git push --mirror`"
+    )
+    has_pins = bool(checkout.repository.refs("--count=1", "refs/sidebranch/"))
+    yield (
+        "mirror",
+        "warning" if remotes or has_pins else "note",
+        (
+            f"{push} sends refs/sidebranch/ too, which holds the uncommitted and untracked files"
+            " that jobs started from. Push with `git push --all` and `--tags` instead."
+        ),
+    )
 
 
 def _hooks(checkout: Checkout) -> list[str]:

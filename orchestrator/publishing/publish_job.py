@@ -4,12 +4,14 @@ from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Job, Model, Problem
+from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, now, problem
-from orchestrator.jobs.workspace import current_work, pin_prefix
+from orchestrator.jobs.workspace import pin_prefix
 from orchestrator.operations.merge_commit import default_message
 from orchestrator.publishing.commits import publishable
 from orchestrator.publishing.pull_request import NotOpened, PullRequest, describe
 from orchestrator.publishing.remote import Remote, choose_remote
+from sandbox.git.repository import HIDDEN_BRANCHES
 from sandbox.system.locks import locked
 
 
@@ -30,7 +32,7 @@ def publish_job(
     job_id = context.job(job_id, to_change=True).id
     with locked(context.home.job_lock(job_id)):
         job = _ready_to_publish(context, context.store.get(job_id))
-        repository = job.repository
+        repository, branch = job.repository, job.branch.removeprefix(HIDDEN_BRANCHES)
         destination = choose_remote(repository, remote, job.target)
         base_branch = job.target and destination.name_for(job.target)
         remote_tip = destination.tip(base_branch) if base_branch else None
@@ -41,7 +43,7 @@ def publish_job(
         warnings = [*_unpushed(job, destination, pushed.base, remote_tip), *_unfinished(job)]
         request = PullRequest(
             forge=destination.forge,
-            branch=job.branch,
+            branch=branch,
             base=base_branch,
             title=title or default_message(context, job).partition("\n")[0],
             body=describe(job),
@@ -49,7 +51,7 @@ def publish_job(
         )
 
         last_push = f"{pin_prefix(job.id)}published/{destination.name}"
-        destination.push(pushed.head, job.branch, replacing=repository.resolve(last_push))
+        destination.push(pushed.head, branch, replacing=repository.resolve(last_push))
         repository.set_refs({last_push: pushed.head})
         with context.store.edit(job.id) as job:
             states.set_review(job, "published")
@@ -64,7 +66,7 @@ def publish_job(
     return Published(
         job=job.public(),
         remote=destination.name,
-        branch=job.branch,
+        branch=branch,
         commit=pushed.head,
         url=job.pr_url or request.form_url,
         warnings=warnings,

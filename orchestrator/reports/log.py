@@ -156,3 +156,17 @@ def log_refusal(home: Home, call: Event, prompt: str, fault: Fault) -> None:
     common = {"type": "request", "ts": timestamp(now()), "request_id": str(uuid.uuid4()), **call}
     log.append(home, common | {"prompt_chars": len(prompt)} | log.text("prompt", prompt))
     log.append(home, common | {"duration_ms": 0} | log.fault(fault))
+
+
+def remove_events(job: JobRecord, log: Log) -> None:
+    """For a purge: they may quote the job's prompt, answer or output."""
+    ids = [request_id(job, run).encode() for run in range(len(job.runs))]
+    first = f"mcp-{timestamp(job.created_at)[:10]}"
+    for path in [each for each in Path(log.folder).glob("mcp-*.jsonl") if each.name >= first]:
+        with locked(path), open(path, "r+b") as file:  # in place, as writers lock this very file
+            lines = file.readlines()
+            kept = [line for line in lines if not any(each in line for each in ids)]
+            if len(kept) < len(lines):
+                file.seek(0)
+                file.writelines(kept)
+                file.truncate()

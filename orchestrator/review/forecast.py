@@ -11,8 +11,8 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.review.target import read_branch
 from sandbox.git.changes import Change, list_changes
 from sandbox.git.repository import Repository
-from sandbox.git.three_way import merge_trees
-from sandbox.landing.checkout_update import parents_of
+from sandbox.git.three_way import merge_branches
+from sandbox.system.paths import parents_of
 
 _CACHED_CHANGES = 300
 _CACHED_TRIALS = 10_000
@@ -51,7 +51,7 @@ def _may_meet(one: JobRecord, other: JobRecord) -> bool:
 
 @lru_cache(_CACHED_TRIALS)
 def _conflicts(repository: Repository, base: str, onto: str, head: str) -> tuple[str, ...]:
-    return tuple(merge_trees(repository, base, onto, head).conflicts)
+    return tuple(merge_branches(repository, base, onto, head).conflicts)
 
 
 @lru_cache(_CACHED_TRIALS)
@@ -60,9 +60,9 @@ def _conflicts_in_turn(
 ) -> tuple[str, ...]:
     landed = first[1]
     if tip and tip != first[0]:
-        merged = merge_trees(repository, first[0], tip, first[1])
+        merged = merge_branches(repository, first[0], tip, first[1])
         landed = landed if merged.conflicts else merged.tree
-    conflicts = merge_trees(repository, second[0], landed, second[1]).conflicts
+    conflicts = merge_branches(repository, second[0], landed, second[1]).conflicts
     if conflicts and tip and tip != second[0]:  # those are not the first one's doing
         anyway = _conflicts(repository, second[0], tip, second[1])
         conflicts = [path for path in conflicts if path not in anyway]

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES, Strategy
+from orchestrator.jobs.own_change import Damaged, Work, current_work
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.jobs.workspace import Work, current_work
 from orchestrator.review.forecast import changes_of, conflicts_between, target_tip
 from orchestrator.review.proposal import has_nothing, job_refusals, propose
 from orchestrator.review.results import AdvisedBlocker, Conflict, FileChange, Review
@@ -47,7 +47,12 @@ def own_changes(job: JobRecord) -> Sequence[Change]:
     try:
         return changes_of(job.repository, job.lineage.base, job.lineage.head)
     except GitError:
-        if job.has_branch or job.has_worktree or job.repository.resolve(job.lineage.head):
+        repository = job.repository
+        if (
+            job.has_branch
+            or job.has_worktree
+            or (repository.exists and repository.resolve(job.lineage.head))
+        ):
             raise
         return ()  # purged or expired, and git has collected it
 
@@ -58,7 +63,7 @@ def readiness(context: Context, work: Work) -> Readiness:
         if nothing := has_nothing(work.job):
             raise nothing
         common = list(job_refusals(work, MergeRequest()))
-        target = find_target(context, work.job, None)
+        target = find_target(context, work.job, MergeRequest())
     except SidebranchError as refusal:
         return Readiness([refusal], [])
     squash = propose(context, work, target, MergeRequest())
@@ -73,12 +78,20 @@ def readiness(context: Context, work: Work) -> Readiness:
     return Readiness(blockers, strategies)
 
 
+def assess(context: Context, job_id: str) -> tuple[Work, Readiness]:
+    """A job that can't be read is shown as it was last, with the damage as its blocker."""
+    try:
+        work = look_at(context, job_id)
+    except Damaged as damage:
+        return Work(context.job(job_id), is_damaged=True), Readiness([damage], [])
+    return work, readiness(context, work)
+
+
 def review_job(context: Context, job_id: str, cursor: str | None) -> Review:
     if cursor and not re.fullmatch("[0-9]{1,9}", cursor):
         message = "cursor is not a next_cursor of this tool. Leave it out to start from the top."
         raise SidebranchError("INVALID_ARGUMENT", message)
-    work = look_at(context, job_id)
-    blockers, strategies = readiness(context, work)
+    work, (blockers, strategies) = assess(context, job_id)
     review = Review(
         job=work.job.public(listed=bool(cursor)),
         files=[],
@@ -93,10 +106,10 @@ def review_job(context: Context, job_id: str, cursor: str | None) -> Review:
             for each in blockers
         ],
         strategies=strategies,
-        conflicts_with=_forecast(context, work.job),
+        conflicts_with=[] if work.is_damaged else _forecast(context, work.job),
     )
     room = max(PAGE_BYTES - len(review.model_dump_json()), _LEAST_FILE_BYTES)
-    changes = own_changes(work.job)
+    changes = () if work.is_damaged else own_changes(work.job)
     for index in range(int(cursor or 0), len(changes)):
         file = _public(changes[index])
         room -= len(file.model_dump_json())

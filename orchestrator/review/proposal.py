@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
+from orchestrator.jobs.own_change import Work
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.jobs.workspace import Work
 from orchestrator.review.selection import select
-from orchestrator.review.target import Target, local_changes, refusal
+from orchestrator.review.target import DETACHED, Target, local_changes, refusal
 from sandbox.git.authorship import Author
-from sandbox.git.three_way import changed_paths, merge_preferring_ours, merge_trees
+from sandbox.git.three_way import changed_paths, merge_branches, merge_preferring_ours, merge_trees
 from sandbox.landing.checkout_update import CheckoutUpdate, Step, plan_update
 from sandbox.landing.destination import Obstacle
 
@@ -38,7 +38,10 @@ def has_nothing(job: JobRecord) -> SidebranchError | None:
     if job.review == "discarded":
         fault, step = f"was discarded. Undo operation {job.last_operation_id} first.", None
     elif job.review in ("merged", "applied"):
-        fault, step = f"is already {job.review}.", NextStep("Give it more to do with {follow_up}.")
+        fault, step = (
+            f"is already {job.review}.",
+            NextStep("Give it more to do with {follow_up}, or bring it back with {undo}."),
+        )
     elif not job.files_changed:
         fault = "has changed no file."
         step = NextStep("Discard it, or give it more to do with {follow_up}.")
@@ -98,7 +101,7 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
     change, chosen = _chosen_change(job, request)
     tree, conflicts = change.after, list[str]()
     if change.before != target.tree:
-        tree, conflicts = merge_trees(job.repository, change.before, target.tree, change.after)
+        tree, conflicts = merge_branches(job.repository, change.before, target.tree, change.after)
     proposal = Proposal(job, target, change, chosen, tree)
     refusals = proposal.refusals
     if waiting := _unmerged_dependencies(context, job, target):
@@ -111,6 +114,11 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
         refusals.append(local_changes(target.obstacle))
     if request.strategy == "apply":
         _plan_apply(proposal, conflicts)
+    elif target.branch == DETACHED:
+        step = NextStep("Name the branch to land on with {into}, or merge with {apply}.")
+        refusals.append(
+            SidebranchError("INVALID_ARGUMENT", f"Job {job.id} has no target branch.", step)
+        )
     else:
         if not waiting:  # else it conflicts only for the lack of them
             _plan_commit(proposal, conflicts)
@@ -164,7 +172,7 @@ def _plan_apply(proposal: Proposal, conflicts: list[str]) -> None:
         proposal.refusals.append(SidebranchError("INVALID_ARGUMENT", message))
         return
     try:
-        proposal.update = plan_update(target.checkout, proposal.change, None)
+        proposal.update = plan_update(target.checkout, proposal.change, None, merge_branches)
     except Obstacle as obstacle:
         is_committed = set(conflicts).intersection(obstacle.paths) and not needs_uncommitted(
             job, proposal.change, target.start, target.tree
@@ -181,7 +189,7 @@ def _applies(proposal: Proposal) -> bool:
     if proposal.target.checkout is None:
         return False
     try:
-        plan_update(proposal.target.checkout, proposal.change, None)
+        plan_update(proposal.target.checkout, proposal.change, None, merge_branches)
     except Obstacle:
         return False
     return True
@@ -192,7 +200,7 @@ def _conflict(proposal: Proposal, paths: list[str]) -> SidebranchError:
     cause = f"Job {job.id} conflicts with {branch} in {name_some(paths)}."
     step = "Have its agent resolve that, with {update}."
     if branch != job.target:
-        step = "Merge that branch in its worktree, and resolve the conflicts."
+        step = "Merge that in its worktree, and resolve the conflicts."
     return refusal("MERGE_CONFLICT", cause, paths, NextStep(step))
 
 
@@ -242,7 +250,10 @@ def _has_base(job: JobRecord, target: Target) -> bool:
 
 def with_markers(work: Work, change: Step) -> list[str]:
     """Looked for only where there were conflicts, as a file may also show markers on purpose."""
-    conflicted = {*work.job.conflicted, *(work.gathered.unmerged if work.gathered else ())}
+    conflicted = {
+        *work.job.conflicted,
+        *(work.found.gathered.unmerged if work.found.gathered else ()),
+    }
     if not conflicted:
         return []
     git = work.job.repository.git

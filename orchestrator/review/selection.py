@@ -9,7 +9,7 @@ from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs.records import JobRecord
 from sandbox.git.changes import list_changes
 from sandbox.git.three_way import with_paths_from
-from sandbox.landing.checkout_update import parents_of
+from sandbox.system.paths import parents_of
 
 _MOST_PATHS = 10_000
 

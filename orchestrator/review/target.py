@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.requests import MergeRequest
 from sandbox.git.client import Git
 from sandbox.git.registry import list_worktrees
 from sandbox.git.repository import Checkout, Repository, find_checkout
-from sandbox.landing.destination import Obstacle, find_destination
+from sandbox.landing.destination import Obstacle, find_destination, obstacle_in
 
+DETACHED = "HEAD"  # the target of a job that was started on no branch: its checkout as it is
 _NAMED_PATHS = 50
 
 
@@ -26,10 +28,7 @@ class Target:
 
     def users_git(self, job: JobRecord) -> Git:
         """Git as the user has it set up for this branch."""
-        checkout = self.checkout or (find_checkout(job.source) if job.source else None)
-        if checkout and checkout.repository == job.repository:
-            return checkout.git
-        return job.repository.git
+        return (self.checkout or started_from(job) or job.repository).git
 
 
 def refusal(
@@ -55,20 +54,31 @@ def read_branch(repository: Repository, branch: str) -> tuple[str, str | None, s
     return branch, None, None
 
 
-def find_target(context: Context, job: JobRecord, into: str | None) -> Target:
-    repository = job.repository
+def started_from(job: JobRecord) -> Checkout | None:
+    checkout = find_checkout(job.source) if job.source else None
+    return checkout if checkout and checkout.repository == job.repository else None
+
+
+def find_target(context: Context, job: JobRecord, request: MergeRequest) -> Target:
+    repository, into = job.repository, request.into
     name = job.target if into is None else _checked_name(repository, into)
     if name is None:
-        raise _needs_into(f"Job {job.id} has no target branch")
+        checkout = started_from(job)
+        if not (checkout and checkout.head):
+            raise needs_into(f"Job {job.id} has no target branch")
+        [head_tree] = repository.trees(checkout.head)
+        return Target(
+            DETACHED, checkout.head, checkout.head, head_tree, checkout, obstacle_in(checkout)
+        )
     branch, tip, tree = read_branch(repository, name)
     if branch == job.branch:
-        raise _needs_into(f"{branch} is the job's own branch")
+        raise needs_into(f"{branch} is the job's own branch")
     owner = _owner(context, branch)
     if owner and not owner.settled:
         message = f"{branch} belongs to job {owner.id}, which still runs. Wait for it."
         raise SidebranchError("JOB_RUNNING", message)
     if owner and tip is None:
-        raise _needs_into(f"{branch} went when job {owner.id} was removed")
+        raise needs_into(f"{branch} went when job {owner.id} was removed")
     start = tip
     if tree is None:
         start, tree = _start_of_new_branch(context, job)
@@ -79,10 +89,12 @@ def find_target(context: Context, job: JobRecord, into: str | None) -> Target:
         obstacle = error
     if checkout and tip is None:  # the user is on a branch that has no commit yet
         start, tree = None, repository.empty_tree()
+    elif tip is None and into is None and not job.makes_target:
+        raise needs_into(f"{branch}, the target of job {job.id}, is gone: deleted or renamed")
     return Target(branch, tip, start, tree, checkout, obstacle)
 
 
-def _needs_into(fault: str) -> SidebranchError:
+def needs_into(fault: str) -> SidebranchError:
     return SidebranchError(
         "INVALID_ARGUMENT", f"{fault}.", NextStep("Name the branch to land on with {into}.")
     )
@@ -106,9 +118,8 @@ def _owner(context: Context, branch: str) -> JobRecord | None:
 def _start_of_new_branch(context: Context, job: JobRecord) -> tuple[str | None, str]:
     """The job's base, unless that is a commit of ours, which may hold uncommitted work."""
     repository, base = job.repository, job.lineage.base
-    others = ("--exclude=*-" + "[0-9a-f]" * 8, "--branches", "--tags", "--remotes")
     start: str | None = base
-    if repository.git.text("rev-list", "-1", base, "--not", *others, "--"):
+    if not repository.is_on_users_ref(base):
         start = job.target and read_branch(repository, job.target)[1]
         start = start or _first_base(context, job)
     empty = repository.empty_tree()

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, name_some
-from orchestrator.jobs.workspace import current_work, pin
-from sandbox.git.three_way import merge_trees
+from orchestrator.jobs.workspace import pin
+from sandbox.git.three_way import merge_branches
 from sandbox.overlay.lineage import with_base
 from sandbox.system.locks import locked
 
@@ -55,10 +56,10 @@ def _combined(job: JobRecord, base: str, other: JobRecord) -> str:
     if fork in (base, head):
         return head if fork == base else base
     # From the fork, so that what it built on comes too.
-    merged = merge_trees(repository, fork or other.lineage.base, base, head)
+    merged = merge_branches(repository, fork or other.lineage.base, base, head)
     if merged.conflicts and other.review == "pending":
         # What it built on may have been squashed into our base since.
-        merged = merge_trees(repository, other.lineage.base, base, head)
+        merged = merge_branches(repository, other.lineage.base, base, head)
     if merged.conflicts:
         fault = f"conflicts with the base or another dependency in {name_some(merged.conflicts)}"
         raise _failed(other, fault)

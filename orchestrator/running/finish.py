@@ -14,6 +14,9 @@ from orchestrator.reports import announce
 from orchestrator.running import queue
 from sandbox.system.process import end_marked
 
+# By a kill, and by a caller who finds that the repository has moved.
+_WRITTEN_BY_OTHERS = ("stop_signal", "common_dir", "source", "worktree", "worktree_root")
+
 
 class Recorder(Unattended):
     def __init__(self, context: Context) -> None:
@@ -24,7 +27,8 @@ class Recorder(Unattended):
         store = self.context.store
         with store.transaction():
             stored = store.get(job.id)
-            job.stop_signal = stored.stop_signal
+            for field in _WRITTEN_BY_OTHERS:
+                setattr(job, field, getattr(stored, field))
             for warning in stored.warnings:
                 if warning.code == "DEPENDENCY_CHANGED":
                     job.warn(warning)

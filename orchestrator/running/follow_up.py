@@ -8,13 +8,15 @@ from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import write_private
+from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, RunRecord, problem
-from orchestrator.jobs.workspace import current_work, pin
+from orchestrator.jobs.workspace import pin
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
 from orchestrator.running.launcher import Launcher
 from orchestrator.running.to_cluster import sent_to_cluster
 from sandbox.git.registry import list_worktrees
+from sandbox.git.three_way import merge_branches
 from sandbox.system.locks import locked
 
 
@@ -37,7 +39,7 @@ def follow_up(
         supervisor = handover.enter_context(launcher.supervisor()) if is_local else None
         work = current_work(context, job)
         job = work.job
-        pin(job, *filter(None, [work.tip]))
+        pin(job, *filter(None, [work.found.tip]))
         job.runs.append(
             RunRecord(
                 kind="follow_up",
@@ -47,6 +49,7 @@ def follow_up(
                 review_before=job.review,
                 timeout_seconds=timeout_seconds or job.runs[0].timeout_seconds,
                 update=update,
+                leaves_base=update and _must_leave_base(context, job),
             )
         )
         if job.lineage.base == job.lineage.head:  # its counts told what had landed
@@ -68,6 +71,28 @@ def follow_up(
     return job
 
 
+def _must_leave_base(context: Context, job: JobRecord) -> bool:
+    """Whether its base holds commits that will never be on the target, as after an amend.
+
+    An update keeps such a base if it can, since a job may build on another job or branch.
+    """
+    repository, (base, head) = job.repository, (job.lineage.base, job.lineage.head)
+    tip = repository.resolve(f"refs/heads/{job.target}")
+    awaited = (
+        context.store.get(each).review not in ("merged", "applied", "empty")
+        for each in job.builds_on
+    )
+    if (
+        not tip
+        or job.lineage.holds_uncommitted
+        or any(awaited)
+        or repository.is_ancestor(base, tip)
+    ):
+        return False
+    is_dropped = not (job.builds_on or job.last_operation_id or repository.is_on_users_ref(base))
+    return is_dropped or bool(merge_branches(repository, base, tip, head).conflicts)
+
+
 def _still_waits_for(job: JobRecord) -> list[str]:
     return [] if job.has_begun else job.after
 
@@ -78,8 +103,9 @@ def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
         message = f"Job {job.id} was discarded. Undo operation {job.last_operation_id} first."
         raise SidebranchError("INVALID_ARGUMENT", message)
     repository = job.repository
-    if not all(map(repository.resolve, filter(None, [job.lineage.head, job.lineage.overlay]))):
-        message = f"The commits of job {job.id} have expired. Start a new job."
+    commits = filter(None, [job.lineage.head, job.lineage.overlay])
+    if not (repository.exists and all(map(repository.resolve, commits))):
+        message = f"The commits of job {job.id} have expired or are gone. Start a new job."
         raise SidebranchError("INVALID_ARGUMENT", message)
     if update and not (job.target and repository.resolve(f"refs/heads/{job.target}")):
         message = f"update: job {job.id} has no target branch to bring in. Leave update out."

@@ -20,6 +20,8 @@ def join(database: sqlite3.Connection, job_id: str, after: Sequence[str], needs_
 
 def take_turn(database: sqlite3.Connection, home: Home, job_id: str, max_running: int) -> bool:
     """Whether the job may go now. It then holds a slot until it leaves or its processes die."""
+    if _must_wait(database, home, job_id, max_running):
+        return False
     with transaction(database):
         query = (
             "SELECT job_id, waits_for, needs_slot, admitted, stopping FROM queue ORDER BY ticket"
@@ -38,6 +40,22 @@ def take_turn(database: sqlite3.Connection, home: Home, job_id: str, max_running
             else:
                 return False
     return True  # it is no longer queued, which its runner will see
+
+
+def _must_wait(database: sqlite3.Connection, home: Home, job_id: str, max_running: int) -> bool:
+    """The usual answer, at a cost that does not grow with the queue: every waiting job asks."""
+    query = "SELECT waits_for FROM queue WHERE job_id = ? AND needs_slot AND NOT stopping"
+    if (row := database.execute(query, (job_id,)).fetchone()) is None:
+        return False
+
+    def count_live(condition: str, *values: str) -> int:
+        rows = database.execute(f"SELECT job_id, needs_slot FROM queue WHERE {condition}", values)
+        return sum(not slot or is_held(home.liveness_lock(each)) for each, slot in rows.fetchall())
+
+    return (
+        any(count_live("job_id = ?", other) for other in json.loads(row[0]))
+        or count_live("admitted AND needs_slot") >= max_running
+    )
 
 
 def leave(database: sqlite3.Connection, home: Home, job_id: str) -> None:

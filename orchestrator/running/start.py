@@ -25,7 +25,7 @@ from orchestrator.jobs.workspace import drop_traces, pin
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
 from orchestrator.running.launcher import Launcher, Supervisor
-from orchestrator.running.starting_point import find_starting_point, scratch_checkout
+from orchestrator.running.starting_point import branch_prefix, find_starting_point, scratch_checkout
 from orchestrator.running.to_cluster import sent_to_cluster
 from sandbox.git.repository import Checkout
 
@@ -57,6 +57,9 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
         local = agents if request.runner == "local" else []
         supervisors = [stack.enter_context(launcher.supervisor()) for _ in local]
         point = find_starting_point(checkout, request)
+        prefix = branch_prefix(checkout.repository, context.settings.branch_prefix)
+        is_own = point.target in (None, checkout.branch) and checkout.head
+        makes_target = not (is_own or checkout.repository.resolve(f"refs/heads/{point.target}"))
         group = secrets.token_hex(4) if request.attempts else None
         jobs = []
         for index, (agent, model) in enumerate(agents):
@@ -83,7 +86,8 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
                 subfolder=checkout.subfolder,
                 scratch=request.scratch,
                 target=point.target,
-                branch=context.settings.branch_prefix + label,
+                makes_target=makes_target,
+                branch=prefix + label,
                 worktree=context.worktree_root / folder / label,
                 worktree_root=context.worktree_root,
                 access=request.access,

@@ -1,15 +1,17 @@
 """Where a job starts from, and where it will merge."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import AdvisedProblem, Capture, name_some, problem
 from orchestrator.jobs.requests import StartRequest
 from sandbox.git.client import Git
-from sandbox.git.repository import Checkout, Repository
+from sandbox.git.repository import HIDDEN_BRANCHES, Checkout, Repository
 from sandbox.overlay.lineage import Lineage, overlay_commit
 from sandbox.system.locks import locked
+from sandbox.system.paths import parents_of
 from sandbox.worktree.capture import capture
 
 
@@ -33,6 +35,8 @@ def find_starting_point(checkout: Checkout, request: StartRequest) -> StartingPo
     repository = checkout.repository
     if request.target is not None:
         _check_branch_name(repository, request.target)
+    if checkout.root:
+        _check_include_file(checkout.root / ".worktreeinclude")
     if request.base is not None:
         commit, branch = _resolve_base(checkout, request.base)
         return StartingPoint(Lineage(commit, commit), request.target or branch or checkout.branch)
@@ -43,7 +47,7 @@ def find_starting_point(checkout: Checkout, request: StartRequest) -> StartingPo
         return StartingPoint(Lineage(head, head), target)
     snapshot = capture(checkout)
     overlay = overlay_commit(repository, head, snapshot.tree)
-    text = "The job does not see these, which are too large or repositories of their own"
+    text = "The job does not see these, which are too large, unreadable or other repositories"
     left_out = problem("FILES_LEFT_OUT", f"{text}: {name_some(snapshot.left_out)}")
     return StartingPoint(
         Lineage(head, head, overlay),
@@ -53,11 +57,28 @@ def find_starting_point(checkout: Checkout, request: StartRequest) -> StartingPo
     )
 
 
+def branch_prefix(repository: Repository, wanted: str) -> str:
+    """What goes before a job's label, to make a branch's name that is free."""
+    if (repository.root / ".jj").is_dir():
+        # jj takes every branch for a bookmark, and abandons the commits of one that is deleted.
+        return f"{HIDDEN_BRANCHES}{wanted}"
+    folders = [f"refs/heads/{each}" for each in parents_of(f"{wanted}label")]
+    # As patterns that match nothing below them. Git can't have both `a` and `a/b`.
+    taken = repository.refs(*(f"{each[:-1]}[{each[-1]}]" for each in folders)) if folders else {}
+    return wanted.replace("/", "-") if taken else wanted
+
+
 def _check_branch_name(repository: Repository, name: str) -> None:
     is_reserved = name.startswith("-") or name == "HEAD"
     if is_reserved or not repository.git.holds("check-ref-format", f"refs/heads/{name}"):
         message = f"target {name[:100]!r} can't be a branch's name. Give one such as main."
         raise SidebranchError("INVALID_ARGUMENT", message)
+
+
+def _check_include_file(path: Path) -> None:
+    """Git would read UTF-16 as patterns that match nothing."""
+    if path.is_file() and b"\0" in path.read_bytes():
+        raise SidebranchError("INVALID_CONFIG", f"{path}: it is not UTF-8 text. Save it as UTF-8.")
 
 
 def _resolve_base(checkout: Checkout, base: str) -> tuple[str, str | None]:

@@ -33,8 +33,17 @@ REPOSITORY_VARIABLES = (
 )
 _PATHSPEC_VARIABLES = ("GIT_GLOB_PATHSPECS", "GIT_ICASE_PATHSPECS", "GIT_NOGLOB_PATHSPECS")
 _UNWANTED = (*REPOSITORY_VARIABLES, *_PATHSPEC_VARIABLES, "GIT_LITERAL_PATHSPECS", "GIT_DIFF_OPTS")
+# All that the commands which we run can fire.
+_HOOK_EVENTS = (
+    "reference-transaction",
+    "post-index-change",
+    "post-checkout",
+    "pre-push",
+    "pre-auto-gc",
+)
 _SETTINGS = (
     "core.hooksPath=/dev/null",  # even `add` and `update-ref` fire hooks
+    *(f"hook.{event}.enabled=false" for event in _HOOK_EVENTS),  # those that a config defines
     "core.fsmonitor=false",
     "core.filesRefLockTimeout=10000",  # wait out the user's own git instead of failing
     "core.packedRefsTimeout=10000",

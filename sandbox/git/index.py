@@ -10,7 +10,8 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
@@ -112,25 +113,36 @@ def _away_from_files(git_dir: Path) -> Iterator[tuple[Git, Path]]:
 
 
 @contextmanager
-def editing_index(checkout: Checkout) -> Iterator[Git]:
-    """A git whose changes to the index take effect together, when the block ends."""
+def editing_index(
+    checkout: Checkout, when_locked: Callable[[], None] = lambda: None
+) -> Iterator[Git]:
+    """A git whose changes to the index take effect together, when the block ends.
+
+    `when_locked` runs just before, while nobody can stage or commit. If it raises, they do not.
+    """
     git_dir, root = checkout.git_dir, checkout.root or checkout.git_dir
     real, lock = git_dir / "index", git_dir / "index.lock"
     with _away_from_files(git_dir) as (git, index):
         copy_index(real, index)
         written = index.stat().st_mtime_ns if index.exists() else None
         yield git
-        if not index.exists():
-            return
         if written is not None:
             os.utime(index, ns=(written, written))
         _take_lock(lock, root)
         try:
-            copy_index(index, lock)
-            lock.replace(real)
+            when_locked()
+            if index.exists():
+                copy_index(index, lock)
+                lock.replace(real)
+            else:
+                lock.unlink()
         except BaseException:
             lock.unlink(missing_ok=True)
             raise
+
+
+def index_checksum(index: Path) -> int:
+    return zlib.crc32(index.read_bytes()) if index.exists() else 0
 
 
 def _take_lock(lock: Path, root: Path) -> None:
@@ -157,8 +169,10 @@ def _git_runs_in(root: Path) -> bool:
     )
 
 
-def reset_index(checkout: Checkout, tree: str) -> None:
-    with editing_index(checkout) as git:
+def reset_index(
+    checkout: Checkout, tree: str, when_locked: Callable[[], None] = lambda: None
+) -> None:
+    with editing_index(checkout, when_locked) as git:
         # Unlike `read-tree`, this marks new entries outside a sparse checkout as absent.
         git.run("reset", "--quiet", "--no-refresh", tree, "--", ".")
 

@@ -5,7 +5,6 @@ the `gitdir` file in the repository, which points back.
 """
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from sandbox.git.client import Git, GitError
 from sandbox.git.repository import Checkout, Repository
+from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import locked
 
 OWN_LOCK_REASON = "a confined sidebranch job is running here"
@@ -160,15 +160,18 @@ def share_filter_keys(repository: Repository, git_dir: Path) -> None:
 
 def unregister(worktree: Worktree) -> None:
     if git_dir := worktree.find_git_dir():
-        with registry_lock(worktree.repository), suppress(FileNotFoundError):
-            shutil.rmtree(git_dir)
+        with registry_lock(worktree.repository):
+            delete_folder(git_dir)
 
 
 def move(worktree: Worktree, path: Path) -> None:
-    git_dir = worktree.git_dir
+    """It also finishes or reverses a move that was cut short between the folder and its record."""
+    git_dir = Worktree(worktree.repository, path).find_git_dir() or worktree.git_dir
     with registry_lock(worktree.repository):
+        # Its new record first, as a full disk must not leave half of one.
+        write_line(git_dir / "gitdir.new", str(path.parent.resolve() / path.name / ".git"))
         worktree.path.rename(path)
-        write_line(git_dir / "gitdir", str(path.resolve() / ".git"))
+        (git_dir / "gitdir.new").replace(git_dir / "gitdir")
     point_at(path, git_dir)
 
 

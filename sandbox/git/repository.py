@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandbox.git.client import Git, GitError
+from sandbox.system.paths import sync
 
+HIDDEN_BRANCHES = "refs/sidebranch/heads/"
 _OWN_IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -20,6 +22,11 @@ _known_trees: dict[str, str] = {}  # by object id, so none goes stale
 
 def is_object_id(text: str) -> bool:
     return bool(_OBJECT_ID.fullmatch(text))
+
+
+def branch_ref(branch: str) -> str:
+    """A branch that must stay out of `refs/heads/` is known by its full name."""
+    return branch if branch.startswith(HIDDEN_BRANCHES) else f"refs/heads/{branch}"
 
 
 def _commit(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
@@ -38,6 +45,10 @@ class Repository:
     def git(self) -> Git:
         """For objects and refs. It has no files to act on."""
         return Git(self.common_dir, (f"--git-dir={self.common_dir}", "-c", "core.bare=true"))
+
+    @property
+    def exists(self) -> bool:
+        return (self.common_dir / "objects").is_dir()
 
     @property
     def root(self) -> Path:
@@ -67,6 +78,11 @@ class Repository:
             "merge-base", "--is-ancestor", ancestor, descendant
         )
 
+    def is_on_users_ref(self, commit: str) -> bool:
+        """Whether a branch or tag that is no job's has it."""
+        others = ("--exclude=*-" + "[0-9a-f]" * 8, "--branches", "--tags", "--remotes")
+        return not self.git.text("rev-list", "-1", commit, "--not", *others, "--")
+
     def merge_base(self, one: str, other: str) -> str | None:
         if one == other:
             return one
@@ -86,9 +102,26 @@ class Repository:
         except GitError:
             return self.commit(tree, parents, message)
 
+    def sync(self, refs: str, known: str) -> None:
+        """Make the refs below `refs`, and all that they add to `known`, outlast a power cut."""
+        query = ("--objects", "--no-object-names", f"--glob={refs}*", "--not", known, "--")
+        objects = self.git.text("rev-list", *query).split()
+        loose = (self.common_dir / "objects" / each[:2] / each[2:] for each in objects)
+        sync([*loose, *self.common_dir.glob(f"{refs}**/*"), *self.common_dir.glob("reftable/*")])
+
     def refs(self, *prefixes: str) -> dict[str, str]:
         listing = self.git.text("for-each-ref", "--format=%(refname) %(objectname)", *prefixes)
         return dict(line.split(" ") for line in listing.split("\n") if line)
+
+    def swap_ref(self, ref: str, old: str | None, new: str | None) -> bool:
+        """Compare and swap; None is no ref. False if somebody else has moved it."""
+        try:
+            self.set_refs({ref: new}, {ref: old or "0" * len(new or "")})
+        except GitError:
+            if (found := self.resolve(ref)) == old:
+                raise
+            return found == new
+        return True
 
     def set_refs(
         self, values: Mapping[str, str | None], expected: Mapping[str, str] | None = None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sandbox.git.client import GitError
 from sandbox.git.repository import Repository
-from sandbox.git.three_way import merge_trees
+from sandbox.git.three_way import merge_branches
 
 _IDENTITY = {
     f"GIT_{role}_{part}": f"%{role[0].lower()}{letter}"
@@ -77,11 +77,19 @@ def restack(
     repository: Repository, head: str, *, base: str, onto: str, exclude: Sequence[str] = ()
 ) -> str:
     """Move the change from `base` to `head` onto `onto`, commit by commit."""
-    if conflicts := merge_trees(repository, base, onto, head).conflicts:
+    if conflicts := merge_branches(repository, base, onto, head).conflicts:
         raise GitError("merge-tree", f"conflicts in {', '.join(conflicts[:5])}")
 
+    return replay(repository, head, base=base, onto=onto, exclude=exclude)
+
+
+def replay(
+    repository: Repository, head: str, *, base: str, onto: str, exclude: Sequence[str] = ()
+) -> str:
+    """As `restack`, but only as far as the last commit that does not conflict."""
+
     def moved(tree: str) -> str | None:
-        merged = merge_trees(repository, base, onto, tree)
+        merged = merge_branches(repository, base, onto, tree)
         return None if merged.conflicts else merged.tree
 
     return rewrite(repository, head, since=base, onto=onto, new_tree=moved, exclude=exclude)

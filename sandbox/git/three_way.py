@@ -1,11 +1,17 @@
 """Three-way merges with a stated base, computed in the object database: no file is touched."""
 
 import os
+import re
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import NamedTuple
 
-from sandbox.git.repository import Repository
+from sandbox.git.client import Git, GitError
+from sandbox.git.repository import Repository, is_object_id
+
+# Any other driver is a program, which a job may have written.
+_OWN_DRIVER = re.compile(rb"(?<=\s)merge=(?!(union|binary|text)(\s|$))\S*")
 
 
 class Merged(NamedTuple):
@@ -15,25 +21,67 @@ class Merged(NamedTuple):
     conflicts: list[str]
 
 
+Merge = Callable[[Repository, str, str, str], Merged]
+
+
 def merge_trees(repository: Repository, base: str, ours: str, theirs: str) -> Merged:
-    """Bring the change from `base` to `theirs` into `ours`. Each is a commit or a tree."""
+    """Bring the change from `base` to `theirs` into `ours`. Each is a commit or a tree.
+
+    It knows no attributes: under `merge=union`, no line could be taken out of a change again.
+    """
+    return _merge(repository, repository.git, base, ours, theirs)[0]
+
+
+def merge_branches(repository: Repository, base: str, ours: str, theirs: str) -> Merged:
+    """As `merge_trees`, under the built-in `merge` attributes that `ours` sets."""
+    merged, joined_lines = _merge(repository, repository.git, base, ours, theirs)
+    if not joined_lines or not (files := _attribute_files(repository, ours)):
+        return merged
+    with tempfile.TemporaryDirectory(prefix="sidebranch-") as folder:
+        for path, content in files.items():
+            Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, path).write_bytes(_OWN_DRIVER.sub(b"merge", content))
+        places = (f"--git-dir={repository.common_dir}", f"--work-tree={folder}")
+        git = Git(Path(folder), places, {"GIT_INDEX_FILE": f"{folder}/.git"})
+        return _merge(repository, git, base, ours, theirs)[0]
+
+
+def _attribute_files(repository: Repository, tree: str) -> dict[str, bytes]:
+    """By path; none if they say nothing of merging."""
+    listing = repository.git.fields("ls-tree", "-r", "-z", "--name-only", tree)
+    files = {
+        path: repository.git.run("cat-file", "blob", f"{tree}:{path}").stdout
+        for path in listing
+        if f"/{path}".endswith("/.gitattributes") and "/../" not in f"/{path}"
+    }
+    return files if any(re.search(b"merge|binary", each) for each in files.values()) else {}
+
+
+def _merge(
+    repository: Repository, git: Git, base: str, ours: str, theirs: str
+) -> tuple[Merged, bool]:
+    """Also whether both sides changed the lines of one file."""
     base, ours, theirs = repository.trees(base, ours, theirs)
     if base == ours or ours == theirs:
-        return Merged(theirs, [])
+        return Merged(theirs, []), False
     if base == theirs:
-        return Merged(ours, [])
+        return Merged(ours, []), False
+
     # git 2.39 can't be told a merge base, so give it a history that has only that one.
     root = repository.commit(base, [], "base")
     sides = [repository.commit(tree, [root], "side") for tree in (ours, theirs)]
-    output = repository.git.run(
-        "merge-tree", "--write-tree", "--name-only", "-z", *sides, ok=(0, 1)
-    )
+    options = ("--write-tree", "--name-only", "--messages", "-z")
+    git = git.with_options("-c", "merge.renormalize=false")  # which would run filters
+    output = git.run("merge-tree", *options, *sides, ok=(0, 1))
     tree, *rest = os.fsdecode(output.stdout).split("\0")
-    if output.status == 0:
-        return Merged(tree, [])
-    end = rest.index("")
-    # Some conflicts, such as a split directory rename, name their path only in the messages.
-    return Merged(tree, rest[:end] or rest[end + 2 : end + 3])
+    if not is_object_id(tree) or (output.status and "" not in rest):
+        raise GitError("merge-tree", output.stderr.decode(errors="replace").strip() or "no answer")
+    conflicts = []
+    if output.status:
+        end = rest.index("")
+        # Some conflicts, such as a split directory rename, name their path only in the messages.
+        conflicts = rest[:end] or rest[end + 2 : end + 3]
+    return Merged(tree, conflicts), "Auto-merging" in rest
 
 
 def merge_preferring_ours(repository: Repository, base: str, ours: str, theirs: str) -> str:
@@ -56,6 +104,8 @@ def with_paths_from(repository: Repository, tree: str, source: str, paths: Colle
         _, mode, _, blob, _ = header.split(" ")
         if path in wanted:
             entries.append(f"{mode} {blob}\t{path}\0")
+    if not entries:
+        return repository.trees(tree)[0]
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as folder:
         git = repository.git.with_env(GIT_INDEX_FILE=f"{folder}/index")
         git = git.with_options("-c", "core.splitIndex=false")

@@ -6,22 +6,20 @@ staged and what was not stays unstaged. Only the files that the change touches a
 
 import os
 import shutil
-import stat
 import tempfile
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from sandbox.git.changes import ABSENT, GITLINK
 from sandbox.git.client import Git
 from sandbox.git.index import nul_terminated
 from sandbox.git.repository import Checkout, Repository
-from sandbox.git.three_way import merge_trees
+from sandbox.git.three_way import Merge, merge_trees
 from sandbox.landing.destination import Obstacle
-
-Stamp = tuple[int, int, int, int]
+from sandbox.system.paths import Stamp, file_stamp, first_non_folder, is_folder, parents_of, stamp
 
 
 class Step(NamedTuple):
@@ -59,33 +57,6 @@ class CheckoutUpdate:
     stamps: dict[str, Stamp | None]
 
 
-def stamp(path: Path) -> Stamp | None:
-    """Changes when the file does, and not when it is renamed."""
-    try:
-        status = path.lstat()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def parents_of(path: str) -> list[str]:
-    """Outermost first."""
-    return [str(parent) for parent in reversed(PurePosixPath(path).parents)][1:]
-
-
-def is_folder(path: Path) -> bool:
-    found = stamp(path)
-    return found is not None and stat.S_ISDIR(found[0])
-
-
-def file_stamp(root: Path, path: str) -> Stamp | None:
-    """The stamp of a file or link that is reached through no link."""
-    found = stamp(root / path)
-    if found is None or not (stat.S_ISREG(found[0]) or stat.S_ISLNK(found[0])):
-        return None
-    return found if all(is_folder(root / parent) for parent in parents_of(path)) else None
-
-
 def with_index(git: Git, index: Path) -> Git:
     options = ("-c", "core.splitIndex=false", "-c", "core.safecrlf=false")
     return git.with_env(GIT_INDEX_FILE=str(index)).with_options(*options)
@@ -97,8 +68,13 @@ def copy_users_index(git_dir: Path, copy: Path) -> None:
         shutil.copy2(git_dir / "index", copy)
 
 
-def plan_update(checkout: Checkout, files: Step, index: Step | None) -> CheckoutUpdate:
-    """Without `index` the change stays unstaged. Raises `Obstacle` where it can't arrive."""
+def plan_update(
+    checkout: Checkout, files: Step, index: Step | None, merge: Merge = merge_trees
+) -> CheckoutUpdate:
+    """Without `index` the change stays unstaged. Raises `Obstacle` where it can't arrive.
+
+    `merge` joins it with the files as they are.
+    """
     assert checkout.root
     repository, root = checkout.repository, checkout.root
     index_stamp = stamp(checkout.git_dir / "index")
@@ -110,7 +86,7 @@ def plan_update(checkout: Checkout, files: Step, index: Step | None) -> Checkout
         unread = incoming = _edits(repository, files)
         while True:
             local.read(unread)
-            files_step = _merged(repository, root, files, local.tree)
+            files_step = _merged(repository, root, files, local.tree, merge)
             edits = incoming if files_step == files else _edits(repository, files_step)
             # A rename on either side leads to files that the change itself does not name.
             if not (unread := [edit for edit in edits if edit.path not in local.stamps]):
@@ -181,10 +157,12 @@ def _edits(repository: Repository, step: Step) -> list[Edit]:
     ]
 
 
-def _merged(repository: Repository, root: Path, change: Step, local: str) -> Step:
+def _merged(
+    repository: Repository, root: Path, change: Step, local: str, merge: Merge = merge_trees
+) -> Step:
     if local == change.before:
         return change
-    tree, conflicts = merge_trees(repository, change.before, local, change.after)
+    tree, conflicts = merge(repository, change.before, local, change.after)
     if conflicts:
         fault = "Uncommitted changes overlap with this"
         raise _in_the_way(root, fault, conflicts, "Commit or stash them")
@@ -205,9 +183,7 @@ def _blocked(root: Path, edits: list[Edit]) -> set[str]:
     for edit in edits:
         if edit.new_mode == ABSENT or edit.removes_file:
             continue
-        # The first part of its path that is no folder, else the path itself.
-        parents = parents_of(edit.path)
-        path = next((each for each in parents if not is_folder(root / each)), edit.path)
+        path = first_non_folder(root, edit.path)
         if edit.new_mode == GITLINK and is_folder(root / path):
             continue
         if stamp(root / path) and not goes_away(path):

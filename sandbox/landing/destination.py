@@ -53,6 +53,11 @@ def unfinished_activity(git_dir: Path) -> str | None:
     return next((what for name, what in _UNFINISHED.items() if has_marker(git_dir, name)), None)
 
 
+def obstacle_in(checkout: Checkout) -> Obstacle | None:
+    activity = unfinished_activity(checkout.git_dir)
+    return _in_the_middle(checkout.root or checkout.git_dir, activity) if activity else None
+
+
 def refuse_if_rewritten(repository: Repository, branch: str, *, besides: Path | None) -> None:
     """Refuse a branch that a rebase or bisect has set aside, in any folder `besides` this."""
     for git_dir, folder in _git_dirs(repository):

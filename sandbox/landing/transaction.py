@@ -7,11 +7,11 @@
 
 Up to step 4, `roll_back` renames all of it back, also in another process after a crash. The branch
 goes last, since an index that lags behind it would make the user's next commit revert the change.
+Each step is on the disk before the next begins, so a power cut is no worse than a kill.
 """
 
 import json
 import os
-import shutil
 import stat
 import time
 from collections.abc import Iterator
@@ -24,16 +24,10 @@ from sandbox.git.changes import GITLINK
 from sandbox.git.client import Git, GitError
 from sandbox.git.index import nul_terminated
 from sandbox.git.repository import Checkout, Repository
-from sandbox.landing.checkout_update import (
-    CheckoutUpdate,
-    copy_users_index,
-    file_stamp,
-    is_folder,
-    parents_of,
-    stamp,
-    with_index,
-)
+from sandbox.landing.checkout_update import CheckoutUpdate, copy_users_index, with_index
 from sandbox.landing.destination import Obstacle, unfinished_activity
+from sandbox.system.deletion import delete_folder
+from sandbox.system.paths import file_stamp, is_folder, parents_of, stamp, sync
 from sandbox.system.process import is_open_in_git
 
 LOCK_SECONDS = 10.0
@@ -56,7 +50,8 @@ class Move(NamedTuple):
 class Landing:
     """Store this before using it: it is all that a recovery needs.
 
-    `git_dir` and `root` are those of the branch's checkout, or None if it has none.
+    `git_dir` and `root` are those of the branch's checkout, or None if it has none. `branch` is
+    "HEAD" for a change of files alone, in a checkout that need not be on any.
     """
 
     name: str
@@ -126,6 +121,8 @@ class Landing:
                 self._verify(git, update)
                 self._swap_files(update)
                 self._swap_index(git, update)
+        if move:
+            sync([repository.common_dir / self._ref, repository.common_dir / "reftable"])
         if update:
             (self._notes / "landed").touch()
             self.unlock_index()
@@ -162,12 +159,17 @@ class Landing:
             if was and old_mode == new_mode and stat.S_ISREG(was[0]):
                 (staging / "new" / path).chmod(stat.S_IMODE(was[0]))
 
+        sync(staging / "new" / edit.path for edit in written)
+
     def _verify(self, git: Git, update: CheckoutUpdate) -> None:
         assert self.git_dir
         if (
             stamp(self.git_dir / "index") != update.index_stamp
             or unfinished_activity(self.git_dir)
-            or git.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)) != self._ref
+            or (
+                self.branch != "HEAD"
+                and git.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)) != self._ref
+            )
         ):
             raise Raced
 
@@ -198,6 +200,7 @@ class Landing:
             if stamp(root / path):
                 raise Raced
             os.rename(new / path, root / path)
+        sync({old, *((root / path).parent for path in (*leaving, *coming, *missing))})
 
     def _swap_index(self, git: Git, update: CheckoutUpdate) -> None:
         assert self.git_dir
@@ -205,13 +208,17 @@ class Landing:
             return
         index = self._notes / "index-new"
         _refresh(with_index(git, index), [edit.path for edit in update.edits if edit.writes_file])
+        sync([index, self._notes / "index-old"])
         self._note("index", stamp(index))
         os.rename(index, self.git_dir / "index")
+        sync([self.git_dir / "index"])
 
     def _note(self, name: str, value: object) -> None:
         draft = self._notes / "draft"
         draft.write_text(json.dumps(value), encoding="ascii")
+        sync([draft])
         os.rename(draft, self._notes / f"{name}.json")
+        sync([self._notes])
 
     def has_landed(self, repository: Repository, move: Move | None) -> bool:
         """For a landing that was cut short."""
@@ -300,7 +307,7 @@ class Landing:
         for name in ("files.json", "index.json"):
             (self._notes / name).unlink(missing_ok=True)
         for folder in (self._staging, self._notes):
-            shutil.rmtree(folder, ignore_errors=True)
+            delete_folder(folder)
 
 
 def _refresh(git: Git, paths: list[str]) -> None:
@@ -329,7 +336,7 @@ def _moving(git: Git, ref: str, move: Move, reason: str) -> Iterator[None]:
     old = move.old or "0" * len(move.new or "")
     command = f"update {ref}\0{move.new}\0{old}\0" if move.new else f"delete {ref}\0{old}\0"
     options = ("--no-deref", "--create-reflog", "-m", reason, "-z", "--stdin")
-    with git.start("update-ref", *options) as process:
+    with git.with_options("-c", "core.fsync=reference").start("update-ref", *options) as process:
         assert process.stdin and process.stdout and process.stderr
         with suppress(BrokenPipeError):
             os.write(process.stdin.fileno(), os.fsencode(f"start\0{command}prepare\0"))

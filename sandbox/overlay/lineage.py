@@ -9,9 +9,11 @@ The change is two stored commits, never a search of history, which an amend woul
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from sandbox.git.repository import Repository
-from sandbox.git.three_way import merge_preferring_ours, merge_trees
+from sandbox.git.restack import replay
+from sandbox.git.three_way import merge_branches, merge_preferring_ours
 
 OVERLAY_MESSAGE = "Uncommitted work, as it was when the job started"
 
@@ -24,6 +26,13 @@ class Lineage:
     head: str
     overlay: str | None = None
     holds_uncommitted: bool = False
+
+
+class Upstream(NamedTuple):
+    """A branch's target. What a confined run fetched lies under the refs prefix `fetched`."""
+
+    branch: str
+    fetched: str
 
 
 def with_base(repository: Repository, lineage: Lineage, base: str) -> Lineage:
@@ -62,13 +71,33 @@ def including(repository: Repository, lineage: Lineage, upstream: str) -> Lineag
     return with_base(repository, lineage, base)
 
 
-def following(repository: Repository, lineage: Lineage, tip: str, target: str | None) -> Lineage:
+def following(
+    repository: Repository, lineage: Lineage, tip: str, target: Upstream | None
+) -> Lineage:
     """Allow for a rebase on the target, or a merge with it, that someone made with plain git."""
-    target_tip = repository.resolve(f"refs/heads/{target}") if target else None
-    if target_tip is None or target_tip == lineage.base:
+    if target is None:
         return lineage
-    shared = repository.merge_base(target_tip, tip)
-    return including(repository, lineage, shared) if shared else lineage
+    ref, fields = f"refs/heads/{target.branch}", "--format=%(refname) %(objectname) %(upstream)"
+    # Until the branch itself has moved, only a merge into the local target is news.
+    remotes = ("refs/remotes/", target.fetched) if tip != lineage.head else ()
+    patterns = [f"{prefix}*/{target.branch}" for prefix in remotes]
+    listing = repository.git.text("for-each-ref", fields, ref, *patterns)
+    tips: dict[str, bool] = {}  # with whether it is a remote's
+    for name, commit, upstream in (line.split(" ") for line in listing.split("\n") if line):
+        if name == ref or not name.startswith(ref):
+            tips.setdefault(commit, name != ref)
+        if name == ref and remotes and upstream and (found := repository.resolve(upstream)):
+            tips.setdefault(found, True)
+    for commit, is_remote in tips.items():
+        shared = commit != lineage.base and repository.merge_base(commit, tip)
+        # The branch's own commits stay its own when somebody pushes them.
+        if shared and not (is_remote and _has_own_commits(repository, lineage, shared)):
+            lineage = including(repository, lineage, shared)
+    return lineage
+
+
+def _has_own_commits(repository: Repository, lineage: Lineage, shared: str) -> bool:
+    return lineage.head != lineage.base and repository.is_ancestor(lineage.head, shared)
 
 
 def updated(repository: Repository, lineage: Lineage, upstream: str) -> tuple[Lineage, list[str]]:
@@ -76,6 +105,17 @@ def updated(repository: Repository, lineage: Lineage, upstream: str) -> tuple[Li
     if repository.is_ancestor(upstream, lineage.head):
         return lineage, []
     moved = including(repository, lineage, upstream)
-    merged = merge_trees(repository, lineage.base, lineage.head, moved.base)
+    merged = merge_branches(repository, lineage.base, lineage.head, moved.base)
     head = repository.commit(merged.tree, [lineage.head, moved.base], "Bring in the target")
     return replace(moved, head=head), merged.conflicts
+
+
+def rebased(
+    repository: Repository, lineage: Lineage, upstream: str, message: str
+) -> tuple[Lineage, list[str]]:
+    """As `updated`, but what the base has and `upstream` lacks is left behind."""
+    head = replay(repository, lineage.head, base=lineage.base, onto=upstream)
+    merged = merge_branches(repository, lineage.base, upstream, lineage.head)
+    if repository.trees(head) != [merged.tree]:
+        head = repository.commit_work(merged.tree, [head], message)
+    return replace(with_base(repository, lineage, upstream), head=head), merged.conflicts

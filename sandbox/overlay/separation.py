@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from sandbox.git.repository import Repository
 from sandbox.git.restack import rewrite
 from sandbox.git.three_way import changed_paths, merge_trees, with_paths_from
-from sandbox.overlay.lineage import Lineage, following, overlay_commit
-from sandbox.worktree.gather import without_paths
+from sandbox.overlay.lineage import Lineage, Upstream, following, overlay_commit
 
 
 @dataclass(frozen=True)
@@ -15,7 +14,7 @@ class Separator:
     """`captured` is the user's HEAD and their uncommitted work; `secret` paths enter no commit."""
 
     repository: Repository
-    target: str | None
+    target: Upstream | None
     captured: tuple[str, str] | None
     secret: Collection[str]
 
@@ -52,7 +51,8 @@ class Separator:
 
     def _own_tree(self, lineage: Lineage, tree: str) -> str | None:
         if self.secret:
-            tree = without_paths(self.repository, tree, self.secret)
+            # The base may have gained one since, by a merge with the target.
+            tree = with_paths_from(self.repository, tree, lineage.base, self.secret)
         if lineage.overlay is None:
             return tree
         merged = merge_trees(self.repository, lineage.overlay, lineage.base, tree)

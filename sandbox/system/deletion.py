@@ -2,7 +2,7 @@
 
 import os
 import shutil
-import stat
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,20 +28,12 @@ def disk_usage(path: Path) -> int:
 
 def delete_folder(path: Path) -> None:
     """Delete as much of it as can be deleted."""
-    shutil.rmtree(path, ignore_errors=True)
-    if path.is_dir() and not path.is_symlink():
-        # Some tools, such as Go, leave read-only folders.
-        _open_up(str(path))
-        for parent, folders, _ in os.walk(path):
-            for name in folders:
-                _open_up(os.path.join(parent, name))
+    with suppress(RecursionError):
         shutil.rmtree(path, ignore_errors=True)
-
-
-def _open_up(folder: str) -> None:
-    if not os.path.islink(folder):
-        with suppress(OSError):
-            os.chmod(folder, stat.S_IRWXU)
+    if os.path.isdir(path) and not os.path.islink(path):
+        # Read-only folders, as Go leaves them, or more levels than Python will go down.
+        for command in (("chmod", "-R", "u+rwX"), ("rm", "-rf")):
+            subprocess.run([*command, path.absolute()], capture_output=True, check=False)
 
 
 def empty_trash(root: Path, *, measure: bool = True) -> int:

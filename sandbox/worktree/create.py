@@ -1,6 +1,8 @@
 """Making a worktree, and moving its branch, index and files."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from sandbox.confinement.policy import Policy
@@ -11,15 +13,16 @@ from sandbox.git.registry import (
     follow_move,
     has_marker,
     holder_of,
+    move,
     read_line,
     register,
     unregister,
 )
-from sandbox.git.repository import Repository
+from sandbox.git.repository import Repository, branch_ref
 from sandbox.system.deletion import delete_folder
 from sandbox.worktree.spare import claim_spare
-from sandbox.worktree.submodules import populate, repair_pointers
-from sandbox.worktree.write_files import check_out, has_own_filters, switch_checkout
+from sandbox.worktree.submodules import follow_folder, populate, repair_pointers
+from sandbox.worktree.write_files import check_out, has_own_filters
 
 _OPERATIONS = {
     "rebase-apply/applying": "am",
@@ -65,8 +68,8 @@ def create_worktree(
         populate(worktree.checkout, source)
         if branch:
             # The ref comes last, so that a failure never has to put it back.
-            _put_head_on(worktree, branch)
-            worktree.git.run("update-ref", "--no-deref", f"refs/heads/{branch}", commit)
+            _put_head_on(worktree, branch, commit)
+            worktree.git.run("update-ref", "--no-deref", branch_ref(branch), commit)
     except BaseException:
         delete_folder(path)
         unregister(worktree)
@@ -80,13 +83,28 @@ def repair_worktree(worktree: Worktree) -> None:
     repair_pointers(worktree.checkout)
 
 
-def attach(worktree: Worktree, branch: str, commit: str) -> None:
-    """Point `branch` and the index at `commit`, and HEAD at `branch`. No file is read."""
-    checkout = worktree.checkout
-    worktree.repository.set_refs({f"refs/heads/{branch}": commit})
-    _put_head_on(worktree, branch)
+def move_worktree(worktree: Worktree, path: Path) -> None:
+    """With its submodules. A move back also undoes one that was cut short."""
+    old, new = (each.parent.resolve() / each.name for each in (worktree.path, path))
+    moved = Worktree(worktree.repository, path)
+    follow_folder(moved.find_git_dir() or worktree.git_dir, old, new)
+    move(worktree, path)
+
+
+def attach(
+    worktree: Worktree, branch: str, commit: str, move_branch: Callable[[], None] | None = None
+) -> None:
+    """Point `branch` and the index at `commit`, and HEAD at `branch`. No file is read.
+
+    A caller's own `move_branch` runs while nobody can stage or commit, and may refuse.
+    """
+
+    def move_refs() -> None:
+        (move_branch or partial(worktree.repository.set_refs, {branch_ref(branch): commit}))()
+        _put_head_on(worktree, branch, commit)
+
+    reset_index(worktree.checkout, commit, move_refs)
     _quit_operations(worktree)
-    reset_index(checkout, commit)
 
 
 def restore_index(worktree: Worktree, tree: str) -> None:
@@ -94,14 +112,16 @@ def restore_index(worktree: Worktree, tree: str) -> None:
     reset_index(worktree.checkout, tree)
 
 
-def switch_files(worktree: Worktree, old: str, new: str, confinement: Policy | None) -> None:
-    """Turn files that equal the tree `old` into `new`. HEAD, index and other files stay."""
-    switch_checkout(worktree.checkout, old, new, confinement)
+def is_on_branch(worktree: Worktree, branch: str) -> bool:
+    """Without running git, and so never true with reftable."""
+    return read_line(worktree.git_dir / "HEAD") == f"ref: refs/heads/{branch}"
 
 
-def _put_head_on(worktree: Worktree, branch: str) -> None:
-    if read_line(worktree.git_dir / "HEAD") != f"ref: refs/heads/{branch}":
-        worktree.git.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
+def _put_head_on(worktree: Worktree, branch: str, commit: str) -> None:
+    if branch_ref(branch) == branch:  # on such a one, `git branch` would fail
+        worktree.git.run("update-ref", "--no-deref", "HEAD", commit)
+    elif not is_on_branch(worktree, branch):
+        worktree.git.run("symbolic-ref", "HEAD", branch_ref(branch))
 
 
 def _quit_operations(worktree: Worktree) -> None:

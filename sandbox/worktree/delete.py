@@ -1,4 +1,4 @@
-"""The one function that deletes a worktree. Saving what it holds is the caller's work."""
+"""Deleting a worktree. Saving what it holds is the caller's work."""
 
 import os
 from pathlib import Path
@@ -17,12 +17,12 @@ class RemovalRefused(Exception):
 
 
 def check_removable(worktree: Worktree, root: Path) -> None:
-    """Raise `RemovalRefused` if `remove_worktree` would."""
+    """Raise `RemovalRefused` if `delete_worktree` would."""
     path = worktree.path
     if path.is_symlink():
         raise RemovalRefused(f"{path} is a symbolic link, not a worktree. Remove the link.")
     real = path.resolve()
-    if root.resolve() not in real.parents:
+    if path.exists() and root.resolve() not in real.parents:
         raise RemovalRefused(f"{path} is outside {root}. If it should go, remove it yourself.")
     is_repository = (path / ".git").is_dir() and worktree.find_git_dir() is None
     if is_repository or worktree.repository.common_dir.resolve().is_relative_to(real):
@@ -34,7 +34,7 @@ def check_removable(worktree: Worktree, root: Path) -> None:
         raise RemovalRefused(f"{path} is locked{why}. Run `git worktree unlock` on it first.")
 
 
-def remove_worktree(worktree: Worktree, root: Path, *, measure: bool = False) -> int:
+def delete_worktree(worktree: Worktree, root: Path, *, measure: bool = False) -> int:
     """Remove a worktree below `root`, but not its branch. With `measure`, return its bytes.
 
     It is gone from its place at once; a process in the background deletes a large one's files.

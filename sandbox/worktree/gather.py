@@ -10,6 +10,7 @@ from sandbox.git.changes import GITLINK
 from sandbox.git.index import (
     Entry,
     edit_tree,
+    index_checksum,
     list_gitlinks,
     nul_terminated,
     removals,
@@ -18,6 +19,7 @@ from sandbox.git.index import (
 from sandbox.git.registry import Worktree, point_at
 from sandbox.git.repository import Checkout, Repository
 from sandbox.system.locks import locked
+from sandbox.system.paths import walk
 from sandbox.worktree.private_git import find_private
 from sandbox.worktree.rescue import Rescue
 from sandbox.worktree.scan import (
@@ -25,6 +27,7 @@ from sandbox.worktree.scan import (
     read_status,
     stage,
     too_large,
+    unhide,
     unreadable,
     vouch_for_index,
     write_tree,
@@ -39,7 +42,7 @@ from sandbox.worktree.submodules import (
 )
 
 _PLACEHOLDER = ".sidebranch-placeholder"
-_PATHS_PER_CALL = 200
+_MOST_ARGUMENTS = 200
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Gathered:
     `head` is None on a branch with no commit, and `branch` when HEAD is detached. `index_tree` is
     what is staged, with `unmerged` paths as they are on disk. The files of `nested` repositories
     count as plain files. The work in `dirty_submodules` is in no tree of this repository.
+    `unread` has the cause for each file or folder that git or we could not take in.
     """
 
     head: str | None
@@ -60,6 +64,8 @@ class Gathered:
     nested: list[str] = field(default_factory=list)
     dirty_submodules: list[str] = field(default_factory=list)
     unmerged: list[str] = field(default_factory=list)
+    unread: dict[str, str] = field(default_factory=dict)
+    index_checksum: int = field(default=0, compare=False)
 
 
 def gather(
@@ -69,7 +75,7 @@ def gather(
     exclude: Collection[str] = (),
     rescue_to: Path | None = None,
 ) -> Gathered:
-    """`exclude` names files, or folders as `name/`, that enter no tree.
+    """`exclude` names files that enter no tree.
 
     With `rescue_to`, what no tree can hold is saved there: the git directories of nested
     repositories are moved, and submodules with work in them are copied.
@@ -80,17 +86,18 @@ def gather(
         return _gather(checkout, confinement, frozenset(exclude), rescue)
 
 
+def paths_in(repository: Repository, tree: str, paths: Collection[str]) -> list[str]:
+    """Those of these files that `tree` has."""
+    if not paths:
+        return []
+    git, wanted = repository.git.with_options("--literal-pathspecs"), set(paths)
+    only = wanted if len(wanted) <= _MOST_ARGUMENTS else ()
+    listing = git.fields("ls-tree", "-r", "-z", "--name-only", tree, "--", *only)
+    return [path for path in listing if path in wanted]
+
+
 def without_paths(repository: Repository, tree: str, paths: Collection[str]) -> str:
-    """`tree` without these files and folders."""
-    git, names = repository.git.with_options("--literal-pathspecs"), list(paths)
-    found = [
-        path
-        for at in range(0, len(names), _PATHS_PER_CALL)
-        for path in git.fields(
-            "ls-tree", "-r", "-z", "--name-only", tree, "--", *names[at : at + _PATHS_PER_CALL]
-        )
-    ]
-    if not found:
+    if not (found := paths_in(repository, tree, paths)):
         return tree
     [tree] = repository.trees(tree)
     return edit_tree(repository, tree, removals(found, tree))
@@ -109,20 +116,21 @@ def _gather(
         known = private.start.head or checkout.repository.empty_tree()
     modules = submodules_of(checkout)
     with scratch_index(view, inside) as scratch:
-        gathered, unfilled = _read_files(scratch, modules.keys(), exclude, known)
+        checksum = index_checksum(scratch.index)
+        gathered, unfilled, is_partial = _read_files(scratch, modules.keys(), exclude, known)
+        holders: list[str] = []
+        if rescue or is_partial:
+            skip = {*modules, *unfilled, *(path.rstrip("/") for path in gathered.ignored)}
+            holders, closed = _look_past_git(checkout.root, skip)
+            gathered = replace(gathered, unread=gathered.unread | closed)
         if rescue:
-            # Git says nothing of a repository that was started in a tracked folder.
-            folders = checkout.repository.git.fields(
-                "ls-tree", "-r", "-d", "-z", "--name-only", gathered.tree
-            )
-            holders = {"", *folders, *gathered.nested} - {*modules, *unfilled}
             set_aside = [path for path in sorted(holders) if rescue.git_dir_of(checkout, path)]
             point_at(checkout.root, checkout.git_dir)
             nested = sorted({*gathered.nested, *(path or "." for path in set_aside)})
             gathered = replace(gathered, nested=nested)
             for path in unfilled:
                 rescue.folder(checkout.root / path)
-    gathered = replace(gathered, dirty_submodules=unfilled)
+    gathered = replace(gathered, dirty_submodules=unfilled, index_checksum=checksum)
     for path, module in modules.items():
         gathered = _with_submodule(gathered, checkout, path, module, confinement, rescue)
     if exclude:
@@ -134,14 +142,26 @@ def _gather(
     return gathered
 
 
+def _look_past_git(root: Path, skip: set[str]) -> tuple[list[str], dict[str, str]]:
+    """What git says nothing of: the folders that hold a `.git`, and those that it can't enter."""
+    holders, closed = [], {}
+    for path, entry in walk(root, skip=skip):
+        if isinstance(entry, OSError):
+            closed[f"{path}/"] = str(entry.strerror).lower()
+        elif entry.name == ".git":
+            holders.append(os.path.dirname(path))
+    return holders, closed
+
+
 def _read_files(
     scratch: ScratchIndex, modules: Collection[str], exclude: frozenset[str], known: str | None
-) -> tuple[Gathered, list[str]]:
-    """Also returns the submodules that hold files though we never checked them out."""
+) -> tuple[Gathered, list[str], bool]:
+    """Also the submodules that hold files though we never checked them out, and `is_partial`."""
+    has_flags = unhide(scratch)
     # "dirty" keeps git from running inside other repositories, under their config.
     options = ("--ignored=matching", "--ignore-submodules=dirty")
     status = read_status(scratch, *options)
-    if known is None:
+    if known is None and not has_flags:
         vouch_for_index(scratch, status)
     head, branch, unmerged = status.head, status.branch, [each.path for each in status.unmerged]
     gitlinks = list_gitlinks(scratch.git, scratch.git_dir, scratch.index)
@@ -162,7 +182,7 @@ def _read_files(
     while found := [
         path
         for path in (*found, *status.repositories)
-        if path not in modules and path not in nested and not _is_excluded(f"{path}/", exclude)
+        if path not in modules and path not in nested
     ]:
         # Git looks into a repository's folder only if the index has a file there.
         nested += found
@@ -171,18 +191,22 @@ def _read_files(
         set_entries(scratch.git, [*removals(found, blob), *placeholders])
         status, found = read_status(scratch, *options), []
 
-    new = [path for path in status.untracked if not _is_excluded(path, exclude)]
-    left_out = [*_not_in_lfs(scratch, too_large(scratch, new)), *unreadable(scratch, new)]
+    new = [path for path in status.untracked if path not in exclude]
+    closed = unreadable(scratch, [*new, *(entry.path for entry in status.changed)])
+    unread = dict.fromkeys(closed, "permission denied")
+    left_out = [*_not_in_lfs(scratch, too_large(scratch, new)), *closed]
     # A submodule's commit is the caller's to decide.
     status.changed = [
         entry
         for entry in status.changed
-        if entry.mode != GITLINK or not is_plain_folder(scratch.root, entry.path)
+        if entry.path not in unread
+        and (entry.mode != GITLINK or not is_plain_folder(scratch.root, entry.path))
     ]
     new = sorted(set(new).difference(left_out))
     tree = index_tree
     if new or status.changed or status.deleted or status.unmerged:
-        left_out += stage(scratch, status, new)
+        left_out += (refused := stage(scratch, status, new))
+        unread |= dict.fromkeys(refused, "git refuses the name")
         tree = write_tree(scratch)
     made = [each for each in dict.fromkeys((tree, index_tree)) if each]
     if head and head != known and known is not None:
@@ -192,9 +216,18 @@ def _read_files(
     if index_tree is None:
         [index_tree] = scratch.repository.trees(str(head))
     gathered = Gathered(
-        head, branch, tree or index_tree, index_tree, status.ignored, left_out, nested, [], unmerged
+        head,
+        branch,
+        tree or index_tree,
+        index_tree,
+        status.ignored,
+        left_out,
+        nested,
+        [],
+        unmerged,
+        unread,
     )
-    return gathered, unfilled
+    return gathered, unfilled, status.is_partial
 
 
 def _staged_tree(scratch: ScratchIndex, status: Status) -> str:
@@ -203,13 +236,6 @@ def _staged_tree(scratch: ScratchIndex, status: Status) -> str:
     if status.unmerged:
         stage(fork, Status(unmerged=status.unmerged), [])
     return write_tree(fork)
-
-
-def _is_excluded(path: str, exclude: frozenset[str]) -> bool:
-    if not exclude:
-        return False
-    folders = (path[: at + 1] for at, letter in enumerate(path) if letter == "/")
-    return path in exclude or not exclude.isdisjoint(folders)
 
 
 def _not_in_lfs(scratch: ScratchIndex, paths: Iterable[str]) -> list[str]:
@@ -264,6 +290,8 @@ def _with_submodule(
         tree=tree,
         ignored=joined(outer.ignored, inner.ignored if inner else []),
         left_out=joined(outer.left_out, inner.left_out if inner else []),
+        unread=outer.unread
+        | {f"{path}/{each}": why for each, why in (inner.unread if inner else {}).items()},
         nested=joined(outer.nested, inner.nested if inner else []),
         dirty_submodules=[*outer.dirty_submodules, *([path] if is_dirty else [])],
     )

@@ -15,6 +15,7 @@ from sandbox.git.client import Git, GitError
 from sandbox.git.index import (
     INDEX_OPTIONS,
     editing_index,
+    index_checksum,
     nul_terminated,
     open_plain,
     parse_entry,
@@ -37,6 +38,7 @@ class Start:
     branch: str | None
     refs: dict[str, str]
     stamp: str
+    index_checksum: int | None = None
 
 
 def stamp(git_dir: Path) -> str:
@@ -57,19 +59,26 @@ def import_commits(
     *,
     is_clone: bool = False,
 ) -> dict[str, str]:
-    """Return the new commits that neither HEAD nor its branch holds, by name."""
+    """Return, by name, the commits that neither HEAD nor its branch holds any more.
+
+    Those of another repository that HEAD builds on are among them, as `remotes/NAME`.
+    """
     # With no files in sight, since the worktree may be gone and none is needed.
     options = (f"--git-dir={private_dir}", "--work-tree=/dev/shm", *INDEX_OPTIONS)
     git = confined(Git(Path("/dev/shm"), options), confinement)
     repository = real.repository
-    head, branch, refs = _read_refs(git)
-    moved = {ref: commit for ref, commit in refs.items() if start.refs.get(ref) != commit}
+    head, branch, moved = _read_refs(git, start)
     fetched = {ref: each for ref, each in moved.items() if ref.startswith("refs/remotes/")}
     moved |= _autostashes(private_dir)
     if is_clone:
         _copy_origin(git, private_dir, real)
 
+    is_module = real.git_dir == repository.common_dir  # whose repository is the job's own
+    if not is_module:  # what was only fetched is not the job's, and may not pass our checks
+        moved = {ref: each for ref, each in moved.items() if ref not in fetched}
+    real_git = Git(real.git_dir, (f"--git-dir={real.git_dir}",))
     with editing_index(real) as index:
+        replaced = _work_beside_the_run(real, real_git, index, start)
         before, after = set(index.fields(*_LIST_INDEX)), git.fields(*_LIST_INDEX)
         if not (private_dir / "index").exists():
             after = list(before)
@@ -81,25 +90,50 @@ def import_commits(
             import_objects(git, repository, [*wanted, *_checked(blobs)], known, "--local")
             import_lfs(private_dir, repository)
         _copy_entries(index, before, after)
+    if os.path.lexists(private_dir / "info/sparse-checkout"):  # so its absent files are not deleted
+        (real.git_dir / "info").mkdir(exist_ok=True)
+        (real.git_dir / "info/sparse-checkout").touch()
 
-    if real.git_dir == repository.common_dir:  # a submodule, whose repository is the job's own
+    if is_module:
         repository.set_refs(fetched)
-    elsewhere = {
+    elif head:
+        built_on = (ref for ref, each in fetched.items() if repository.resolve(each))
+        replaced |= {
+            ref.removeprefix("refs/"): fetched[ref]
+            for ref in built_on
+            if repository.is_ancestor(fetched[ref], head)
+        }
+    elsewhere = replaced | {
         ref.removeprefix("refs/").removeprefix("heads/"): commit
         for ref, commit in moved.items()
         if ref not in fetched and ref != start.branch
     }
-    if start.branch and start.branch in moved and not _move_branch(real, start, moved):
+    if start.branch in moved and not repository.swap_ref(
+        start.branch, start.head, moved[start.branch]
+    ):
         # A person moved it meanwhile. Their commit stays on it, and the run's is on HEAD.
         elsewhere[start.branch.removeprefix("refs/heads/")] = moved[start.branch]
         branch = None
     if head and (branch is None or branch != start.branch):
-        Git(real.git_dir, (f"--git-dir={real.git_dir}",)).run(
-            "update-ref", "--no-deref", "HEAD", head
-        )
+        real_git.run("update-ref", "--no-deref", "HEAD", head)
     if is_clone:
         return {name: each for name, each in elsewhere.items() if not name.startswith("tags/")}
     return elsewhere
+
+
+def _work_beside_the_run(real: Checkout, git: Git, index: Git, start: Start) -> dict[str, str]:
+    """What a person staged meanwhile, or committed on a detached HEAD: the run's replaces both."""
+    if real.root is None or start.index_checksum in (None, index_checksum(real.git_dir / "index")):
+        return {}
+    if not (head := git.text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))):
+        return {}
+    work = {}
+    if head != start.head and not git.holds("symbolic-ref", "--quiet", "HEAD"):
+        work["what was committed beside the run"] = head
+    staged = index.text("write-tree", ok=(0, 128))
+    if staged and [staged] != real.repository.trees(head):
+        work["what was staged beside the run"] = real.repository.commit(staged, [head], "Staged")
+    return work
 
 
 def _read(path: Path) -> str:
@@ -128,16 +162,21 @@ def _checked(ids: list[str]) -> list[str]:
     return list(dict.fromkeys(ids))
 
 
-def _read_refs(git: Git) -> tuple[str | None, str | None, dict[str, str]]:
-    """HEAD's commit and ref, and each ref or stash entry that names a commit."""
-    columns = "%(HEAD)%(refname) %(objecttype) %(objectname)"
+def _read_refs(git: Git, start: Start) -> tuple[str | None, str | None, dict[str, str]]:
+    """HEAD's commit and ref, and each ref that has moved or stash entry that names a commit."""
     head, branch, refs = None, None, {}
-    for line in filter(None, git.text("for-each-ref", f"--format={columns}").split("\n")):
-        ref, kind, object_id = line[1:].split(" ")
-        if kind == "commit":
+    # No object is read here: since the run began, `git gc` may have taken those of other branches.
+    listing = git.text("for-each-ref", "--format=%(HEAD)%(refname) %(objectname)")
+    for line in filter(None, listing.split("\n")):
+        ref, object_id = line[1:].split(" ")
+        if line[0] == "*":
+            head, branch = object_id, ref
+        if start.refs.get(ref) != object_id:
             refs[ref] = object_id
-            if line[0] == "*":
-                head, branch = object_id, ref
+    if refs:
+        ids = "\n".join(refs.values()).encode()
+        kinds = git.text("cat-file", "--batch-check=%(objecttype)", stdin=ids).split("\n")
+        refs = {ref: refs[ref] for ref, kind in zip(refs, kinds, strict=True) if kind == "commit"}
     if head is None:
         head = git.text("rev-parse", "--verify", "--quiet", "HEAD^{commit}", ok=(0, 1)) or None
     if top := refs.pop("refs/stash", None):
@@ -157,16 +196,3 @@ def _copy_entries(index: Git, before: set[str], after: list[str]) -> None:
     set_entries(index, [*removals(sorted(paths), differing[0].object), *entries])
     if absent := [line.partition("\t")[2] for line in lines if line.startswith("S")]:
         index.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_terminated(absent))
-
-
-def _move_branch(real: Checkout, start: Start, moved: dict[str, str]) -> bool:
-    assert start.branch
-    ref, commit = start.branch, moved[start.branch]
-    try:
-        real.repository.set_refs({ref: commit}, {ref: start.head or "0" * len(commit)})
-    except GitError:
-        found = real.repository.resolve(ref)
-        if found == start.head:
-            raise
-        return found == commit
-    return True

@@ -13,14 +13,10 @@ from sandbox.git.registry import Worktree, source_git_dir
 from sandbox.git.repository import Checkout
 
 _FICLONE = 0x40049409
-_MOST_NAMES = 1000
 
 
 def copy_included(source: Path, worktree: Worktree) -> list[str]:
-    """Copy the files that are both listed and ignored, over nothing, and return their names.
-
-    Past a thousand names, a folder that the copying made stands for its files, as `folder/`.
-    """
+    """Copy the files that are both listed and ignored, over nothing, and return their names."""
     patterns = source / ".worktreeinclude"
     if not patterns.is_file():
         return []
@@ -31,17 +27,15 @@ def copy_included(source: Path, worktree: Worktree) -> list[str]:
     files = nul_terminated(f"./{path}" for path in listed if not path.endswith("/"))
     ignored = git.fields("check-ignore", "-z", "--stdin", "--no-index", stdin=files, ok=(0, 1))
 
-    copied: dict[str, str] = {}
+    copied = []
     made: set[PurePosixPath] = set()
     for path in map(PurePosixPath, ignored):
         folders = path.parents[-2::-1]
         if _make_room(worktree.path, folders, made) and not os.path.lexists(worktree.path / path):
             with suppress(FileNotFoundError):  # deleted since it was listed
                 _copy(source, path, worktree.path / path)
-                copied[str(path)] = next(
-                    (f"{each}/" for each in folders if each in made), str(path)
-                )
-    return list(copied if len(copied) <= _MOST_NAMES else dict.fromkeys(copied.values()))
+                copied.append(str(path))
+    return copied
 
 
 def _make_room(root: Path, folders: Sequence[PurePosixPath], made: set[PurePosixPath]) -> bool:

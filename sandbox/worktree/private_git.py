@@ -5,6 +5,7 @@ worktree's HEAD and index. It lives for one run. Only confined git ever reads it
 
     folder/N/git       what the run may write: 0 is the worktree's, the rest its submodules'
     folder/N/config    its config as it began, which our own git uses there
+    folder/N/objects   where it borrows from, likewise
     folder/N/pointer   shown in place of the `.git` file
     folder/N/start     the refs as they began
     folder/links       the protected paths that are symbolic links, which no mount can hold
@@ -19,7 +20,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from sandbox.confinement.policy import Policy, restore_links
-from sandbox.git.index import copy_index
+from sandbox.git.index import copy_index, index_checksum
 from sandbox.git.registry import (
     OWN_LOCK_REASON,
     Worktree,
@@ -31,6 +32,7 @@ from sandbox.git.registry import (
 from sandbox.git.repository import Checkout, Repository
 from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import locked
+from sandbox.system.paths import file_stamp
 from sandbox.worktree.import_commits import Start, import_commits, stamp
 from sandbox.worktree.scratch_index import borrow_objects, object_folders
 from sandbox.worktree.submodules import (
@@ -71,13 +73,15 @@ class Private:
         return Start(**json.loads((self.folder / "start").read_bytes()))
 
     def view(self, real: Checkout, confinement: Policy) -> tuple[Checkout, Policy]:
-        """How our own git reads it: with the config that it began with."""
-        config = self.git_dir / "config"
-        is_plain = config.is_file() and not config.is_symlink()
-        return replace(real, git_dir=self.git_dir), confinement.plus(
-            readable=[self.git_dir, real.repository.common_dir, *object_folders(real.repository)],
-            binds=[(self.folder / "config", config, False)] if is_plain else [],
-        )
+        """How our own git reads it: with the config that it began with, and today's repository."""
+        borrow_objects(self.folder, real.repository.common_dir)  # which may have been moved
+        ours = [
+            (self.folder / name, self.git_dir / name, False)
+            for name in ("config", "objects/info/alternates")
+            if file_stamp(self.git_dir, name) and not (self.git_dir / name).is_symlink()
+        ]
+        readable = [self.git_dir, real.repository.common_dir, *object_folders(real.repository)]
+        return replace(real, git_dir=self.git_dir), confinement.plus(readable=readable, binds=ours)
 
 
 def find_private(checkout: Checkout) -> Private | None:
@@ -128,6 +132,17 @@ def close_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> 
         elsewhere = _close_unregistered(worktree.repository, Private(folder / "0"), confinement)
     delete_folder(folder)
     return elsewhere
+
+
+def abandon_private_git(worktree: Worktree, folder: Path, to: Path) -> None:
+    """For one that can't be closed. The worktree's own HEAD and index count again."""
+    if git_dir := worktree.find_git_dir():
+        for each in (worktree.checkout, *all_submodules(worktree.checkout)):
+            (each.git_dir / _MARKER).unlink(missing_ok=True)
+        if read_line(git_dir / "locked") == OWN_LOCK_REASON:
+            (git_dir / "locked").unlink()
+    to.parent.mkdir(0o700, parents=True, exist_ok=True)
+    shutil.move(folder, to)
 
 
 def _close(checkout: Checkout, confinement: Policy) -> dict[str, str]:
@@ -207,7 +222,7 @@ def _build(checkout: Checkout, private: Private) -> None:
     write_line(git_dir / "config", config)
     write_line(private.folder / "config", config)
     write_line(private.folder / "pointer", f"gitdir: {git_dir}")
-    start = Start(head, branch, refs, stamp(git_dir))
+    start = Start(head, branch, refs, stamp(git_dir), index_checksum(git_dir / "index"))
     write_line(private.folder / "start", json.dumps(asdict(start)))
     point_at(checkout.root, checkout.git_dir)  # the pointer needs a file to be mounted on
     write_line(checkout.git_dir / _MARKER, str(private.folder))

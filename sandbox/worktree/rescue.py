@@ -10,13 +10,15 @@ NAME is the path in the worktree, percent-encoded.
 
 import os
 import shutil
+import stat
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from sandbox.confinement.policy import Policy
-from sandbox.git.registry import Worktree, point_at, read_line, write_line
+from sandbox.git.client import Git
+from sandbox.git.registry import Worktree, point_at, read_line, unregister, write_line
 from sandbox.git.repository import Checkout, Repository
 from sandbox.system.deletion import delete_folder
 from sandbox.worktree.submodules import all_submodules, is_plain_folder, module_at
@@ -106,6 +108,30 @@ def _is_real_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
+def keep_whole(worktree: Worktree, to: Path) -> None:
+    """Move a worktree that can't be read out of the way, with git's record of it."""
+    to.mkdir(0o700, parents=True, exist_ok=True)
+    if git_dir := worktree.find_git_dir():
+        shutil.copytree(git_dir, to / "record" / git_dir.name, symlinks=True, dirs_exist_ok=True)
+    worktree.path.chmod(worktree.path.stat().st_mode | stat.S_IRWXU)  # or it can't be moved
+    worktree.path.rename(to / "files")
+    unregister(worktree)
+
+
+def restore_whole(worktree: Worktree, kept: Path) -> None:
+    """It can be run again after a crash."""
+    if not os.path.lexists(kept / "files"):
+        return
+    for record in kept.glob("record/*") if worktree.repository.exists else ():
+        place = worktree.repository.common_dir / "worktrees" / record.name
+        shutil.copytree(
+            record, place, symlinks=True, dirs_exist_ok=True, copy_function=_replace_file
+        )
+    worktree.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    (kept / "files").rename(worktree.path)
+    delete_folder(kept)
+
+
 def restore_rescued(worktree: Worktree, rescued: Path, confinement: Policy | None = None) -> None:
     """Put the work in submodules back into a worktree that was just made.
 
@@ -143,7 +169,7 @@ def _restore_submodule(
         copy_function=_replace_file,
         ignore=lambda folder, _: ["modules"] if folder == str(saved) else [],
     )
-    repository.git.run("config", "--file", str(git_dir / "config"), "core.worktree", str(root))
+    Git(Path("/")).run("config", "--file", str(git_dir / "config"), "core.worktree", str(root))
     point_at(root, git_dir)
     if files := repository.resolve(_FILES_REF) or repository.resolve("HEAD"):
         switch_checkout(module, before or repository.empty_tree(), files, confinement)

@@ -1,6 +1,7 @@
 """Turning a checkout's files into a tree, as `git add -A` would, in one pass over them."""
 
 import os
+import re
 import stat
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from sandbox.worktree.scratch_index import ScratchIndex
 
 LARGEST_NEW_FILE_BYTES = 100 << 20
 _MOST_ARGUMENTS = 50
+_FLAGGED = re.compile(rb"\0([hsS]) ([^\0]+)")
 _CLOCK_LAG_SECONDS = 0.05  # files are stamped by a coarser clock
 
 
@@ -26,12 +28,35 @@ class Status:
     repositories: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
     dirty_submodules: list[str] = field(default_factory=list)
+    is_partial: bool = False  # git could not read some folder or file
+
+
+def unhide(scratch: ScratchIndex) -> bool:
+    """Clear the flags by which git overlooks a file, but for those that a sparse checkout lacks."""
+    listing = scratch.git.run("ls-files", "-v", "-z").stdout
+    flagged = {os.fsdecode(path): tag for tag, path in _FLAGGED.findall(b"\0" + listing)}
+    is_sparse = (scratch.git_dir / "info/sparse-checkout").exists()
+    paths = [
+        path
+        for path, tag in flagged.items()
+        if tag == b"h" or not is_sparse or _stat(scratch, path)
+    ]
+    if not paths:
+        return False
+    written = scratch.index.stat().st_mtime_ns
+    for option in ("--no-assume-unchanged", "--no-skip-worktree"):
+        os.utime(scratch.index, (0, 0))  # as in `stage`
+        scratch.git.run("update-index", option, "-z", "--stdin", stdin=nul_terminated(paths))
+    os.utime(scratch.index, ns=(written, written))
+    return True
 
 
 def read_status(scratch: ScratchIndex, *options: str) -> Status:
     status = Status()
     fixed = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "-uall")
-    for line in scratch.git.fields("status", *fixed, *options):
+    output = scratch.git.run("status", *fixed, *options)
+    status.is_partial = bool(output.stderr)
+    for line in os.fsdecode(output.stdout).split("\0")[:-1]:
         kind, _, rest = line.partition(" ")
         if kind == "#":
             name, _, value = rest.partition(" ")

@@ -29,7 +29,7 @@ from sandbox.git.registry import (
 from sandbox.git.repository import Repository
 from sandbox.system.deletion import disk_usage
 from sandbox.system.locks import locked, try_acquire
-from sandbox.worktree.delete import RemovalRefused, remove_worktree
+from sandbox.worktree.delete import RemovalRefused, delete_worktree
 from sandbox.worktree.write_files import check_out
 
 LEAST_FILES = 2000
@@ -78,7 +78,7 @@ class _Spare:
 
     def remove(self) -> None:
         self.note.unlink(missing_ok=True)
-        remove_worktree(self.worktree, self.worktree.path.parent.parent)
+        delete_worktree(self.worktree, self.worktree.path.parent.parent)
 
 
 def reserve_spare(repository: Repository, spares: Path, source: Path) -> int | None:

@@ -49,13 +49,17 @@ def module_dirs(git_dir: Path) -> Iterator[Path]:
             yield Path(parent)
 
 
+def _recorded_folder(git_dir: Path) -> Path:
+    query = ("--file", str(git_dir / "config"), "core.worktree")
+    return Path(os.path.normpath(git_dir / Git(Path("/")).text("config", *query, ok=(0, 1))))
+
+
 def submodules_of(checkout: Checkout) -> dict[str, Checkout]:
     """Those that have a git directory, by path, whatever their `.git` files now say."""
     assert checkout.root
     root, found = checkout.root.resolve(), {}
     for git_dir in module_dirs(checkout.git_dir):
-        query = ("--file", str(git_dir / "config"), "core.worktree")
-        folder = Path(os.path.normpath(git_dir / Git(Path("/")).text("config", *query, ok=(0, 1))))
+        folder = _recorded_folder(git_dir)
         if root in folder.parents:
             found[str(folder.relative_to(root))] = module_at(git_dir, folder)
     return found
@@ -95,8 +99,17 @@ def repair_pointers(checkout: Checkout) -> None:
             repair_pointers(module)
 
 
+def follow_folder(git_dir: Path, old: Path, new: Path) -> None:
+    """Tell the submodules, at any depth, that their worktree has moved."""
+    for module in module_dirs(git_dir):
+        if (folder := _recorded_folder(module)).is_relative_to(old):
+            place = str(new / folder.relative_to(old))
+            Git(Path("/")).run("config", "--file", str(module / "config"), "core.worktree", place)
+        follow_folder(module, old, new)
+
+
 def populate(checkout: Checkout, source: Path | None) -> None:
-    """Check out the submodules that the user has, from their copies: never from the network."""
+    """Fill the empty submodules that the user has, from their copies: never from the network."""
     assert checkout.root
     names = declared(checkout.root)
     if not names:
@@ -105,10 +118,12 @@ def populate(checkout: Checkout, source: Path | None) -> None:
     for path, commit in gitlinks.items():
         if path not in names or not is_plain_folder(checkout.root, path):
             continue
+        git_dir = checkout.git_dir / "modules" / names[path]
+        if git_dir.exists() or os.listdir(checkout.root / path):
+            continue
         lender = _lender(checkout.repository, names[path], source and source / path, commit)
         if lender is None:
             continue
-        git_dir = checkout.git_dir / "modules" / names[path]
         module = init_module(git_dir, checkout.root / path, commit)
         _borrow(module, lender, commit)
         module.git.with_options(*INDEX_OPTIONS).run("checkout", "--quiet", "--detach", commit)

@@ -1,16 +1,25 @@
 """Writing a tree's files into a worktree."""
 
-import os
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from sandbox.confinement.policy import Policy
 from sandbox.git.changes import GITLINK
+from sandbox.git.client import GitError
 from sandbox.git.index import INDEX_OPTIONS, Entry, reset_index, set_entries
 from sandbox.git.registry import Worktree
 from sandbox.git.repository import Checkout, Repository
+from sandbox.system.deletion import delete_folder
+from sandbox.system.paths import file_stamp, first_non_folder, is_folder, parents_of, stamp
 from sandbox.worktree.scratch_index import scratch_index
 from sandbox.worktree.submodules import START_REF, is_plain_folder, submodules_of
+
+
+class Changed(Exception):
+    """The worktree is no longer as it was read. What differs has been left alone."""
 
 
 def check_out(worktree: Worktree, commit: str, confinement: Policy | None = None) -> None:
@@ -33,46 +42,75 @@ def has_own_filters(repository: Repository) -> bool:
     return any(not name.startswith("filter.lfs.") for name in names)
 
 
-def switch_checkout(checkout: Checkout, old: str, new: str, confinement: Policy | None) -> None:
+def switch_checkout(
+    checkout: Checkout,
+    old: str,
+    new: str,
+    confinement: Policy | None,
+    clear: Callable[[str], None] | None = None,
+) -> None:
     """Write and delete just the paths that differ, also outside a sparse checkout.
 
-    `read-tree -u` would apply the sparse patterns, and take away files that a job made there.
+    `clear` takes away each file or folder that must go, and by default deletes it. What appears
+    after that is never written over: it raises `Changed`. `read-tree -u` would apply the sparse
+    patterns, and take away files that a job made there.
     """
-    assert checkout.root
+    root = checkout.root
+    assert root
     if old == new:
         return
+    clear = clear or partial(_delete, root)
     options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
     fields = checkout.repository.git.fields("diff-tree", *options, old, new)
-    written = []
+    files, gitlinks = [], {}
     for header, path in zip(fields[::2], fields[1::2], strict=True):
         _, mode, _, object_id, change = header.split(" ")
-        if change == "D":
-            _delete(checkout.root, path)
+        if mode == GITLINK:
+            gitlinks[path] = object_id
+        elif change != "D":
+            files.append(Entry(mode, object_id, path))
         else:
-            written.append(Entry(mode, object_id, path))
-    if not written:
-        return
-    with scratch_index(checkout, confinement, with_index=False) as scratch:
-        set_entries(scratch.git, written)
-        scratch.git.run("checkout-index", "--all", "--force")
-    gitlinks = {entry.path: entry.object for entry in written if entry.mode == GITLINK}
-    for path, module in submodules_of(checkout).items() if gitlinks else ():
-        if path in gitlinks and is_plain_folder(checkout.root, path):
-            _follow_gitlink(module, gitlinks[path], confinement)
+            if file_stamp(root, path):
+                clear(path)
+            _remove_empty_folders(root, path)
+    for path in (
+        *(each for each in gitlinks if not is_plain_folder(root, each)),
+        *(each.path for each in files),
+    ):
+        in_the_way = first_non_folder(root, path)
+        with suppress(OSError):
+            (root / in_the_way).rmdir()
+        if stamp(root / in_the_way):
+            clear(in_the_way)
+    if files:
+        with scratch_index(checkout, confinement, with_index=False) as scratch:
+            set_entries(scratch.git, files)
+            try:
+                scratch.git.run("checkout-index", "--all")
+            except GitError as error:
+                if "already exists" in error.reason:
+                    raise Changed from None
+                raise
+    modules = submodules_of(checkout) if gitlinks else {}
+    for path, commit in gitlinks.items():
+        (root / path).mkdir(parents=True, exist_ok=True)
+        if path in modules and is_plain_folder(root, path):
+            _follow_gitlink(modules[path], commit, confinement)
 
 
 def _delete(root: Path, path: str) -> None:
-    folder = os.path.dirname(path)
-    if folder and not is_plain_folder(root, folder):
-        return
-    place = root / path
-    if place.is_symlink() or not place.is_dir():
-        place.unlink(missing_ok=True)
-        place = place.parent
-    with suppress(OSError):  # as far as the first folder that still holds something
-        while place != root:
-            place.rmdir()
-            place = place.parent
+    if is_folder(root / path):
+        delete_folder(root / path)
+    else:
+        (root / path).unlink(missing_ok=True)
+
+
+def _remove_empty_folders(root: Path, path: str) -> None:
+    """`path` and its parents, as far as the first that holds something."""
+    folders = list(takewhile(lambda each: is_folder(root / each), (*parents_of(path), path)))
+    with suppress(OSError):
+        for folder in reversed(folders):
+            (root / folder).rmdir()
 
 
 def _follow_gitlink(module: Checkout, commit: str, confinement: Policy | None) -> None:

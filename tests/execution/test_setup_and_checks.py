@@ -41,7 +41,8 @@ def test_what_setup_and_checks_write_is_not_the_jobs_change(either_world):
         ("lint", True, "lock\n")
     ]
     review = world.api.review_job(job.id)
-    assert ([file.path for file in review.files], review.job.warnings) == (["a.txt"], [])
+    assert [file.path for file in review.files] == ["a.txt"]
+    assert codes(review.job.warnings) == ["WORK_ELSEWHERE"]  # a person could have written those
     assert world.read("a.txt", job.worktree) == "lock\n"
     assert not Path(job.worktree, "junk").exists()
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.operations import operation_log, removal
+from orchestrator.jobs import overwrite
+from orchestrator.operations import operation_log
 from orchestrator.service import Service
 from sandbox.git.client import GitError
 from tests.support.world import codes, refused, signal_all, wait_until
@@ -73,7 +74,7 @@ def test_nothing_is_removed_if_saving_fails(world, monkeypatch):
     def fail(*_):
         raise GitError("update-ref", "No space left on device")
 
-    monkeypatch.setattr(removal, "pin", fail)
+    monkeypatch.setattr(overwrite, "pin", fail)
     with refused("GIT_FAILED"):
         world.api.discard_job(job.id)
     result = world.api.prune_jobs(older_than="0s")

@@ -14,9 +14,9 @@ from sandbox.worktree.create import (
     create_worktree,
     repair_worktree,
     restore_index,
-    switch_files,
 )
-from sandbox.worktree.delete import RemovalRefused, remove_worktree
+from sandbox.worktree.delete import RemovalRefused, delete_worktree
+from sandbox.worktree.write_files import switch_checkout
 from tests.support.site import ODD_NAMES, add_submodule, files_under
 from tests.support.world import wait_until
 
@@ -29,7 +29,7 @@ def test_a_worktree_comes_and_goes_without_a_trace(world, plain_site):
     before = files_under(world.repo)
     worktree = site.create()
     assert site.git("status", "-sb") == "## job"
-    assert remove_worktree(worktree, site.root, measure=True) > 0
+    assert delete_worktree(worktree, site.root, measure=True) > 0
     assert not worktree.exists
     changed = {name for name, _ in files_under(world.repo).items() ^ before.items()}
     branch = (".git/refs/heads/job", ".git/logs/refs/heads/job", ".git/reftable/")
@@ -91,7 +91,7 @@ def test_many_at_once(world):
         path = root / str(number)
         worktree = create_worktree(repository, path, f"b{number}", head, source=None, spares=None)
         assert path in [entry.path for entry in list_worktrees(repository)]
-        remove_worktree(worktree, root)
+        delete_worktree(worktree, root)
 
     head = repository.resolve("main")
     with ThreadPoolExecutor(16) as pool:
@@ -135,7 +135,7 @@ def test_removal_refuses_what_is_not_ours(world, plain_site, case):
         "locked": site.path,
     }[case]
     with pytest.raises(RemovalRefused):
-        remove_worktree(Worktree(repository, path), site.root)
+        delete_worktree(Worktree(repository, path), site.root)
     assert path.exists()
 
 
@@ -145,17 +145,17 @@ def test_removal_follows_no_link_and_works_from_inside(world, plain_site, monkey
     world.write({"sealed/file": ""}, cwd=plain_site.path)
     (plain_site.path / "sealed").chmod(0o500)
     monkeypatch.chdir(plain_site.path)
-    remove_worktree(worktree, plain_site.root)
+    delete_worktree(worktree, plain_site.root)
     assert len(list_worktrees(worktree.repository)) == 1
     assert files_under(plain_site.root) == {}
     assert world.git("status", "-s") == ""
-    assert remove_worktree(worktree, plain_site.root) == 0
+    assert delete_worktree(worktree, plain_site.root) == 0
 
 
 def test_a_large_worktree_is_deleted_in_the_background(world, plain_site):
     worktree = plain_site.create()
     world.write({f"many/{number}": "" for number in range(300)}, cwd=plain_site.path)
-    remove_worktree(worktree, plain_site.root)
+    delete_worktree(worktree, plain_site.root)
     assert not plain_site.path.exists()
     wait_until(lambda: not os.listdir(plain_site.root / "_trash"), "the trash to be emptied")
     world.write({"_trash/left/file": "x" * 5000}, cwd=plain_site.root)
@@ -219,9 +219,9 @@ def test_switching_files_there_and_back(world, site):
         "echo 2 > keep/x.log"
     ).tree
     index, untouched = (worktree.git_dir / "index").read_bytes(), (site.path / "README.md").stat()
-    switch_files(worktree, changed, site.base, site.confinement)
+    switch_checkout(worktree.checkout, changed, site.base, site.confinement)
     assert site.changes(site.gather().tree) == {}
-    switch_files(worktree, site.base, changed, site.confinement)
+    switch_checkout(worktree.checkout, site.base, changed, site.confinement)
     assert (site.gather().tree, site.gather().ignored) == (changed, ["keep/x.log"])
     assert (worktree.git_dir / "index").read_bytes() == index
     assert (site.path / "README.md").stat().st_mtime_ns == untouched.st_mtime_ns
@@ -236,9 +236,9 @@ def test_moving_a_sparse_worktree_neither_loses_nor_deletes_files(world, site, o
     world.git("rm", "-q", "out/gone")
     world.git("commit", "-qm", "Remove")
     newer = world.commit({"out/b": "changed", "out/new": "new"})
-    switch_files(worktree, site.base, newer, site.confinement)
+    switch_checkout(worktree.checkout, site.base, newer, site.confinement)
     attach(worktree, "job", newer)
     assert [site.gather().tree] == site.repository.trees(newer)
-    switch_files(worktree, newer, site.base, site.confinement)
+    switch_checkout(worktree.checkout, newer, site.base, site.confinement)
     attach(worktree, "job", site.base)
     assert site.changes(site.gather().tree) == {}

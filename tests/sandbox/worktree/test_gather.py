@@ -124,7 +124,7 @@ def test_excluded_files_enter_no_tree_even_when_forced(site):
     gathered = site.settle(
         "mkdir keys; echo a > .env; echo b > keys/1; echo c > keys/2; echo d > keys.txt;"
         "git add -f .env keys/1",
-        exclude=[".env", "keys/"],
+        exclude=[".env", "keys/1", "keys/2"],
     )
     assert site.changes(gathered.tree) == {"keys.txt": "A"}
     assert site.changes(gathered.index_tree) == {}

@@ -47,8 +47,8 @@ def test_links_still_reach_their_files(world, plain_site):
     assert os.readlink(plain_site.path / ".env.local") == "app.txt"
 
 
-def test_a_folder_of_many_files_is_named_once(world, plain_site):
+def test_each_of_many_files_is_named(world, plain_site):
     world.commit({".gitignore": "deps/\n.env\n", ".worktreeinclude": "deps/\n.env\n"})
     world.write({".env": "", **{f"deps/{number % 9}/{number}": "" for number in range(1001)}})
-    assert copy_included(world.repo, plain_site.create()) == [".env", "deps/"]
+    assert len(copy_included(world.repo, plain_site.create())) == 1002
     assert len(list(plain_site.path.glob("deps/*/*"))) == 1001

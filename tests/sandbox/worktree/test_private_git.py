@@ -3,7 +3,8 @@ import shutil
 import pytest
 
 from sandbox.git.client import GitError
-from sandbox.worktree.create import attach, create_worktree, switch_files
+from sandbox.worktree.create import attach, create_worktree
+from sandbox.worktree.write_files import switch_checkout
 from tests.support.site import files_under
 
 
@@ -139,7 +140,7 @@ def test_a_filter_script_in_the_worktree_runs_confined(world, site):
     )
     assert site.content(gathered.tree, "a.txt") == "QUIET"
 
-    switch_files(site.worktree, gathered.tree, gathered.index_tree, site.confinement)
+    switch_checkout(site.worktree.checkout, gathered.tree, gathered.index_tree, site.confinement)
     attach(site.worktree, "job", site.base)
     assert not marker.exists()
 

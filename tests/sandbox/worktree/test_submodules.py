@@ -4,16 +4,17 @@ import pytest
 
 from sandbox.git.repository import find_checkout
 from sandbox.worktree.capture import capture
-from sandbox.worktree.create import attach, switch_files
-from sandbox.worktree.delete import remove_worktree
+from sandbox.worktree.create import attach
+from sandbox.worktree.delete import delete_worktree
 from sandbox.worktree.rescue import restore_rescued
+from sandbox.worktree.write_files import switch_checkout
 from tests.support.site import add_submodule, files_under
 
 COMMIT_INSIDE = "cd lib; echo 1 > mine; git add mine; git commit -qm Inside; cd .."
 
 
 def remove_and_restore(site):
-    remove_worktree(site.worktree, site.root)
+    delete_worktree(site.worktree, site.root)
     restore_rescued(site.create(), site.rescued)
 
 
@@ -62,7 +63,7 @@ def test_a_later_worktree_never_overwrites_saved_work(world, plain_site):
     add_submodule(world)
     site.create()
     site.settle(COMMIT_INSIDE)
-    remove_worktree(site.worktree, site.root)
+    delete_worktree(site.worktree, site.root)
     site.create()
     site.settle("echo 2 > lib/other")
     saved = site.rescued / "earlier/0/submodules/lib"
@@ -85,7 +86,7 @@ def test_a_submodule_follows_the_files(world, site):
     world.git("-C", "lib", "pull", "-q")
     world.git("commit", "-qam", "Update")
     commit = world.git("rev-parse", "HEAD")
-    switch_files(worktree, site.base, commit, site.confinement)
+    switch_checkout(worktree.checkout, site.base, commit, site.confinement)
     attach(worktree, "job", commit)
     assert site.git("-C", "lib", "rev-parse", "HEAD") == newer
     assert site.git("status", "-s") == ""
@@ -108,7 +109,7 @@ def test_files_in_a_submodule_that_the_user_lacks_are_saved(world, site):
     assert site.settle("true").dirty_submodules == []
     gathered = site.settle("echo 1 > lib/mine")
     assert (site.changes(gathered.tree), gathered.dirty_submodules) == ({}, ["lib"])
-    remove_worktree(site.worktree, site.root)
+    delete_worktree(site.worktree, site.root)
     restore_rescued(site.create(world.root / "clone"), site.rescued)
     assert world.read("lib/mine", site.path) == "1\n"
 

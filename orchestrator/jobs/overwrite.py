@@ -1,0 +1,292 @@
+"""All that resets or removes a job's worktree, in which a person may be at work.
+
+The rule is the same for both: pin what is there, and act only if that is still what is there.
+The caller passes what it has `seen`, and so accounted for. Anything else is saved or left alone.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.findings import is_cache, note_elsewhere
+from orchestrator.jobs.records import JobRecord, name_some, problem
+from orchestrator.jobs.workspace import Found, Workspace, keep_and_name, pin, pin_prefix
+from sandbox.git.client import GitError
+from sandbox.git.index import index_checksum
+from sandbox.git.registry import WorktreeEntry, list_worktrees, unregister
+from sandbox.git.three_way import changed_paths, with_paths_from
+from sandbox.landing.destination import Obstacle, refuse_if_rewritten
+from sandbox.system.deletion import delete_folder
+from sandbox.system.paths import Stamp, file_stamp, stamp
+from sandbox.worktree.create import attach, is_on_branch, move_worktree
+from sandbox.worktree.delete import RemovalRefused, check_removable, delete_worktree
+from sandbox.worktree.gather import Gathered, paths_in
+from sandbox.worktree.rescue import keep_whole
+from sandbox.worktree.write_files import Changed, switch_checkout
+
+# Why a worktree goes. Only one that is discarded may change on the way.
+Purpose = Literal["empty", "merged", "unused", "discarded"]
+
+_ATTEMPTS = 5
+_SIGNS_OF_WORK = ("NESTED_REPOSITORY", "WORK_ELSEWHERE")
+
+
+class Kept(SidebranchError):
+    """The worktree stays as it is."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("LOCAL_CHANGES", reason, paths=[])
+
+
+def reset_worktree(
+    job: JobRecord,
+    workspace: Workspace,
+    seen: Found,
+    head: str,
+    files: str | None = None,
+    *,
+    is_accounted: bool = True,
+) -> Found:
+    """Put the branch, HEAD and index at `head`, and turn the files that were seen into `files`.
+
+    Later edits to other files stay. Returns what the worktree holds, but for those.
+    """
+    repository = job.repository
+    paths = []
+    if seen.gathered and files and repository.trees(files) != [seen.gathered.tree]:
+        paths = changed_paths(repository, seen.gathered.tree, files)
+    found, accounted = seen, seen if is_accounted else Found(None, None)
+    for attempt in range(_ATTEMPTS):
+        stamps = {path: file_stamp(job.worktree, path) for path in paths}  # before they are read
+        if attempt or paths:
+            found = workspace.look()
+        pin(job, *_save_unaccounted(job, found, accounted, head, files, paths))
+        accounted = found
+        with suppress(Changed):
+            if found.gathered and files and paths:
+                _switch_files(job, workspace, found.gathered, files, stamps)
+            _move_branch(job, workspace, found, head)
+            break
+    else:
+        raise Kept(f"{job.worktree} keeps changing. Stop what writes there, then try again.")
+    if not seen.gathered:
+        return Found(None, head)
+    tree, index_tree = repository.trees(files or seen.gathered.tree, head)
+    # With no checksum, the next reset looks again.
+    return Found(
+        replace(seen.gathered, head=head, tree=tree, index_tree=index_tree, index_checksum=-1), head
+    )
+
+
+def written_files(job: JobRecord, old: str, new: str) -> list[str]:
+    """Those that `new` adds or changes, but for well-known caches."""
+    options = ("-r", "-z", "--name-only", "--no-renames", "--diff-filter=d")
+    paths = job.repository.git.fields("diff-tree", *options, old, new) if old != new else []
+    return [path for path in paths if not is_cache(job.worktree, path)]
+
+
+def _save_unaccounted(
+    job: JobRecord, found: Found, accounted: Found, head: str, files: str | None, paths: list[str]
+) -> list[str]:
+    """Name in a warning what a reset would cost. Returns what needs a pin, but no mention."""
+    repository, (now, tip), before = job.repository, found, accounted.gathered
+    known = {None, head, accounted.tip, before and before.head}
+    lost = {
+        f"commit {commit[:7]}": commit
+        for commit in {tip, now and now.head} - known
+        if commit and not repository.is_ancestor(commit, head)
+    }
+    if now:
+        parent = now.head or head
+        staged_anyway = (*repository.trees(head, parent), now.tree if paths else None)
+        if now.index_tree not in (*staged_anyway, before and before.index_tree):
+            lost["what was staged"] = repository.commit(now.index_tree, [parent], "What was staged")
+        edited = set(paths).intersection(written_files(job, files, now.tree) if files else ())
+        if edited and before:
+            edited.intersection_update(written_files(job, before.tree, now.tree))
+        if edited:
+            name = f"the version of {name_some(sorted(edited))} that was replaced"
+            lost[name] = repository.commit(now.tree, [parent], "The files that were replaced")
+    keep_and_name(job, lost)
+    trees = {now.index_tree, *([now.tree] if paths else [])} if now else set()
+    return list(trees.difference(repository.trees(head)))
+
+
+def _switch_files(
+    job: JobRecord, workspace: Workspace, now: Gathered, files: str, stamps: dict[str, Stamp | None]
+) -> None:
+    """Each file is moved away, and deleted only if it is still the one that was read and pinned."""
+    repository, root = job.repository, job.worktree
+    pinned = set(paths_in(repository, now.tree, stamps)).difference(now.left_out)
+    aside, unsaved = workspace.saved / f"replaced-{os.urandom(3).hex()}", []
+
+    def clear(path: str) -> None:
+        (aside / path).parent.mkdir(0o700, parents=True, exist_ok=True)
+        was_file = file_stamp(root, path)
+        os.rename(root / path, aside / path)
+        if was_file and path in stamps and stamp(aside / path) != stamps[path]:
+            os.rename(aside / path, root / path)
+            raise Changed
+        is_copy = path in workspace.included and path not in job.made_ignored
+        if was_file and (path in pinned or is_copy):
+            (aside / path).unlink()
+        else:
+            unsaved.append(path)
+
+    wanted = with_paths_from(repository, now.tree, files, stamps)
+    try:
+        switch_checkout(workspace.worktree.checkout, now.tree, wanted, workspace.confinement, clear)
+    finally:
+        if unsaved:
+            note_elsewhere(
+                job, f"These were in the way, and are now in {aside}: {name_some(unsaved)}"
+            )
+        else:
+            delete_folder(aside)
+            with suppress(OSError):
+                aside.parent.rmdir()
+
+
+def _move_branch(job: JobRecord, workspace: Workspace, found: Found, head: str) -> None:
+    worktree, now = workspace.worktree, found.gathered
+
+    def is_as_found(now: Gathered) -> bool:
+        if index_checksum(worktree.git_dir / "index") != now.index_checksum:
+            return False
+        if now.branch == job.branch and is_on_branch(worktree, job.branch):
+            return True  # the swap compares its commit
+        query = ("rev-parse", "--verify", "--quiet", "HEAD")
+        return worktree.git.text(*query, ok=(0, 1)) == (now.head or "")
+
+    def swap() -> None:
+        if (now and not is_as_found(now)) or not job.repository.swap_ref(job.ref, found.tip, head):
+            raise Changed
+
+    if now:
+        attach(worktree, job.branch, head, swap)
+    else:
+        swap()
+
+
+def reason_to_keep(job: JobRecord, found: Found, purpose: Purpose) -> str | None:
+    """Work that is no part of the job's change, and which only a discard may therefore remove."""
+    gathered, tip = found
+    if purpose in ("unused", "discarded"):
+        return None
+    if purpose == "empty" and job.has_begun:
+        has_signs = any(each.code in _SIGNS_OF_WORK for each in job.warnings)
+        if has_signs or (gathered and job.made_ignored):
+            return "It left something that is in no diff."
+    if gathered is None:
+        return None
+    if gathered.unread:
+        named = name_some(path[:250] for path in gathered.unread)
+        return f"These could not be read: {named}. Fix that, or discard the job."
+    if gathered.dirty_submodules:
+        return "It holds work inside a submodule. Push that, then discard the job."
+    is_followed = tip in (None, gathered.head, job.seen_tip, job.lineage.head)
+    if not (is_followed or job.repository.is_ancestor(str(tip), gathered.head or job.lineage.head)):
+        return f"{job.branch} has commits that its worktree lacks. Merge them, or discard the job."
+    return None
+
+
+def refuse_removal(workspace: Workspace) -> Sequence[WorktreeEntry]:
+    """Raise `Kept` for a folder that is not ours to remove, or a branch that is in use."""
+    job, path = workspace.job, workspace.job.worktree
+    listed = list_worktrees(job.repository) if job.repository.exists else []
+    try:
+        check_removable(workspace.worktree, job.worktree_root)
+        refuse_if_rewritten(job.repository, job.branch, besides=path)
+    except (RemovalRefused, Obstacle) as error:
+        raise Kept(str(error)) from None
+    if os.path.lexists(path) and not (workspace.is_made and path.name.endswith(job.id)):
+        raise Kept(f"{path} is not the worktree of job {job.id}. Move it away, then try again.")
+    for entry in listed:
+        is_ours = entry.path in (path, workspace.out_of_reach.job.worktree)
+        if entry.branch == job.branch and not is_ours:
+            step = "Run `git worktree prune`" if entry.is_missing else "Switch that away from it"
+            raise Kept(f"{job.branch} is checked out in {entry.path}. {step}, then try again.")
+    return listed
+
+
+def remove_worktree(
+    job: JobRecord,
+    workspace: Workspace,
+    seen: Found | None,
+    purpose: Purpose,
+    record: Callable[[Found, Path], None] = lambda found, folder: None,
+    *,
+    keep_in: Path,
+    measure: bool = False,
+) -> int:
+    """Decide, save and remove, or raise `Kept`. With `measure`, return the bytes freed.
+
+    `seen` is None for a job that can't be read. `record` is told what is to go, and where its
+    folder is, before each step that can't be taken back. A folder that can't be read whole is not
+    deleted, but moved to `keep_in`. The branch is the caller's to delete.
+    """
+    listed = refuse_removal(workspace)
+    if seen and (reason := reason_to_keep(job, seen, purpose)):
+        raise Kept(reason)
+    # A folder that was deleted by hand may have left a detached HEAD behind.
+    heads = [each.head for each in listed if each.path == job.worktree and each.head]
+    if seen:
+        pin(job, *heads, *_objects(seen))
+    found = seen or _salvage(job, heads)
+    record(found, job.worktree)
+
+    moved = workspace.out_of_reach
+    if found.gathered:
+        try:
+            moved.job.worktree.parent.mkdir(0o700, exist_ok=True)
+            move_worktree(workspace.worktree, moved.job.worktree)
+            last = moved.look(rescue=True)
+            assert last.gathered
+            moved.note(job, last.gathered)
+            if _objects(last) != _objects(found):
+                if purpose != "discarded":
+                    raise Kept("It was edited just now. Review and merge that too.")
+                pin(job, *_objects(last))
+            if reason := reason_to_keep(job, last, purpose):
+                raise Kept(reason)
+            if purpose != "empty":
+                job.repository.sync(pin_prefix(job.id), job.lineage.base)
+            if not last.gathered.unread:
+                record(last, moved.job.worktree)
+                return delete_worktree(moved.worktree, job.worktree_root, measure=measure)
+        finally:
+            workspace.put_back()
+        record(Found(None, last.tip), job.worktree)
+    if workspace.worktree.exists:
+        keep_whole(workspace.worktree, keep_in)
+        message = f"It could not be read whole, so it is kept for 30 days in {keep_in / 'files'}."
+        job.warn(problem("WORKTREE_KEPT", message))
+    forget_worktree(workspace)
+    return 0
+
+
+def forget_worktree(workspace: Workspace) -> None:
+    """Drop git's record of a worktree whose folder has gone."""
+    for worktree in (workspace.worktree, workspace.out_of_reach.worktree):
+        if not worktree.exists:
+            unregister(worktree)
+
+
+def _objects(found: Found) -> list[str]:
+    gathered = found.gathered
+    inside = (gathered.head, gathered.tree, gathered.index_tree) if gathered else ()
+    return [each for each in (found.tip, *inside) if each]
+
+
+def _salvage(job: JobRecord, heads: list[str]) -> Found:
+    """A branch whose commit can't be pinned is none of ours to delete."""
+    with suppress(GitError):
+        tip = job.repository.resolve(job.ref) if job.repository.refs(pin_prefix(job.id)) else None
+        commits = filter(None, (tip, *map(job.repository.resolve, heads)))
+        job.repository.set_refs({f"{pin_prefix(job.id)}saved/{each}": each for each in commits})
+        return Found(None, tip)
+    return Found(None, None)

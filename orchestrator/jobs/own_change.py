@@ -1,0 +1,140 @@
+"""A job's own change as it is now, whatever people have done to it with plain git."""
+
+from dataclasses import dataclass
+
+from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.jobs import states
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.findings import count_changes
+from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.workspace import Found, Workspace, pin, subject_of
+from sandbox.git.client import GitError
+from sandbox.git.registry import Worktree
+from sandbox.git.three_way import merge_trees
+from sandbox.overlay.lineage import following, with_overlay
+
+_NOTHING = Found(None, None)
+
+
+@dataclass(frozen=True)
+class Work:
+    job: JobRecord
+    found: Found = _NOTHING
+    is_damaged: bool = False
+
+
+class Damaged(SidebranchError):
+    """The job's repository, branch or worktree can't be read."""
+
+
+def current_work(context: Context, job: JobRecord) -> Work:
+    """The job's own change as it is now, with all that people have done in plain git.
+
+    No branch or index moves. Hold the job's lock if it has settled.
+    """
+    if job.settled and not job.has_branch and not job.has_worktree:
+        return Work(job)
+    try:
+        return _settled_work(context, job) if job.settled else _running_work(context, job)
+    except (GitError, PermissionError, FileNotFoundError) as error:
+        raise _damage(job, error) from error
+
+
+def _damage(job: JobRecord, error: Exception) -> Damaged:
+    repository, code = job.repository, "GIT_FAILED"
+    step = "Fix that and try again, or drop the job with {discard}, which keeps its folder."
+    if not repository.exists:
+        code, fault = "NOT_A_REPOSITORY", f"its repository {repository.root} is gone"
+        step = "If it was moved, call from its new place. Else drop the job with {discard}."
+    elif job.worktree.is_dir() and not Worktree(repository, job.worktree).find_git_dir():
+        fault = (
+            f"{repository.root} no longer knows its worktree {job.worktree}, as after a new clone"
+        )
+        step = "Copy out what you need, then drop the job with {discard}."
+    else:
+        fault = str(error).rstrip(".")
+    return Damaged(code, f"Job {job.id} can't be read: {fault}.", NextStep(step))
+
+
+def _settled_work(context: Context, job: JobRecord) -> Work:
+    workspace, seen = Workspace.of(context.home, job), job.model_copy(deep=True)
+    workspace.put_back()
+    if job.has_worktree and workspace.worktree.exists:
+        workspace.import_private_git(seen)  # left by a settle that failed
+    found = workspace.look()
+    seen.has_branch, seen.has_worktree = found.tip is not None, found.gathered is not None
+    follow_people(seen, workspace, found)
+    if found.gathered:
+        workspace.note(seen, found.gathered)
+    if seen.lineage != job.lineage:
+        _recount(seen, job)
+    # A person's edit on top of the user's uncommitted lines is not on the branch, and may be taken
+    # back: the stored lineage must go on describing the branch.
+    passing = seen.lineage.holds_uncommitted and job.lineage.overlay is not None
+    if seen != job and not passing:
+        pin(seen)
+        store_changes(context, job, seen)
+    return Work(seen, found)
+
+
+def follow_people(job: JobRecord, workspace: Workspace, found: Found) -> None:
+    """Make the job's lineage take in what was done with plain git since it settled."""
+    repository, separator, (gathered, branch_tip) = job.repository, workspace.separator, found
+    tip = (gathered and gathered.head) or branch_tip or job.lineage.head
+    tree = gathered.tree if gathered else None
+    left_behind = branch_tip and tip != branch_tip and repository.is_ancestor(tip, branch_tip)
+    if branch_tip and left_behind and tree and _holds_only(job, tip, tree):
+        tip, tree = branch_tip, None  # the branch was freed, and went on elsewhere
+    lineage = following(repository, job.lineage, tip, separator.target)
+    same_tip = tip == (job.seen_tip or job.lineage.head)
+    same_files = _holds_only(job, job.lineage.head, tree) if tree else tip == job.lineage.head
+    if not (lineage == job.lineage and same_tip and same_files):
+        job.lineage = separator.after_person(lineage, tip, tree, subject_of(job.prompt))
+        job.seen_tip = tip
+
+
+def _holds_only(job: JobRecord, commit: str, tree: str) -> bool:
+    """Whether the files are those of `commit`, apart from the overlay."""
+    lineage = job.lineage
+    if lineage.overlay:
+        tree, conflicts = merge_trees(job.repository, lineage.overlay, lineage.base, tree)
+        if conflicts:
+            return False
+    return job.repository.trees(commit) == [tree]
+
+
+def _recount(job: JobRecord, before: JobRecord) -> None:
+    count_changes(job)
+    if job.files_changed:
+        if job.review in ("merged", "applied", "empty"):
+            states.set_review(job, "pending")
+    elif before.files_changed and job.lineage.base != before.lineage.base:
+        states.set_review(job, "merged")  # by hand
+
+
+def store_changes(context: Context, before: JobRecord, after: JobRecord) -> None:
+    with context.store.edit(before.id) as stored:
+        for field in JobRecord.model_fields:
+            if getattr(before, field) != getattr(after, field):
+                setattr(stored, field, getattr(after, field))
+
+
+def _running_work(context: Context, job: JobRecord) -> Work:
+    workspace = Workspace.of(context.home, job)
+    if not job.has_worktree or job.run.due_tree:
+        return Work(job)
+    try:
+        found = workspace.look()
+    except (GitError, OSError):
+        if workspace.worktree.exists:
+            raise
+        return Work(job)  # it settled as empty just now
+    if not (gathered := found.gathered):
+        return Work(job)
+    start = job.run.start_commit or with_overlay(job.repository, job.lineage)
+    live = job.model_copy(deep=True)
+    live.lineage = workspace.separator.after_run(
+        job.lineage, start, gathered.head or start, gathered.tree, subject_of(job.prompt)
+    )
+    count_changes(live)
+    return Work(live, found)

@@ -1,0 +1,76 @@
+"""Bringing back a worktree and branch that were removed. Hold the job's lock."""
+
+import os
+
+from orchestrator.jobs import states
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.records import JobRecord, now
+from orchestrator.jobs.workspace import Workspace, pin
+from orchestrator.operations import operation_log
+from orchestrator.operations.operation_log import Entry, Operation, SavedWorktree
+from orchestrator.operations.removal import copy_files, large_files
+from sandbox.worktree.create import restore_index
+from sandbox.worktree.delete import delete_worktree
+from sandbox.worktree.rescue import restore_rescued, restore_whole
+
+
+def restoring_fault(job: JobRecord, entry: Entry) -> str | None:
+    """Why the worktree and branch can't come back, if anything stands in their place."""
+    if entry.saved is None or entry.remade or len(job.runs) != entry.runs:
+        return None
+    if (entry.saved.worktree or entry.saved.folder) and os.path.lexists(job.worktree):
+        return f"{job.worktree} exists again. Move it away."
+    if entry.saved.tip and not job.has_branch and job.repository.resolve(job.ref):
+        return f"There is a new branch {job.branch}. Rename it."
+    return None
+
+
+def restore(context: Context, operation: Operation, entry: Entry) -> None:
+    """Bring back what `remove` took. It can be run again after a crash."""
+    job, saved = context.store.get(entry.job_id), entry.saved
+    if len(job.runs) != entry.runs:
+        saved = None  # a follow-up has made its own
+    if saved:
+        workspace = Workspace.of(context.home, job)
+        if saved.worktree:
+            _restore_worktree(context, operation, entry, workspace, saved.worktree)
+        if saved.tip:
+            job.repository.swap_ref(job.ref, None, saved.tip)
+        if saved.folder:
+            restore_whole(workspace.worktree, saved.folder)
+    lineage = entry.lineage if entry.verdict == "merged" else job.lineage
+    if not (saved and saved.folder):  # whose commits may be gone
+        pin(job.model_copy(update={"lineage": lineage}))
+    with context.store.edit(job.id) as stored:
+        if saved:
+            stored.has_branch, stored.has_worktree = (
+                bool(saved.tip),
+                bool(saved.worktree or saved.folder),
+            )
+            stored.warnings = [each for each in stored.warnings if each.code != "WORKTREE_KEPT"]
+        if entry.verdict:
+            states.set_review(stored, entry.review)
+            stored.lineage = lineage
+        stored.last_operation_id, stored.touched_at = entry.previous_operation_id, now()
+        entry.undone = True
+        operation_log.save(context, operation)
+
+
+def _restore_worktree(
+    context: Context, operation: Operation, entry: Entry, workspace: Workspace, saved: SavedWorktree
+) -> None:
+    job = context.store.get(entry.job_id)
+    repository, worktree = job.repository, workspace.worktree
+    if not entry.remade:
+        delete_worktree(worktree, job.worktree_root)  # one that a crash left half made
+        files = repository.commit(saved.tree, [saved.head], "The worktree as it was removed")
+        workspace.create(files, on_branch=False, use_spare=False)
+        entry.remade = True
+        operation_log.save(context, operation)
+    if saved.branch == job.branch:
+        worktree.git.run("symbolic-ref", "HEAD", job.ref)
+    else:  # a branch of the user's may have moved on, or be in use
+        worktree.git.run("update-ref", "--no-deref", "HEAD", saved.head)
+    restore_index(worktree, saved.index_tree)
+    copy_files(saved.large_files, large_files(context, operation, job), worktree.path)
+    restore_rescued(worktree, workspace.files.rescued, workspace.confinement)

@@ -1,0 +1,79 @@
+"""Looking at files without following a link, and getting them onto the disk."""
+
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+Stamp = tuple[int, int, int, int]
+
+
+def stamp(path: Path) -> Stamp | None:
+    """Changes when the file does, and not when it is renamed."""
+    try:
+        status = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def parents_of(path: str) -> list[str]:
+    """Outermost first."""
+    return [str(parent) for parent in reversed(PurePosixPath(path).parents)][1:]
+
+
+def is_folder(path: Path) -> bool:
+    found = stamp(path)
+    return found is not None and stat.S_ISDIR(found[0])
+
+
+def file_stamp(root: Path, path: str) -> Stamp | None:
+    """The stamp of a file or link that is reached through no link."""
+    found = stamp(root / path)
+    if found is None or not (stat.S_ISREG(found[0]) or stat.S_ISLNK(found[0])):
+        return None
+    return found if all(is_folder(root / parent) for parent in parents_of(path)) else None
+
+
+def first_non_folder(root: Path, path: str) -> str:
+    """The first part of `path` that is no folder, else `path`: what a new file there would hit."""
+    return next((each for each in parents_of(path) if not is_folder(root / each)), path)
+
+
+def walk(
+    root: Path, top: str = "", skip: Collection[str] = ()
+) -> Iterator[tuple[str, os.DirEntry[str] | OSError]]:
+    """All below `top`, at any depth, by its path from `root`. A closed folder comes as its error.
+
+    It enters no `.git`, and none of the folders in `skip`.
+    """
+    folders = [top]
+    while folders:
+        folder = folders.pop()
+        try:
+            os.stat(os.path.join(root, folder, "."))  # it may be listed, and yet not entered
+            entries = list(os.scandir(os.path.join(root, folder)))
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            yield folder, error
+            continue
+        for entry in entries:
+            path = f"{folder}/{entry.name}" if folder else entry.name
+            yield path, entry
+            if entry.is_dir(follow_symlinks=False) and entry.name != ".git" and path not in skip:
+                folders.append(path)
+
+
+def sync(paths: Iterable[Path]) -> None:
+    """Make these files and their names outlast a power cut. What is missing is passed over."""
+    files = list(paths)
+    for path in (*files, *{path.parent for path in files}):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            if not path.is_symlink():
+                descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
