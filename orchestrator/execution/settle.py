@@ -8,7 +8,13 @@ from orchestrator.execution.rewrite import move_branch
 from orchestrator.execution.run_context import RunContext
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.models import ReviewState
-from orchestrator.jobs.overwrite import Kept, forget_worktree, remove_worktree, written_files
+from orchestrator.jobs.overwrite import (
+    Kept,
+    forget_worktree,
+    reason_to_keep,
+    remove_worktree,
+    written_files,
+)
 from orchestrator.jobs.records import JobRecord, name_some, problem
 from orchestrator.jobs.workspace import Found, drop_pins, keep_and_name, pin, subject_of
 from sandbox.overlay.lineage import with_overlay
@@ -44,7 +50,8 @@ def commit_work(context: RunContext) -> None:
     context.seen = None if workspace.copied and job.lineage.base != base else found
     move_branch(context)
     count_changes(job)
-    if run.status == "completed" and not run.summary and not job.files_changed:
+    is_silent = run.status == "completed" and not run.summary and not job.files_changed
+    if is_silent and not reason_to_keep(job, found, "empty"):
         message = "The agent ended with no text and no change."
         job.warn(problem("NO_OUTPUT", message, NextStep("{log} shows what it did.")))
 

@@ -102,12 +102,13 @@ def too_large(scratch: ScratchIndex, paths: list[str]) -> list[str]:
 
 
 def unreadable(scratch: ScratchIndex, paths: list[str]) -> list[str]:
-    places = {path: os.path.join(scratch.root, path) for path in paths}
-    return [
-        path
-        for path, place in places.items()
-        if not os.access(place, os.R_OK) and os.path.exists(place) and not os.path.islink(place)
-    ]
+    def is_closed(place: str) -> bool:
+        try:
+            return not (os.access(place, os.R_OK) or stat.S_ISLNK(os.lstat(place).st_mode))
+        except OSError as error:
+            return isinstance(error, PermissionError)
+
+    return [path for path in paths if is_closed(os.path.join(scratch.root, path))]
 
 
 def _look_unchanged(scratch: ScratchIndex, status: Status) -> list[Entry]:

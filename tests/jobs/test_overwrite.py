@@ -1,0 +1,127 @@
+"""A person works in the worktree while we reset or remove it."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.meddling import before_git, saved_versions
+from tests.support.world import HOLD, codes, wait_until
+
+pytestmark = pytest.mark.quick
+
+
+def start_checking(world, command):
+    job = world.start(command, checks=[HOLD])
+    wait_until(lambda: "\nholding" in world.api.get_job_log(job.id).text)
+    return world.job(job.id)
+
+
+@pytest.mark.parametrize("command", ["touch new", "echo done"])
+@pytest.mark.parametrize("act", ["edit", "commit", "stage"])
+def test_work_done_while_the_checks_run_is_named(either_world, command, act):
+    world = either_world
+    job = start_checking(world, command)
+    world.write({"app.txt": "mine\n"}, job.worktree)
+    if act != "edit":
+        world.git("add", "app.txt", cwd=job.worktree)
+        world.write({"app.txt": world.read("app.txt")}, job.worktree)  # now no file has it
+    if act == "commit":
+        world.git("commit", "-qm", "Mine", cwd=job.worktree)
+    job = world.release(job)
+    assert job.review == "pending" and os.path.isdir(job.worktree)
+    assert "mine" in saved_versions(world, job, "app.txt")
+
+
+def test_a_checks_well_known_caches_need_no_warning(world):
+    job = world.run("touch a", checks=["mkdir __pycache__; touch __pycache__/a.pyc .coverage"])
+    assert (job.warnings, job.files_changed) == ([], 1)
+    assert not Path(job.worktree, "__pycache__").exists()
+
+
+def test_a_second_saved_version_does_not_hide_the_first(world):
+    job = world.run("echo 1 > n", checks=["cp n litter"])
+    world.api.follow_up_job(job.id, "echo 2 > n")
+    assert saved_versions(world, world.wait(job.id), "litter") == ["1", "2"]
+
+
+def test_a_file_saved_after_the_pins_comes_back_with_undo(either_world, monkeypatch):
+    world = either_world
+    job = world.run("touch a")
+    has_run = before_git(world, monkeypatch, "*update-ref*", f'echo late > "{job.worktree}/late"')
+    result = world.api.discard_job(job.id)
+    assert has_run.exists() and not os.path.exists(job.worktree)
+    world.api.undo_operation(result.operation_id)
+    assert world.read("late", job.worktree) == "late\n"
+
+
+def test_a_file_saved_during_a_merge_keeps_the_job_pending(world, monkeypatch):
+    job = world.run("touch a")
+    before_git(world, monkeypatch, "*checkout-index*", f'echo late > "{job.worktree}/late"')
+    merged = world.api.merge_job(job.id).job
+    assert (merged.review, codes(merged.warnings)) == ("pending", ["WORKTREE_KEPT"])
+    assert [file.path for file in world.api.review_job(job.id).files] == ["late"]
+
+
+def test_a_file_saved_during_a_prune_keeps_the_job(world, monkeypatch):
+    job = world.run("touch a")
+    before_git(world, monkeypatch, "*update-ref*", f'echo late > "{job.worktree}/late"')
+    result = world.api.prune_jobs(older_than="0s")
+    assert (result.jobs, [each.job_id for each in result.kept]) == ([], [job.id])
+    assert world.read("late", job.worktree) == "late\n"
+
+
+def test_an_edit_that_races_an_update_is_named(world, monkeypatch):
+    job = world.run("touch a")
+    world.commit({"app.txt": "theirs\n"})
+    edit = f'echo mine > "{job.worktree}/app.txt"'
+    has_run = before_git(world, monkeypatch, "*checkout-index*", edit)
+    world.api.follow_up_job(job.id, "true", update=True)
+    job = world.wait(job.id)
+    assert has_run.exists() and job.status == "completed"
+    assert world.read("app.txt", job.worktree) == "theirs\n"
+    assert "mine" in saved_versions(world, job, "app.txt")
+
+
+def test_a_commit_that_races_the_settling_is_named(world, monkeypatch):
+    commit = "git commit -qam Mine; git show HEAD~:app.txt > app.txt"
+    script = f'cd "{world.state}"/worktrees/my-repo/*; echo mine > app.txt; {commit}'
+    before_git(world, monkeypatch, '*" reset --quiet --no-refresh "*', script)
+    job = world.run("touch a")
+    assert (job.status, job.files_changed) == ("completed", 1)
+    assert "mine" in saved_versions(world, job, "app.txt")
+
+
+def test_an_update_moves_an_ignored_file_out_of_its_way(world):
+    world.commit({".gitignore": "out\n"})
+    job = world.run("touch a; mkdir out; echo result > out/r")
+    world.write({"out": "tracked\n"})
+    world.git("add", "-f", "out")
+    world.git("commit", "-qm", "Track it")
+    world.api.follow_up_job(job.id, "true", update=True)
+    job = world.wait(job.id)
+    assert world.read("out", job.worktree) == "tracked\n"
+    [moved] = world.state.glob("worktrees/_saved/*/*/out/r")
+    assert moved.read_text(encoding="utf-8") == "result\n"
+    assert any(str(moved.parents[1]) in each.message for each in job.warnings)
+
+
+def test_what_a_person_stages_beside_a_confined_agent_is_named(confined_world):
+    world = confined_world
+    job = world.start_held("touch a; git add a")
+    world.write({"mine": "staged\n"}, job.worktree)
+    world.git("add", "mine", cwd=job.worktree)
+    world.write({"mine": "later\n"}, job.worktree)
+    assert "staged" in saved_versions(world, world.release(job), "mine")
+
+
+def test_what_was_written_during_a_setup_that_fails_is_named(world):
+    world.commit({".sidebranch.toml": f'setup = "{HOLD}; false"\n'})
+    world.cli("trust", "--yes")
+    job = world.start("true")
+    wait_until(lambda: "\nholding" in world.api.get_job_log(job.id).text)
+    [folder] = world.state.glob("worktrees/my-repo/*")
+    world.write({"mine": "notes\n", "release": ""}, folder)
+    job = world.wait(job.id)
+    assert (job.error.code, job.worktree) == ("SETUP_FAILED", None)
+    assert saved_versions(world, job, "mine") == ["notes"]
