@@ -12,6 +12,7 @@ GROUPS = {
     "history": "history",
     "start_up": "footprint",
     "footprint": "footprint",
+    "queue": "footprint",
     "huge": "loop",
     "growth": "footprint",
     "review_page": "review_page",

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -105,6 +106,27 @@ def footprint(world, _rounds):
         report("peak memory of a job that prints 200 MB", peak, "MiB PSS", 35)
         for wait in waits:
             wait.cancel()
+
+
+def queue(world, _rounds):
+    """One job runs, and the others wait for it."""
+    generate_repository(world, 10)
+    world.configure("max_running = 1")
+    started = 0
+    for count in (16, 64, 256):
+        _start(world, count - started, "sleep 3600")
+        started = count
+        time.sleep(10)  # until each has dismissed the runner that it started ahead of need
+        ours = [each for module in MODULES for each in world.processes(module)]
+        before = _run_seconds(ours)
+        time.sleep(20)
+        report(f"idle CPU: {count} jobs, one running", (_run_seconds(ours) - before) * 5, "%", None)
+
+
+def _run_seconds(processes):
+    """To the nanosecond: each of them uses far less than a clock tick."""
+    lines = (Path(f"/proc/{each.pid}/schedstat").read_bytes() for each in processes)
+    return sum(int(line.split()[0]) for line in lines) / 1e9
 
 
 def _peak_mebibytes(process):
