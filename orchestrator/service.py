@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from orchestrator import arguments as arg
+from orchestrator.execution.environment.nesting import refuse_inside_job
 from orchestrator.jobs.context import Context, FrontEnd
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.models import (
@@ -24,7 +25,6 @@ from orchestrator.jobs.models import (
     ReviewState,
     Status,
 )
-from orchestrator.jobs.nesting import refuse_inside_job
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeJob, MergeRequest, StartAttempts, StartJob, StartRequest
 from orchestrator.jobs.store import Store

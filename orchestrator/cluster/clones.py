@@ -4,7 +4,7 @@ from pathlib import Path
 
 from orchestrator.cluster.protocol import repository_id
 from orchestrator.cluster.transport import PREFIX
-from orchestrator.execution.environment import JOB_VARIABLE
+from orchestrator.execution.environment.variables import JOB_VARIABLE
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.workspace import drop_traces

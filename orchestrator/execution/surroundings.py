@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.errors import NextStep
-from orchestrator.execution.environment import job_environment
+from orchestrator.execution.environment.variables import job_environment
 from orchestrator.execution.run_context import RunContext, Stop, Stopped
 from orchestrator.jobs.records import problem
 from sandbox.confinement.back_ends import confine

@@ -106,7 +106,7 @@ class BackgroundMerge:
         )
 
     def run(self, head: str) -> None:
-        from orchestrator.operations.merge_checks import check_merge
+        from orchestrator.trials.fresh_checkout import check_merge
 
         context, request = self._context, replace(self._request, expected_head=head)
         outcome: dict[str, Any] = {}

@@ -29,7 +29,7 @@ def clear_leftovers(context: Context, repository: Repository, dry_run: bool) -> 
     if dry_run:
         return freed + disk_usage(trash_folder(root))
 
-    from orchestrator.operations.merge_checks import clear_abandoned_checks
+    from orchestrator.trials.fresh_checkout import clear_abandoned_checks
 
     clear_abandoned_checks(context, repository)
     for entry in list_worktrees(repository):

@@ -1,6 +1,6 @@
 """Storing a job's progress and its end."""
 
-from orchestrator.execution.environment import JOB_VARIABLE
+from orchestrator.execution.environment.variables import JOB_VARIABLE
 from orchestrator.execution.execute import recording_failure, save_what_is_left
 from orchestrator.execution.run_context import INTERRUPTED, RunContext, Unattended, killed
 from orchestrator.execution.settle import decide_review

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from orchestrator.execution.editables import find_editables
+from orchestrator.execution.environment.nesting import marker
+from orchestrator.execution.environment.python import find_editables
 from orchestrator.execution.run_context import RunContext
-from orchestrator.jobs.nesting import marker
 from orchestrator.jobs.records import JobRecord, name_some, problem
 from sandbox.git.client import REPOSITORY_VARIABLES
 
