@@ -10,6 +10,8 @@ import subprocess
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -103,11 +105,19 @@ class Git:
     @contextmanager
     def start(self, *args: str) -> Iterator["subprocess.Popen[bytes]"]:
         """Start git with three pipes; it and its helpers are ended if the block leaves first."""
+        if args[0] not in ("version", "config") and _lacks_hook_switch():
+            keys = self.fields(
+                "config", "-z", "--name-only", "--get-regexp", r"^hook\..*\.event$", ok=(0, 1)
+            )
+            off = (("-c", f"{key.removesuffix('event')}enabled=false") for key in keys)
+            options = (*self.options, *chain.from_iterable(off))
+        else:
+            options = self.options
         gitpython = load_gitpython()
         # GitPython can add variables but not remove them.
         unset = [f"-u{name}" for name in _UNWANTED if name in os.environ and name not in self.env]
         command = [*self.wrapper, *(["env", *unset] if unset else [])]
-        command += ["git", "-C", str(self.directory.absolute()), *_OPTIONS, *self.options, *args]
+        command += ["git", "-C", str(self.directory.absolute()), *_OPTIONS, *options, *args]
         try:
             handle = gitpython.Git("/").execute(
                 command,
@@ -155,3 +165,9 @@ class Git:
     def holds(self, *args: str) -> bool:
         """Ask a question that git answers with exit status 0 or 1."""
         return self.run(*args, ok=(0, 1)).status == 0
+
+
+@cache
+def _lacks_hook_switch() -> bool:
+    """Git 2.54 has hooks in its config, but can only switch them off one by one."""
+    return Git(Path("/")).text("version").startswith("git version 2.54.")
