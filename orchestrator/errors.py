@@ -26,6 +26,7 @@ _ACTIONS = {
     "list": Words("find_jobs", "`sidebranch list`", "The list of jobs"),
     "review": Words("review_job", "`sidebranch show`", "the job's page"),
     "log": Words("get_job_log", "`sidebranch log`", "“Activity”"),
+    "check": Words("check_job", "`sidebranch check`", "`sidebranch check`"),
     "follow_up": Words("follow_up_job", "`sidebranch follow-up`", "a follow-up"),
     "update": Words(
         "follow_up_job and update=true",

@@ -30,11 +30,13 @@ from orchestrator.jobs.requests import MergeJob, MergeRequest, StartAttempts, St
 from orchestrator.jobs.store import Store
 from orchestrator.methods import public_method, taking
 from orchestrator.review.results import (
+    Checked,
     Comparison,
     DiffPage,
     Discarded,
     Merged,
     Pruned,
+    Ran,
     Review,
     Undone,
 )
@@ -90,7 +92,8 @@ class Orchestrator:
     def await_jobs(
         self,
         job_ids: Annotated[
-            list[arg.Text] | None, Field(description="Default: this repository's unsettled jobs")
+            list[arg.Text] | None,
+            Field(description="Default: all here that are unsettled or unseen"),
         ] = None,
         *,
         until: Literal["all", "any"] = "all",
@@ -110,8 +113,8 @@ class Orchestrator:
         review: ReviewState | None = None,
         cursor: arg.Cursor = None,
     ) -> JobPage:
-        """List jobs, newest first: by default this repository's that run or wait for a decision.
-        status or review searches the history too."""
+        """List jobs, newest first: by default this repository's that run, wait for a decision, or
+        ended unseen. status or review searches the history too."""
         from orchestrator.review.listing import find_jobs
 
         return find_jobs(self._context(), cwd, all_repos, status, review, cursor)
@@ -126,12 +129,19 @@ class Orchestrator:
 
     @public_method
     def get_job_diff(
-        self, job_id: arg.JobId, *, paths: arg.Paths = None, cursor: arg.Cursor = None
+        self,
+        job_id: arg.JobId,
+        *,
+        paths: arg.Paths = None,
+        cursor: arg.Cursor = None,
+        context: Annotated[
+            int, Field(ge=0, le=100_000, description="Lines around each change")
+        ] = 3,
     ) -> DiffPage:
-        """The job's own changes as a patch, in pages; also while it runs."""
+        """The job's own changes as a patch, in pages; also while it runs, or as landed."""
         from orchestrator.review.diff import job_diff
 
-        return job_diff(self._context(), job_id, paths, cursor)
+        return job_diff(self._context(), job_id, paths, cursor, context)
 
     @public_method
     def get_job_log(
@@ -166,6 +176,31 @@ class Orchestrator:
         return OneJob(job=job.public())
 
     @public_method
+    def check_job(
+        self,
+        job_id: arg.JobId,
+        *,
+        checks: Annotated[
+            list[arg.Text] | None, Field(description="Replace those given at the start")
+        ] = None,
+    ) -> Checked:
+        """Run a settled job's checks again, on a fresh checkout, with no agent turn. If pending,
+        they still run: call again."""
+        from orchestrator.trials.check_again import check_job
+
+        return check_job(self._context(to_change=True), job_id, checks)
+
+    @public_method
+    def run_in_job(
+        self, job_id: arg.JobId, command: arg.Text, *, timeout_seconds: arg.Timeout = 45
+    ) -> Ran:
+        """Run a shell command in a settled job's worktree, with its environment and confinement.
+        What it changes becomes part of the job."""
+        from orchestrator.trials.run_in_job import run_in_job
+
+        return run_in_job(self._context(to_change=True), job_id, command, timeout_seconds)
+
+    @public_method
     def compare_jobs(self, job_ids: Annotated[list[arg.Text], Field(min_length=1)]) -> Comparison:
         """Jobs side by side on checks, files, cost and time, those ready to merge first. Read the
         diffs to judge: the smallest is not always the best."""
@@ -177,7 +212,8 @@ class Orchestrator:
     def kill_job(
         self, job_id: arg.JobId, *, signal: Literal["SIGTERM", "SIGINT"] = "SIGTERM"
     ) -> OneJob:
-        """Stop a job and all its processes. Its work so far stays on its branch."""
+        """Stop a job and all its processes, or call off its merge, checks or command. Its work so
+        far stays on its branch."""
         from orchestrator.running.stop import stop_job
 
         context = self._context(to_change=True)
@@ -243,6 +279,10 @@ class Service(Orchestrator):
     @property
     def home(self) -> Home:
         return self._home
+
+    @property
+    def store(self) -> Store:
+        return self._store
 
     @property
     def watcher(self) -> Watcher:

@@ -119,6 +119,8 @@ class Agent(ABC):
     is_command = False
     """It is a command that the user wrote, with no approvals or sandbox of its own."""
     can_resume = True
+    ignores: tuple[str, ...] = ()
+    """The arguments of a start that mean nothing to it."""
 
     def can_run_commands(self, access: Access, confined: bool) -> bool:
         return access == "full" or (access == "edit" and confined)

@@ -49,6 +49,7 @@ def guard_gemini_folder(folder: Path) -> AgentState:
 
 class Gemini(Agent):
     name = executable = "gemini"
+    ignores = ("reasoning_effort",)
     install_hint = "Install it with `npm install -g @google/gemini-cli`."
 
     def state(self, env: Mapping[str, str]) -> AgentState:

@@ -11,6 +11,7 @@ from orchestrator.jobs.models import Access
 class _Command(Agent):
     is_command = True
     can_resume = False
+    ignores: tuple[str, ...] = ("model", "reasoning_effort", "max_cost_usd")
 
     def can_run_commands(self, access: Access, confined: bool) -> bool:
         return confined or access != "read"
@@ -37,6 +38,8 @@ class Custom(_Command):
         self.executable = command[0]
         self.install_hint = f"Install it, or fix agents.{name}.command in the user's config."
         self._arguments = command[1:]
+        if any("{model}" in each for each in self._arguments):
+            self.ignores = ("reasoning_effort", "max_cost_usd")
 
     def invocation(self, request: Request) -> Invocation:
         arguments = [

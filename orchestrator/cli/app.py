@@ -25,6 +25,8 @@ SECTIONS = {
         "diff": "diff",
         "log": "look",
         "compare": "look",
+        "check": "try_job",
+        "exec": "try_job",
         "path": "look",
         "web": "long_lived",
     },

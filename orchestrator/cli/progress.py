@@ -14,6 +14,7 @@ from orchestrator.cli import text, views
 from orchestrator.cli.invocation import Call, wants_colour
 from orchestrator.cli.layout import fit, terminal_size
 from orchestrator.cli.text import CROSS, TICK, dim, line, safe
+from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES, Job, LogPage
 from orchestrator.review.listing import read_log
@@ -80,6 +81,42 @@ def busy(call: Call, message: str) -> Iterator[None]:
 
     with Console(stderr=True, color_system=None).status(message):
         yield
+
+
+@contextmanager
+def checking(call: Call, jobs: Sequence[str]) -> Iterator[None]:
+    """Pass on what these jobs' checks print while the block runs. Ctrl-C calls them off."""
+    from orchestrator.running.stop import call_off
+
+    context, logs, is_over = call.service.context(to_change=True), {}, threading.Event()
+    for reference in jobs:
+        with suppress(SidebranchError):  # the block reports it
+            job_id = context.job(reference, to_change=True).id
+            logs[job_id] = log_size(context, job_id)
+
+    def pass_on() -> None:
+        is_last = call.as_json
+        while not is_last:
+            is_last = is_over.wait(_FRAME_SECONDS)
+            for job_id, offset in logs.items():
+                if (size := log_size(context, job_id)) > offset:
+                    with context.home.job_files(job_id).activity.open("rb") as file:
+                        file.seek(offset)
+                        *lines, rest = file.read(size - offset).split(b"\n")
+                    logs[job_id] = size - len(rest)
+                    call.note(*(dim(safe(each.decode(errors="replace"))) for each in lines))
+
+    thread = threading.Thread(target=pass_on, daemon=True)
+    thread.start()
+    try:
+        yield
+    except KeyboardInterrupt:
+        for job_id in logs:
+            call_off(context, job_id)
+        raise
+    finally:
+        is_over.set()
+        thread.join()
 
 
 def frames(call: Call, seconds: float = _FRAME_SECONDS) -> Iterator[None]:

@@ -35,6 +35,8 @@ def state(job: Job) -> str:
         return text.red(job.status)
     if job.checks_passed is False:
         return text.red("checks failed")
+    if any(each.code == "CHECKS_STALE" for each in job.warnings):
+        return text.yellow("checks stale")
     return dim("no changes") if job.review == "empty" else text.green("to review")
 
 
@@ -113,13 +115,11 @@ def review(result: "Review", *, with_prompt: bool) -> list[str]:
     if job.summary and job.summary.strip():
         lines += section("Summary", wrap(safe(job.summary), "  "))
     lines += section("Files", _files(result.files, job.files_changed))
-    lines += section("Checks", _checks(job))
-    warnings = [f"{advice(each)} [{each.code}]" for each in job.warnings]
-    warnings += [
+    conflicts = [
         f"Conflicts with job {each.job_id} in {line(', '.join(each.paths[:5]))}"
         for each in result.conflicts_with
     ]
-    lines += section("Warnings", [part for each in warnings for part in wrap(each, f"  {ALERT} ")])
+    lines += checks(job) + warnings(job, *conflicts)
     if job.review == "pending":
         blockers = [f"{advice(each)} [{each.code}]" for each in result.blockers]
         lines += section(
@@ -145,14 +145,19 @@ def _files(files: Sequence["FileChange"], total: int) -> list[str]:
     )
 
 
-def _checks(job: Job) -> list[str]:
+def warnings(job: Job, *more: str) -> list[str]:
+    texts = [*(f"{advice(each)} [{each.code}]" for each in job.warnings), *more]
+    return section("Warnings", [part for each in texts for part in wrap(each, f"  {ALERT} ")])
+
+
+def checks(job: Job) -> list[str]:
     lines = []
     for check in job.checks:
         name = fit(line(check.name), terminal_size().columns - 4)
         lines.append(f"  {TICK if check.passed else CROSS} {name}")
         if not check.passed:
             lines += output_tail(check.output)
-    return lines
+    return section("Checks", lines)
 
 
 def _places(job: Job) -> list[str]:
@@ -185,5 +190,7 @@ def next_steps(job: Job, result: "Review | None" = None) -> list[str]:
         merge = [(f"merge {job.id}", f"land them on {line(job.target)}")]
     elif result and "apply" in result.strategies:
         merge = [(f"merge {job.id} --strategy apply", "take them, uncommitted")]
+    if job.checks_passed is False:
+        merge.append((f"check {job.id}", "run its checks again"))
     read = (f"diff {job.id}", "read the changes")
     return steps(read, *merge, follow_up, (f"discard {job.id}", "drop the job"))

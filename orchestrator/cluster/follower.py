@@ -128,10 +128,7 @@ class _Turn:
         outcome = await self._watch(client, handle)
         self._job.stop_signal = self._context.store.get(self._job.id).stop_signal
         await asyncio.to_thread(take_outcome, self._run_context, outcome)
-        self._forget("NO_WORKER", *_UNREACHABLE)
-
-    def _forget(self, *codes: str) -> None:
-        self._job.warnings = [each for each in self._job.warnings if each.code not in codes]
+        self._job.forget("NO_WORKER", *_UNREACHABLE)
 
     async def _send_after_dependencies(self) -> bool:
         context, job = self._context, self._job
@@ -193,7 +190,7 @@ class _Turn:
                     raise
                 return
         self._follower.last_success = time.monotonic()
-        self._forget("CLUSTER_UNAVAILABLE")
+        self._job.forget("CLUSTER_UNAVAILABLE")
         note_workers(job, is_served or bool(started))
         for activity in started:
             states.start_running(job)

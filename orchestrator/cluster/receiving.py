@@ -16,7 +16,7 @@ from sandbox.git.registry import list_worktrees
 # A worker has no say in the rest, such as where the job's folders are.
 _FROM_WORKER = (
     *("runs", "lineage", "fallback", "conflicted", "checks", "passed_trees", "warnings"),
-    "confined_on_worker",
+    *("confined_on_worker", "tested"),
 )
 
 

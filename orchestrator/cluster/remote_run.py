@@ -100,7 +100,9 @@ def _admit(context: Context, job: JobRecord) -> None:
     job.fallback = [each for each in job.fallback if _can_run(context, each)]
     agents = [known_agent(settings, job.run.agent)]
     agents += [choose_agent(settings, each)[0] for each in job.fallback]
-    has_commands = bool(job.setup or job.check_commands) or "shell" in [a.name for a in agents]
+    has_commands = bool(job.setup or job.format or job.check_commands) or "shell" in [
+        a.name for a in agents
+    ]
     limits.check_access(context, job.access, runs_callers_commands=has_commands)
     for agent in agents:
         limits.check_read_access(agent, job.access, job.confined)

@@ -71,7 +71,7 @@ def workflow_id(job: JobRecord) -> str:
 
 
 def note_workers(job: JobRecord, is_served: bool) -> None:
-    job.warnings = [each for each in job.warnings if each.code != "NO_WORKER"]
+    job.forget("NO_WORKER")
     if not is_served:
         message = (
             f"No worker has {job.run.agent} and accepts this repository, so the job waits. Start"
@@ -99,7 +99,7 @@ async def send(context: Context, client: Client, job: JobRecord, briefing: str) 
 
 def _push_request(context: Context, job: JobRecord, dispatch: Dispatch, briefing: str) -> str:
     repository, files = job.repository, context.home.job_files(job.id)
-    if job.run.update:
+    if job.run.update and not job.run.update_to:
         job.run.update_to = repository.resolve(f"refs/heads/{job.target}")
     dispatch.branch_tip = repository.resolve(job.ref)
     dispatch.log_start = files.activity.stat().st_size if files.activity.exists() else 0

@@ -15,3 +15,9 @@ def append_activity(path: Path, text: str) -> None:
             data = text.encode(errors="replace")
             full = b"\n[The log is at its limit of 16 MiB. The job goes on.]\n"
             file.write(data if len(data) < room else data[:room] + full)
+
+
+def last_line(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 300))
+        return file.read().decode(errors="replace").strip().rpartition("\n")[2]

@@ -10,6 +10,7 @@ from pathlib import Path
 from orchestrator.agents import Agent, Invocation, Reader, Report, Request
 from orchestrator.agents.catalog import known_agent, require_installed
 from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.execution.environment.other_code import warn_of_other_code
 from orchestrator.execution.prompts import full_prompt
 from orchestrator.execution.run_context import RunContext, Stop
 from orchestrator.execution.surroundings import (
@@ -44,7 +45,7 @@ def run_agent(context: RunContext) -> bool:
     job = context.job
     agent = known_agent(context.settings, job.run.agent)
     require_installed(agent)
-    job.warnings = [each for each in job.warnings if each.code not in _RUN_WARNINGS]
+    job.forget(*_RUN_WARNINGS)
     before = {} if job.confined else fingerprint(job.repository, job.source)
 
     earlier = _conversation(job) if agent.can_resume else None
@@ -54,6 +55,7 @@ def run_agent(context: RunContext) -> bool:
         report, stop = _converse(context, agent, None)
 
     _record(context, report, stop)
+    warn_of_other_code(context, context.other_code)
     if before:
         _warn_of_escapes(job, before)
     return bool(not stop and report.failure and report.failure.try_another)

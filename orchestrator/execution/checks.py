@@ -1,34 +1,152 @@
-"""Running a job's checks."""
+"""What follows an agent's turn: the formatter, then the checks."""
 
+from dataclasses import replace
+
+from orchestrator.errors import SidebranchError
+from orchestrator.execution.environment.other_code import (
+    servers,
+    warn_of_other_code,
+    ways_to_other_code,
+)
 from orchestrator.execution.rewrite import restore_due_files
 from orchestrator.execution.run_context import RunContext
+from orchestrator.execution.settle import subject_of_run
+from orchestrator.execution.setup import is_as_good_as_new, needs_setup, note_set_up, run_setup
 from orchestrator.execution.surroundings import run_users_command, surroundings
+from orchestrator.jobs.findings import count_changes, is_cache
 from orchestrator.jobs.models import CheckResult
+from orchestrator.jobs.overwrite import written_files
+from orchestrator.jobs.records import JobRecord, name_some, problem
+from orchestrator.jobs.trust import CONFIG_NAME
+from orchestrator.jobs.verdict import record_results, record_trees
+from orchestrator.jobs.workspace import Workspace, pin
+from sandbox.git.three_way import changed_paths, with_paths_from
+from sandbox.worktree.gather import Gathered
 
-KEPT_TREES = 20
+_OWN_FILES = {CONFIG_NAME, ".worktreeinclude"}
+_SHOWN_CHARS = 500
 
 
-def run_checks(context: RunContext) -> list[CheckResult]:
-    results = []
+def run_checks(context: RunContext, *, with_setup: bool) -> tuple[list[CheckResult], bool]:
+    """Also whether they had no way to other code than the job's."""
+    job, results = context.job, []
+    if with_setup and job.setup:
+        try:
+            run_setup(context, job.setup)
+        except SidebranchError as error:
+            return [CheckResult(name="setup", passed=False, output=error.message)], False
     with surroundings(context) as around:
-        for name, command in context.job.check_commands.items():
+        causes = ways_to_other_code(context)
+        for name, command in job.check_commands.items():
             context.events.log(f"[Check: {command}]\n")
             passed, output = run_users_command(context, around, command)
             context.events.log(f"[Check {'passed' if passed else 'failed'}.]\n")
             results.append(CheckResult(name=name, passed=passed, output=output))
-    return results
+    warn_of_other_code(context, causes := [*causes, *servers(context)])
+    return results, not causes
 
 
 def check_work(context: RunContext) -> None:
     """Check the worktree as the agent left it, then take back what the checks wrote."""
-    job, gathered = context.job, context.seen and context.seen.gathered
-    tree = gathered.tree if gathered else None
-    asked_for = any(name == command for name, command in job.check_commands.items())
-    if not (tree and job.check_commands and (job.files_changed or job.fix_attempts or asked_for)):
+    job = context.job
+    context.events.take_present_commands(job)
+    if job.format and job.files_changed and job.access != "read" and _seen(context):
+        _format(context, job.format)
+    is_due = job.check_commands and (job.files_changed or job.fix_attempts or job.callers_checks)
+    if not (is_due and (gathered := _seen(context))):
         return
+    tree = gathered.tree
+    with_setup = needs_setup(job, tree)
+    is_as_new = not with_setup and is_as_good_as_new(context, gathered)
+    warn_of_lending(job, lent_files(context.workspace, gathered))
     job.run.due_tree, context.seen = tree, None
+    if with_setup:
+        job.set_up = job.last_set_up.model_copy(update={"command": None, "is_fresh": False})
     context.checkpoint()
-    job.checks = run_checks(context)
-    if job.checks_passed:
-        job.passed_trees = [*job.passed_trees[-KEPT_TREES:], tree]
+    results, is_own_code = run_checks(context, with_setup=with_setup)
+    if with_setup and results[0].name in job.check_commands:
+        note_set_up(job, tree, is_fresh=False)
+    record_results(job, results)
+    record_trees(
+        job, equivalents(job, tree), passed=bool(job.checks_passed and is_as_new and is_own_code)
+    )
+    restore_due_files(context)
+
+
+def _seen(context: RunContext) -> Gathered | None:
+    return context.seen.gathered if context.seen else None
+
+
+def equivalents(job: JobRecord, tree: str) -> list[str]:
+    """`tree`, and the job's own if the user's uncommitted work is only our config files."""
+    repository, overlay = job.repository, job.lineage.overlay
+    if overlay and job.capture:
+        captured = set(changed_paths(repository, job.capture.head, job.capture.snapshot))
+        if captured.intersection(changed_paths(repository, job.lineage.base, overlay)) - _OWN_FILES:
+            return [tree]
+    return [tree, *repository.trees(job.lineage.head)]
+
+
+def lent_files(workspace: Workspace, gathered: Gathered) -> list[str]:
+    """With no setup, the dependencies are whatever the agent installed."""
+    return (
+        []
+        if workspace.job.setup
+        else [name for name in gathered.ignored if not name.endswith("__pycache__/")]
+    )
+
+
+def warn_of_lending(job: JobRecord, lent: list[str]) -> None:
+    made = {path.partition("/")[0] for path in job.made_ignored}
+    names = [
+        name
+        for name in lent
+        if not is_cache(job.worktree, name, or_dependency=False)
+        and (
+            is_cache(job.worktree, name)
+            or name.partition("/")[0] in made
+            or name in job.prepared_ignored
+        )
+    ]
+    job.forget("IGNORED_FILES_LENT")
+    if names:
+        message = (
+            f"Its checks run with ignored files that a fresh checkout lacks: {name_some(names)}."
+            f" Have `setup` in {CONFIG_NAME} make those."
+        )
+        job.warn(problem("IGNORED_FILES_LENT", message))
+
+
+def _format(context: RunContext, command: str) -> None:
+    """Commit what it does to the job's own files, and take back the rest."""
+    job, repository, lineage = context.job, context.job.repository, context.job.lineage
+    before = _seen(context)
+    assert before
+    job.run.due_tree, context.seen = before.tree, None
+    context.checkpoint()
+    context.events.log(f"[Format: {command}]\n")
+    with surroundings(context) as around:
+        passed, output = run_users_command(context, around, command)
+    job.forget("FORMAT_FAILED")
+    if not passed:
+        job.warn(
+            problem(
+                "FORMAT_FAILED",
+                f"`{command[:200]}` failed. Its output ends:\n{output[-_SHOWN_CHARS:]}",
+            )
+        )
+    workspace = context.workspace
+    if after := workspace.look().gathered:
+        own = set(changed_paths(repository, lineage.base, lineage.head))
+        if lineage.overlay:  # the user's uncommitted lines must not become the job's
+            own.difference_update(changed_paths(repository, lineage.base, lineage.overlay))
+        fixed = own.intersection(written_files(job, before.tree, after.tree))
+        if fixed:
+            tree = with_paths_from(repository, lineage.head, after.tree, fixed)
+            head = repository.commit_work(tree, [lineage.head], subject_of_run(context))
+            job.lineage, job.run.head_commit = replace(lineage, head=head), head
+            job.run.due_tree = with_paths_from(repository, before.tree, after.tree, fixed)
+            pin(job)
+            context.checkpoint()
+            count_changes(job)
     restore_due_files(context)

@@ -10,7 +10,8 @@ from orchestrator.jobs.home import Home
 from sandbox.system.locks import try_acquire
 
 _SIZE = 10
-_BLOCKS = range(20_000, 32_760, _SIZE)  # below the ports that the system hands out
+JOB_PORTS = range(20_000, 32_760)  # below the ports that the system hands out
+_BLOCKS = JOB_PORTS[::_SIZE]
 
 
 def _is_free(port: int) -> bool:

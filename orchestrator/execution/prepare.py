@@ -1,21 +1,15 @@
 """Making a worktree ready for a run."""
 
-import os
-from contextlib import suppress
-from dataclasses import replace
-
 from orchestrator.errors import SidebranchError
+from orchestrator.execution.environment.other_code import aim_included_files
 from orchestrator.execution.rewrite import reset
 from orchestrator.execution.run_context import RunContext
-from orchestrator.execution.surroundings import run_users_command, surroundings
+from orchestrator.execution.setup import keep_setup_apart, needs_setup, note_set_up, run_setup
 from orchestrator.jobs.own_change import follow_people
-from orchestrator.jobs.records import now
 from orchestrator.jobs.workspace import Workspace, pin, subject_of
-from sandbox.git.three_way import merge_preferring_ours
-from sandbox.overlay.lineage import overlay_commit, rebased, updated, with_overlay
+from sandbox.overlay.lineage import rebased, updated, with_overlay
+from sandbox.system.deletion import delete_folder
 from sandbox.worktree.submodules import populate
-
-_SHOWN_CHARS = 2000
 
 
 def prepare(context: RunContext) -> str:
@@ -25,22 +19,27 @@ def prepare(context: RunContext) -> str:
     workspace = context.workspace  # as before an update, which may bring in an included file
     if (job.has_branch or job.has_worktree) and context.seen is None:
         _take_in_edits(context, workspace)
+    base = job.lineage.base
+    context.events.take_present_commands(job)
     if job.run.update:
         _bring_in_target(context)
     start = made_at = with_overlay(job.repository, job.lineage)
     is_new = not job.has_worktree
     if is_new:
         _make_worktree(context, start)
-        if job.setup:
-            _keep_setup_apart(context, start)
-            start = with_overlay(job.repository, job.lineage)
         workspace = context.workspace
+    elif job.run.update:
+        reset(context, workspace, start, start)
+        populate(workspace.worktree.checkout, workspace.source)
+    if job.setup and (is_new or needs_setup(job, start, was_updated=job.lineage.base != base)):
+        _set_up(context, job.setup, start, is_new=is_new)
+        start, workspace = with_overlay(job.repository, job.lineage), context.workspace
+    elif is_new:
+        note_set_up(job, start, is_fresh=True)
     # To a job that only reads, uncommitted work looks as it does to the user.
     wanted = job.lineage.head if job.access == "read" else start
     if context.seen or wanted != made_at:
         reset(context, workspace, wanted, start if context.seen else None)
-    if job.run.update and not is_new:
-        populate(workspace.worktree.checkout, workspace.source)
     job.has_worktree = job.has_branch = True
     job.run.makes_worktree = False
     return start
@@ -80,33 +79,17 @@ def _make_worktree(context: RunContext, commit: str) -> None:
     job.run.makes_worktree, context.seen = True, None
     context.checkpoint()
     context.workspace.create(commit, on_branch=True, use_spare=context.settings.spare_worktrees)
-    if job.setup:
-        run_setup(context, job.setup)
+    delete_folder(context.files.environment)
+    aim_included_files(context)
 
 
-def run_setup(context: RunContext, setup: str) -> None:
-    context.events.log(f"[Setup: {setup}]\n")
-    with surroundings(context) as around:
-        outcome = run_users_command(context, around, setup)
-    if not outcome.passed:
-        raise SidebranchError(
-            "SETUP_FAILED",
-            f"The setup `{setup[:200]}` failed. Fix it, or what it needs, and try again."
-            f" Its output ends:\n{outcome.output[-_SHOWN_CHARS:]}",
-        )
-
-
-def _keep_setup_apart(context: RunContext, before: str) -> None:
-    """What setup wrote joins the overlay, and so is not the job's change."""
-    job, repository, lineage = context.job, context.job.repository, context.job.lineage
-    context.seen = context.workspace.look()
-    gathered = context.seen.gathered
-    assert gathered, "setup has just run there"
-    job.prepared_ignored = [*gathered.ignored, *gathered.left_out, *gathered.nested]
-    job.prepared_at = now()
-    with suppress(FileNotFoundError):
-        os.utime(context.files.included)  # what it did to the copies is not the job's either
-    tree = merge_preferring_ours(repository, before, lineage.overlay or lineage.base, gathered.tree)
-    job.lineage = replace(lineage, overlay=overlay_commit(repository, lineage.base, tree))
-    if job.lineage.overlay:
-        pin(job)
+def _set_up(context: RunContext, setup: str, start: str, *, is_new: bool) -> None:
+    job = context.job
+    if not is_new:  # so that a failure takes back what it wrote
+        reset(context, context.workspace, start, start)
+        [job.run.due_tree], context.seen = job.repository.trees(start), None
+        job.set_up = job.last_set_up.model_copy(update={"command": None, "is_fresh": False})
+        context.checkpoint()
+    run_setup(context, setup)
+    keep_setup_apart(context, start)
+    note_set_up(job, with_overlay(job.repository, job.lineage), is_fresh=is_new)

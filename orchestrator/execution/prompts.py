@@ -36,7 +36,7 @@ def full_prompt(context: RunContext, agent: Agent, *, resumes: bool) -> str:
 def fix_request(job: JobRecord) -> str:
     failed = [check for check in job.checks if not check.passed]
     reports = [
-        f"The check `{job.check_commands[check.name]}` failed. Its output ends:\n"
+        f"The check `{job.check_commands.get(check.name, job.setup)}` failed. Its output ends:\n"
         + _quoted(check.output[-_FAILURE_CHARS // len(failed) :])
         for check in failed
     ]

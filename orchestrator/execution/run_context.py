@@ -1,7 +1,7 @@
 """All that running a job needs, with no database: a cluster worker has the same."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from signal import Signals
 from typing import NamedTuple, Protocol
 
@@ -56,6 +56,9 @@ class Events(Protocol):
 
     def daily_budget_left(self) -> float | None: ...
 
+    def take_present_commands(self, job: JobRecord) -> None:
+        """Hold the job to the repository's commands, if those have changed and are trusted."""
+
 
 class Unattended:
     """For work that nobody can stop, and whose record does not change."""
@@ -69,6 +72,9 @@ class Unattended:
         pass
 
     def checkpoint(self, job: JobRecord) -> None:
+        pass
+
+    def take_present_commands(self, job: JobRecord) -> None:
         pass
 
     def daily_budget_left(self) -> float | None:
@@ -85,6 +91,7 @@ class RunContext:
     events: Events
     briefing: str = ""  # what the jobs that it waited for have done
     seen: Found | None = None
+    other_code: list[str] = field(default_factory=list)  # that its environment still leads to
 
     @property
     def workspace(self) -> Workspace:

@@ -40,9 +40,10 @@ def commit_work(context: RunContext) -> None:
     if branch_tip and branch_tip != start and not repository.is_ancestor(branch_tip, tip):
         keep_and_name(job, {"its branch before it left it": branch_tip})
 
-    subject = "Fix the failing checks" if run.kind == "fix" else task_of(context, len(job.runs) - 1)
     base = job.lineage.base
-    job.lineage = workspace.separator.after_run(job.lineage, start, tip, tree, subject_of(subject))
+    job.lineage = workspace.separator.after_run(
+        job.lineage, start, tip, tree, subject_of_run(context)
+    )
     run.head_commit, job.seen_tip = job.lineage.head, tip
     pin(job)
     context.checkpoint()
@@ -54,6 +55,15 @@ def commit_work(context: RunContext) -> None:
     if is_silent and not reason_to_keep(job, found, "empty"):
         message = "The agent ended with no text and no change."
         job.warn(problem("NO_OUTPUT", message, NextStep("{log} shows what it did.")))
+
+
+def subject_of_run(context: RunContext) -> str:
+    job = context.job
+    return (
+        "Fix the failing checks"
+        if job.run.kind == "fix"
+        else subject_of(task_of(context, len(job.runs) - 1))
+    )
 
 
 def take_back_preparation(context: RunContext) -> None:
@@ -87,7 +97,7 @@ def take_back_preparation(context: RunContext) -> None:
         forget_worktree(workspace)
     job.has_worktree = job.run.makes_worktree = False
     job.run.due_tree, job.made_ignored, context.seen = None, [], None
-    job.warnings = [each for each in job.warnings if each.code != "IGNORED_FILES"]
+    job.forget("IGNORED_FILES")
     move_branch(context)
     count_changes(job)
 

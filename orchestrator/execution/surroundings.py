@@ -67,7 +67,14 @@ def surroundings(
     base = workspace.confinement
     confinement = replace(
         base,
-        writable=(*(() if read_only else base.writable), caches, temporary, *allowed, *writable),
+        writable=(
+            *(() if read_only else base.writable),
+            caches,
+            temporary,
+            context.files.environment,
+            *allowed,
+            *writable,
+        ),
         readable=(*base.readable, *(base.writable if read_only else ())),
         protected=(*base.protected, *protected),
         binds=(

@@ -15,20 +15,24 @@ from sandbox.worktree.gather import Gathered
 
 _CACHES = frozenset(
     {
-        *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox"),
-        *(".nox", ".venv", ".coverage", "node_modules", ".eslintcache", ".turbo", ".next"),
-        *(".parcel-cache", ".gradle", ".cache", ".DS_Store"),
+        *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".coverage"),
+        *(".eslintcache", ".turbo", ".next", ".parcel-cache", ".gradle", ".cache", ".DS_Store"),
+        *(".vite", ".vite-temp", ".vitest", ".tox", ".nox"),
     }
 )
+# Like a cache, these can be made again. Unlike one, they change what a check finds.
+_DEPENDENCIES = frozenset({".venv", "venv", "node_modules"})
 _CACHE_SUFFIXES = (".pyc", ".egg-info", ".tsbuildinfo")
 _MOST_IGNORED = 1000
 _PATH_CHARS = 250
 
 
-def is_cache(root: Path, path: str) -> bool:
+def is_cache(root: Path, path: str, *, or_dependency: bool = True) -> bool:
     parts = PurePosixPath(path).parts
     if any(part in _CACHES or part.endswith(_CACHE_SUFFIXES) for part in parts):
         return True
+    if _DEPENDENCIES.intersection(parts):
+        return or_dependency and ("venv" not in parts or os.path.exists(root / path / "pyvenv.cfg"))
     return os.path.exists(root / path / "CACHEDIR.TAG")  # cargo's target, for one
 
 
@@ -76,13 +80,13 @@ def made_ignored(
         below = (path for path, _ in walk(root, top)) if listed != top else [top]
         for path in below:
             since = copied.get(path, prepared_at if top in prepared else 0)
-            if (path in before or _is_written_after(root / path, since)) and not is_cache(
+            if (path in before or is_written_after(root / path, since)) and not is_cache(
                 root, path
             ):
                 yield path
 
 
-def _is_written_after(path: Path, moment: float) -> bool:
+def is_written_after(path: Path, moment: float) -> bool:
     try:
         found = path.lstat()
     except OSError as error:

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from sandbox.system.locks import is_held
+
 
 def default_home() -> Path:
     import platformdirs  # the supervisor is told its home, and never gets here
@@ -75,6 +77,20 @@ class JobFiles(NamedTuple):
     def rescued(self) -> Path:
         """Git data of nested repositories and submodules, which no commit can hold."""
         return self.root / "rescued"
+
+    @property
+    def environment(self) -> Path:
+        """Its own build folders and virtualenv, for as long as it has a worktree."""
+        return self.root / "environment"
+
+    @property
+    def command_lock(self) -> Path:
+        """Held while a caller's command runs in the worktree."""
+        return self.root / "command.lock"
+
+    def trials(self) -> list[Path]:
+        """The locks of the merges, checks and commands that run for the job now."""
+        return [lock for lock in self.root.glob("*.lock") if is_held(lock)]
 
     def prompt(self, run: int) -> Path:
         return self.root / f"prompt-{run}.txt"

@@ -21,6 +21,7 @@ from sandbox.git.registry import WorktreeEntry, list_worktrees, unregister
 from sandbox.git.three_way import changed_paths, with_paths_from
 from sandbox.landing.destination import Obstacle, refuse_if_rewritten
 from sandbox.system.deletion import delete_folder
+from sandbox.system.locks import is_held
 from sandbox.system.paths import Stamp, file_stamp, stamp
 from sandbox.worktree.create import attach, is_on_branch, move_worktree
 from sandbox.worktree.delete import RemovalRefused, check_removable, delete_worktree
@@ -203,6 +204,8 @@ def refuse_removal(workspace: Workspace) -> Sequence[WorktreeEntry]:
         refuse_if_rewritten(job.repository, job.branch, besides=path)
     except (RemovalRefused, Obstacle) as error:
         raise Kept(str(error)) from None
+    if is_held(workspace.files.command_lock):
+        raise Kept(f"A command still runs in {path}. Let it end, then try again.")
     if os.path.lexists(path) and not (workspace.is_made and path.name.endswith(job.id)):
         raise Kept(f"{path} is not the worktree of job {job.id}. Move it away, then try again.")
     for entry in listed:
@@ -270,7 +273,8 @@ def remove_worktree(
 
 
 def forget_worktree(workspace: Workspace) -> None:
-    """Drop git's record of a worktree whose folder has gone."""
+    """Drop git's record of a worktree whose folder has gone, and what was built for it."""
+    delete_folder(workspace.files.environment)
     for worktree in (workspace.worktree, workspace.out_of_reach.worktree):
         if not worktree.exists:
             unregister(worktree)

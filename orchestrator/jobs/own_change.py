@@ -1,5 +1,6 @@
 """A job's own change as it is now, whatever people have done to it with plain git."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator.errors import NextStep, SidebranchError
@@ -7,12 +8,15 @@ from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.verdict import follow_content, take_present_commands
 from orchestrator.jobs.workspace import Found, Workspace, pin, subject_of
 from sandbox.git.client import GitError
 from sandbox.git.registry import Worktree
 from sandbox.git.three_way import merge_trees
 from sandbox.overlay.lineage import following, with_overlay
+from sandbox.system.locks import is_held, try_acquire
 
+UNDECIDED = ("pending", "published")
 _NOTHING = Found(None, None)
 
 
@@ -40,6 +44,19 @@ def current_work(context: Context, job: JobRecord) -> Work:
         raise _damage(job, error) from error
 
 
+def with_present_verdict(context: Context, job: JobRecord) -> JobRecord:
+    """For lists and waits. Only a job that has results is worth a look at its worktree."""
+    if job.review not in UNDECIDED:
+        return job
+    if job.checks and (lock := try_acquire(context.home.job_lock(job.id))) is not None:
+        with open(lock, "rb"), suppress(SidebranchError):  # damage is for its review to report
+            job = context.store.get(job.id)
+            return current_work(context, job).job if job.settled else job
+    job = job.model_copy(deep=True)
+    take_present_commands(context.store, job)
+    return job
+
+
 def _damage(job: JobRecord, error: Exception) -> Damaged:
     repository, code = job.repository, "GIT_FAILED"
     step = "Fix that and try again, or drop the job with {discard}, which keeps its folder."
@@ -59,7 +76,7 @@ def _damage(job: JobRecord, error: Exception) -> Damaged:
 def _settled_work(context: Context, job: JobRecord) -> Work:
     workspace, seen = Workspace.of(context.home, job), job.model_copy(deep=True)
     workspace.put_back()
-    if job.has_worktree and workspace.worktree.exists:
+    if job.has_worktree and workspace.worktree.exists and not is_held(workspace.files.command_lock):
         workspace.import_private_git(seen)  # left by a settle that failed
     found = workspace.look()
     seen.has_branch, seen.has_worktree = found.tip is not None, found.gathered is not None
@@ -68,6 +85,9 @@ def _settled_work(context: Context, job: JobRecord) -> Work:
         workspace.note(seen, found.gathered)
     if seen.lineage != job.lineage:
         _recount(seen, job)
+        follow_content(seen)
+    if seen.review in UNDECIDED:
+        take_present_commands(context.store, seen)
     # A person's edit on top of the user's uncommitted lines is not on the branch, and may be taken
     # back: the stored lineage must go on describing the branch.
     passing = seen.lineage.holds_uncommitted and job.lineage.overlay is not None

@@ -1,5 +1,7 @@
 """A job as it is stored. A new field needs a default, so that older records still open."""
 
+import hashlib
+import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -79,6 +81,22 @@ class Dispatch(Model):
     log_seen: int = 0
 
 
+class Tested(Model):
+    """What a job's check results speak of. `commands` is a `commands_digest`."""
+
+    head: str
+    commands: str
+
+
+class SetUp(Model):
+    """How the worktree was last prepared. While it `is_fresh`, it is as good as a new one."""
+
+    command: str | None
+    tree: str
+    at: datetime
+    is_fresh: bool = False
+
+
 class RunRecord(Run):
     """Its prompt and whole summary are files in the job's folder."""
 
@@ -134,7 +152,10 @@ class JobRecord(Model):
     confined_on_worker: bool = False  # `confined` is for what runs on this machine
     reasoning_effort: str | None = None
     setup: str | None = None
-    check_commands: dict[str, str] = {}
+    setup_inputs: list[str] = []
+    format: str | None = None
+    check_commands: dict[str, str] = {}  # the caller's, then the repository's
+    given_checks: list[str] | None = None  # None in format 1, where each is its own name
     fix_attempts: int = 0
     fallback: list[str] = []  # those not yet tried
     max_cost_usd: float | None = None
@@ -163,7 +184,10 @@ class JobRecord(Model):
     insertions: int = 0
     deletions: int = 0
     checks: list[CheckResult] = []
-    passed_trees: list[str] = []
+    tested: Tested | None = None  # None in format 1, where they speak of the last run
+    passed_trees: list[str] = []  # by the present commands, on a fresh checkout or its equal
+    set_up: SetUp | None = None
+    unseen: bool = False  # no caller has been given its outcome
     warnings: list[AdvisedProblem] = []
     last_operation_id: str | None = None
     pr_url: str | None = None
@@ -190,8 +214,55 @@ class JobRecord(Model):
         return Repository(self.common_dir)
 
     @property
+    def callers_checks(self) -> list[str]:
+        if self.given_checks is None:
+            return [name for name, command in self.check_commands.items() if name == command]
+        return self.given_checks
+
+    @property
+    def commands_digest(self) -> str:
+        commands = json.dumps([self.setup, sorted(self.check_commands.items())])
+        return hashlib.sha256(commands.encode()).hexdigest()[:16]
+
+    @property
+    def last_tested(self) -> Tested:
+        return self.tested or Tested(head=self.run.head_commit or "", commands=self.commands_digest)
+
+    @property
+    def last_set_up(self) -> SetUp:
+        began_on = next(
+            (run.start_commit for run in self.runs if run.start_commit), self.lineage.base
+        )
+        return self.set_up or SetUp(command=self.setup, tree=began_on, at=self.created_at)
+
+    @property
+    def stale_cause(self) -> str | None:
+        """Why the results say nothing of a job that is still to be decided."""
+        if self.review not in ("pending", "published"):
+            return None
+        if not self.checks:
+            is_due = self.check_commands and self.files_changed and self.status == "completed"
+            return "Its checks have not run on it." if is_due else None
+        if self.last_tested.commands != self.commands_digest:
+            return "The setup or checks have changed since they ran."
+        is_edited = self.last_tested.head != self.lineage.head
+        return "It has changed since its checks ran." if is_edited else None
+
+    @property
+    def current_checks(self) -> list[CheckResult]:
+        return [] if self.stale_cause else self.checks
+
+    @property
     def checks_passed(self) -> bool | None:
-        return all(check.passed for check in self.checks) if self.checks else None
+        checks = self.current_checks
+        return all(check.passed for check in checks) if checks else None
+
+    @property
+    def current_warnings(self) -> list[AdvisedProblem]:
+        if not (self.check_commands and (cause := self.stale_cause)):
+            return self.warnings
+        step = NextStep("A merge runs them, and so does {check}.")
+        return [*self.warnings, problem("CHECKS_STALE", cause, step)]
 
     @property
     def cost_usd(self) -> float | None:
@@ -208,9 +279,33 @@ class JobRecord(Model):
             step = NextStep("Wait for it with {wait}, or stop it with {kill}.")
             raise SidebranchError("JOB_RUNNING", f"Job {self.id} is {self.status}.", step)
 
+    def require_commits(self) -> None:
+        """For more work on it."""
+        if self.review == "discarded":
+            message = f"Job {self.id} was discarded. Undo operation {self.last_operation_id} first."
+            raise SidebranchError("INVALID_ARGUMENT", message)
+        repository, commits = (
+            self.repository,
+            filter(None, [self.lineage.head, self.lineage.overlay]),
+        )
+        if not (repository.exists and all(map(repository.resolve, commits))):
+            message = f"The commits of job {self.id} have expired or are gone. Start a new job."
+            raise SidebranchError("INVALID_ARGUMENT", message)
+
+    def require_worktree(self) -> None:
+        if not (self.has_worktree and self.worktree.is_dir()):
+            step = "{follow_up} makes it again." if self.settled else "Ask again once it runs."
+            if self.review == "discarded":
+                step = "{undo} brings it back."
+            cause = f"Job {self.id} is {self.review or self.status}, and has no worktree."
+            raise SidebranchError("INVALID_ARGUMENT", cause, NextStep(step))
+
     def warn(self, warning: AdvisedProblem) -> None:
         """Add a warning, in place of any earlier one with its code."""
         self.warnings = [*(each for each in self.warnings if each.code != warning.code), warning]
+
+    def forget(self, *codes: str) -> None:
+        self.warnings = [each for each in self.warnings if each.code not in codes]
 
     def public(self, *, listed: bool = False) -> Job:
         """The job as callers see it; `listed` cuts its texts short, for a list of many."""
@@ -245,11 +340,11 @@ class JobRecord(Model):
             deletions=self.deletions,
             checks=[
                 check.model_copy(update={"output": check.output[-max(output_chars, 1) :]})
-                for check in self.checks
+                for check in self.current_checks
             ],
             checks_passed=self.checks_passed,
             confinement="bubblewrap" if confined else "none",
-            warnings=list(self.warnings),
+            warnings=list(self.current_warnings),
             after=self.after,
             runs=[
                 Run(**{key: getattr(run, key) for key in Run.model_fields})

@@ -35,6 +35,7 @@ def _move(moves: dict[State, set[State]], old: State, new: State) -> State:
 
 def set_review(job: JobRecord, review: ReviewState | None) -> None:
     job.review = _move(REVIEW_MOVES, job.review, review)
+    job.unseen &= review == "pending"  # whoever decides a job knows of it
 
 
 def start_running(job: JobRecord) -> None:
@@ -46,7 +47,7 @@ def settle(job: JobRecord, review: ReviewState) -> None:
     job.status = _move(STATUS_MOVES, job.status, job.run.status)
     set_review(job, review)
     job.run.finished_at = job.touched_at = now()
-    job.supervisor_pid = None
+    job.supervisor_pid, job.unseen = None, True
 
 
 def queue_again(job: JobRecord) -> None:

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import threading
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,6 +23,10 @@ def repository_key(common_dir: Path) -> str:
 def _load(text: str) -> JobRecord:
     # The standard library's JSON, unlike pydantic's, carries file names that are not UTF-8.
     return JobRecord.model_validate(json.loads(text))
+
+
+def _is_in_use(job: JobRecord) -> bool:
+    return job.review in (None, "pending", "published") or job.has_branch or job.has_worktree
 
 
 class _Connection:
@@ -77,7 +81,7 @@ class Store:
 
     def save(self, job: JobRecord) -> None:
         """Write a new record, or one that was read in this transaction."""
-        is_open = job.review in (None, "pending", "published") or job.has_branch or job.has_worktree
+        is_open = _is_in_use(job) or job.unseen
         repository = repository_key(job.common_dir)
         fixed = (job.id, job.name, job.origin.tool)
         record = json.dumps(job.model_dump(exclude_defaults=True), default=str)
@@ -95,6 +99,7 @@ class Store:
         common_dir: Path | None = None,
         only_open: bool = False,
         undecided: bool = False,
+        or_unseen: bool = False,
         statuses: Collection[str] = (),
         reviews: Collection[str] = (),
         tools: Collection[str] = (),
@@ -104,12 +109,13 @@ class Store:
     ) -> list[JobRecord]:
         """Newest first, from the job after `before`.
 
-        An open job is unsettled, waits for a decision, or still has a branch or worktree. Asking
-        for those costs the same however long the history is.
+        An open job is unsettled, unseen, waits for a decision, or still has a branch or worktree.
+        Asking for those costs the same however long the history is.
         """
         conditions = ["is_open = 1" if only_open else "1"]
         if undecided:
-            conditions.append("coalesce(review, 'pending') = 'pending'")
+            unseen = "json_extract(record, '$.unseen')" if or_unseen else "0"
+            conditions.append(f"(coalesce(review, 'pending') = 'pending' OR {unseen})")
         values: list[str] = []
         for column, wanted in (
             ("repository", [repository_key(common_dir)] if common_dir else []),
@@ -131,6 +137,13 @@ class Store:
         )
         return [_load(text) for (text,) in rows]
 
+    def mark_seen(self, jobs: Iterable[JobRecord]) -> None:
+        """A caller has been given these very outcomes."""
+        for job in jobs:
+            if job.unseen:
+                with self.edit(job.id) as stored:
+                    stored.unseen &= len(stored.runs) != len(job.runs)
+
     def unsettled_ids(self) -> list[str]:
         return [job_id for (job_id,) in self.database.execute("SELECT job_id FROM queue")]
 
@@ -141,9 +154,9 @@ class Store:
             return self.get(reference)
         matches = self.find(name=reference, limit=1)
         if matches and to_change:
-            matches = self.find(name=reference, only_open=True) or self.find(
-                name=reference, limit=5
-            )
+            matches = list(
+                filter(_is_in_use, self.find(name=reference, only_open=True))
+            ) or self.find(name=reference, limit=5)
         if not matches and by_prefix and reference:
             rows = self.database.execute(
                 "SELECT record FROM jobs WHERE id > ?1 AND id < ?1 || 'g'"

@@ -14,11 +14,16 @@ ShellCommand = Annotated[str, Field(pattern=r"^[^\x00]*[^\x00\s][^\x00]*$")]
 
 class RepositoryCommands(Section):
     setup: ShellCommand | None = None
+    setup_inputs: list[Annotated[str, Field(pattern=r"^[^\x00\n]+$")]] = []
+    format: ShellCommand | None = None
     checks: dict[str, ShellCommand] = {}
 
     def as_text(self) -> str:
         """One form for the same commands, whatever their order and the file's comments."""
-        return repr((self.setup, sorted(self.checks.items())))
+        later = {
+            key: value for key, value in sorted(self) if value and key not in ("setup", "checks")
+        }
+        return repr((self.setup, sorted(self.checks.items()), *later.items()))
 
 
 def read_commands(checkout: Checkout) -> RepositoryCommands:
@@ -28,13 +33,20 @@ def read_commands(checkout: Checkout) -> RepositoryCommands:
 
 
 def is_trusted(store: Store, repository: Repository, commands: RepositoryCommands) -> bool:
-    if not commands.setup and not commands.checks:
-        return True
-    row = store.database.execute(
-        "SELECT 1 FROM trust WHERE repository = ? AND commands = ?",
-        (repository_key(repository.common_dir), commands.as_text()),
+    return (
+        commands == RepositoryCommands() or _trusted_text(store, repository) == commands.as_text()
     )
-    return row.fetchone() is not None
+
+
+def _trusted_text(store: Store, repository: Repository) -> str:
+    query = "SELECT commands FROM trust WHERE repository = ?"
+    row = store.database.execute(query, (repository_key(repository.common_dir),)).fetchone()
+    return str(row[0]) if row else RepositoryCommands().as_text()
+
+
+def is_present(store: Store, repository: Repository, commands: RepositoryCommands) -> bool:
+    """Whether they were trusted last. Running none needs no trust, but dropping some does."""
+    return _trusted_text(store, repository) == commands.as_text()
 
 
 def trust(store: Store, repository: Repository, commands: RepositoryCommands) -> None:

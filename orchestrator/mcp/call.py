@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import math
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from orchestrator.errors import SidebranchError
+from orchestrator.execution.activity import last_line
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.store import Store
@@ -101,6 +102,20 @@ class Call:
         except (MCPError, ValidationError):
             return []
 
+    def report_log_of(self, job_id: str) -> None:
+        """Make the progress the latest line that the job's checks have printed."""
+        default = self._doing
+
+        def latest_line() -> str:
+            with suppress(SidebranchError, OSError):
+                job = self.service.store.resolve(job_id, to_change=True)
+                files = self.service.home.job_files(job.id)
+                if files.trials():
+                    return last_line(files.activity) or default()
+            return default()
+
+        self._doing = latest_line
+
     async def send_progress(self) -> None:
         """Until cancelled. It also keeps alive the clients that give up on a silent call."""
         began = anyio.current_time()
@@ -143,6 +158,7 @@ def reported(context: Context, job: JobRecord) -> JobRecord:
     """The job, once its files and the log say what the client is about to be told."""
     if job.status != "queued":
         announce(context, job)
+        context.store.mark_seen([job])
     return job
 
 

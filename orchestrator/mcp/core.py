@@ -15,6 +15,7 @@ from orchestrator.mcp.call import Call, reported
 from orchestrator.mcp.compat.common import notes_on
 from orchestrator.mcp.results import as_json, model_result, result
 from orchestrator.mcp.tool import Effect, Tool
+from orchestrator.reports import announce
 from orchestrator.reports.ask_files import status_of
 from orchestrator.reports.outcome import ASK_TOOLS
 from orchestrator.running.waiting import Wait
@@ -25,6 +26,8 @@ def _method(title: str, effect: Effect, method: Callable[..., BaseModel]) -> Too
     async def run(call: Call, **arguments: Any) -> CallToolResult:
         if "cwd" in arguments and not (arguments.get("scratch") or arguments.get("all_repos")):
             await call.enter_root(arguments["cwd"])
+        if method in (Service.merge_job, Service.check_job):
+            call.report_log_of(arguments["job_id"])
         return await call.work(lambda: model_result(method(call.service, **arguments)))
 
     return Tool(title, effect, run, method)
@@ -41,8 +44,9 @@ async def _await_jobs(
 
     def finish() -> Awaited:
         awaited = wait.result()
-        for job_id in wait.job_ids:
-            reported(context, context.store.get(job_id))
+        for job in map(context.store.get, wait.job_ids):
+            if job.status != "queued":  # one that settled just now is still to be told of
+                announce(context, job)
         return awaited
 
     return model_result(await call.work(finish))
@@ -80,6 +84,8 @@ TOOLS = [
     _method("Read a job's diff", "reads", Service.get_job_diff),
     _method("Read a job's log", "reads", Service.get_job_log),
     _method("Follow up on a job", "runs_agent", Service.follow_up_job),
+    _method("Check a job again", "runs_agent", Service.check_job),
+    _method("Run a command in a job", "runs_agent", Service.run_in_job),
     _method("Compare jobs", "reads", Service.compare_jobs),
     Tool("Stop a job", "destroys", _kill_job, Service.kill_job),
     _method("Merge a job", "destroys", Service.merge_job),

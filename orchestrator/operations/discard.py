@@ -5,7 +5,7 @@ from contextlib import suppress
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.database import erase_deleted
-from orchestrator.jobs.own_change import Damaged, current_work
+from orchestrator.jobs.own_change import UNDECIDED, Damaged, current_work
 from orchestrator.jobs.records import JobRecord, Origin, problem
 from orchestrator.jobs.workspace import drop_traces, pin_prefix
 from orchestrator.operations import operation_log
@@ -17,8 +17,6 @@ from orchestrator.running.stop import stop_job
 from sandbox.system.deletion import empty_trash
 from sandbox.system.locks import locked
 
-_UNDECIDED = ("pending", "published")
-
 
 def discard_job(context: Context, job_id: str, purge: bool = False) -> Discarded:
     job = context.job(job_id, to_change=True)
@@ -29,6 +27,7 @@ def discard_job(context: Context, job_id: str, purge: bool = False) -> Discarded
             discard_into(context, operation, job.id, tally)
         finally:
             operation_id = conclude(context, operation)
+    context.store.mark_seen([context.store.get(job.id)])
     if purge:
         _purge(context, job.id)
     return Discarded(
@@ -54,14 +53,14 @@ def discard_into(
                 pass
         job = context.store.get(job_id)
         job.require_settled()
-        if only_pending and job.review not in (*_UNDECIDED, "empty"):
+        if only_pending and job.review not in (*UNDECIDED, "empty"):
             return
         seen = None
         with suppress(Damaged):  # what can't be read is kept whole
             work = current_work(context, job)
             job, seen = work.job, work.found
         # One that was stopped before it changed anything is discarded, rather than just empty.
-        is_undecided = job.review in _UNDECIDED or (was_running and job.review == "empty")
+        is_undecided = job.review in UNDECIDED or (was_running and job.review == "empty")
         if not is_undecided and (only_pending or not (job.has_branch or job.has_worktree)):
             return
         entry = Entry.of(job, "discarded" if is_undecided else None)
@@ -92,7 +91,12 @@ def _forget_texts(job: JobRecord) -> None:
     """All that a caller, an agent or a command wrote, but for the job's name."""
     job.prompt, job.setup, job.check_commands, job.checks, job.warnings = "", None, {}, [], []
     job.included, job.prepared_ignored, job.made_ignored, job.conflicted = [], [], [], []
-    job.origin = Origin(tool=job.origin.tool)
+    job.format, job.given_checks, job.set_up, job.origin = (
+        None,
+        [],
+        None,
+        Origin(tool=job.origin.tool),
+    )
     for run in job.runs:
         run.summary, run.summary_chars, run.stderr_tail, run.conflicts = None, 0, "", []
         states.end_run(

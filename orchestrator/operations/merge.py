@@ -77,6 +77,10 @@ def merge(
             message = f"{target.branch} or its files keep changing. Try again in a moment."
             raise SidebranchError("LOCAL_CHANGES", message, paths=[])
         turn.close()
+        if request.strategy == "apply" and request.message:
+            _warn(
+                context, job_id, "ARGUMENT_IGNORED", "message was not used: apply makes no commit."
+            )
         clear_away(context, operation, tally, work.found if work else None)
     assert operation.merge
     return Merged(

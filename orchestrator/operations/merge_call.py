@@ -1,19 +1,19 @@
 """The merge call. One whose checks must run is handed to a process that outlives its caller."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import NextStep, SidebranchError, named_failures
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.operations import operation_log
-from orchestrator.operations.background_merge import BackgroundMerge
 from orchestrator.operations.merge import Unchecked, merge
+from orchestrator.operations.recovery import recover
 from orchestrator.review.results import Merged
+from orchestrator.trials.background import Background, Outcome
 
-PATIENCE_SECONDS = 45.0  # clients give up on a call after 60
 _MESSAGE_CHARS = 100_000
 
 
@@ -25,26 +25,44 @@ def merge_job(context: Context, job_id: str, request: MergeRequest) -> Merged:
     if len(request.message or "") > _MESSAGE_CHARS:
         message = f"message is over the limit of {_MESSAGE_CHARS} characters. Shorten it."
         raise SidebranchError("LIMIT_EXCEEDED", message)
-    deadline = time.monotonic() + PATIENCE_SECONDS
     job = context.job(job_id, to_change=True)
     if job.review == "merged" and not request.dry_run:
         _revive_if_dropped(context, job)
-    checked = BackgroundMerge(context, job.id, request)
+    work = Background(context, job.id, "merge", asdict(request))
 
     def hand_over(unchecked: Unchecked) -> None:
-        checked.raise_failure_on(unchecked.tree)
-        checked.start(unchecked.proposal.job.lineage.head)
+        job, outcome = unchecked.proposal.job, work.outcome()  # left by one whose caller had gone
+        is_same = outcome.get("commands", job.commands_digest) == job.commands_digest
+        if is_same and outcome.get("failed_tree") == unchecked.tree:
+            work.tell(outcome)
+        work.start("orchestrator.operations.background_merge", head=job.lineage.head)
         raise _HandedOver
 
-    if not checked.is_running():
+    if not work.is_running():
+        if _is_latest(context.store.get(job.id), outcome := work.outcome()):
+            return Merged.model_validate(work.tell(outcome))
         with suppress(_HandedOver):
-            return checked.take_success() or merge(context, job.id, request, hand_over)
-    while checked.is_running():
-        if time.monotonic() > deadline:
-            job = context.store.get(job.id)
-            return Merged(job=job.public(), commit=None, operation_id=None, pending=True)
-        time.sleep(0.02)
-    return checked.take_outcome()
+            return merge(context, job.id, request, hand_over)
+    if not work.ends_in_time():
+        return Merged(
+            job=context.store.get(job.id).public(), commit=None, operation_id=None, pending=True
+        )
+    if outcome := work.outcome(also_told=True):
+        return Merged.model_validate(work.tell(outcome))
+    recover(context)
+    step = NextStep("If {review} shows that it did not land, merge again.")
+    raise SidebranchError(
+        "CHECKS_FAILED", f"The process that checked and merged job {job.id} was killed.", step
+    )
+
+
+def _is_latest(job: JobRecord, outcome: Outcome) -> bool:
+    """Whether it tells of a landing, and nothing has come since."""
+    operation_id = outcome.get("result", {}).get("operation_id")
+    return bool(operation_id) and (operation_id, outcome["runs"]) == (
+        job.last_operation_id,
+        len(job.runs),
+    )
 
 
 def _revive_if_dropped(context: Context, job: JobRecord) -> None:

@@ -43,11 +43,14 @@ def restore(context: Context, operation: Operation, entry: Entry) -> None:
         pin(job.model_copy(update={"lineage": lineage}))
     with context.store.edit(job.id) as stored:
         if saved:
+            stored.set_up = stored.last_set_up.model_copy(
+                update={"command": None, "is_fresh": False}
+            )
             stored.has_branch, stored.has_worktree = (
                 bool(saved.tip),
                 bool(saved.worktree or saved.folder),
             )
-            stored.warnings = [each for each in stored.warnings if each.code != "WORKTREE_KEPT"]
+            stored.forget("WORKTREE_KEPT")
         if entry.verdict:
             states.set_review(stored, entry.review)
             stored.lineage = lineage

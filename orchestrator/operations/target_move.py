@@ -99,7 +99,8 @@ def record_landing(context: Context, operation: Operation) -> None:
     merge, entry = operation.merge, operation.entries[0]
     assert merge
     job = context.store.get(entry.job_id)
-    job.warnings = [w for w in job.warnings if w.code not in ("CHECKS_SKIPPED", "WORKTREE_KEPT")]
+    job.forget("CHECKS_SKIPPED", "WORKTREE_KEPT")
+    checks = job.current_checks  # stale ones must not come to pass for its verdict
     if operation.state == "unlanding":
         is_unchanged = job.lineage == merge.lineage
         job.lineage = (
@@ -118,6 +119,7 @@ def record_landing(context: Context, operation: Operation) -> None:
         else:
             count_changes(job)
         if merge.skipped_checks:
+            job.checks = checks
             job.warn(problem("CHECKS_SKIPPED", "It was merged with skip_checks."))
         state = "removing"
     if merge.branch == job.target and merge.commit and merge.old is None:

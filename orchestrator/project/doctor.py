@@ -37,7 +37,7 @@ class Report(Model):
     findings: list[Finding]
 
 
-def examine(context: Context) -> Report:
+def examine(context: Context, *, tries: bool = False) -> Report:
     parts: dict[str, Callable[[Context], Remarks]] = {
         "git": _git,
         "config": _config,
@@ -46,6 +46,10 @@ def examine(context: Context) -> Report:
         "agents": _agents,
         "repository": _repository,
     }
+    if tries:
+        from orchestrator.project.try_commands import try_commands
+
+        parts["try"] = try_commands
     remarks: list[tuple[str, Level, str]] = []
     for name, part in parts.items():
         try:

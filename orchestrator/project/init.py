@@ -11,9 +11,17 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Model
 from orchestrator.jobs.trust import CONFIG_NAME
 from orchestrator.project.stacks import Stack, find_stacks
+from sandbox.git.index import nul_terminated
 from sandbox.git.repository import Checkout
 
 _LOCAL_SETTINGS = re.compile(r"\.env(\.[\w.-]+)?|\.envrc|\.dev\.vars|\.npmrc")
+# Notes and settings that the agents' CLIs read, and which people keep out of git.
+_AGENTS_FILES = [
+    *("CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", "AGENTS.md"),
+    *("AGENTS.override.md", ".mcp.json", ".claude/settings.json", ".claude/settings.local.json"),
+    *(".claude/CLAUDE.md", ".claude/rules", ".claude/skills", ".claude/agents", ".claude/commands"),
+    *(".codex/config.toml", ".gemini/settings.json", ".gemini/.env"),
+]
 _PRODUCTION = re.compile(r"\.prod(uction)?\b")
 _NO_STACK = """\
 # Run in each new worktree, before the agent.
@@ -64,7 +72,10 @@ def _config(stacks: list[Stack]) -> str:
     document = tomlkit.document()
     if setup := " && ".join(stack.setup for stack in stacks if stack.setup):
         document.add(tomlkit.comment("Run in each new worktree, before the agent."))
-        document.add("setup", tomlkit.string(setup)).add(tomlkit.nl())
+        document.add("setup", tomlkit.string(setup))
+        document.add(tomlkit.comment("It runs again when one of these changes."))
+        inputs = tomlkit.item([each for stack in stacks for each in stack.setup_inputs])
+        document.add("setup_inputs", inputs).add(tomlkit.nl())
     document.add(tomlkit.comment("Run after the agent. A job merges only if they all pass."))
     uses = Counter(name for stack in stacks for name in stack.checks)
     checks = {
@@ -80,10 +91,19 @@ def _files_to_copy(checkout: Checkout) -> list[str]:
     ignored = checkout.git.fields(
         "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
     )
+    wanted = [
+        path
+        for path in ignored
+        if (name := path.rpartition("/")[2]) in _AGENTS_FILES
+        or (_LOCAL_SETTINGS.fullmatch(name) and not _PRODUCTION.search(name))
+    ]
+    # Git lists a folder that is ignored whole, and nothing in it.
+    present = nul_terminated(
+        each for each in _AGENTS_FILES if checkout.root and (checkout.root / each).exists()
+    )
+    wanted += checkout.git.fields("check-ignore", "-z", "--stdin", stdin=present, ok=(0, 1, 128))
     return [
         "/" + re.sub(r"[\\*?\[]", r"\\\g<0>", path)
-        for path in ignored
-        if _LOCAL_SETTINGS.fullmatch(name := path.rpartition("/")[2])
-        and not _PRODUCTION.search(name)
-        and path.isprintable()
+        for path in dict.fromkeys(wanted)
+        if path.isprintable()
     ]

@@ -1,6 +1,8 @@
 """The commands that a repository's own files suggest."""
 
 import json
+import re
+import shlex
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,12 +10,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+_NODE_INPUTS = {
+    "npm": ["package-lock.json"],
+    "pnpm": ["pnpm-lock.yaml", "pnpm-workspace.yaml"],
+    "yarn": ["yarn.lock", ".yarnrc.yml"],
+}
+
 
 @dataclass
 class Stack:
     name: str
     setup: str | None = None
     checks: dict[str, str] = field(default_factory=dict)
+    setup_inputs: list[str] = field(default_factory=list)
 
 
 def find_stacks(root: Path) -> list[Stack]:
@@ -39,15 +48,48 @@ def _uv(root: Path) -> Stack | None:
     def uses(tool: str, *files: str) -> bool:
         return tool in tools or any((root / name).exists() for name in files)
 
-    stack = Stack("uv", "uv sync")
+    stack = Stack("uv", "uv sync", setup_inputs=["pyproject.toml", "uv.lock", ".python-version"])
     if uses("pytest", "pytest.ini", "conftest.py", "tests", "test"):
-        stack.checks["tests"] = "uv run pytest -q"
+        stack.checks["tests"] = f"{_uv_run(root, 'pytest')} -q"
     if uses("ruff", "ruff.toml", ".ruff.toml"):
-        stack.checks["lint"] = "uv run ruff check"
+        stack.checks["lint"] = f"{_uv_run(root, 'ruff')} check"
     if uses("mypy", "mypy.ini"):
         names_files = {"files", "packages", "modules"}.intersection(tools.get("mypy", ()))
-        stack.checks["types"] = "uv run mypy" if names_files else "uv run mypy ."
+        stack.checks["types"] = _uv_run(root, "mypy") + ("" if names_files else " .")
+    # Setup installs all that the checks need, or each would change the environment.
+    hooks = _uv_run(root, "pre-commit") if (root / ".pre-commit-config.yaml").exists() else ""
+    choices = re.findall(r" --(?:group|extra) \S+", " ".join([*stack.checks.values(), hooks]))
+    stack.setup = "uv sync" + "".join(dict.fromkeys(choices))
     return stack
+
+
+def _uv_run(root: Path, tool: str) -> str:
+    """The command that runs it, from wherever the project declares it."""
+    project, groups, tools = (
+        _table(root / "pyproject.toml", tomllib.loads, key)
+        for key in ("project", "dependency-groups", "tool")
+    )
+
+    def has_tool(requirements: Any) -> bool:
+        return any(
+            has_tool(groups.get(each.get("include-group", ""), ()))
+            if isinstance(each, dict)
+            else re.match(rf"{tool}(?![\w.])", each, re.IGNORECASE)
+            for each in requirements
+        )
+
+    settings = tools.get("uv", {})
+    defaults = settings.get("default-groups", ["dev"])
+    always = [project.get("dependencies", ()), settings.get("dev-dependencies", ())]
+    always += [each for name, each in groups.items() if defaults == "all" or name in defaults]
+    if not project or any(map(has_tool, always)):
+        return f"uv run {tool}"
+    for option, lists in (("group", groups), ("extra", project.get("optional-dependencies", {}))):
+        if names := sorted(
+            (name for name in lists if has_tool(lists[name])), key=lambda name: len(lists[name])
+        ):
+            return f"uv run --{option} {shlex.quote(names[0])} {tool}"
+    return f"uv run --with {tool} {tool}"
 
 
 def _node(root: Path) -> Stack | None:
@@ -59,6 +101,7 @@ def _node(root: Path) -> Stack | None:
         stack = Stack("yarn", "yarn install")
     else:
         stack = Stack("npm", "npm ci" if (root / "package-lock.json").exists() else "npm install")
+    stack.setup_inputs = ["package.json", ".npmrc", *_NODE_INPUTS[stack.name]]
     scripts = _table(root / "package.json", json.loads, "scripts")
     for check, script in (("tests", "test"), ("lint", "lint"), ("types", "typecheck")):
         # `npm init` writes a test script that only fails.
@@ -70,16 +113,22 @@ def _node(root: Path) -> Stack | None:
 def _cargo(root: Path) -> Stack | None:
     if not (root / "Cargo.toml").exists():
         return None
-    return Stack("cargo", "cargo fetch", {"tests": "cargo test"})
+    return Stack("cargo", "cargo fetch", {"tests": "cargo test"}, ["Cargo.toml", "Cargo.lock"])
 
 
 def _go(root: Path) -> Stack | None:
     if not (root / "go.mod").exists():
         return None
-    return Stack("go", "go mod download", {"tests": "go test ./...", "vet": "go vet ./..."})
+    return Stack(
+        "go",
+        "go mod download",
+        {"tests": "go test ./...", "vet": "go vet ./..."},
+        ["go.mod", "go.sum"],
+    )
 
 
 def _pre_commit(root: Path) -> Stack | None:
     if not (root / ".pre-commit-config.yaml").exists():
         return None
-    return Stack("pre-commit", checks={"pre-commit": "pre-commit run --all-files"})
+    program = _uv_run(root, "pre-commit") if _uv(root) else "pre-commit"
+    return Stack("pre-commit", checks={"pre-commit": f"{program} run --all-files"})

@@ -108,7 +108,9 @@ def _create(argv: list[str], checkout: Path) -> str:
 def describe(job: JobRecord) -> str:
     """The request's text. In a code block, an agent's words can't mention people, close issues
     or run GitLab's quick actions."""
-    checks = [f"{'passed' if each.passed else 'FAILED'}: {each.name}" for each in job.checks]
+    checks = [
+        f"{'passed' if each.passed else 'FAILED'}: {each.name}" for each in job.current_checks
+    ]
     parts = {"Task": job.prompt, "Summary": job.run.summary or "", "Checks": "\n".join(checks)}
     return "\n\n".join(f"### {name}\n\n{_fenced(text)}" for name, text in parts.items() if text)
 

@@ -92,6 +92,7 @@ def review_job(context: Context, job_id: str, cursor: str | None) -> Review:
         message = "cursor is not a next_cursor of this tool. Leave it out to start from the top."
         raise SidebranchError("INVALID_ARGUMENT", message)
     work, (blockers, strategies) = assess(context, job_id)
+    context.store.mark_seen([work.job])
     review = Review(
         job=work.job.public(listed=bool(cursor)),
         files=[],

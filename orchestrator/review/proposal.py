@@ -18,6 +18,7 @@ from sandbox.landing.destination import Obstacle
 
 _MARKER = r"^(<{7}|>{7})( |$)"
 _OUTPUT_CHARS = 1500
+_OR_SKIP = "else merge with {skip_checks}."
 
 
 @dataclass
@@ -65,9 +66,8 @@ def job_refusals(work: Work, request: MergeRequest) -> Iterator[SidebranchError]
             f"Job {job.id} ended as {job.status}, so its work may be half done.",
             NextStep("Continue it with {follow_up}, or merge with {allow_incomplete}."),
         )
-    # After a person's edit, or for a part of it, the old results say nothing: the checks run again.
-    as_checked = job.lineage.head == job.run.head_commit and not request.paths
-    if job.checks_passed is False and as_checked and not request.skip_checks:
+    # For a part of it, the results say nothing: the checks run again.
+    if job.checks_passed is False and not request.paths and not request.skip_checks:
         yield checks_failed(job, job.checks, None)
 
 
@@ -78,10 +78,11 @@ def checks_failed(
     failed = [result for result in results if not result.passed]
     tail = _OUTPUT_CHARS // len(failed) + 1
     where, how = (f" on what would land on {branch}", "{update}") if branch else ("", "{follow_up}")
+    again = "merge again" if branch else "run them again with {check}"
     return SidebranchError(
         "CHECKS_FAILED",
         f"Job {job.id} fails {name_some(result.name[:100] for result in failed)}{where}.",
-        NextStep("Have it fixed with " + how + ", or merge with {skip_checks}."),
+        NextStep(f"Have it fixed with {how}, or {again} if it is not at fault; {_OR_SKIP}"),
         checks=[
             {"name": result.name[:100], "passed": False, "output": result.output[-tail:]}
             for result in failed

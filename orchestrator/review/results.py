@@ -68,6 +68,19 @@ class Merged(Model):
     not_recoverable: list[str] = []
 
 
+class Checked(Model):
+    job: Job
+    pending: bool
+
+
+class Ran(Model):
+    """`exit_code` is None for a command that was stopped, and `output` is the end of it."""
+
+    job: Job
+    exit_code: int | None
+    output: str
+
+
 class Discarded(Model):
     job: Job
     operation_id: str | None

@@ -25,11 +25,7 @@ def build_on_dependencies(context: Context, job: JobRecord) -> None:
     """Move the job's base, so that its diff stays its own. All of them, or none."""
     base, holds_uncommitted = job.lineage.base, job.lineage.holds_uncommitted
     for other_id in job.after:
-        with locked(context.home.job_lock(other_id)):
-            other = context.store.get(other_id)
-            if other.settled:
-                other = current_work(context, other).job
-        _require_done(other)
+        _require_done(other := present_state(context, other_id))
         if other_id in job.builds_on and other.review != "empty":
             base = _combined(job, base, other)
             holds_uncommitted |= other.lineage.holds_uncommitted
@@ -37,6 +33,30 @@ def build_on_dependencies(context: Context, job: JobRecord) -> None:
         moved = with_base(job.repository, job.lineage, base)
         job.lineage = replace(moved, head=base, holds_uncommitted=holds_uncommitted)
         pin(job)
+
+
+def present_state(context: Context, job_id: str) -> JobRecord:
+    with locked(context.home.job_lock(job_id)):
+        job = context.store.get(job_id)
+        return current_work(context, job).job if job.settled else job
+
+
+def renewed_base(job: JobRecord, dependencies: list[JobRecord]) -> str | None:
+    """For an update: the target with the dependencies as they are now, if one has changed."""
+    repository, lineage = job.repository, job.lineage
+    for other in dependencies:
+        other.require_settled()
+    with_changes = [each for each in dependencies if each.review not in ("empty", "discarded")]
+    is_current = all(
+        repository.is_ancestor(each.lineage.head, lineage.base) for each in with_changes
+    )
+    base = repository.resolve(f"refs/heads/{job.target}")
+    if is_current or lineage.holds_uncommitted or base is None:
+        return None
+    for other in with_changes:
+        if other.review != "merged":
+            base = _combined(job, base, other)
+    return base
 
 
 def _require_done(other: JobRecord) -> None:

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from orchestrator.agents.catalog import is_confined, known_agent, require_installed
-from orchestrator.errors import SidebranchError
+from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
@@ -13,11 +13,12 @@ from orchestrator.jobs.records import JobRecord, RunRecord, problem
 from orchestrator.jobs.workspace import pin
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
+from orchestrator.running.dependencies import present_state, renewed_base
 from orchestrator.running.launcher import Launcher
 from orchestrator.running.to_cluster import sent_to_cluster
 from sandbox.git.registry import list_worktrees
 from sandbox.git.three_way import merge_branches
-from sandbox.system.locks import locked
+from sandbox.system.locks import is_held, locked
 
 
 def follow_up(
@@ -31,6 +32,10 @@ def follow_up(
     limits.check_prompt(prompt)
     limits.check_timeout(timeout_seconds or 0)
     job = context.job(job_id, to_change=True)
+    # Read before the job's own lock is taken, so that no two are held at once.
+    dependencies = [
+        present_state(context, each) for each in job.builds_on if update and job.has_begun
+    ]
     with locked(context.home.job_lock(job.id)), ExitStack() as handover:
         job = context.store.get(job.id)
         _check_can_continue(context, job, update)
@@ -40,6 +45,7 @@ def follow_up(
         work = current_work(context, job)
         job = work.job
         pin(job, *filter(None, [work.found.tip]))
+        update_to = renewed_base(job, dependencies)
         job.runs.append(
             RunRecord(
                 kind="follow_up",
@@ -47,13 +53,17 @@ def follow_up(
                 model=job.run.model,
                 chosen_model=job.run.chosen_model,
                 review_before=job.review,
-                timeout_seconds=timeout_seconds or job.runs[0].timeout_seconds,
+                timeout_seconds=timeout_seconds or job.run.timeout_seconds,
                 update=update,
-                leaves_base=update and _must_leave_base(context, job),
+                update_to=update_to,
+                leaves_base=bool(update_to) or (update and _must_leave_base(context, job)),
             )
         )
         if job.lineage.base == job.lineage.head:  # its counts told what had landed
             count_changes(job)
+        if update_to:
+            pin(job, update_to)
+            job.forget("DEPENDENCY_CHANGED")
         states.queue_again(job)
         context.home.folder("data", job.id)
         write_private(context.home.job_files(job.id).prompt(len(job.runs) - 1), prompt)
@@ -99,14 +109,10 @@ def _still_waits_for(job: JobRecord) -> list[str]:
 
 def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
     job.require_settled()
-    if job.review == "discarded":
-        message = f"Job {job.id} was discarded. Undo operation {job.last_operation_id} first."
-        raise SidebranchError("INVALID_ARGUMENT", message)
+    job.require_commits()
+    if is_held(context.home.job_files(job.id).command_lock):
+        raise limits.command_runs(job)
     repository = job.repository
-    commits = filter(None, [job.lineage.head, job.lineage.overlay])
-    if not (repository.exists and all(map(repository.resolve, commits))):
-        message = f"The commits of job {job.id} have expired or are gone. Start a new job."
-        raise SidebranchError("INVALID_ARGUMENT", message)
     if update and not (job.target and repository.resolve(f"refs/heads/{job.target}")):
         message = f"update: job {job.id} has no target branch to bring in. Leave update out."
         raise SidebranchError("INVALID_ARGUMENT", message)
@@ -139,5 +145,7 @@ def _warn_dependents(context: Context, job: JobRecord) -> None:
     for other in context.store.find(common_dir=job.common_dir, only_open=True):
         if job.id in other.after and other.status != "queued":
             message = f"Job {job.id} got a follow-up after this one had started from its result."
-            other.warn(problem("DEPENDENCY_CHANGED", message))
+            other.warn(
+                problem("DEPENDENCY_CHANGED", message, NextStep("Bring that in with {update}."))
+            )
             context.store.save(other)

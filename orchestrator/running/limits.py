@@ -1,10 +1,12 @@
 """What a caller may ask for. Each limit is refused at once, by name."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import SidebranchError
+from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Access
+from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.spending import spent_today
 from orchestrator.jobs.store import Store
 
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
 PROMPT_BYTES = 4 << 20
 UNSETTLED_JOBS = 256
 TIMEOUT_SECONDS = 24 * 3600
+MOST_LISTED = 64
+_COMMAND_CHARS = 10_000
 _LEVELS = ("read", "edit", "full")
 
 
@@ -23,6 +27,20 @@ def check_prompt(prompt: str) -> None:
         raise SidebranchError("LIMIT_EXCEEDED", message)
     if not prompt.strip():
         raise SidebranchError("INVALID_ARGUMENT", "prompt is blank. Say what the agent should do.")
+
+
+def check_commands(commands: Sequence[str], name: str = "each of checks") -> None:
+    if len(commands) > MOST_LISTED:
+        message = f"checks is over the limit of {MOST_LISTED} entries. Give fewer."
+        raise SidebranchError("LIMIT_EXCEEDED", message)
+    if not all(0 < len(each.strip()) <= _COMMAND_CHARS for each in commands):
+        message = f"{name.capitalize()} must be a command of 1 to {_COMMAND_CHARS} characters."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+
+
+def command_runs(job: JobRecord) -> SidebranchError:
+    step = NextStep("Let it end, or stop it with {kill}.")
+    return SidebranchError("JOB_RUNNING", f"A command runs in the worktree of job {job.id}.", step)
 
 
 def check_timeout(seconds: float) -> None:
@@ -42,7 +60,10 @@ def check_access(context: Context, access: Access, *, runs_callers_commands: boo
     if _LEVELS.index(access) > _LEVELS.index(most):
         fault = f'access "{access}" is above it. Ask for "{most}"'
     elif runs_callers_commands and context.front_end == "mcp" and most != "full":
-        fault = "below full, MCP callers get neither the shell agent nor checks. Leave those out"
+        fault = (
+            "below full, MCP callers can run no commands of their own:"
+            " no shell agent, checks or run_in_job. Do without"
+        )
     else:
         return
     message = f'The user\'s config has max_access = "{most}": {fault}, or have the user raise it.'

@@ -19,6 +19,7 @@ from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.spending import spent_today
+from orchestrator.jobs.verdict import take_present_commands
 from orchestrator.reports import announce
 from orchestrator.running import queue
 from orchestrator.running.dependencies import briefing, build_on_dependencies
@@ -58,6 +59,9 @@ class _LocalEvents(Recorder):
 
     def log(self, text: str) -> None:
         append_activity(self.context.home.job_files(self._job_id).activity, text)
+
+    def take_present_commands(self, job: JobRecord) -> None:
+        take_present_commands(self.context.store, job)
 
     def daily_budget_left(self) -> float | None:
         budget = self.context.settings.daily_budget_usd

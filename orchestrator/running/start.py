@@ -3,6 +3,7 @@
 import re
 import secrets
 import unicodedata
+from collections.abc import Iterator
 from contextlib import ExitStack
 
 from orchestrator.agents import Agent
@@ -21,6 +22,7 @@ from orchestrator.jobs.records import (
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.jobs.settings import positive_variable
 from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
+from orchestrator.jobs.verdict import hold_to
 from orchestrator.jobs.workspace import drop_traces, pin
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
@@ -30,8 +32,6 @@ from orchestrator.running.to_cluster import sent_to_cluster
 from sandbox.git.repository import Checkout
 
 _NAME_CHARS = 100
-_CHECK_CHARS = 10_000
-_MOST_LISTED = 64
 
 
 def slug(text: str, length: int) -> str:
@@ -94,8 +94,6 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
                 confined=confined,
                 runner=request.runner,
                 reasoning_effort=request.reasoning_effort,
-                setup=commands.setup,
-                check_commands={**{each: each for each in request.checks or ()}, **commands.checks},
                 fix_attempts=request.fix_attempts,
                 fallback=list(request.fallback or ()),
                 max_cost_usd=request.max_cost_usd,
@@ -111,6 +109,9 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
                 capture=point.capture,
                 warnings=[*warnings, *point.warnings],
             )
+            hold_to(job, commands, request.checks or [])
+            if ignored := "; ".join(_ignored_arguments(request, job, agent, agents)):
+                job.warn(problem("ARGUMENT_IGNORED", f"Not used: {ignored}."))
             jobs.append(job)
         _launch(context, jobs, supervisors, request.prompt)
     return jobs
@@ -152,16 +153,14 @@ def _check_request(context: Context, request: StartRequest) -> None:
     if request.scratch and request.runner == "cluster":
         message = "A scratch job has no remote to travel through. Run it locally."
         raise SidebranchError("INVALID_ARGUMENT", message)
-    for name in ("checks", "after", "fallback"):
-        if len(getattr(request, name) or ()) > _MOST_LISTED:
-            message = f"{name} is over the limit of {_MOST_LISTED} entries. Give fewer."
+    for name in ("after", "fallback"):
+        if len(getattr(request, name) or ()) > limits.MOST_LISTED:
+            message = f"{name} is over the limit of {limits.MOST_LISTED} entries. Give fewer."
             raise SidebranchError("LIMIT_EXCEEDED", message)
     if len(request.name or "") > _NAME_CHARS:
         message = f"name is over the limit of {_NAME_CHARS} characters. Give a shorter one."
         raise SidebranchError("LIMIT_EXCEEDED", message)
-    if not all(0 < len(check.strip()) <= _CHECK_CHARS for check in request.checks or ()):
-        message = f"Each of checks must be a command of 1 to {_CHECK_CHARS} characters."
-        raise SidebranchError("INVALID_ARGUMENT", message)
+    limits.check_commands(request.checks or ())
 
 
 def _admit_agent(
@@ -175,7 +174,26 @@ def _admit_agent(
     if request.runner == "local":
         require_installed(agent)
         limits.check_read_access(agent, request.access, confined)
-    return agent, model or request.model
+    # What the call says wins over the default agent's model.
+    return agent, (model or request.model) if choice else (request.model or model)
+
+
+def _ignored_arguments(
+    request: StartRequest, job: JobRecord, agent: Agent, agents: list[tuple[Agent, str | None]]
+) -> Iterator[str]:
+    if request.model and all(model != request.model for _, model in agents):
+        yield f"model, since the agent was given with its own, {job.run.model}"
+    given = {
+        "model": job.run.model,
+        "reasoning_effort": job.reasoning_effort,
+        "max_cost_usd": job.max_cost_usd,
+    }
+    if unknown := [name for name, value in given.items() if value and name in agent.ignores]:
+        yield f"{' and '.join(unknown)}, which {agent.name} does not take"
+    if job.fix_attempts and not job.check_commands:
+        yield "fix_attempts, since the job has no checks"
+    if request.scratch and request.cwd and request.origin.tool == "start_job":
+        yield "cwd, since a scratch job has no repository"
 
 
 def _repository_commands(

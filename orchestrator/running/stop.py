@@ -12,8 +12,9 @@ _PATIENCE_SECONDS = 50  # clients give up on a call after 60
 
 
 def stop_job(context: Context, job_id: str, signal: str = "SIGTERM") -> JobRecord:
-    """Return the job once it has settled. One that already had is left as it is."""
+    """Return the job once it has settled, and no merge, check or command runs for it any more."""
     store = context.store
+    call_off(context, job_id)
     with store.transaction() as database:
         job = store.get(job_id)
         if job.settled:
@@ -31,3 +32,14 @@ def stop_job(context: Context, job_id: str, signal: str = "SIGTERM") -> JobRecor
         time.sleep(0.02)
         recover_jobs(context)
     return store.get(job_id)
+
+
+def call_off(context: Context, job_id: str) -> None:
+    files, deadline = context.home.job_files(job_id), time.monotonic() + _PATIENCE_SECONDS
+    while locks := files.trials():
+        if time.monotonic() > deadline:
+            message = f"The checks or command of job {job_id} were told to stop, and have not yet."
+            raise SidebranchError("JOB_RUNNING", f"{message} Try again in a moment.")
+        for lock in locks:
+            lock.with_suffix(".stop").touch(0o600)
+        time.sleep(0.02)

@@ -98,11 +98,11 @@ class Wait:
         self, context: Context, job_ids: Sequence[str] | None, until: str, timeout_seconds: float
     ) -> None:
         check_timeout(timeout_seconds)
-        self._store = context.store
+        self._context, self._store = context, context.store
         self._until_any = until == "any"
         self._deadline = time.monotonic() + timeout_seconds
         if job_ids is None:
-            self.job_ids = _unsettled_here(context)
+            self.job_ids = _unseen_here(context)
         elif len(job_ids) > 1000:
             raise SidebranchError("LIMIT_EXCEEDED", "Wait for at most 1000 jobs in one call.")
         else:
@@ -118,7 +118,10 @@ class Wait:
         return not pending or (self._until_any and one_settled) or not self.seconds_left
 
     def result(self) -> Awaited:
-        jobs = [self._store.get(job_id) for job_id in self.job_ids]
+        from orchestrator.jobs.own_change import with_present_verdict
+
+        jobs = [with_present_verdict(self._context, self._store.get(each)) for each in self.job_ids]
+        self._store.mark_seen(jobs)
         return Awaited(
             jobs=[job.public(listed=len(jobs) > 1) for job in jobs],
             pending_ids=[job.id for job in jobs if not job.settled],
@@ -134,12 +137,11 @@ class Wait:
         return self.result()
 
 
-def _unsettled_here(context: Context) -> list[str]:
+def _unseen_here(context: Context) -> list[str]:
     """Outside a repository, the scratch jobs are "this repository's"."""
     repository = find_repository(context.directory)
     jobs = context.store.find(
         common_dir=repository.common_dir if repository else context.home.scratch,
         only_open=True,
-        statuses=("queued", "running"),
     )
-    return [job.id for job in reversed(jobs)]
+    return [job.id for job in reversed(jobs) if job.unseen or not job.settled]

@@ -1,88 +1,101 @@
-"""Running a job's checks on the tree that a merge would commit."""
+"""Running a job's checks on a fresh checkout, with the included files and setup."""
 
+import os
 import subprocess
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from orchestrator.errors import SidebranchError
-from orchestrator.execution.checks import KEPT_TREES, run_checks
+from orchestrator.execution.checks import lent_files, run_checks, warn_of_lending
+from orchestrator.execution.environment.other_code import aim_included_files
 from orchestrator.execution.ports import claim_ports
-from orchestrator.execution.prepare import run_setup
-from orchestrator.execution.run_context import RunContext, Unattended
+from orchestrator.execution.run_context import RunContext
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.verdict import record_results, record_trees
 from orchestrator.jobs.workspace import Workspace, drop_traces
-from orchestrator.operations.merge import Unchecked
-from orchestrator.review.proposal import checks_failed
+from orchestrator.trials.background import Trial
 from sandbox.git.registry import Worktree, list_worktrees
 from sandbox.git.repository import Repository
 from sandbox.system.locks import is_held, locked
 from sandbox.system.process import adopt_orphans
-from sandbox.worktree.delete import delete_worktree
+from sandbox.worktree.delete import RemovalRefused, delete_worktree
 
 _FOLDER = "_checks"
 
 
-def check_merge(context: Context, unchecked: Unchecked) -> SidebranchError | None:
-    """Put a pass on record, or return the refusal."""
-    proposal, tree, parent = unchecked
-    job = proposal.job
-    commit = job.repository.commit(tree, [parent] if parent else [], "To check")
-    results = _check_commit(context, job, commit)
-    if not all(result.passed for result in results):
-        return checks_failed(job, results, proposal.target.branch)
-    with context.store.edit(job.id) as stored:
-        stored.passed_trees = [*stored.passed_trees[-KEPT_TREES:], tree]
-        if proposal.chosen is None and stored.lineage.head == job.lineage.head:
-            stored.checks = results
-    return None
+WARNINGS = ("TESTS_MAIN_CHECKOUT", "IGNORED_FILES_LENT")  # that each run of the checks renews
 
 
-def _check_commit(context: Context, job: JobRecord, commit: str) -> list[CheckResult]:
-    """Check exactly `commit`, in a worktree of its own that gets the job's setup.
-
-    This ends all descendants of its process, so it needs a process of its own.
-    """
+@contextmanager
+def fresh_checkout(trial: Trial, job: JobRecord, commit: str) -> Iterator[RunContext]:
+    """Its commands end all descendants of this process, so it needs a process of its own."""
     adopt_orphans()
-    trial = job.model_copy(deep=True)
-    trial.id, trial.worktree = f"{job.id}-checks", job.worktree_root / _FOLDER / job.id
-    trial.port = claim_ports(context.home, trial.id)
-    run_context = RunContext(trial, context.home, context.settings, Unattended())
-    with locked(context.home.job_lock(trial.id)):
-        _clear(context, job)
+    context, copy = trial.context, job.model_copy(deep=True)
+    copy.id, copy.worktree = f"{job.id}-checks", job.worktree_root / _FOLDER / job.id
+    copy.has_worktree, copy.included = True, []
+    run_context = RunContext(copy, context.home, context.settings, trial)
+    with trial.turn(copy.id):
+        _clear(context, job.repository, copy.worktree)
         try:
-            context.home.folder("data", trial.id)
+            copy.port = claim_ports(context.home, copy.id)
+            context.home.folder("data", copy.id)
             run_context.workspace.create(
-                commit, on_branch=False, use_spare=run_context.settings.spare_worktrees
+                commit, on_branch=False, use_spare=context.settings.spare_worktrees
             )
-            if job.setup:
-                run_setup(run_context, job.setup)
-            elif job.has_worktree and job.worktree.is_dir():
-                _copy_ignored(Workspace.of(context.home, job), trial.worktree)
-            return run_checks(run_context)
-        except SidebranchError as error:
-            return [CheckResult(name="setup", passed=False, output=error.message)]
+            aim_included_files(run_context)
+            yield run_context
         finally:
-            _clear(context, job)
+            _clear(context, job.repository, copy.worktree)
 
 
-def _copy_ignored(workspace: Workspace, destination: Path) -> None:
-    """With no setup, the dependencies are whatever the agent installed."""
-    gathered = workspace.look().gathered
-    for name in gathered.ignored if gathered else ():
-        source, copy = workspace.worktree.path / name, destination / name
-        is_cache = source.name == "__pycache__"
-        inside = copy.parent.resolve().is_relative_to(destination)
-        if inside and not is_cache and not copy.exists() and not copy.is_symlink():
+def check_commit(trial: Trial, job: JobRecord, commit: str) -> list[CheckResult]:
+    """`job` gets the warnings."""
+    workspace = Workspace.of(trial.context.home, job)
+    with fresh_checkout(trial, job, commit) as run_context:
+        gathered = None if job.setup else workspace.look().gathered
+        lent = lent_files(workspace, gathered) if gathered else []
+        _copy(lent, job.worktree, run_context.job.worktree)
+        results, _ = run_checks(run_context, with_setup=True)
+    trial.raise_if_stopped()
+    job.forget(*WARNINGS)
+    job.warnings += [each for each in run_context.job.warnings if each.code == WARNINGS[0]]
+    warn_of_lending(job, lent)
+    return results
+
+
+def store_verdict(
+    context: Context,
+    job: JobRecord,
+    trees: list[str],
+    results: list[CheckResult],
+    *,
+    is_the_jobs: bool,
+) -> None:
+    """`job` is as it was checked. `is_the_jobs` if the results speak of its own content."""
+    with context.store.edit(job.id) as stored:
+        if stored.settled and stored.commands_digest == job.commands_digest:
+            record_trees(stored, trees, passed=all(each.passed for each in results))
+            stored.forget(*WARNINGS)
+            stored.warnings += [each for each in job.warnings if each.code in WARNINGS]
+            if is_the_jobs and len(stored.runs) == len(job.runs):
+                record_results(job, results)
+                stored.checks, stored.tested = job.checks, job.tested
+
+
+def _copy(names: list[str], source: Path, destination: Path) -> None:
+    for name in names:
+        copy = destination / name
+        if copy.parent.resolve().is_relative_to(destination) and not os.path.lexists(copy):
             copy.parent.mkdir(parents=True, exist_ok=True)
-            subprocess.run(["cp", "-RPp", source, copy], check=False, capture_output=True)
+            subprocess.run(["cp", "-RPp", source / name, copy], check=False, capture_output=True)
 
 
-def _clear(context: Context, job: JobRecord) -> None:
-    trial_id, repository = f"{job.id}-checks", job.repository
-    delete_worktree(Worktree(repository, job.worktree_root / _FOLDER / job.id), job.worktree_root)
-    drop_traces(context.home, repository, trial_id, job.worktree_root)
+def _clear(context: Context, repository: Repository, folder: Path) -> None:
+    root = folder.parent.parent
+    delete_worktree(Worktree(repository, folder), root)
+    drop_traces(context.home, repository, f"{folder.name}-checks", root)
 
 
 def clear_abandoned_checks(context: Context, repository: Repository) -> None:
@@ -90,5 +103,8 @@ def clear_abandoned_checks(context: Context, repository: Repository) -> None:
     for entry in list_worktrees(repository):
         lock = context.home.job_lock(f"{entry.path.name}-checks")
         if entry.path.parent.name == _FOLDER and not is_held(lock):
-            with suppress(SidebranchError), locked(lock):
-                _clear(context, context.store.get(entry.path.name))
+            with suppress(RemovalRefused), locked(lock):
+                if entry.path.parent.parent == context.worktree_root or context.store.has(
+                    entry.path.name
+                ):
+                    _clear(context, repository, entry.path)

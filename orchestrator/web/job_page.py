@@ -9,8 +9,10 @@ from starlette.responses import Response, StreamingResponse
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.own_change import with_present_verdict
 from orchestrator.jobs.records import JobRecord, RunRecord
 from orchestrator.operations.operation_log import Operation, lookup
+from orchestrator.review.diff import with_landed_change
 from orchestrator.review.forecast import changes_of
 from orchestrator.web.comments import read_comments
 from orchestrator.web.files import Side, file_tree
@@ -75,16 +77,13 @@ def last_decision(context: Context, job: JobRecord) -> Operation | None:
 
 
 def commits_to_show(context: Context, job: JobRecord, base: str, head: str) -> tuple[str, str]:
-    """A merged job has no change of its own left, so it shows the one that landed."""
-    operation = last_decision(context, job) if base == head else None
-    for entry in operation.entries if operation else ():
-        if entry.job_id == job.id:
-            return entry.lineage.base, entry.lineage.head
-    return base, head
+    landed = with_landed_change(context, job)
+    return (base, head) if landed is job else (landed.lineage.base, landed.lineage.head)
 
 
 def job_page(call: Call) -> View:
-    job = call.job()
+    job = with_present_verdict(call.context, call.job())
+    call.context.store.mark_seen([job])
     home, store = call.context.home, call.context.store
     files = home.job_files(job.id)
     turns = [

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Literal, NamedTuple
 
+from orchestrator.jobs.own_change import with_present_verdict
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.spending import spending_since
 from orchestrator.jobs.store import Store, repository_key
@@ -45,7 +46,10 @@ def _matches(job: JobRecord, filters: Filters) -> bool:
 def job_list(call: Call) -> View:
     filters = call.arguments(Filters)
     store = call.context.store
-    undecided = store.find(only_open=True, undecided=True)
+    undecided = [
+        with_present_verdict(call.context, job)
+        for job in store.find(only_open=True, undecided=True)
+    ]
     is_search = filters.q or filters.repo or filters.agent
     decided = store.find(
         reviews=("empty", "merged", "applied", "published", "discarded"),

@@ -51,6 +51,8 @@ def _try_out(program: str) -> str | None:
 
 def wrap(policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]:
     options, seals = list(_ISOLATION), []
+    if policy.has_terminal:
+        options.remove("--new-session")
     mounts = policy.rules(argv[:1])
     mounts = _anchors(mounts) | mounts
     for path in sorted(mounts, key=lambda each: each.parts):

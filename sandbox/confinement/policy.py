@@ -54,6 +54,7 @@ class Policy:
     hidden: tuple[Path, ...] = ()
     protected: tuple[Path, ...] = ()
     binds: tuple[tuple[Path, Path, bool], ...] = ()
+    has_terminal: bool = False  # one of its own, so it need not be kept from it
 
     def plus(
         self,

@@ -65,3 +65,49 @@ def test_overwrites_nothing_and_trusts_nothing(world):
     world.write({".sidebranch.toml": "# mine"})
     assert [file["written"] for file in as_json(world, "init")["files"]] == [False]
     assert world.read(".sidebranch.toml") == "# mine"
+
+
+@pytest.mark.parametrize(
+    ("declared", "setup", "command"),
+    [
+        ('[dependency-groups]\ndev = ["pre-commit>=4"]', "uv sync", "uv run pre-commit"),
+        (
+            '[dependency-groups]\ndev = [{include-group = "a"}]\na = ["pre-commit"]',
+            "uv sync",
+            "uv run pre-commit",
+        ),
+        (
+            '[dependency-groups]\nlint = ["pre-commit"]',
+            "uv sync --group lint",
+            "uv run --group lint pre-commit",
+        ),
+        (
+            '[project.optional-dependencies]\nqa = ["pre-commit"]',
+            "uv sync --extra qa",
+            "uv run --extra qa pre-commit",
+        ),
+        ("", "uv sync", "uv run --with pre-commit pre-commit"),
+    ],
+)
+def test_a_tool_is_run_from_where_the_project_declares_it(world, declared, setup, command):
+    world.write(
+        {"pyproject.toml": f'[project]\nname = "p"\n{declared}', ".pre-commit-config.yaml": ""}
+    )
+    assert "commit it" in world.cli("init").stdout
+    written = tomllib.loads(world.read(".sidebranch.toml"))
+    assert (written["setup"], written["checks"]) == (
+        setup,
+        {"pre-commit": f"{command} run --all-files"},
+    )
+    assert "uv.lock" in written["setup_inputs"]
+
+
+@pytest.mark.parametrize("ignored", [".claude/settings.local.json", ".claude/"])
+def test_the_agents_own_local_files_reach_a_job(world, ignored):
+    files = [".claude/settings.local.json", ".env", "CLAUDE.local.md", "sub/CLAUDE.local.md"]
+    world.commit({".gitignore": f".env\nCLAUDE.local.md\n{ignored}\n", "sub/a": ""})
+    world.write(dict.fromkeys([*files, ".claude/.credentials.json"], "x"))
+    world.git("config", "core.excludesFile", world.root / "exclude")
+    world.write({"exclude": ".credentials.json\n"}, world.root)
+    world.cli("init")
+    assert world.run("git ls-files --others --ignored --exclude-standard").summary.split() == files

@@ -1,7 +1,6 @@
 """Merging, discarding, pruning and undoing."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, TypeVar, get_args
 
 import click
@@ -10,7 +9,7 @@ from orchestrator.cli import text, views
 from orchestrator.cli.completion import job_argument, jobs_argument
 from orchestrator.cli.invocation import Call, command, cwd_option
 from orchestrator.cli.layout import refusal, wrap
-from orchestrator.cli.progress import busy
+from orchestrator.cli.progress import checking
 from orchestrator.cli.text import ALERT, TICK, dim, line
 from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.jobs.models import Strategy
@@ -19,6 +18,14 @@ from orchestrator.jobs.requests import MergeRequest
 from orchestrator.review.results import Discarded, Merged
 
 Result = TypeVar("Result", Merged, Discarded)
+_AFTER_A_MERGE = (
+    "WORKTREE_KEPT",
+    "ATTEMPT_KEPT",
+    "ARGUMENT_IGNORED",
+    "CONFIG_NOT_TRUSTED",
+    "TESTS_MAIN_CHECKOUT",
+    "IGNORED_FILES_LENT",
+)
 
 
 @command("merge")
@@ -62,29 +69,16 @@ def merge(call: Call, jobs: tuple[str, ...], paths: tuple[str, ...], **options: 
     if len(jobs) > 1:
         from orchestrator.operations.merge_call import merge_many
 
-        with _merging(call):
+        with checking(call, jobs):
             results = merge_many(call.service.context(to_change=True), list(jobs), request)
         return _report_each(call, results, lambda result: _merged(result, request))
     job_id = call.service.context(to_change=True).job(jobs[0], to_change=True).id
-    with _merging(call):
+    with checking(call, jobs):
         while (result := call.service.merge_job(job_id, **options)).pending:
             pass
     call.result(result)
     call.say(*_merged(result, request))
     return 0
-
-
-@contextmanager
-def _merging(call: Call) -> Iterator[None]:
-    try:
-        with busy(call, "Merging; any checks run on the merged result first"):
-            yield
-    except KeyboardInterrupt:
-        message = (
-            "A merge whose checks have begun goes on. The same command again gets its outcome."
-        )
-        call.note(*wrap(message, f"{ALERT} "))
-        raise
 
 
 def _merged(result: Merged, request: MergeRequest) -> list[str]:
@@ -97,9 +91,7 @@ def _merged(result: Merged, request: MergeRequest) -> list[str]:
     else:
         commit = f" as {text.yellow(result.commit[:7])}" if result.commit else ""
         done = f"Merged {views.title(job)} into {target}{commit}"
-    kept = [
-        text.advice(each) for each in job.warnings if each.code in ("WORKTREE_KEPT", "ATTEMPT_KEPT")
-    ]
+    kept = [text.advice(each) for each in job.warnings if each.code in _AFTER_A_MERGE]
     afterword = _afterword(result.operation_id, result.not_recoverable)
     return [f"{TICK} {done}", *_alerts(kept), *afterword]
 
@@ -157,7 +149,8 @@ def discard(call: Call, jobs: tuple[str, ...], purge: bool) -> int:
             return [done]
         if result.operation_id is None:
             return [f"{TICK} {views.title(result.job)} has nothing left to discard"]
-        return [done, *_afterword(result.operation_id, result.not_recoverable)]
+        kept = [text.advice(each) for each in result.job.warnings if each.code == "WORKTREE_KEPT"]
+        return [done, *_alerts(kept), *_afterword(result.operation_id, result.not_recoverable)]
 
     def each() -> Iterator[tuple[str, Discarded | SidebranchError]]:
         for job in jobs:

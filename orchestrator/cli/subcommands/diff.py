@@ -29,9 +29,22 @@ _LINE_STYLES = {"+": text.green, "-": text.red, "@": text.cyan}
 @click.argument("paths", metavar="[PATH]...", nargs=-1)
 @click.option("--stat", is_flag=True, help="Only count the changed lines of each file.")
 @click.option("--name-only", is_flag=True, help="Only name the changed files.")
+@click.option(
+    "-U",
+    "--context",
+    type=click.IntRange(0, 100_000),
+    metavar="N",
+    help="Lines around each change.",
+)
 @cursor_option
 def diff(
-    call: Call, job: str, paths: tuple[str, ...], stat: bool, name_only: bool, cursor: str | None
+    call: Call,
+    job: str,
+    paths: tuple[str, ...],
+    stat: bool,
+    name_only: bool,
+    context: int | None,
+    cursor: str | None,
 ) -> int:
     """Show a job's own changes, with your pager and diff settings.
 
@@ -43,19 +56,28 @@ def diff(
     sidebranch diff fix-login > fix.patch
     """
     if call.as_json:
-        call.result(call.service.get_job_diff(job, paths=list(paths) or None, cursor=cursor))
+        call.result(
+            call.service.get_job_diff(
+                job,
+                paths=list(paths) or None,
+                cursor=cursor,
+                context=3 if context is None else context,
+            )
+        )
         return 0
+    from orchestrator.review.diff import with_landed_change
     from orchestrator.review.inspection import look_at
     from orchestrator.review.selection import select
 
-    record = look_at(call.service.context(), job).job
+    caller = call.service.context()
+    record = with_landed_change(caller, look_at(caller, job).job)
     root, base = record.repository.root, record.lineage.base
     head = select(record, paths).tree if paths else record.lineage.head
     if len(set(record.repository.trees(base, head))) == 1:
         call.note(text.dim(f"Job {record.id} has no changes{' in those paths' if paths else ''}."))
         return 0
     form = ["--name-only"] if name_only else ["--stat"] if stat else []
-    arguments = [*form, base, head, "--"]
+    arguments = [*(form or ([] if context is None else [f"-U{context}"])), base, head, "--"]
     if call.is_piped:
         return _git_diff(root, *(_PLAIN if form else _AS_PATCH), *arguments)
     with closing(_plain_lines(root, arguments)) as lines:

@@ -11,6 +11,7 @@ from orchestrator.cli import views
 from orchestrator.cli.invocation import Call, command, cursor_option, cwd_option
 from orchestrator.cli.text import dim
 from orchestrator.jobs.models import Job, ReviewState, Status
+from orchestrator.jobs.own_change import with_present_verdict
 from orchestrator.review.listing import find_records
 
 
@@ -30,7 +31,7 @@ from orchestrator.review.listing import find_records
 @cursor_option
 @cwd_option
 def list_jobs(call: Call, limit: int, watch: bool, cursor: str | None, **filters: Any) -> None:
-    """List the jobs that run or wait for a decision.
+    """List the jobs that run, wait for a decision, or ended unseen.
 
     Examples:
     sidebranch list --watch
@@ -39,8 +40,9 @@ def list_jobs(call: Call, limit: int, watch: bool, cursor: str | None, **filters
     """
 
     def find() -> list[Job]:
-        records = find_records(call.service.context(), **filters, limit=limit + 1)
-        return [record.public(listed=True) for record in records]
+        context = call.service.context()
+        records = find_records(context, **filters, limit=limit + 1)
+        return [with_present_verdict(context, each).public(listed=True) for each in records]
 
     def table(jobs: list[Job]) -> list[str]:
         if not jobs:

@@ -10,7 +10,6 @@ from orchestrator.cli.completion import job_argument, jobs_argument
 from orchestrator.cli.invocation import Call, command, cursor_option
 from orchestrator.cli.layout import table
 from orchestrator.cli.text import cyan, dim, line, safe
-from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.models import Job, LogPage
 from orchestrator.review.results import ComparedFile
 
@@ -83,12 +82,7 @@ def path(call: Call, job: str) -> None:
     cd "$(sidebranch path fix-login)"
     """
     record = call.service.context().job(job)
-    if not (record.has_worktree and record.worktree.is_dir()):
-        step = "{follow_up} makes it again." if record.settled else "Ask again once it runs."
-        if record.review == "discarded":
-            step = "{undo} brings it back."
-        cause = f"Job {record.id} is {record.review or record.status}, and has no worktree."
-        raise SidebranchError("INVALID_ARGUMENT", cause, NextStep(step))
+    record.require_worktree()
     shown = record.public()
     call.result({"path": shown.worktree, "job": shown.model_dump(mode="json")})
     if not call.as_json:

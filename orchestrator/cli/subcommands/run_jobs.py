@@ -125,7 +125,7 @@ def follow_up(
 def wait(call: Call, jobs: tuple[str, ...], until: str, timeout_seconds: float | None) -> int:
     """Follow jobs until they settle, then show the result.
 
-    Without JOB, it waits for all of this repository's.
+    Without JOB, it waits for all of this repository's, and shows those that ended unseen.
 
     Examples:
     sidebranch wait fix-login && sidebranch merge fix-login
@@ -153,9 +153,13 @@ def kill(call: Call, job: str, signal: Literal["SIGTERM", "SIGINT"]) -> None:
     Examples:
     sidebranch kill fix-login
     """
+    context = call.service.context(to_change=True)
+    had_trials = context.home.job_files(context.job(job, to_change=True).id).trials()
     result = call.service.kill_job(job, signal=signal)
     call.result(result)
-    if result.job.status == "killed":
+    if had_trials:
+        call.say(f"{TICK} Called off what ran for {views.title(result.job)}")
+    elif result.job.status == "killed":
         kept = views.changes(result.job)
         call.say(f"{TICK} Stopped {views.title(result.job)}" + (f", and kept {kept}" * bool(kept)))
     else:

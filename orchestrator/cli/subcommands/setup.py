@@ -1,14 +1,17 @@
 """Getting started: on this machine, in a client, and in a repository."""
 
 import sys
+from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
 from click.shell_completion import get_completion_class
 
-from orchestrator.cli import text
+from orchestrator.cli import text, views
 from orchestrator.cli.invocation import Call, command
 from orchestrator.cli.layout import section, wrap
+from orchestrator.cli.progress import busy
 from orchestrator.cli.text import ALERT, CROSS, TICK, bold, dim, line, safe
 from orchestrator.errors import SidebranchError
 
@@ -31,11 +34,15 @@ def demo(call: Call, agent: str) -> None:
 
 
 @command("doctor")
-def doctor(call: Call) -> int:
+@click.option(
+    "--try", "tries", is_flag=True, help="Also run setup and checks, in a throw-away job."
+)
+def doctor(call: Call, tries: bool) -> int:
     """Check git, the agents, confinement and your settings.
 
     Examples:
     sidebranch doctor
+    sidebranch doctor --try
     """
     from orchestrator.jobs.context import Context
     from orchestrator.jobs.home import Home
@@ -44,7 +51,8 @@ def doctor(call: Call) -> int:
 
     # Not the service's context, which would refuse on the very faults that we look for.
     home = Home.find()
-    report = examine(Context(home, Store(home), call.directory, "cli"))
+    with busy(call, "Looking; setup and checks may take a while") if tries else nullcontext():
+        report = examine(Context(home, Store(home), call.directory, "cli"), tries=tries)
     call.result(report)
     marks = {"ok": TICK, "note": dim("-"), "warning": ALERT, "error": CROSS}
     width = max(len(finding.name) for finding in report.findings)
@@ -98,7 +106,10 @@ def init(call: Call, dry_run: bool) -> None:
             call.say(f"Would write {bold(file.path)}:")
         call.say(*(f"  {dim('│')} {each}" for each in safe(file.content).splitlines()), "")
     if any(file.written for file in result.files):
-        call.say(f"Edit that as you like, then run {text.cyan('sidebranch trust')}.")
+        call.say("Edit that as you like, and commit it to share it. Then:")
+        call.say(
+            *views.steps(("trust", "allow its commands"), ("doctor --try", "prove that they work"))
+        )
 
 
 @command("trust")
@@ -116,9 +127,13 @@ def trust(call: Call, yes: bool) -> None:
     context = call.service.context(to_change=True)
     checkout = context.checkout()
     commands = read_commands(checkout)
-    listing = section("Setup", _commands({"setup": commands.setup} if commands.setup else {}))
+    repository = checkout.repository
+    before = {"setup": commands.setup, "setup_inputs": "\n".join(commands.setup_inputs)}
+    listing = section("Setup", _commands(before))
+    listing += section("Format", _commands({"format": commands.format}))
     listing += section("Checks", _commands(commands.checks))
     if not listing:
+        trust(context.store, repository, commands)  # pending jobs then lose theirs too
         call.result({"trusted": True, **commands.model_dump()})
         call.say(f"There is nothing to trust: no {CONFIG_NAME} here names a command.")
         return
@@ -134,11 +149,12 @@ def trust(call: Call, yes: bool) -> None:
     call.say(f"{TICK} Trusted, until one of them changes")
 
 
-def _commands(commands: dict[str, str]) -> list[str]:
+def _commands(commands: Mapping[str, str | None]) -> list[str]:
     # Nothing is cut or dropped here: the user vouches for what they see.
     return [
         shown
         for name, script in commands.items()
+        if script
         for shown in (
             f"  {dim(line(name))}",
             *(f"    {each}" for each in text.show_controls(script).split("\n")),

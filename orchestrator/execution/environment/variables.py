@@ -1,13 +1,19 @@
 """The variables that a job's agent, setup and checks get."""
 
 import os
+import shlex
+import shutil
+import tomllib
+from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.execution.environment.checkout_paths import CheckoutPaths, read_text
 from orchestrator.execution.environment.nesting import marker
-from orchestrator.execution.environment.python import find_editables
+from orchestrator.execution.environment.python import redirect_python
 from orchestrator.execution.run_context import RunContext
-from orchestrator.jobs.records import JobRecord, name_some, problem
+from orchestrator.jobs.records import JobRecord
 from sandbox.git.client import REPOSITORY_VARIABLES
+from sandbox.system.deletion import delete_folder
 
 JOB_VARIABLE = "SIDEBRANCH_JOB_ID"
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1", "TERM": "dumb"}
@@ -15,11 +21,37 @@ _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1"
 _CALLERS_OWN = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "OLDPWD", "FORCE_COLOR")
 
 
+# Shared, they would hand one job another's build.
+_BUILD_FOLDERS = (
+    "CARGO_TARGET_DIR",
+    "CARGO_BUILD_TARGET_DIR",
+    "CARGO_BUILD_BUILD_DIR",
+    "MIX_BUILD_ROOT",
+    "MIX_BUILD_PATH",
+    "GOBIN",
+)
+_SEARCH_PATHS = (
+    "PATH",
+    "PYTHONPATH",
+    "NODE_PATH",
+    "PERL5LIB",
+    "RUBYLIB",
+    "CLASSPATH",
+    "LD_LIBRARY_PATH",
+)
+_NO_CODE = ("SIDEBRANCH_", "GIT_", "DIRENV_", "XDG_", "HOME", "PWD", "_", *_CALLERS_OWN)
+_SYSTEM_FOLDERS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
+
+
 def job_environment(context: RunContext) -> dict[str, str]:
-    job = context.job
-    env = dict(os.environ)
-    if job.source:
-        _aim_at_worktree(job, job.source, env)
+    """It also notes in `context.other_code` what it could not aim at the job's own code."""
+    job, env = context.job, dict(os.environ)
+    own = context.home.folder(*context.files.environment.relative_to(context.home.root).parts)
+    context.other_code = []
+    if paths := checkout_paths(context):
+        context.other_code = _aim_at_worktree(env, paths, own)
+    for name in _shared_build_folders(job, env):
+        env[name] = str(own / name.lower().replace("_build_target", "_target"))
     for name in (*REPOSITORY_VARIABLES, *_CALLERS_OWN):
         env.pop(name, None)
     # An agent's commit is not the user's to sign, and a signer may wait for ever.
@@ -37,24 +69,70 @@ def job_environment(context: RunContext) -> dict[str, str]:
     }
 
 
-def _aim_at_worktree(job: JobRecord, source: Path, env: dict[str, str]) -> None:
-    """Put the job's copy of each search folder in the checkout ahead of the original."""
-    editables = find_editables(source, env)
+def checkout_paths(context: RunContext) -> CheckoutPaths | None:
+    source = context.workspace.source
+    return CheckoutPaths(context.job, source, context.home.root) if source else None
 
-    def copies(folders: list[str]) -> list[str]:
-        real = (Path(each).resolve() for each in folders if os.path.isabs(each))
-        inside = (each for each in real if each.is_relative_to(source))
-        return [str(job.worktree / each.relative_to(source)) for each in inside]
 
-    for name in ("PATH", "PYTHONPATH", "NODE_PATH"):
-        folders = env[name].split(os.pathsep) if env.get(name) else []
-        installed = list(map(str, editables.folders)) if name == "PYTHONPATH" else []
-        if ahead := copies([*folders, *installed]):
-            env[name] = os.pathsep.join(dict.fromkeys([*ahead, *folders]))
-    if editables.opaque:
-        message = (
-            f"{name_some(editables.opaque)} is installed from the main checkout, so the job's tests"
-            " may import that code instead of its own. Give the job an environment of its own"
-            " with `setup` in .sidebranch.toml."
+def _aim_at_worktree(env: dict[str, str], paths: CheckoutPaths, own: Path) -> list[str]:
+    projects = redirect_python(env, paths, own / "venv")
+    causes = [f"{name} is installed in Python from the checkout" for name in projects]
+    _link_programs(env["PATH"].split(os.pathsep), paths, own / "bin")
+    # In a repository that is the home folder, most variables name something else than code.
+    is_home = Path.home().resolve().is_relative_to(paths.source)
+    for name, value in env.items():
+        if name in _SEARCH_PATHS:
+            env[name] = paths.in_search_path(value)
+        elif not (is_home or name.startswith(_NO_CODE) or name in _BUILD_FOLDERS):
+            env[name] = paths.in_text(value)
+        causes += (
+            f"{name} leads to {each}, which only the checkout has"
+            for each in paths.left
+            if not is_home
         )
-        job.warn(problem("TESTS_MAIN_CHECKOUT", message))
+        paths.left.clear()
+    if (own / "bin").exists():
+        env["PATH"] = f"{own / 'bin'}{os.pathsep}{env['PATH']}"
+    return causes
+
+
+def _link_programs(search: list[str], paths: CheckoutPaths, links: Path) -> None:
+    """For programs on PATH that are links into the checkout, as `npm link` makes them."""
+    delete_folder(links)
+    for folder in dict.fromkeys(search):
+        if (
+            folder in _SYSTEM_FOLDERS
+            or not os.path.isabs(folder)
+            or paths.holds(Path(folder).resolve())
+        ):
+            continue
+        with suppress(OSError):
+            for link in [each for each in os.scandir(folder) if each.is_symlink()]:
+                program = Path(os.path.realpath(link))
+                is_found = (
+                    paths.holds(program)
+                    and shutil.which(link.name, path=os.pathsep.join(search)) == link.path
+                )
+                if is_found and (copy := paths.copy_of(program)):
+                    links.mkdir(exist_ok=True)
+                    # A script, since a search passes over a link whose file the job has deleted.
+                    (links / link.name).write_bytes(
+                        os.fsencode(f'#!/bin/sh\nexec {shlex.quote(str(copy))} "$@"\n')
+                    )
+                    (links / link.name).chmod(0o700)
+
+
+def _shared_build_folders(job: JobRecord, env: dict[str, str]) -> set[str]:
+    names = {
+        name for name in _BUILD_FOLDERS if os.path.isabs(os.path.expanduser(env.get(name, "")))
+    }
+    for folder in (Path(env.get("CARGO_HOME") or Path.home() / ".cargo"), job.worktree / ".cargo"):
+        with suppress(tomllib.TOMLDecodeError, AttributeError):
+            build = tomllib.loads(read_text(folder / "config.toml")).get("build", {})
+            for key, name in (
+                ("target-dir", "CARGO_TARGET_DIR"),
+                ("build-dir", "CARGO_BUILD_BUILD_DIR"),
+            ):
+                place = Path(os.path.normpath(folder.parent / build.get(key, job.worktree)))
+                names |= set() if place.is_relative_to(job.worktree) else {name}
+    return names

@@ -1,0 +1,117 @@
+"""Running setup, and telling when a worktree needs it again or is no longer as good as new."""
+
+import os
+import re
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.errors import SidebranchError
+from orchestrator.execution.run_context import RunContext
+from orchestrator.execution.surroundings import run_users_command, surroundings
+from orchestrator.jobs.findings import is_cache, is_written_after
+from orchestrator.jobs.records import JobRecord, SetUp, now
+from orchestrator.jobs.workspace import pin
+from sandbox.git.client import Git, GitError
+from sandbox.git.index import nul_terminated
+from sandbox.git.three_way import changed_paths, merge_preferring_ours
+from sandbox.overlay.lineage import overlay_commit
+from sandbox.system.paths import walk
+from sandbox.worktree.gather import Gathered
+
+_SHOWN_CHARS = 2000
+_MANIFEST = re.compile(
+    r".*lock.*|package\.json|pyproject\.toml|setup\.(py|cfg)|(requirements|constraints).*\.(txt|in)"
+    r"|Cargo\.toml|go\.(mod|sum)|Gemfile|pom\.xml|composer\.json|mix\.exs|.*\.gradle(\.kts)?"
+)
+
+
+def run_setup(context: RunContext, setup: str) -> None:
+    context.events.log(f"[Setup: {setup}]\n")
+    with surroundings(context) as around:
+        outcome = run_users_command(context, around, setup)
+    if not outcome.passed:
+        raise SidebranchError(
+            "SETUP_FAILED",
+            f"The setup `{setup[:200]}` failed. Fix it, or what it needs, and try again."
+            f" Its output ends:\n{outcome.output[-_SHOWN_CHARS:]}",
+        )
+
+
+def keep_setup_apart(context: RunContext, before: str) -> None:
+    """What setup wrote joins the overlay, and so is not the job's change."""
+    job, repository, lineage = context.job, context.job.repository, context.job.lineage
+    context.seen = context.workspace.look()
+    gathered = context.seen.gathered
+    assert gathered, "setup has just run there"
+    job.prepared_ignored = [*gathered.ignored, *gathered.left_out, *gathered.nested]
+    job.prepared_at = now()
+    with suppress(FileNotFoundError):
+        os.utime(context.files.included)  # what it did to the copies is not the job's either
+    tree = merge_preferring_ours(repository, before, lineage.overlay or lineage.base, gathered.tree)
+    job.lineage = replace(lineage, overlay=overlay_commit(repository, lineage.base, tree))
+    if job.lineage.overlay:
+        pin(job)
+
+
+def note_set_up(job: JobRecord, files: str, *, is_fresh: bool) -> None:
+    [tree] = job.repository.trees(files)
+    job.set_up = SetUp(command=job.setup, tree=tree, at=now(), is_fresh=is_fresh)
+
+
+def needs_setup(job: JobRecord, tree: str, *, was_updated: bool = False) -> bool:
+    """Whether the command, or what it installs from, differs from when it ran."""
+    last = job.last_set_up
+    if not job.setup or last.command != job.setup:
+        return bool(job.setup)
+    try:
+        changed = changed_paths(job.repository, last.tree, tree)
+    except GitError:  # collected since
+        return True
+    if job.setup_inputs:
+        return bool(changed) and _any_matches(job, changed, job.setup_inputs)
+    words = {word.removeprefix("./") for word in re.findall(r"[\w./+-]+", job.setup)}
+    return any(
+        was_updated or path in words or _MANIFEST.fullmatch(Path(path).name) for path in changed
+    )
+
+
+def _any_matches(job: JobRecord, paths: list[str], patterns: list[str]) -> bool:
+    with tempfile.TemporaryDirectory(prefix="sidebranch-") as folder:
+        Path(folder, ".gitignore").write_text("\n".join(patterns), encoding="utf-8")
+        git = Git(Path(folder), (f"--git-dir={job.common_dir}", f"--work-tree={folder}"))
+        names = nul_terminated(f"./{path}" for path in paths)
+        return bool(
+            git.fields("check-ignore", "-z", "--stdin", "--no-index", stdin=names, ok=(0, 1))
+        )
+
+
+def is_as_good_as_new(context: RunContext, gathered: Gathered) -> bool:
+    """Whether it holds nothing that a fresh checkout, its included files and setup would lack."""
+    job, last = context.job, context.job.last_set_up
+    root, since, copied = job.worktree, last.at.timestamp(), context.workspace.copied
+    is_partial = (
+        gathered.left_out or gathered.nested or gathered.dirty_submodules or gathered.unread
+    )
+    if is_partial or not last.is_fresh or last.command != job.setup:
+        return False
+    ignored = {path.rstrip("/") for path in gathered.ignored}
+    # With no setup, a merge's checks get the ignored files too.
+    folders = [
+        each for each in ignored if job.setup and not is_cache(root, each, or_dependency=False)
+    ]
+    files = (path for top in folders for path in (top, *(path for path, _ in walk(root, top))))
+    for path in (*copied, *files):
+        if is_written_after(root / path, since) and not is_cache(root, path, or_dependency=False):
+            return False
+    installed = context.files.environment.glob("venv/lib/*/site-packages/*.dist-info")
+    empty = (
+        root / path
+        for path, entry in walk(root, skip=ignored)
+        if path not in ignored
+        and isinstance(entry, os.DirEntry)
+        and entry.is_dir(follow_symlinks=False)
+        and not os.listdir(entry)
+    )
+    return not any(each.stat().st_ctime > since for each in (*installed, *empty))

@@ -1,0 +1,141 @@
+"""Work on a settled job that may outlast its caller: a merge that must be checked, or a check.
+
+Its process holds a lock for as long as it lives, and leaves its outcome in the job's folder. The
+same request from any process finds both. A file beside the lock calls it off.
+"""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import NextStep, SidebranchError, named_failures, unforeseen
+from orchestrator.execution.activity import append_activity
+from orchestrator.execution.run_context import Stop, Stopped, Unattended, killed
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.home import write_private
+from orchestrator.jobs.records import now
+from sandbox.system.locks import acquire, is_held, locked, try_acquire
+from sandbox.system.process import spawn_detached
+
+PATIENCE_SECONDS = 45.0  # clients give up on a call after 60
+Outcome = dict[str, Any]
+
+
+class Trial(Unattended):
+    """The events of such work: it writes to the job's log, and a kill calls it off."""
+
+    def __init__(self, context: Context, job_id: str, lock: Path) -> None:
+        self.context, self.job_id, self.lock = context, job_id, lock
+
+    def stop(self) -> Stop | None:
+        return killed("SIGTERM") if self.lock.with_suffix(".stop").exists() else None
+
+    def log(self, text: str) -> None:
+        append_activity(self.context.home.job_files(self.job_id).activity, text)
+
+    def raise_if_stopped(self) -> None:
+        if stop := self.stop():
+            raise Stopped(stop)
+
+    @contextmanager
+    def turn(self, name: str) -> Iterator[bool]:
+        """Hold a lock, for which a kill need not wait. Yields whether another had it."""
+        has_waited = False
+        while (lock := try_acquire(self.context.home.job_lock(name))) is None:
+            if not has_waited:
+                self.log("[Waiting for other checks to end.]\n")
+            has_waited = True
+            self.raise_if_stopped()
+            time.sleep(0.05)
+        with open(lock, "rb"):
+            yield has_waited
+
+
+class Background(Trial):
+    def __init__(self, context: Context, job_id: str, kind: str, request: dict[str, Any]) -> None:
+        key = hashlib.sha256(json.dumps(request).encode()).hexdigest()[:16]
+        super().__init__(
+            context, job_id, context.home.job_files(job_id).root / f"{kind}-{key}.lock"
+        )
+        self._kind, self._request = kind, request
+        self._outcome, self._told = self.lock.with_suffix(".json"), self.lock.with_suffix(".told")
+        self._deadline = time.monotonic() + PATIENCE_SECONDS
+
+    def is_running(self) -> bool:
+        return is_held(self.lock)
+
+    def start(self, module: str, **order: str) -> None:
+        context = self.context
+        context.home.folder("data", self.job_id)
+        with locked(context.home.job_lock(self.job_id)):
+            if self.is_running():
+                return
+            for path in (self._outcome, self._told, self.lock.with_suffix(".stop")):
+                path.unlink(missing_ok=True)
+            with context.store.edit(self.job_id) as job:
+                job.touched_at = now()
+            stdin = json.dumps({"request": self._request, **order}).encode()
+            lock = acquire(self.lock)
+            try:
+                spawn_detached(
+                    module, str(context.home.root), self.job_id, pass_fds=[lock], stdin=stdin
+                )
+            finally:
+                os.close(lock)
+
+    def ends_in_time(self) -> bool:
+        while self.is_running():
+            if time.monotonic() > self._deadline:
+                return False
+            time.sleep(0.02)
+        return True
+
+    def outcome(self, *, also_told: bool = False) -> Outcome:
+        for path in (self._outcome, *([self._told] if also_told else [])):
+            with suppress(FileNotFoundError):
+                return dict(json.loads(path.read_bytes()))
+        return {}
+
+    def tell(self, outcome: Outcome) -> Any:
+        """A later call starts afresh; only those that waited along with this one get it too."""
+        with suppress(FileNotFoundError):
+            self._outcome.replace(self._told)
+        return result_of(outcome)
+
+    def serve(self, work: Callable[[Outcome], object]) -> None:
+        """In the detached process. `work` fills in the outcome."""
+        outcome = outcome_of(work, f"The {self._kind} of job {self.job_id} was called off.")
+        if message := outcome.get("error", {}).get("message"):
+            self.log(f"[{message}]\n")
+        draft = self._outcome.with_suffix(".draft")
+        write_private(draft, json.dumps(outcome))
+        draft.replace(self._outcome)
+
+
+def outcome_of(work: Callable[[Outcome], object], if_stopped: str) -> Outcome:
+    """As JSON, for another process."""
+    outcome: Outcome = {}
+    try:
+        with named_failures():
+            work(outcome)
+        return outcome
+    except Stopped:
+        error = SidebranchError("INTERRUPTED", if_stopped, NextStep("The job is as it was."))
+    except SidebranchError as refusal:
+        error = refusal
+    except Exception as fault:
+        error = unforeseen(fault)
+    fields = {"code": error.code, "message": error.cause, **error.details}
+    return outcome | {"error": fields, "step": error.step and error.step.template}
+
+
+def result_of(outcome: Outcome) -> Any:
+    if "error" in outcome:
+        step = outcome.get("step")
+        raise SidebranchError(**outcome["error"], step=NextStep(step) if step else None)
+    return outcome.get("result")

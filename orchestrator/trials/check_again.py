@@ -1,0 +1,85 @@
+"""Running a job's checks with no agent turn. Run as a module, this is the process that does it."""
+
+import json
+import sys
+from pathlib import Path
+
+from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.home import Home
+from orchestrator.jobs.own_change import current_work, store_changes
+from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.verdict import commands_of, hold_to, take_present_commands
+from orchestrator.review.results import Checked
+from orchestrator.running import limits
+from orchestrator.trials.background import Background, Outcome
+from sandbox.overlay.lineage import with_overlay
+from sandbox.system.locks import locked
+
+
+def check_job(context: Context, job_id: str, checks: list[str] | None) -> Checked:
+    limits.check_commands(checks or ())
+    limits.check_access(context, "read", runs_callers_commands=checks is not None)
+    job_id = context.job(job_id, to_change=True).id
+    work = Background(context, job_id, "check", {"checks": checks})
+    if not work.is_running():
+        job = _ready(context, job_id, checks)
+        if not job.check_commands:
+            return Checked(job=job.public(), pending=False)
+        # Unless it ended on this very job, after its caller had left.
+        if work.outcome().get("result") != _what_is_tested(job):
+            work.start(__name__)
+    is_over = work.ends_in_time()
+    if is_over:
+        if not (outcome := work.outcome(also_told=True)):
+            step = NextStep("Run them again with {check}.")
+            raise SidebranchError("INTERRUPTED", f"The checks of job {job_id} were killed.", step)
+        work.tell(outcome)
+    with locked(context.home.job_lock(job_id)):
+        job = current_work(context, context.store.get(job_id)).job
+    if not is_over:
+        job = job.model_copy(update={"checks": []})  # the last results are not the answer
+    return Checked(job=job.public(), pending=not is_over)
+
+
+def _what_is_tested(job: JobRecord) -> list[object]:
+    return [*job.repository.trees(job.lineage.head), job.commands_digest, len(job.runs)]
+
+
+def _ready(context: Context, job_id: str, checks: list[str] | None) -> JobRecord:
+    with locked(context.home.job_lock(job_id)):
+        job = context.store.get(job_id)
+        job.require_settled()
+        job.require_commits()
+        before = current_work(context, job).job
+        job = before.model_copy(deep=True)
+        if checks is not None:
+            hold_to(job, commands_of(job), checks)
+        take_present_commands(context.store, job)
+        if job != before:
+            store_changes(context, before, job)
+    return job
+
+
+def _check(work: Background, checks: list[str] | None, outcome: Outcome) -> None:
+    from orchestrator.execution.checks import equivalents
+    from orchestrator.trials.fresh_checkout import check_commit, store_verdict
+
+    job = _ready(work.context, work.job_id, checks)
+    commit = with_overlay(job.repository, job.lineage)
+    work.log("\n[Checking the job again, on a fresh checkout.]\n")
+    results = check_commit(work, job, commit)
+    store_verdict(
+        work.context,
+        job,
+        equivalents(job, *job.repository.trees(commit)),
+        results,
+        is_the_jobs=True,
+    )
+    outcome["result"] = _what_is_tested(job)
+
+
+if __name__ == "__main__":
+    _request = json.load(sys.stdin)["request"]
+    _work = Background(Context.at(Home(Path(sys.argv[1]))), sys.argv[2], "check", _request)
+    _work.serve(lambda outcome: _check(_work, _request["checks"], outcome))
