@@ -28,6 +28,7 @@ Remark = tuple[str, Literal["ok", "note", "warning", "error"], str]
 
 _OUTPUT_LINES = 12
 _CLOSED = re.compile(r"Read-only file system|EROFS")
+_OFFLINE = re.compile(r"Could not resolve host|ENOTFOUND|EAI_AGAIN|dns error|no such host")
 _PATH = re.compile(r"/[^\s'\"`:]+")
 _MISSING = re.compile(
     r"not found|No module named|Cannot find (module|package)|Failed to spawn", re.I
@@ -141,6 +142,8 @@ def _remedy(
     ]
     if named:
         return f"A job lacks the ignored {name_some(named)}. List that in .worktreeinclude."
+    if _OFFLINE.search(output):
+        return f"It can't reach a host. Connect to it, or take `{setting}` out of {CONFIG_NAME}."
     if _MISSING.search(output):
         step = f"Have `setup` in {CONFIG_NAME} install it, or correct `{setting}`."
         return f"Something is not installed. {step}"
