@@ -1,7 +1,7 @@
 """Making a worktree ready for a run."""
 
 from orchestrator.errors import SidebranchError
-from orchestrator.execution.environment.other_code import aim_included_files
+from orchestrator.execution.environment.other_code import bring_included_files
 from orchestrator.execution.rewrite import reset
 from orchestrator.execution.run_context import RunContext
 from orchestrator.execution.setup import keep_setup_apart, needs_setup, note_set_up, run_setup
@@ -80,7 +80,7 @@ def _make_worktree(context: RunContext, commit: str) -> None:
     context.checkpoint()
     context.workspace.create(commit, on_branch=True, use_spare=context.settings.spare_worktrees)
     delete_folder(context.files.environment)
-    aim_included_files(context)
+    bring_included_files(context)
 
 
 def _set_up(context: RunContext, setup: str, start: str, *, is_new: bool) -> None:
@@ -90,6 +90,7 @@ def _set_up(context: RunContext, setup: str, start: str, *, is_new: bool) -> Non
         [job.run.due_tree], context.seen = job.repository.trees(start), None
         job.set_up = job.last_set_up.model_copy(update={"command": None, "is_fresh": False})
         context.checkpoint()
+        bring_included_files(context)
     run_setup(context, setup)
     keep_setup_apart(context, start)
     note_set_up(job, with_overlay(job.repository, job.lineage), is_fresh=is_new)

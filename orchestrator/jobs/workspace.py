@@ -169,7 +169,6 @@ class Workspace:
         )
 
     def create(self, commit: str, *, on_branch: bool, use_spare: bool) -> None:
-        """With the included files."""
         job = self.job
         create_worktree(
             job.repository,
@@ -180,11 +179,16 @@ class Workspace:
             spares=spares_folder(job.worktree_root) if use_spare else None,
             confinement=self.confinement,
         )
-        if self.source and (names := copy_included(self.source, self.worktree)):
-            self.home.folder("data", job.id)
+
+    def copy_included(self) -> list[str]:
+        """Those that the worktree lacks."""
+        names = copy_included(self.source, self.worktree) if self.source else []
+        if names:
+            self.home.folder("data", self.job.id)
             draft = self.files.included.with_suffix(".draft")
             draft.write_bytes(nul_terminated({**self.copied, **dict.fromkeys(names)}))
             draft.replace(self.files.included)
+        return names
 
     def look(self, *, rescue: bool = False) -> Found:
         """With `rescue`, the git data that no commit can hold is set aside."""

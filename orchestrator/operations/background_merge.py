@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.execution.checks import equivalents
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.requests import MergeRequest
@@ -16,6 +17,7 @@ from orchestrator.operations.target_move import repository_lock_name
 from orchestrator.review.proposal import checks_failed
 from orchestrator.trials.background import Background, Outcome
 from orchestrator.trials.fresh_checkout import check_commit, store_verdict
+from sandbox.overlay.lineage import with_overlay
 
 
 def _check_and_merge(work: Background, request: MergeRequest, outcome: Outcome) -> None:
@@ -34,7 +36,8 @@ def _check_and_merge(work: Background, request: MergeRequest, outcome: Outcome) 
         commit = job.repository.commit(tree, [parent] if parent else [], "To check")
         results = check_commit(work, job, commit)
         passed = all(result.passed for result in results)
-        is_own_tree = [tree] == job.repository.trees(job.lineage.head)
+        [on_disk] = job.repository.trees(with_overlay(job.repository, job.lineage))
+        is_own_tree = tree in equivalents(job, on_disk)
         store_verdict(
             context,
             job,

@@ -75,5 +75,7 @@ def _restore_worktree(
     else:  # a branch of the user's may have moved on, or be in use
         worktree.git.run("update-ref", "--no-deref", "HEAD", saved.head)
     restore_index(worktree, saved.index_tree)
+    if workspace.copied:
+        workspace.copy_included()
     copy_files(saved.large_files, large_files(context, operation, job), worktree.path)
     restore_rescued(worktree, workspace.files.rescued, workspace.confinement)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from orchestrator.execution.checks import lent_files, run_checks, warn_of_lending
-from orchestrator.execution.environment.other_code import aim_included_files
+from orchestrator.execution.environment.other_code import bring_included_files
 from orchestrator.execution.ports import claim_ports
 from orchestrator.execution.run_context import RunContext
 from orchestrator.jobs.context import Context
@@ -44,7 +44,7 @@ def fresh_checkout(trial: Trial, job: JobRecord, commit: str) -> Iterator[RunCon
             run_context.workspace.create(
                 commit, on_branch=False, use_spare=context.settings.spare_worktrees
             )
-            aim_included_files(run_context)
+            bring_included_files(run_context)
             yield run_context
         finally:
             _clear(context, job.repository, copy.worktree)

@@ -4,6 +4,7 @@ Opening a release takes a second, so each test does several things with it.
 """
 
 import fcntl
+import json
 import shutil
 import socket
 import subprocess
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.parametrize("release", stored.RELEASES)
 
 # Today's code words these itself.
 WORDING = ("blockers[].message", "warnings[].message", "structured.note")
+VERDICT = ("warnings", "checks", "checks_passed", "blockers", "strategies")
 # These come about when a job is recovered, which is today.
 RECOVERY = ("finished_at", "duration_ms", "head_commit", "error.message")
 
@@ -65,6 +67,11 @@ def undo(world, name):
     return job
 
 
+def judged_anew(answer):
+    """A job from before the repository's commands is now held to them, so its verdict is stale."""
+    return VERDICT if "CHECKS_STALE" in json.dumps(answer) else ()
+
+
 def test_it_answers_as_it_did_and_its_confined_jobs_go_on(open_release):
     require("bwrap")
     world, answers = open_release()
@@ -73,12 +80,12 @@ def test_it_answers_as_it_did_and_its_confined_jobs_go_on(open_release):
     lost = []
     printed = stored.run_commands(world, lines)
     for (line, then), now in zip(answers["commands"], printed, strict=True):
-        ignored = WORDING + (RECOVERY if line[-1] in recovered else ())
+        ignored = WORDING + judged_anew(now) + (RECOVERY if line[-1] in recovered else ())
         lost += [(line, each) for each in stored.losses(then, now, ignored)]
     with stored.embedded_client(world) as (client, _):
         for tool, arguments, then in answers["tools"]:
             now = stored.call_tool(client, tool, arguments)
-            lost += [(tool, each) for each in stored.losses(then, now, WORDING)]
+            lost += [(tool, each) for each in stored.losses(then, now, WORDING + judged_anew(now))]
     assert lost == []
 
     jobs = [each["job"] for line, each in zip(lines, printed, strict=True) if line[0] == "show"]

@@ -33,11 +33,11 @@ _CONFIG_FILES = [
 ]
 
 
-def aim_included_files(context: RunContext) -> None:
-    """Where our copies name the checkout, make them name the worktree."""
-    copied = context.workspace.copied
-    if copied and (paths := checkout_paths(context)):
-        for name in islice(copied, MOST_INCLUDED):
+def bring_included_files(context: RunContext) -> None:
+    """Copy those that are missing. Where a copy names the checkout, make it name the worktree."""
+    names = context.workspace.copy_included()
+    if names and (paths := checkout_paths(context)):
+        for name in names[:MOST_INCLUDED]:
             paths.in_file(context.job.worktree / name)
         os.utime(context.files.included)
 
