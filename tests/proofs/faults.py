@@ -9,14 +9,14 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.support.tools import IS_LONG, ROOT
 from tests.support.world import wait_until
 
 HERE = Path(__file__).parent
-REFUSED = 3
+FAILED, REFUSED = 3, 4  # as the victim exits
 # With SIDEBRANCH_TEST_STEP=17, only that step is tried.
 ONLY_STEP = int(os.environ.get("SIDEBRANCH_TEST_STEP") or 0)
 SEED = os.environ.get("SIDEBRANCH_TEST_SEED", "")
@@ -37,6 +37,8 @@ class Faults:
     def __init__(self, world, victim, folder, ballast):
         self.world, self._victim, self._ballast = world, victim, ballast
         self._saved, self._log = folder / "world", folder / "steps"
+        self._gate = folder / "gate"
+        os.mkfifo(self._gate)
         self.await_quiet()
         gc.collect()  # closes our connections: copying the database would drop their locks
         shutil.copytree(world.root, self._saved, symlinks=True)
@@ -52,17 +54,38 @@ class Faults:
         shutil.rmtree(self.world.root)
         shutil.copytree(self._saved, self.world.root, symlinks=True)
 
-    def call(self, verb, arguments, in_runner, fault, at):
+    def call(self, verb, arguments, in_runner, fault, at, meanwhile=None):
         """Returns the exit status, and each step that was begun, with whether a command ran."""
         self._log.write_bytes(b"")
         plan = {"fault": fault, "at": at, "log": str(self._log), "ballast": self._ballast}
+        plan["gate"] = str(self._gate)
         request = [str(self.world.repo), verb, arguments, plan, in_runner]
         print(json.dumps(request), file=self._victim.stdin, flush=True)
+        if meanwhile:
+            with wait_until(self._open_gate, f"the call to pause before step {at}"):
+                meanwhile()
         status = int(self._victim.stdout.readline())
         self.await_quiet()
         if self._ballast:
             Path(self._ballast).unlink(missing_ok=True)
         return status, [json.loads(line) for line in self._log.read_bytes().splitlines()]
+
+    def _open_gate(self):
+        with suppress(OSError):  # nobody waits there yet
+            return open(os.open(self._gate, os.O_WRONLY | os.O_NONBLOCK), "wb")
+
+    def interleave(self, verb, arguments, act, *, in_runner=False, every=1):
+        """Yields after each call that stood still before one step, while `act` ran."""
+        status, steps = self.call(verb, arguments, in_runner, "pause", None)
+        assert status == 0
+        assert len(steps) > 5, "the steps are not being seen"
+        seed = f"{verb} {act.__name__} {self.world.confinement}"
+        for at in sorted(sample(len(steps), every, seed)):
+            print(f"{act.__name__} before step {at} of {len(steps)}: {steps[at - 1][0]}")
+            self.rewind()
+            status, _ = self.call(verb, arguments, in_runner, "pause", at, act)
+            assert status in ((0,) if in_runner else (0, FAILED, REFUSED))
+            yield
 
     def sweep(self, verb, arguments, *, in_runner=False, every=1):
         """Yields after a whole call, then after each one that met a fault.
@@ -83,7 +106,7 @@ class Faults:
                 self.rewind()
                 status, begun = self.call(verb, arguments, in_runner, each, at)
                 assert len(begun) == at
-                expected = (0, REFUSED) if fault == "fill" else (-signal.SIGKILL,)
+                expected = (0, FAILED) if fault == "fill" else (-signal.SIGKILL,)
                 assert status in ((0,) if in_runner else expected)
                 yield
 

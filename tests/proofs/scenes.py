@@ -99,7 +99,7 @@ def undo_discard(world, faults, every):
     assert_whole_or_nothing(world, faults, [job], "undo_operation", arguments, every)
 
 
-def _all_jobs(world):
+def all_jobs(world):
     open_jobs = world.api.find_jobs().jobs
     return [*open_jobs, *world.api.find_jobs(review="empty").jobs]
 
@@ -122,7 +122,7 @@ def start(world, faults, every):
     user = checkout_state(world, world.repo)
     with faults() as run:
         for _ in run.sweep("start_job", {"prompt": JOB, "agent": "shell"}, every=every):
-            jobs = _all_jobs(world)
+            jobs = all_jobs(world)
             assert checkout_state(world, world.repo) == user
             if jobs:
                 _assert_in_order(world, *jobs)
@@ -143,7 +143,7 @@ def settle(world, faults, every):
     with faults() as run:
         for _ in run.sweep("start_job", arguments, in_runner=True, every=every):
             has_written = any(world.state.glob("worktrees/my-repo/*/b.txt"))
-            [job] = _all_jobs(world)
+            [job] = all_jobs(world)
             _assert_in_order(world, job)
             assert checkout_state(world, world.repo) == user
             if not has_written:
@@ -165,7 +165,7 @@ def settle_empty(world, faults, every):
     arguments = {"prompt": "echo nothing", "agent": "shell"}
     with faults() as run:
         for _ in run.sweep("start_job", arguments, in_runner=True, every=every):
-            [job] = _all_jobs(world)
+            [job] = all_jobs(world)
             _assert_in_order(world, job)
             assert job.files_changed == 0
             world.api.prune_jobs(older_than="0s")

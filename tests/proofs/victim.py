@@ -17,7 +17,8 @@ from orchestrator import Orchestrator, SidebranchError
 from orchestrator.jobs.models import Model
 from sandbox.git.client import load_gitpython
 
-REFUSED, BROKEN = 3, 4
+FAILED, REFUSED, BROKEN = 3, 4, 5
+STATUSES = {"GIT_FAILED": FAILED, "STORAGE_FAILED": FAILED, "INTERNAL_ERROR": BROKEN}
 
 
 def load_ahead():
@@ -45,7 +46,7 @@ def call(verb, arguments, plan, in_runner):
         getattr(Orchestrator(), verb)(**arguments)
     except SidebranchError as error:
         print(error, file=sys.stderr)
-        return REFUSED if error.code in ("GIT_FAILED", "STORAGE_FAILED") else BROKEN
+        return STATUSES.get(error.code, REFUSED)
     except Exception:
         traceback.print_exc()
         return BROKEN

@@ -70,8 +70,11 @@ def fill(ballast):
                     pass
 
 
-def arm(fault, at, log, ballast=None):
-    """`fault` is "kill", "kill all" (with its commands) or "fill". Steps are noted in `log`."""
+def arm(fault, at, log, gate, ballast=None):
+    """`fault` is "kill", "kill all" (with its commands), "fill" or "pause".
+
+    Steps are noted in `log`. A pause lasts until the named pipe `gate` is opened and closed.
+    """
     world, count = os.environ["TEST_WORLD"], 0
     notes = os.open(log, os.O_WRONLY | os.O_APPEND)
 
@@ -83,6 +86,11 @@ def arm(fault, at, log, ballast=None):
         if at is None or count <= at:
             os.write(notes, f"{json.dumps([name, bool(_children())])}\n".encode())
         if at is None or count < at:
+            return
+        if fault == "pause":
+            if count == at:
+                with open(gate, "rb") as pipe:
+                    pipe.read()
             return
         if fault == "fill":
             fill(ballast)  # before each later step too, since a clean-up makes room
