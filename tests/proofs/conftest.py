@@ -1,5 +1,5 @@
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"tests.proofs.{name}" for name in ("faults", "observing", "person", "scenes"))
+    *(f"tests.proofs.{name}" for name in ("faults", "observing", "person", "scenes", "way_out"))
 )

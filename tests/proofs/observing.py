@@ -1,6 +1,7 @@
 """What a repository holds, read with plain git and no help from the product."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,14 @@ def files_in(root):
         for path in (Path(folder, name) for name in names if name != ".git"):
             found[str(path.relative_to(root))] = path.read_text(encoding="utf-8")
     return found
+
+
+def lines_in(text):
+    return set(re.findall(r"\b(?:user|job|person)-\d+\b", text))
+
+
+def lines_on_disk(*roots):
+    return lines_in("\n".join(text for root in roots for text in files_in(root).values()))
 
 
 def checkout_state(world, root):

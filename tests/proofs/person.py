@@ -8,18 +8,10 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from tests.proofs.observing import assert_sound, collect_garbage, files_in
+from tests.proofs.observing import assert_sound, collect_garbage, files_in, lines_in, lines_on_disk
 
 # Files that the scenes change, delete and add, and one that nothing else touches.
 PATHS = ("app.txt", "README.md", "docs/new.txt", "later/more.txt", "own.txt")
-
-
-def lines_in(text):
-    return set(re.findall(r"\bperson-\d+\b", text))
-
-
-def lines_on_disk(*roots):
-    return lines_in("\n".join(text for root in roots for text in files_in(root).values()))
 
 
 class Person:
@@ -92,5 +84,7 @@ class Person:
         text = "\n".join(each.message for each in job.warnings if each.code == "WORK_ELSEWHERE")
         commits = re.findall(r"\(([0-9a-f]{12})\)", text)
         folders = re.findall(r"are now in (/.*?): ", text)
-        in_commits = self.world.git("grep", "-h", "person-", *commits, check=False) if commits else ""
+        in_commits = (
+            self.world.git("grep", "-h", "person-", *commits, check=False) if commits else ""
+        )
         return lines_in(in_commits) | lines_on_disk(*map(Path, folders))

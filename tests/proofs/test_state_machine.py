@@ -27,8 +27,11 @@ from tests.proofs.observing import (
     checkout_state,
     collect_garbage,
     files_in,
+    lines_in,
+    lines_on_disk,
     reachable_text,
 )
+from tests.proofs.way_out import assert_way_out, start_afresh
 from tests.support.tools import IS_LONG
 
 REFUSALS = {
@@ -41,14 +44,6 @@ RESOLVE = "find . -name '*.txt' | xargs sed -i -E '/^(<{7}|={7}|>{7})/d'"
 places = st.sampled_from([2, 6, 10, 14, 18, "a.txt", "b.txt", "docs/c.txt"])
 endings = st.sampled_from(["", "", "git add -A", "git add -A; git commit -qm Work", "exit 1"])
 picks = st.integers(0, 5)
-
-
-def lines_in(text):
-    return set(re.findall(r"\b(?:user|job|person)-\d+\b", text))
-
-
-def lines_on_disk(root):
-    return lines_in("\n".join(files_in(root).values()))
 
 
 def command_to_write(place, line):
@@ -80,12 +75,12 @@ class Done:
 
 
 class History(RuleBasedStateMachine):
-    def __init__(self, world, repository, seen):
+    def __init__(self, world, seen):
         super().__init__()
+        start_afresh(world)
         self.world, self.seen = world, seen
-        world.repo = world.make_repo(repository)
-        self.api = world.api
-        self.numbers = itertools.count()
+        world.make_repo()
+        self.numbers, self.states = itertools.count(), itertools.count(1)
         self.jobs, self.operations = [], []
         self.users_lines = set()
         self.only_staged = set()  # in a job's index, and in none of its files
@@ -119,7 +114,7 @@ class History(RuleBasedStateMachine):
         """Returns the result or None, and the checkouts as they were before."""
         before, users_side = self.everything(), self.users_side()
         try:
-            result = getattr(self.api, verb)(*args, **arguments)
+            result = getattr(self.world.api, verb)(*args, **arguments)
         except SidebranchError as error:
             assert error.code in {*REFUSALS, *also_refused}, error
             assert self.everything() == before, "a refusal changed something"
@@ -285,17 +280,23 @@ class History(RuleBasedStateMachine):
         assert_sound(self.world)
         assert not re.search("^[<=>]{7}", "".join(files_in(self.world.repo).values()), re.M)
 
+    @invariant()
+    def each_job_has_a_way_out(self):
+        if IS_LONG or next(self.states) % 8 == 0:
+            assert_way_out(self.world, [job.id for job in self.jobs])
 
-@pytest.mark.timeout(4 * 3600 if IS_LONG else 600)
-def test_no_history_loses_work(either_world):
-    """A quick run is always the same. A long one is new each time, or set by --hypothesis-seed."""
-    repositories = (either_world.root / f"repository {number}" for number in itertools.count())
-    seen = set()
+
+def run_machine(make, quick, long):
+    """Each size is a number of histories, and of steps in one.
+
+    A quick run is always the same. A long one is new each time, or set by --hypothesis-seed.
+    """
+    histories, steps = long if IS_LONG else quick
     run_state_machine_as_test(
-        lambda: History(either_world, next(repositories), seen),
+        make,
         settings=settings(
-            max_examples=100 if IS_LONG else 4,
-            stateful_step_count=30 if IS_LONG else 15,
+            max_examples=histories,
+            stateful_step_count=steps,
             derandomize=not IS_LONG,
             phases=[Phase.generate],  # each step costs too much for shrinking
             database=None,
@@ -304,4 +305,10 @@ def test_no_history_loses_work(either_world):
             suppress_health_check=list(HealthCheck),
         ),
     )
+
+
+@pytest.mark.timeout(4 * 3600 if IS_LONG else 600)
+def test_no_history_loses_work(either_world):
+    seen = set()
+    run_machine(lambda: History(either_world, seen), quick=(4, 15), long=(100, 30))
     print(seen)
