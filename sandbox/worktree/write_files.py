@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sandbox.confinement.policy import Policy
 from sandbox.git.changes import GITLINK
-from sandbox.git.client import GitError
+from sandbox.git.client import Git, GitError
 from sandbox.git.index import INDEX_OPTIONS, Entry, reset_index, set_entries
 from sandbox.git.registry import Worktree
 from sandbox.git.repository import Checkout, Repository
@@ -23,16 +23,33 @@ class Changed(Exception):
 
 
 def check_out(worktree: Worktree, commit: str, confinement: Policy | None = None) -> None:
-    """For a detached worktree in which nobody has worked. Confined, it must also be empty."""
-    if confinement:
-        reset_index(worktree.checkout, commit)
-        with scratch_index(worktree.checkout, confinement) as scratch:
+    """Fill a new, detached worktree. A file that a person has already saved there stays."""
+    if not confinement:
+        try:
+            empty = worktree.repository.empty_tree()
+            _writing_git(worktree).run("read-tree", "-m", "-u", empty, commit)
+            return
+        except GitError as error:
+            if "would be overwritten" not in error.reason:
+                raise
+    reset_index(worktree.checkout, commit)
+    with scratch_index(worktree.checkout, confinement) as scratch:
+        try:
             scratch.git.run("checkout-index", "--all")
-        return
+        except GitError as error:
+            if not all("already exists" in line for line in error.reason.splitlines()):
+                raise
+
+
+def check_out_again(worktree: Worktree, commit: str) -> None:
+    """For a spare, in which nobody has worked. It overwrites whatever differs."""
+    _writing_git(worktree).run("reset", "--quiet", "--hard", commit, "--")
+
+
+def _writing_git(worktree: Worktree) -> Git:
     # In parallel, git would run a filter before it has written the script that the filter needs.
     workers = 1 if has_own_filters(worktree.repository) else 0
-    git = worktree.git.with_options(*INDEX_OPTIONS, "-c", f"checkout.workers={workers}")
-    git.run("reset", "--quiet", "--hard", commit, "--")
+    return worktree.git.with_options(*INDEX_OPTIONS, "-c", f"checkout.workers={workers}")
 
 
 def has_own_filters(repository: Repository) -> bool:
