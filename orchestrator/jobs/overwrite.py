@@ -22,7 +22,7 @@ from sandbox.git.three_way import changed_paths, with_paths_from
 from sandbox.landing.destination import Obstacle, refuse_if_rewritten
 from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import is_held
-from sandbox.system.paths import Stamp, file_stamp, stamp
+from sandbox.system.paths import Stamp, file_stamp, move_if_free, stamp
 from sandbox.worktree.create import attach, is_on_branch, move_worktree
 from sandbox.worktree.delete import RemovalRefused, check_removable, delete_worktree
 from sandbox.worktree.gather import Gathered, paths_in
@@ -130,7 +130,8 @@ def _switch_files(
         was_file = file_stamp(root, path)
         os.rename(root / path, aside / path)
         if was_file and path in stamps and stamp(aside / path) != stamps[path]:
-            os.rename(aside / path, root / path)
+            if not move_if_free(aside / path, root / path):
+                unsaved.append(path)
             raise Changed
         is_copy = path in workspace.included and path not in job.made_ignored
         if was_file and (path in pinned or is_copy):

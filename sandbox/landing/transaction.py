@@ -27,7 +27,7 @@ from sandbox.git.repository import Checkout, Repository
 from sandbox.landing.checkout_update import CheckoutUpdate, copy_users_index, with_index
 from sandbox.landing.destination import Obstacle, unfinished_activity
 from sandbox.system.deletion import delete_folder
-from sandbox.system.paths import file_stamp, is_folder, parents_of, stamp, sync
+from sandbox.system.paths import file_stamp, is_folder, move_if_free, parents_of, stamp, sync
 from sandbox.system.process import is_open_in_git
 
 LOCK_SECONDS = 10.0
@@ -197,9 +197,8 @@ class Landing:
             if not is_folder(root / folder):
                 (root / folder).mkdir()
         for path in coming:
-            if stamp(root / path):
+            if not move_if_free(new / path, root / path):
                 raise Raced
-            os.rename(new / path, root / path)
         sync({old, *((root / path).parent for path in (*leaving, *coming, *missing))})
 
     def _swap_index(self, git: Git, update: CheckoutUpdate) -> None:
@@ -294,7 +293,7 @@ class Landing:
             if stamp(original) and not stamp(root / path):
                 with suppress(FileExistsError, NotADirectoryError):
                     (root / path).parent.mkdir(parents=True, exist_ok=True)
-                    os.rename(original, root / path)
+                    move_if_free(original, root / path)
 
     def finish(self) -> None:
         """Remove our lock and folders, once the outcome is on record."""

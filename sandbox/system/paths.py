@@ -18,6 +18,19 @@ def stamp(path: Path) -> Stamp | None:
     return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns
 
 
+def move_if_free(source: Path, destination: Path) -> bool:
+    """Rename a file or link, unless something is in its new place, or appears there just then."""
+    try:
+        os.link(source, destination, follow_symlinks=False)
+    except OSError:  # the place is taken, or the file system has no hard links
+        if stamp(destination):
+            return False
+        os.rename(source, destination)
+    else:
+        source.unlink()
+    return True
+
+
 def parents_of(path: str) -> list[str]:
     """Outermost first."""
     return [str(parent) for parent in reversed(PurePosixPath(path).parents)][1:]
