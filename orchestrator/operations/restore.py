@@ -41,7 +41,12 @@ def restore(context: Context, operation: Operation, entry: Entry) -> None:
     lineage = entry.lineage if entry.verdict == "merged" else job.lineage
     if not (saved and saved.folder):  # whose commits may be gone
         pin(job.model_copy(update={"lineage": lineage}))
+    # A follow-up that added nothing to a merged job has removed it. Its change is pending again.
+    is_bare = not (saved or job.has_branch or job.has_worktree) and job.review == "pending"
+    if is_bare:
+        job.repository.swap_ref(job.ref, None, lineage.head)
     with context.store.edit(job.id) as stored:
+        stored.has_branch |= is_bare
         if saved:
             stored.set_up = stored.last_set_up.model_copy(
                 update={"command": None, "is_fresh": False}
