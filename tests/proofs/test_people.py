@@ -18,7 +18,8 @@ def start(world):
 
 
 def run_check_and_settle(world):
-    command = f"echo job > a.txt; git add a.txt; git commit -qm A a.txt; {JOB}"
+    """The job itself destroys nothing that the person writes."""
+    command = JOB.replace("rm README.md", "git commit -qm Work app.txt")
     return "start_job", {"prompt": command, "agent": "shell", "checks": [LITTERING_CHECK]}, True
 
 

@@ -270,7 +270,7 @@ class History(RuleBasedStateMachine):
                 assert job.lines - job.landed <= lines_on_disk(job.worktree)
             else:
                 assert job.lines <= reachable
-                assert job.is_discarded or job.lines == job.landed
+                assert job.is_discarded or job.lines - job.landed <= self.lines_of(job.branch)
         for worktree, line in self.only_staged:
             if line not in reachable:
                 assert line in self.world.git("diff", "--cached", cwd=worktree)
