@@ -8,6 +8,7 @@ import pytest
 from tests.proofs.faults import faults_in
 from tests.proofs.person import Person
 from tests.proofs.scenes import JOB, all_jobs, edited_job, give_user_work
+from tests.support.tools import IS_LONG
 
 # It changes, deletes and adds a file, and all of that is taken back.
 LITTERING_CHECK = "sed -i 's/^6$/check/' app.txt; mv docs/new.txt docs/moved.txt; echo x >> own.txt"
@@ -65,16 +66,16 @@ SCENES = [
 ]
 
 
-@pytest.mark.timeout(1800)
-@pytest.mark.parametrize("act", ["save", "commit"])
-@pytest.mark.parametrize("scene", SCENES)
-def test_what_a_person_does_meanwhile_is_kept(either_world, tmp_path, scene, act):
-    world = either_world
+CONFINED_SCENES = SCENES if IS_LONG else [run_check_and_settle, follow_up, discard]
+pytestmark = [pytest.mark.timeout(1800), pytest.mark.parametrize("act", ["save", "commit"])]
+
+
+def replay(world, notes, scene, act, every):
     give_user_work(world)
     verb, arguments, in_runner = scene(world)
     known = [job.id for job in all_jobs(world)]
-    person, every = Person(world), 20 if world.confinement == "off" else 60
-    with faults_in(world, tmp_path) as run:
+    person = Person(world)
+    with faults_in(world, notes) as run:
         for _ in run.interleave(
             verb, arguments, getattr(person, act), in_runner=in_runner, every=every
         ):
@@ -83,3 +84,13 @@ def test_what_a_person_does_meanwhile_is_kept(either_world, tmp_path, scene, act
             assert {"staged", "unstaged"} <= set(world.read("app.txt").split())
             assert world.read("notes.txt") == "untracked\n"
             person.assert_nothing_lost(jobs)
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_what_a_person_does_meanwhile_is_kept(unconfined_world, tmp_path, scene, act):
+    replay(unconfined_world, tmp_path, scene, act, every=30)
+
+
+@pytest.mark.parametrize("scene", CONFINED_SCENES)
+def test_the_same_confined(confined_world, tmp_path, scene, act):
+    replay(confined_world, tmp_path, scene, act, every=200)

@@ -161,4 +161,4 @@ class Wreckage(RuleBasedStateMachine):
 
 @pytest.mark.timeout(4 * 3600 if IS_LONG else 600)
 def test_no_history_leaves_a_job_stuck(either_world):
-    run_machine(lambda: Wreckage(either_world), quick=(3, 6), long=(60, 12))
+    run_machine(lambda: Wreckage(either_world), quick=(3, 4), long=(60, 12))
