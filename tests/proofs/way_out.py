@@ -61,9 +61,15 @@ def discard_as_told(world, job_id):
         world.git(*step, cwd=folder if folder.exists() else None)
 
 
+def _listed(world, cursor=None):
+    page = world.api.find_jobs(all_repos=True, cursor=cursor)
+    rest = _listed(world, page.next_cursor) if page.next_cursor else set()
+    return {job.id for job in page.jobs} | rest
+
+
 def assert_way_out(world, job_ids):
     with on_a_copy(world):
-        listed = {job.id for job in world.api.find_jobs(all_repos=True).jobs}
+        listed = _listed(world)
         held = set()
         for job_id in job_ids:
             before = world.job(job_id)
@@ -74,7 +80,7 @@ def assert_way_out(world, job_ids):
             after = discard_as_told(world, job_id).job
             assert (after.worktree, after.branch) == (None, None)
             assert not (job.worktree and Path(job.worktree).exists())
-        assert not set(job_ids) & {job.id for job in world.api.find_jobs(all_repos=True).jobs}
+        assert not set(job_ids) & _listed(world)
         kept_whole = lines_on_disk(*world.state.glob("worktrees/_saved/*/*/files"))
         if held - kept_whole:
             assert held - kept_whole <= lines_in(reachable_text(world))
