@@ -1,5 +1,6 @@
 """What a job's record says of its change: the counts, and what a reviewer should know."""
 
+import math
 import os
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -7,7 +8,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import NextStep
-from orchestrator.jobs.records import AdvisedProblem, JobRecord, name_some, now, problem
+from orchestrator.jobs.records import AdvisedProblem, JobRecord, name_some, problem
 from sandbox.git.changes import list_changes
 from sandbox.git.risks import RISK_CODES, find_risks
 from sandbox.system.paths import parents_of, walk
@@ -68,7 +69,7 @@ def made_ignored(
     """
     prepared = {path.rstrip("/") for path in job.prepared_ignored}
     holders = {parent for path in copied for parent in (path, *parents_of(path))}
-    prepared_at = (job.prepared_at or job.run.finished_at or now()).timestamp()
+    prepared_at = job.prepared_at.timestamp() if job.prepared_at else math.inf  # format 1
     before = set(job.made_ignored)
     for listed in gathered.ignored:
         top = listed.rstrip("/")

@@ -1,6 +1,8 @@
 """A job's worktree, branch and pins, and the one way to learn what they hold."""
 
 import errno
+import filecmp
+import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +13,7 @@ from typing import NamedTuple
 
 from orchestrator.jobs.findings import made_ignored, note_elsewhere, note_gathered
 from orchestrator.jobs.home import Home, JobFiles
-from orchestrator.jobs.records import JobRecord, name_some, now
+from orchestrator.jobs.records import JobRecord, name_some
 from sandbox.confinement.policy import Policy
 from sandbox.git.client import GitError
 from sandbox.git.index import nul_terminated
@@ -159,7 +161,9 @@ class Workspace:
         names = [name for name in self.job.included if not name.endswith("/")]
         for folder in set(self.job.included).difference(names) if self.source else ():
             names += (path for path, _ in walk(self.source or Path(), folder[:-1]))
-        return dict.fromkeys(names, (self.job.run.finished_at or now()).timestamp())
+        # It has no times, so one that differs from the user's counts as edited.
+        _, edited, _ = filecmp.cmpfiles(self.source or self.job.worktree, self.job.worktree, names)
+        return dict.fromkeys(names, math.inf) | dict.fromkeys(edited, 0)
 
     @cached_property
     def included(self) -> frozenset[str]:
