@@ -11,7 +11,13 @@ from orchestrator.execution.environment.other_code import (
 from orchestrator.execution.rewrite import restore_due_files
 from orchestrator.execution.run_context import RunContext
 from orchestrator.execution.settle import subject_of_run
-from orchestrator.execution.setup import is_as_good_as_new, needs_setup, note_set_up, run_setup
+from orchestrator.execution.setup import (
+    is_as_good_as_new,
+    may_have_stale_build,
+    needs_setup,
+    note_set_up,
+    run_setup,
+)
 from orchestrator.execution.surroundings import run_users_command, surroundings
 from orchestrator.jobs.findings import count_changes, is_cache
 from orchestrator.jobs.models import CheckResult
@@ -21,20 +27,26 @@ from orchestrator.jobs.trust import CONFIG_NAME
 from orchestrator.jobs.verdict import record_results, record_trees
 from orchestrator.jobs.workspace import Workspace, pin
 from sandbox.git.three_way import changed_paths, with_paths_from
+from sandbox.system.deletion import delete_folder
 from sandbox.worktree.gather import Gathered
 
 _OWN_FILES = {CONFIG_NAME, ".worktreeinclude"}
 _SHOWN_CHARS = 500
 
 
-def run_checks(context: RunContext, *, with_setup: bool) -> tuple[list[CheckResult], bool]:
+def failed_setup(context: RunContext) -> list[CheckResult]:
+    """Run setup. Its failure counts as that of a check."""
+    try:
+        if context.job.setup:
+            run_setup(context, context.job.setup)
+    except SidebranchError as error:
+        return [CheckResult(name="setup", passed=False, output=error.message)]
+    return []
+
+
+def run_checks(context: RunContext) -> tuple[list[CheckResult], bool]:
     """Also whether they had no way to other code than the job's."""
     job, results = context.job, []
-    if with_setup and job.setup:
-        try:
-            run_setup(context, job.setup)
-        except SidebranchError as error:
-            return [CheckResult(name="setup", passed=False, output=error.message)], False
     with surroundings(context) as around:
         causes = ways_to_other_code(context)
         for name, command in job.check_commands.items():
@@ -56,20 +68,25 @@ def check_work(context: RunContext) -> None:
     if not (is_due and (gathered := _seen(context))):
         return
     tree = gathered.tree
-    with_setup = needs_setup(job, tree)
+    is_outdated = needs_setup(job, tree)
+    with_setup = is_outdated or may_have_stale_build(job, tree)
     is_as_new = not with_setup and is_as_good_as_new(context, gathered)
     warn_of_lending(job, lent_files(context.workspace, gathered))
+    delete_folder(context.files.temporary)  # what the agent left there must not help
     job.run.due_tree, context.seen = tree, None
     if with_setup:
         job.set_up = job.last_set_up.model_copy(update={"command": None, "is_fresh": False})
     context.checkpoint()
-    results, is_own_code = run_checks(context, with_setup=with_setup)
-    if with_setup and results[0].name in job.check_commands:
-        note_set_up(job, tree, is_fresh=False)
-    record_results(job, results)
-    record_trees(
-        job, equivalents(job, tree), passed=bool(job.checks_passed and is_as_new and is_own_code)
-    )
+    if with_setup and (failure := failed_setup(context)):
+        # A setup that only can't run twice is not the job's fault. A merge will tell.
+        record_results(job, failure if is_outdated else [])
+    else:
+        if with_setup:
+            note_set_up(context, tree, is_fresh=False)
+        results, is_own_code = run_checks(context)
+        record_results(job, results)
+        is_as_new &= is_own_code
+    record_trees(job, equivalents(job, tree), passed=bool(job.checks_passed and is_as_new))
     restore_due_files(context)
 
 

@@ -30,12 +30,13 @@ def prepare(context: RunContext) -> str:
         workspace = context.workspace
     elif job.run.update:
         reset(context, workspace, start, start)
+        workspace = context.workspace
         populate(workspace.worktree.checkout, workspace.source)
     if job.setup and (is_new or needs_setup(job, start, was_updated=job.lineage.base != base)):
         _set_up(context, job.setup, start, is_new=is_new)
         start, workspace = with_overlay(job.repository, job.lineage), context.workspace
     elif is_new:
-        note_set_up(job, start, is_fresh=True)
+        note_set_up(context, start, is_fresh=True)
     # To a job that only reads, uncommitted work looks as it does to the user.
     wanted = job.lineage.head if job.access == "read" else start
     if context.seen or wanted != made_at:
@@ -93,4 +94,4 @@ def _set_up(context: RunContext, setup: str, start: str, *, is_new: bool) -> Non
         bring_included_files(context)
     run_setup(context, setup)
     keep_setup_apart(context, start)
-    note_set_up(job, with_overlay(job.repository, job.lineage), is_fresh=is_new)
+    note_set_up(context, with_overlay(job.repository, job.lineage), is_fresh=is_new)

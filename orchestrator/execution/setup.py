@@ -3,21 +3,23 @@
 import os
 import re
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import SidebranchError
+from orchestrator.execution.environment.checkout_paths import read_text
 from orchestrator.execution.run_context import RunContext
 from orchestrator.execution.surroundings import run_users_command, surroundings
-from orchestrator.jobs.findings import is_cache, is_written_after
+from orchestrator.jobs.findings import is_cache, is_cache_name, is_written_after
 from orchestrator.jobs.records import JobRecord, SetUp, now
 from orchestrator.jobs.workspace import pin
 from sandbox.git.client import Git, GitError
 from sandbox.git.index import nul_terminated
 from sandbox.git.three_way import changed_paths, merge_preferring_ours
 from sandbox.overlay.lineage import overlay_commit
-from sandbox.system.paths import walk
+from sandbox.system.paths import parents_of, walk
 from sandbox.worktree.gather import Gathered
 
 _SHOWN_CHARS = 2000
@@ -55,9 +57,49 @@ def keep_setup_apart(context: RunContext, before: str) -> None:
         pin(job)
 
 
-def note_set_up(job: JobRecord, files: str, *, is_fresh: bool) -> None:
-    [tree] = job.repository.trees(files)
+def note_set_up(context: RunContext, files: str, *, is_fresh: bool) -> None:
+    job, gathered = context.job, context.seen.gathered if context.seen else None
+    [tree], has_built = job.repository.trees(files), job.last_set_up.has_built
     job.set_up = SetUp(command=job.setup, tree=tree, at=now(), is_fresh=is_fresh)
+    job.set_up.has_built = _has_built(context, gathered) if gathered else has_built
+    if gathered and is_fresh:
+        job.set_up.entries = sum(1 for _ in _ignored_entries(job, gathered))
+
+
+def _has_built(context: RunContext, gathered: Gathered) -> bool:
+    root, copied = context.job.worktree, context.workspace.copied
+    holders = {each for path in copied for each in (path, *parents_of(path))}
+    if any(
+        not is_cache(root, path) and path.rstrip("/") not in holders for path in gathered.ignored
+    ):
+        return True
+    # As after `pip install .`, which leaves a copy of the source among the dependencies.
+    origins = "*venv/lib/*/site-packages/*.dist-info/direct_url.json"
+    texts = map(read_text, (*root.glob(origins), *context.files.environment.glob(origins)))
+    return any('"file://' in text and not re.search(r'"editable": ?true', text) for text in texts)
+
+
+def may_have_stale_build(job: JobRecord, tree: str) -> bool:
+    """Whether setup may have built from a file that has changed since. `setup_inputs` would say."""
+    last = job.last_set_up
+    if job.setup_inputs or not (job.setup and last.has_built):
+        return False
+    options = ("-r", "--quiet", "--no-renames", "--diff-filter=a")
+    return not job.repository.git.holds("diff-tree", *options, last.tree, tree)
+
+
+def _ignored_entries(job: JobRecord, gathered: Gathered) -> Iterator[str]:
+    """Without caches; and none with no setup, since a merge's checks then get them too."""
+
+    def is_skipped(path: str) -> bool:
+        return is_cache_name(path.rpartition("/")[2])
+
+    for top in (path.rstrip("/") for path in gathered.ignored if job.setup):
+        if not is_cache(job.worktree, top, or_dependency=False):
+            yield top
+            yield from (
+                path for path, _ in walk(job.worktree, top, is_skipped) if not is_skipped(path)
+            )
 
 
 def needs_setup(job: JobRecord, tree: str, *, was_updated: bool = False) -> bool:
@@ -97,18 +139,15 @@ def is_as_good_as_new(context: RunContext, gathered: Gathered) -> bool:
     if is_partial or not last.is_fresh or last.command != job.setup:
         return False
     ignored = {path.rstrip("/") for path in gathered.ignored}
-    # With no setup, a merge's checks get the ignored files too.
-    folders = [
-        each for each in ignored if job.setup and not is_cache(root, each, or_dependency=False)
-    ]
-    files = (path for top in folders for path in (top, *(path for path, _ in walk(root, top))))
-    for path in (*copied, *files):
-        if is_written_after(root / path, since) and not is_cache(root, path, or_dependency=False):
-            return False
+    entries = list(_ignored_entries(job, gathered))
+    if len(entries) != last.entries or any(
+        is_written_after(root / path, since) for path in (*copied, *entries)
+    ):
+        return False
     installed = context.files.environment.glob("venv/lib/*/site-packages/*.dist-info")
     empty = (
         root / path
-        for path, entry in walk(root, skip=ignored)
+        for path, entry in walk(root, skip=ignored.__contains__)
         if path not in ignored
         and isinstance(entry, os.DirEntry)
         and entry.is_dir(follow_symlinks=False)

@@ -28,9 +28,13 @@ _MOST_IGNORED = 1000
 _PATH_CHARS = 250
 
 
+def is_cache_name(name: str) -> bool:
+    return name in _CACHES or name.endswith(_CACHE_SUFFIXES)
+
+
 def is_cache(root: Path, path: str, *, or_dependency: bool = True) -> bool:
     parts = PurePosixPath(path).parts
-    if any(part in _CACHES or part.endswith(_CACHE_SUFFIXES) for part in parts):
+    if any(map(is_cache_name, parts)):
         return True
     if _DEPENDENCIES.intersection(parts):
         return or_dependency and ("venv" not in parts or os.path.exists(root / path / "pyvenv.cfg"))

@@ -95,6 +95,8 @@ class SetUp(Model):
     tree: str
     at: datetime
     is_fresh: bool = False
+    entries: int = 0  # the ignored files and folders that it left
+    has_built: bool = False  # more than dependencies, and so perhaps from the job's source
 
 
 class RunRecord(Run):

@@ -1,6 +1,10 @@
 """Which commands a job is held to, and what their results speak of."""
 
-from collections.abc import Iterable, Sequence
+import tomllib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import CheckResult
@@ -8,6 +12,8 @@ from orchestrator.jobs.records import JobRecord, Tested, problem
 from orchestrator.jobs.settings import read_config
 from orchestrator.jobs.store import Store
 from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_present
+from sandbox.git.client import GitError
+from sandbox.git.registry import holder_of
 
 _KEPT_TREES = 20
 
@@ -46,18 +52,42 @@ def take_present_commands(store: Store, job: JobRecord) -> None:
     """The repository's present commands apply once they are trusted; until then, the job's."""
     if not (job.source and job.source.is_dir()):
         return
-    path = job.source / CONFIG_NAME
+    path, own = job.source / CONFIG_NAME, commands_of(job)
     try:
         commands = read_config(path, RepositoryCommands)
     except SidebranchError as error:
         return _warn(job, f"The job keeps the commands that it had. {error.message}")
-    if is_present(store, job.repository, commands):
-        hold_to(job, commands, job.callers_checks)
-        job.forget("CONFIG_NOT_TRUSTED")
-    elif commands.as_text() != commands_of(job).as_text():
+    # They may have been trusted in another checkout, or while this one was on another branch.
+    elsewhere = () if is_present(store, job.repository, own) else _commands_of_target(job)
+    for each in chain([commands], elsewhere):
+        if is_present(store, job.repository, each):
+            hold_to(job, each, job.callers_checks)
+            return job.forget("CONFIG_NOT_TRUSTED")
+    if commands.as_text() != own.as_text() and not any(
+        each.as_text() == own.as_text() for each in _commands_of_target(job, besides=job.source)
+    ):
         step = "A person must read them: run `sidebranch trust` there."
-        kept = "the job keeps its own" if commands_of(job) != RepositoryCommands() else "none ran"
+        kept = "the job keeps its own" if own != RepositoryCommands() else "none ran"
         _warn(job, f"The commands in {path} are new or changed, so {kept}. {step}")
+
+
+def _commands_of_target(
+    job: JobRecord, besides: Path | None = None
+) -> Iterator[RepositoryCommands]:
+    """As its checkout has them, else as they are committed."""
+    if job.target and job.repository.exists:
+        with suppress(SidebranchError, GitError, ValueError):
+            if holder := holder_of(job.repository, job.target):
+                yield from [read_config(holder / CONFIG_NAME, RepositoryCommands)] * (
+                    holder != besides
+                )
+            else:
+                blob = job.repository.git.run(
+                    "cat-file", "blob", f"refs/heads/{job.target}:{CONFIG_NAME}"
+                )
+                yield RepositoryCommands.model_validate(
+                    tomllib.loads(blob.stdout.decode("utf-8-sig"))
+                )
 
 
 def _warn(job: JobRecord, message: str) -> None:
@@ -67,7 +97,13 @@ def _warn(job: JobRecord, message: str) -> None:
 
 def record_results(job: JobRecord, results: list[CheckResult]) -> None:
     """They speak of the job as it is now."""
+    job.passed_trees = trusted_trees(job)
     job.checks, job.tested = results, Tested(head=job.lineage.head, commands=job.commands_digest)
+
+
+def trusted_trees(job: JobRecord) -> list[str]:
+    """Format 1 counted every pass, whatever had helped it."""
+    return job.passed_trees if job.tested else []
 
 
 def record_trees(job: JobRecord, trees: Iterable[str], *, passed: bool) -> None:

@@ -11,6 +11,7 @@ from orchestrator.jobs.overwrite import Kept
 from orchestrator.jobs.own_change import Work, current_work
 from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.requests import MergeRequest
+from orchestrator.jobs.verdict import trusted_trees
 from orchestrator.jobs.workspace import Found, pin
 from orchestrator.operations import operation_log
 from orchestrator.operations.discard import discard_into
@@ -51,27 +52,33 @@ class Unchecked(NamedTuple):
 
 
 def merge(
-    context: Context, job_id: str, request: MergeRequest, check: Callable[[Unchecked], None]
+    context: Context,
+    job_id: str,
+    request: MergeRequest,
+    check: Callable[[Unchecked], bool],
+    raise_if_stopped: Callable[[], None] = lambda: None,
 ) -> Merged:
-    """`check` is called with no lock held. It puts a pass on record, or raises."""
+    """`check` is called with no lock held. It says whether the tree has passed, or raises."""
     operation, tally = Operation(kind="merge", state="landing"), Tally()
     with operation_log.working_on(context, operation.id), ExitStack() as turn:
-        work, rounds = None, 0
+        work, rounds, passed = None, 0, set[tuple[str, str]]()
         for _ in range(ATTEMPTS):
             work = work or _take_turn(context, job_id, request, turn)
             target = find_target(context, work.job, request)
             proposal = propose(context, work, target, request)
             if proposal.refusals:
                 raise proposal.refusals[0]
-            if unchecked := _unchecked(proposal, request):
+            unchecked, commands = _unchecked(proposal, request), work.job.commands_digest
+            if unchecked and (unchecked.tree, commands) not in passed:
                 turn.close()
                 work, rounds = None, rounds + 1
                 if rounds > _MOST_CHECK_ROUNDS:
                     raise _too_busy(target)
-                check(unchecked)
+                if check(unchecked):
+                    passed.add((unchecked.tree, commands))
             elif request.dry_run:
                 return Merged(job=work.job.public(), commit=None, operation_id=None, pending=False)
-            elif _land(context, operation, proposal, request):
+            elif _land(context, operation, proposal, request, raise_if_stopped):
                 break
         else:
             message = f"{target.branch} or its files keep changing. Try again in a moment."
@@ -120,7 +127,7 @@ def _unchecked(proposal: Proposal, request: MergeRequest) -> Unchecked | None:
         repository = job.repository
         parent = repository.commit(proposal.change.after, [job.lineage.base], "To check")
         [tree] = repository.trees(with_overlay(repository, replace(job.lineage, head=parent)))
-    return None if tree in job.passed_trees else Unchecked(proposal, tree, parent)
+    return None if tree in trusted_trees(job) else Unchecked(proposal, tree, parent)
 
 
 def _too_busy(target: Target) -> SidebranchError:
@@ -130,9 +137,14 @@ def _too_busy(target: Target) -> SidebranchError:
 
 
 def _land(
-    context: Context, operation: Operation, proposal: Proposal, request: MergeRequest
+    context: Context,
+    operation: Operation,
+    proposal: Proposal,
+    request: MergeRequest,
+    raise_if_stopped: Callable[[], None],
 ) -> bool:
     commit = None if request.strategy == "apply" else make_commit(context, proposal, request)
+    raise_if_stopped()  # a signer may have taken long
     _state_intent(context, operation, proposal, request, commit)
     reason = f"sidebranch: {request.strategy} {proposal.job.branch}"
     try:

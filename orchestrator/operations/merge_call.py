@@ -30,10 +30,10 @@ def merge_job(context: Context, job_id: str, request: MergeRequest) -> Merged:
         _revive_if_dropped(context, job)
     work = Background(context, job.id, "merge", asdict(request))
 
-    def hand_over(unchecked: Unchecked) -> None:
+    def hand_over(unchecked: Unchecked) -> bool:
         job, outcome = unchecked.proposal.job, work.outcome()  # left by one whose caller had gone
         is_same = outcome.get("commands", job.commands_digest) == job.commands_digest
-        if is_same and outcome.get("failed_tree") == unchecked.tree:
+        if is_same and work.is_awaited() and outcome.get("failed_tree") == unchecked.tree:
             work.tell(outcome)
         work.start("orchestrator.operations.background_merge", head=job.lineage.head)
         raise _HandedOver

@@ -118,8 +118,8 @@ def record_landing(context: Context, operation: Operation) -> None:
             states.set_review(job, "applied" if merge.strategy == "apply" else "merged")
         else:
             count_changes(job)
+        job.checks = checks
         if merge.skipped_checks:
-            job.checks = checks
             job.warn(problem("CHECKS_SKIPPED", "It was merged with skip_checks."))
         state = "removing"
     if merge.branch == job.target and merge.commit and merge.old is None:

@@ -73,9 +73,11 @@ def _config(stacks: list[Stack]) -> str:
     if setup := " && ".join(stack.setup for stack in stacks if stack.setup):
         document.add(tomlkit.comment("Run in each new worktree, before the agent."))
         document.add("setup", tomlkit.string(setup))
-        document.add(tomlkit.comment("It runs again when one of these changes."))
-        inputs = tomlkit.item([each for stack in stacks for each in stack.setup_inputs])
-        document.add("setup_inputs", inputs).add(tomlkit.nl())
+        if all(stack.setup_inputs for stack in stacks if stack.setup):
+            document.add(tomlkit.comment("All that it reads. It runs again when one changes."))
+            inputs = [each for stack in stacks for each in stack.setup_inputs]
+            document.add("setup_inputs", tomlkit.item(inputs))
+        document.add(tomlkit.nl())
     document.add(tomlkit.comment("Run after the agent. A job merges only if they all pass."))
     uses = Counter(name for stack in stacks for name in stack.checks)
     checks = {

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+_INSTALLS_GIT_HOOKS = re.compile(r"(husky|lefthook|simple-git-hooks)( install)?")
 _NODE_INPUTS = {
     "npm": ["package-lock.json"],
     "pnpm": ["pnpm-lock.yaml", "pnpm-workspace.yaml"],
@@ -49,6 +50,8 @@ def _uv(root: Path) -> Stack | None:
         return tool in tools or any((root / name).exists() for name in files)
 
     stack = Stack("uv", "uv sync", setup_inputs=["pyproject.toml", "uv.lock", ".python-version"])
+    if uses("maturin", "meson.build", "CMakeLists.txt", "Cargo.toml"):
+        stack.setup_inputs = []  # the install compiles the source
     if uses("pytest", "pytest.ini", "conftest.py", "tests", "test"):
         stack.checks["tests"] = f"{_uv_run(root, 'pytest')} -q"
     if uses("ruff", "ruff.toml", ".ruff.toml"):
@@ -103,6 +106,9 @@ def _node(root: Path) -> Stack | None:
         stack = Stack("npm", "npm ci" if (root / "package-lock.json").exists() else "npm install")
     stack.setup_inputs = ["package.json", ".npmrc", *_NODE_INPUTS[stack.name]]
     scripts = _table(root / "package.json", json.loads, "scripts")
+    hooks = (scripts.get(name, "") for name in ("preinstall", "install", "postinstall", "prepare"))
+    if any(each and not _INSTALLS_GIT_HOOKS.fullmatch(str(each)) for each in hooks):
+        stack.setup_inputs = []  # the install may build from any file
     for check, script in (("tests", "test"), ("lint", "lint"), ("types", "typecheck")):
         # `npm init` writes a test script that only fails.
         if script in scripts and "no test specified" not in str(scripts[script]):

@@ -23,6 +23,7 @@ from sandbox.system.locks import acquire, is_held, locked, try_acquire
 from sandbox.system.process import spawn_detached
 
 PATIENCE_SECONDS = 45.0  # clients give up on a call after 60
+_FRESH_SECONDS = 300
 Outcome = dict[str, Any]
 
 
@@ -64,6 +65,7 @@ class Background(Trial):
         )
         self._kind, self._request = kind, request
         self._outcome, self._told = self.lock.with_suffix(".json"), self.lock.with_suffix(".told")
+        self._awaited = self.lock.with_suffix(".awaited")
         self._deadline = time.monotonic() + PATIENCE_SECONDS
 
     def is_running(self) -> bool:
@@ -75,7 +77,7 @@ class Background(Trial):
         with locked(context.home.job_lock(self.job_id)):
             if self.is_running():
                 return
-            for path in (self._outcome, self._told, self.lock.with_suffix(".stop")):
+            for path in (self._outcome, self._told, self._awaited, self.lock.with_suffix(".stop")):
                 path.unlink(missing_ok=True)
             with context.store.edit(self.job_id) as job:
                 job.touched_at = now()
@@ -91,9 +93,19 @@ class Background(Trial):
     def ends_in_time(self) -> bool:
         while self.is_running():
             if time.monotonic() > self._deadline:
+                self._awaited.touch(0o600)
                 return False
             time.sleep(0.02)
         return True
+
+    def is_awaited(self) -> bool:
+        """Whether a caller who was told to call again is likely to be doing that now."""
+        with suppress(FileNotFoundError):
+            return (
+                self._awaited.exists()
+                and time.time() - self._outcome.stat().st_mtime < _FRESH_SECONDS
+            )
+        return False
 
     def outcome(self, *, also_told: bool = False) -> Outcome:
         for path in (self._outcome, *([self._told] if also_told else [])):

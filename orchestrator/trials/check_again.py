@@ -7,9 +7,9 @@ from pathlib import Path
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.own_change import current_work, store_changes
+from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.verdict import commands_of, hold_to, take_present_commands
+from orchestrator.jobs.verdict import commands_of, hold_to, record_results, take_present_commands
 from orchestrator.review.results import Checked
 from orchestrator.running import limits
 from orchestrator.trials.background import Background, Outcome
@@ -25,9 +25,8 @@ def check_job(context: Context, job_id: str, checks: list[str] | None) -> Checke
     if not work.is_running():
         job = _ready(context, job_id, checks)
         if not job.check_commands:
-            return Checked(job=job.public(), pending=False)
-        # Unless it ended on this very job, after its caller had left.
-        if work.outcome().get("result") != _what_is_tested(job):
+            return Checked(job=_replace_checks(context, job_id, checks).public(), pending=False)
+        if not (work.is_awaited() and work.outcome().get("result") == _what_is_tested(job)):
             work.start(__name__)
     is_over = work.ends_in_time()
     if is_over:
@@ -51,13 +50,20 @@ def _ready(context: Context, job_id: str, checks: list[str] | None) -> JobRecord
         job = context.store.get(job_id)
         job.require_settled()
         job.require_commits()
-        before = current_work(context, job).job
-        job = before.model_copy(deep=True)
-        if checks is not None:
-            hold_to(job, commands_of(job), checks)
-        take_present_commands(context.store, job)
-        if job != before:
-            store_changes(context, before, job)
+        job = current_work(context, job).job.model_copy(deep=True)
+    take_present_commands(context.store, job)
+    if checks is not None:
+        hold_to(job, commands_of(job), checks)
+    return job
+
+
+def _replace_checks(context: Context, job_id: str, checks: list[str] | None) -> JobRecord:
+    """Not before they have run: if they are called off, the job is as it was."""
+    present = context.store.get(job_id)
+    take_present_commands(context.store, present)
+    with context.store.edit(job_id) as job:
+        if job.settled:
+            hold_to(job, commands_of(present), job.callers_checks if checks is None else checks)
     return job
 
 
@@ -68,13 +74,12 @@ def _check(work: Background, checks: list[str] | None, outcome: Outcome) -> None
     job = _ready(work.context, work.job_id, checks)
     commit = with_overlay(job.repository, job.lineage)
     work.log("\n[Checking the job again, on a fresh checkout.]\n")
-    results = check_commit(work, job, commit)
+    results, is_own_code = check_commit(work, job, commit)
+    record_results(job, results)
+    _replace_checks(work.context, job.id, checks)
+    trees = equivalents(job, *job.repository.trees(commit))
     store_verdict(
-        work.context,
-        job,
-        equivalents(job, *job.repository.trees(commit)),
-        results,
-        is_the_jobs=True,
+        work.context, job, trees, counts=is_own_code and all(each.passed for each in results)
     )
     outcome["result"] = _what_is_tested(job)
 

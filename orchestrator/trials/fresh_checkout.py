@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from orchestrator.execution.checks import lent_files, run_checks, warn_of_lending
+from orchestrator.execution.checks import failed_setup, lent_files, run_checks, warn_of_lending
 from orchestrator.execution.environment.other_code import bring_included_files
 from orchestrator.execution.ports import claim_ports
 from orchestrator.execution.run_context import RunContext
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.verdict import record_results, record_trees
+from orchestrator.jobs.verdict import record_trees, trusted_trees
 from orchestrator.jobs.workspace import Workspace, drop_traces
 from orchestrator.trials.background import Trial
 from sandbox.git.registry import Worktree, list_worktrees
@@ -50,38 +50,31 @@ def fresh_checkout(trial: Trial, job: JobRecord, commit: str) -> Iterator[RunCon
             _clear(context, job.repository, copy.worktree)
 
 
-def check_commit(trial: Trial, job: JobRecord, commit: str) -> list[CheckResult]:
-    """`job` gets the warnings."""
+def check_commit(trial: Trial, job: JobRecord, commit: str) -> tuple[list[CheckResult], bool]:
+    """Also whether they had no way to other code. `job` gets the warnings."""
     workspace = Workspace.of(trial.context.home, job)
     with fresh_checkout(trial, job, commit) as run_context:
         gathered = None if job.setup else workspace.look().gathered
         lent = lent_files(workspace, gathered) if gathered else []
         _copy(lent, job.worktree, run_context.job.worktree)
-        results, _ = run_checks(run_context, with_setup=True)
+        failure = failed_setup(run_context)
+        results, is_own_code = (failure, False) if failure else run_checks(run_context)
     trial.raise_if_stopped()
     job.forget(*WARNINGS)
     job.warnings += [each for each in run_context.job.warnings if each.code == WARNINGS[0]]
     warn_of_lending(job, lent)
-    return results
+    return results, is_own_code
 
 
-def store_verdict(
-    context: Context,
-    job: JobRecord,
-    trees: list[str],
-    results: list[CheckResult],
-    *,
-    is_the_jobs: bool,
-) -> None:
-    """`job` is as it was checked. `is_the_jobs` if the results speak of its own content."""
+def store_verdict(context: Context, job: JobRecord, trees: list[str], *, counts: bool) -> None:
+    """`job` is a copy that was checked. With `counts`, a merge may rely on its pass of `trees`."""
     with context.store.edit(job.id) as stored:
-        if stored.settled and stored.commands_digest == job.commands_digest:
-            record_trees(stored, trees, passed=all(each.passed for each in results))
+        if (len(stored.runs), stored.commands_digest) == (len(job.runs), job.commands_digest):
+            stored.passed_trees = trusted_trees(stored)
+            stored.checks, stored.tested = job.checks, job.last_tested
+            record_trees(stored, trees, passed=counts)
             stored.forget(*WARNINGS)
             stored.warnings += [each for each in job.warnings if each.code in WARNINGS]
-            if is_the_jobs and len(stored.runs) == len(job.runs):
-                record_results(job, results)
-                stored.checks, stored.tested = job.checks, job.tested
 
 
 def _copy(names: list[str], source: Path, destination: Path) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -55,11 +55,11 @@ def first_non_folder(root: Path, path: str) -> str:
 
 
 def walk(
-    root: Path, top: str = "", skip: Collection[str] = ()
+    root: Path, top: str = "", skip: Callable[[str], bool] = lambda _: False
 ) -> Iterator[tuple[str, os.DirEntry[str] | OSError]]:
     """All below `top`, at any depth, by its path from `root`. A closed folder comes as its error.
 
-    It enters no `.git`, and none of the folders in `skip`.
+    It enters no `.git`, and no folder that it is told to `skip`.
     """
     folders = [top]
     while folders:
@@ -75,7 +75,7 @@ def walk(
         for entry in entries:
             path = f"{folder}/{entry.name}" if folder else entry.name
             yield path, entry
-            if entry.is_dir(follow_symlinks=False) and entry.name != ".git" and path not in skip:
+            if entry.is_dir(follow_symlinks=False) and entry.name != ".git" and not skip(path):
                 folders.append(path)
 
 

@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import subprocess
+import sys
 import termios
 import tty
 from contextlib import ExitStack, suppress
@@ -13,6 +14,7 @@ from sandbox.system.command import Command, Watch
 from sandbox.system.process import end_descendants
 
 _TICK_SECONDS = 0.2
+_CHUNK_BYTES = 4096
 
 
 def run_attached(command: Command, watch: Watch, on_terminal: bool) -> int:
@@ -21,6 +23,10 @@ def run_attached(command: Command, watch: Watch, on_terminal: bool) -> int:
     On a terminal it gets one of its own, which we relay: with the user's, it could type there.
     """
     with ExitStack() as cleanup:
+        for number in (signal.SIGHUP, signal.SIGTERM):  # or the command would outlive us
+            before = signal.signal(number, lambda number, _: sys.exit(128 + number))
+            cleanup.callback(signal.signal, number, before)
+        typed = bytearray()
         outer, inner = _open_terminal(cleanup) if on_terminal else (None, None)
         process = subprocess.Popen(
             command.argv,
@@ -37,8 +43,8 @@ def run_attached(command: Command, watch: Watch, on_terminal: bool) -> int:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_TICK_SECONDS)
             else:
-                _relay(outer, _TICK_SECONDS)
-        while outer is not None and process.returncode is not None and _relay(outer, 0):
+                _relay(outer, typed, _TICK_SECONDS)
+        while outer is not None and process.returncode is not None and _relay(outer, typed, 0):
             pass
     return process.returncode
 
@@ -47,6 +53,7 @@ def _open_terminal(cleanup: ExitStack) -> tuple[int, int]:
     outer, inner = os.openpty()
     cleanup.callback(os.close, outer)
     cleanup.callback(os.close, inner)
+    os.set_blocking(outer, False)
 
     def resize(*_: object) -> None:
         fcntl.ioctl(outer, termios.TIOCSWINSZ, fcntl.ioctl(1, termios.TIOCGWINSZ, bytes(8)))
@@ -55,16 +62,21 @@ def _open_terminal(cleanup: ExitStack) -> tuple[int, int]:
     cleanup.callback(signal.signal, signal.SIGWINCH, signal.signal(signal.SIGWINCH, resize))
     settings = termios.tcgetattr(0)
     termios.tcsetattr(inner, termios.TCSANOW, settings)
+    cleanup.enter_context(suppress(termios.error))  # the user's may have been closed
     cleanup.callback(termios.tcsetattr, 0, termios.TCSADRAIN, settings)
     tty.setraw(0, termios.TCSANOW)
     return outer, inner
 
 
-def _relay(terminal: int, seconds: float) -> bool:
-    """Returns whether the command had written anything."""
-    ready, _, _ = select.select([0, terminal], [], [], seconds)
-    for source, destination in ((0, terminal), (terminal, 1)):
-        data = os.read(source, 1024) if source in ready else b""
-        while data:
-            data = data[os.write(destination, data) :]
+def _relay(terminal: int, typed: bytearray, seconds: float) -> bool:
+    """Returns whether the command had written anything. It need not read what is `typed`."""
+    readers, writers = ([terminal], [terminal]) if typed else ([0, terminal], [])
+    ready, has_room, _ = select.select(readers, writers, [], seconds)
+    if 0 in ready:
+        typed += os.read(0, _CHUNK_BYTES)
+    with suppress(BlockingIOError):
+        del typed[: os.write(terminal, typed) if has_room else 0]
+    data = os.read(terminal, _CHUNK_BYTES) if terminal in ready else b""
+    while data:
+        data = data[os.write(1, data) :]
     return terminal in ready

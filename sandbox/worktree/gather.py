@@ -145,7 +145,7 @@ def _gather(
 def _look_past_git(root: Path, skip: set[str]) -> tuple[list[str], dict[str, str]]:
     """What git says nothing of: the folders that hold a `.git`, and those that it can't enter."""
     holders, closed = [], {}
-    for path, entry in walk(root, skip=skip):
+    for path, entry in walk(root, skip=skip.__contains__):
         if isinstance(entry, OSError):
             closed[f"{path}/"] = str(entry.strerror).lower()
         elif entry.name == ".git":

@@ -26,8 +26,7 @@ def check_out(worktree: Worktree, commit: str, confinement: Policy | None = None
     """Fill a new, detached worktree. A file that a person has already saved there stays."""
     if not confinement:
         try:
-            empty = worktree.repository.empty_tree()
-            _writing_git(worktree).run("read-tree", "-m", "-u", empty, commit)
+            _writing_git(worktree).run("read-tree", "-m", "-u", commit)
             return
         except GitError as error:
             if "would be overwritten" not in error.reason:

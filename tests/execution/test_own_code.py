@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import trust
-from tests.support.world import codes
+from tests.support.world import codes, refused
 
 SERVER = """
 import socket
@@ -146,3 +146,27 @@ def test_an_environment_from_setup_comes_first(either_world, site):
     trust(either_world, f'setup = "{sys.executable} -m venv --without-pip .venv"\n')
     job = either_world.run("touch a; python -c 'import sys; print(sys.prefix)'")
     assert (Path(job.summary), codes(job.warnings)) == (Path(job.worktree, ".venv"), [])
+
+
+def test_a_pass_beside_the_users_server_spares_no_merge(world):
+    job = world.run("touch a", checks=["test -e ~/answer"])
+    world.write({"answer": ""}, world.home)
+    with serving(world.repo):
+        assert world.api.check_job(job.id).job.checks_passed
+    (world.home / "answer").unlink()
+    with refused("CHECKS_FAILED"):
+        world.api.merge_job(job.id)
+
+
+def test_other_spellings_of_the_checkout_are_seen(empty_world, monkeypatch):
+    world = empty_world
+    world.repo = world.make_repo(world.home / "repo")
+    (world.home / "alias").symlink_to(world.repo)
+    (world.repo / "link").symlink_to(world.repo / "app.txt")
+    world.git("add", "link")
+    world.git("commit", "-qm", "Link")
+    monkeypatch.setenv("CFLAGS", f"-O2 -I{world.repo}/include")
+    monkeypatch.setenv("ROOT", str(world.home / "alias"))
+    job = world.run("touch a; echo $CFLAGS $ROOT", checks=["cd ~/repo && true"])
+    assert job.summary == f"-O2 -I{job.worktree}/include {job.worktree}"
+    assert "`cd ~/repo" in warning(job) and "link names" in warning(job)

@@ -156,6 +156,8 @@ def test_an_update_brings_in_a_dependencys_fix(world, then):
         ("mkdir build; touch build/x", "test -e build/x"),
         ("touch node_modules/extra", "test -e node_modules/extra"),
         ("mkdir empty", "test -d empty"),
+        ("mkdir build", "test -d build"),
+        ("rm node_modules/x", "test ! -e node_modules/x"),
         ("echo KEY >> .env", "grep KEY .env"),
     ],
 )
@@ -225,3 +227,57 @@ def test_a_formatter_needs_trust_and_its_failure_is_told(world):
     assert as_json(world, "trust", "--yes")["format"].endswith("no-such-tool")
     job = world.run("echo 1 > a")
     assert (codes(job.warnings), world.read("a", job.worktree)) == (["FORMAT_FAILED"], "2\n")
+
+
+BUILDS = {
+    "an ignored folder": ("mkdir -p dist; cp app.txt dist", "dist/app.txt"),
+    "a copy in a virtualenv": (
+        "s=.venv/lib/python3/site-packages; mkdir -p $s/p.dist-info; cp app.txt $s;"
+        " cp origin.json $s/p.dist-info/direct_url.json",
+        ".venv/lib/python3/site-packages/app.txt",
+    ),
+}
+
+
+@pytest.mark.parametrize("into", BUILDS)
+def test_a_setup_that_builds_from_the_source_runs_again_before_the_checks(world, into):
+    setup, built = BUILDS[into]
+    world.commit({".gitignore": "dist\n.venv\n", "origin.json": '{"url": "file:///p"}'})
+    trust(world, f'setup = "{setup}"\n[checks]\nt = "! grep broken {built}"\n')
+    assert world.run("echo broken > app.txt").checks_passed is False
+
+
+def test_a_build_that_cannot_run_twice_leaves_the_verdict_to_the_merge(world):
+    world.commit({".gitignore": "dist\n"})
+    trust(world, 'setup = "mkdir dist && cp app.* dist"\n[checks]\nt = "grep new dist/app.txt"\n')
+    job = world.run("echo new > app.txt")
+    assert (job.checks_passed, codes(job.warnings)) == (None, ["CHECKS_STALE"])
+    assert world.api.merge_job(job.id).job.checks_passed
+
+
+def test_what_the_agent_left_in_its_temporary_folder_helps_no_check(world):
+    assert world.run("touch a $TMPDIR/x", checks=["test -e $TMPDIR/x"]).checks_passed is False
+
+
+@pytest.mark.parametrize("target", ["checked out elsewhere", "not checked out"])
+def test_commands_that_were_trusted_on_the_target_apply(world, target):
+    source = world.repo
+    if target == "checked out elsewhere":
+        world.git("worktree", "add", "-qb", "old", source := world.root / "linked")
+    else:
+        world.git("branch", "old")
+    job = world.run("touch a", cwd=str(source), target="main")
+    trust(world, '[checks]\nlint = "false"\n')
+    if target == "not checked out":
+        world.git("switch", "-q", "old")
+    with refused("CHECKS_FAILED"):
+        world.api.merge_job(job.id)
+    assert codes(world.job(job.id).warnings) == ["CHECKS_STALE"]
+
+
+def test_a_dry_run_on_a_moved_target_is_not_the_jobs_verdict(world):
+    job = world.run("touch a", checks=["test -e later"])
+    world.commit({"later": ""})
+    world.write({"b": ""}, job.worktree)
+    world.api.merge_job(job.id, dry_run=True)
+    assert world.job(job.id).checks_passed is None

@@ -147,7 +147,7 @@ def test_a_second_merge_lands_only_what_is_new(world, strategy, keep):
     job = world.run(line(5, "one"))
     first = world.api.merge_job(job.id, strategy=strategy, keep=keep)
     assert bool(first.job.worktree) == keep
-    assert world.api.get_job_diff(job.id).diff == ""
+    assert world.api.review_job(job.id).files == []
     world.api.follow_up_job(job.id, line(5, "two"))
     world.wait(job.id)
     world.api.merge_job(job.id, strategy=strategy)

@@ -111,3 +111,10 @@ def test_the_agents_own_local_files_reach_a_job(world, ignored):
     world.write({"exclude": ".credentials.json\n"}, world.root)
     world.cli("init")
     assert world.run("git ls-files --others --ignored --exclude-standard").summary.split() == files
+
+
+@pytest.mark.parametrize(("prepare", "has_inputs"), [("husky", True), ("tsc", False)])
+def test_no_inputs_are_proposed_for_an_install_that_builds(world, prepare, has_inputs):
+    world.write({"package.json": f'{{"scripts": {{"prepare": "{prepare}"}}}}'})
+    world.cli("init")
+    assert ("setup_inputs" in tomllib.loads(world.read(".sidebranch.toml"))) == has_inputs

@@ -213,3 +213,69 @@ def test_below_full_access_a_client_runs_no_command_of_its_own(world):
             assert result.structured_content["error"]["code"] == "ACCESS_DENIED"
         assert server.ok("check_job", job_id=job.id)["job"]["checks_passed"] is True
     assert world.cli("exec", job.id, "--", "true").returncode == 0
+
+
+def test_a_kill_while_the_commit_is_signed_lands_nothing(world):
+    job = world.run("touch a", checks=["true"])
+    world.commit({"later": ""})
+    stop = f"{world.state}/data/{job.id}/*.stop"
+    wait = f"touch ~/signing; until ls {stop}; do sleep 0.05; done >&2"
+    sign = "echo >&2; echo '[GNUPG:] SIG_CREATED ' >&2; echo signature"
+    world.write({"gpg": f"#!/bin/sh\ncat > /dev/null; {wait}; {sign}\n"}, world.home)
+    (world.home / "gpg").chmod(0o755)
+    world.git("config", "gpg.program", world.home / "gpg")
+    world.git("config", "commit.gpgsign", "true")
+    with ThreadPoolExecutor() as pool:
+        merging = pool.submit(world.api.merge_job, job.id)
+        wait_until((world.home / "signing").exists)
+        assert world.api.kill_job(job.id).job.review == "pending"
+        with refused("INTERRUPTED"):
+            merging.result()
+
+
+def test_checks_that_are_called_off_replace_none(world):
+    job = world.run("touch a later", checks=["true"])
+    with ThreadPoolExecutor() as pool:
+        pool.submit(world.api.check_job, job.id, checks=[SLOW])
+        await_log(world, job)
+        assert world.api.kill_job(job.id).job.checks == job.checks
+
+
+def test_an_outcome_that_nobody_waits_for_is_not_given_as_new(world):
+    job = world.run("touch a")
+    check = "echo waiting; until test -e ~/go; do sleep 0.05; done; test -e ~/up"
+    with subprocess.Popen(
+        [SIDEBRANCH, "check", job.id, "--check", check], cwd=world.repo
+    ) as caller:
+        await_log(world, job)
+        caller.terminate()
+    world.write({"go": ""}, world.home)
+    wait_until(lambda: not world.processes())
+    world.write({"up": ""}, world.home)
+    assert world.api.check_job(job.id, checks=[check]).job.checks_passed
+
+
+def test_a_hang_up_ends_the_command(unconfined_world):
+    world = unconfined_world
+    job = world.run("touch a")
+    with subprocess.Popen(
+        [SIDEBRANCH, "exec", job.id, "sleep 600; true"], cwd=world.repo
+    ) as process:
+        wait_until(lambda: world.processes("600"))
+        process.send_signal(signal.SIGHUP)
+    assert world.processes("600") == []
+
+
+def test_input_that_nobody_reads_blocks_no_kill(world):
+    job = world.run("touch a")
+    outer, inner = pty.openpty()
+    command = [SIDEBRANCH, "exec", job.id, "stty raw -echo; sleep 600"]
+    with subprocess.Popen(command, cwd=world.repo, stdin=inner, stdout=inner) as process:
+        wait_until(lambda: world.processes("600"))
+        os.set_blocking(outer, False)
+        with pytest.raises(BlockingIOError):
+            while True:
+                os.write(outer, b"x" * 100)
+        world.api.kill_job(job.id)
+    os.close(outer), os.close(inner)
+    assert process.returncode != 0 and world.processes("600") == []

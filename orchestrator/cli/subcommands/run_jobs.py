@@ -154,11 +154,14 @@ def kill(call: Call, job: str, signal: Literal["SIGTERM", "SIGINT"]) -> None:
     sidebranch kill fix-login
     """
     context = call.service.context(to_change=True)
-    had_trials = context.home.job_files(context.job(job, to_change=True).id).trials()
+    before = context.job(job, to_change=True)
+    had_trials = context.home.job_files(before.id).trials()
     result = call.service.kill_job(job, signal=signal)
     call.result(result)
-    if had_trials:
+    if had_trials and result.job.review == before.review:
         call.say(f"{TICK} Called off what ran for {views.title(result.job)}")
+    elif had_trials:
+        call.say(f"{ALERT} Too late: {views.title(result.job)} is {result.job.review}")
     elif result.job.status == "killed":
         kept = views.changes(result.job)
         call.say(f"{TICK} Stopped {views.title(result.job)}" + (f", and kept {kept}" * bool(kept)))

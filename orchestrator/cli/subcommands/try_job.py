@@ -61,7 +61,17 @@ def exec_(call: Call, job: str, words: tuple[str, ...], timeout_seconds: float |
     from orchestrator.trials.run_in_job import as_command, exec_in_job
 
     if not call.as_json:
-        return exec_in_job(call.service.context(to_change=True), job, words, timeout_seconds)
+        context = call.service.context(to_change=True)
+        before = context.job(job, to_change=True)
+        status = exec_in_job(context, before.id, words, timeout_seconds)
+        after = context.store.get(before.id).public()
+        after.warnings = [
+            each
+            for each in after.warnings
+            if each not in before.current_warnings and each.code != "CHECKS_STALE"
+        ]
+        call.note(*views.warnings(after))
+        return status
     result = call.service.run_in_job(job, as_command(words), timeout_seconds=timeout_seconds or 45)
     call.result(result)
     return result.exit_code if result.exit_code is not None and result.exit_code >= 0 else 1

@@ -9,6 +9,8 @@ from pathlib import Path
 from orchestrator.jobs.records import JobRecord
 
 _LARGEST_TEXT = 1 << 20
+_LONGEST_PATH = 1000
+_HOME = re.compile(r"(~|\$HOME|\$\{HOME\})(?=/)")
 
 
 class CheckoutPaths:
@@ -18,7 +20,7 @@ class CheckoutPaths:
         self.source, self.left = source, dict[str, None]()
         self._job, self._ours = job, (job.worktree_root, job.common_dir, state)
         end = r"""(?:/[^\s:;,"'`]*|(?=[:;,"'\r\n]|$))"""
-        self._pattern = re.compile(rf"(?<![\w.]){re.escape(str(source))}{end}")
+        self._pattern = re.compile(rf"(?:(?<![\w.])|(?<=-[A-Za-z])){re.escape(str(source))}{end}")
         self._is_tracked = cache(self._ask_git)
 
     def _ask_git(self, relative: Path) -> bool:
@@ -57,7 +59,14 @@ class CheckoutPaths:
 
         return self._pattern.sub(replace, text)
 
+    def in_value(self, value: str) -> str:
+        """A variable may also be one path that leads to the checkout through a link."""
+        is_path = os.path.isabs(value) and len(value) < _LONGEST_PATH
+        copy = self.copy_of(Path(os.path.realpath(value))) if is_path else None
+        return str(copy) if copy and os.pathsep not in value else self.in_text(value)
+
     def is_named_in(self, text: str) -> bool:
+        text = _HOME.sub(lambda _: str(Path.home()), text)
         return any(self.holds(Path(found)) for found in self._pattern.findall(text))
 
     def in_search_path(self, value: str) -> str:

@@ -11,6 +11,7 @@ from orchestrator.execution.environment.variables import checkout_paths
 from orchestrator.execution.ports import JOB_PORTS
 from orchestrator.execution.run_context import RunContext
 from orchestrator.jobs.records import name_some, problem
+from sandbox.git.changes import SYMLINK
 
 MOST_INCLUDED = 1000  # more are data or dependencies, not settings
 _CONFIG_SUFFIXES = (
@@ -63,7 +64,7 @@ def warn_of_other_code(context: RunContext, causes: list[str]) -> None:
 def _naming_the_checkout(context: RunContext, paths: CheckoutPaths) -> Iterator[str]:
     job = context.job
     for name, command in {"setup": job.setup or "", **job.check_commands}.items():
-        if paths.is_named_in(command) or f"{paths.source} " in command:
+        if paths.is_named_in(command) or paths.is_named_in(command.replace(" ", "\n")):
             yield f"the command `{name[:60]}` names the checkout"
     search = (
         "grep",
@@ -78,9 +79,11 @@ def _naming_the_checkout(context: RunContext, paths: CheckoutPaths) -> Iterator[
         *_CONFIG_FILES,
     )
     tracked = [each.partition(":")[2] for each in job.repository.git.fields(*search, ok=(0, 1))]
-    for name in (*tracked, *islice(context.workspace.copied, MOST_INCLUDED)):
+    entries = job.repository.git.fields("ls-tree", "-r", "-z", job.lineage.head)
+    links = [each.partition("\t")[2] for each in entries if each.startswith(SYMLINK)]
+    for name in (*tracked, *links, *islice(context.workspace.copied, MOST_INCLUDED)):
         path = job.worktree / name
-        if paths.holds(path.resolve()) or paths.is_named_in(read_text(path)):
+        if paths.holds(Path(os.path.realpath(path))) or paths.is_named_in(read_text(path)):
             yield f"{name} names the checkout"
     if job.worktree.is_relative_to(paths.source) and (paths.source / "node_modules").is_dir():
         yield "worktrees_dir lies in the checkout, whose node_modules Node then finds"

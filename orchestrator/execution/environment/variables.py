@@ -84,7 +84,7 @@ def _aim_at_worktree(env: dict[str, str], paths: CheckoutPaths, own: Path) -> li
         if name in _SEARCH_PATHS:
             env[name] = paths.in_search_path(value)
         elif not (is_home or name.startswith(_NO_CODE) or name in _BUILD_FOLDERS):
-            env[name] = paths.in_text(value)
+            env[name] = paths.in_value(value)
         causes += (
             f"{name} leads to {each}, which only the checkout has"
             for each in paths.left
