@@ -1,0 +1,236 @@
+"""Each guard of a merge, a removal and an undo, with a person who acts just before it."""
+
+import os
+import shutil
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from orchestrator.jobs import overwrite
+from orchestrator.operations import discard, merge, prune, removal
+from orchestrator.service import Service
+from sandbox.git.client import GitError
+from tests.support.world import HOLD, codes, refused, wait_until
+
+
+def before(monkeypatch, owner, name, act, when=lambda *arguments: True):
+    """Run `act` once, just before the first call of `owner.name` whose arguments pass `when`."""
+    real, calls = getattr(owner, name), []
+
+    def wrapped(*arguments, **options):
+        if not calls and when(*arguments):
+            calls.append(arguments)
+            act()
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, wrapped)
+    return calls
+
+
+def context_of(world):
+    return Service(world.repo, "cli").context()
+
+
+def fail():
+    raise GitError("update-ref", "No space left on device")
+
+
+def collect_garbage(world):
+    world.git("reflog", "expire", "--expire=now", "--all")
+    world.git("gc", "-q", "--prune=now")
+
+
+def follow_up(world, job, command):
+    world.api.follow_up_job(job.id, command)
+    return world.wait(job.id)
+
+
+@pytest.mark.quick
+def test_a_branch_that_gains_a_commit_as_its_worktree_goes_is_kept(world, monkeypatch):
+    job = world.run("touch a")
+    commit = world.git("commit-tree", "-p", job.branch, "-m", "Mine", f"{job.branch}^{{tree}}")
+    move = ("update-ref", f"refs/heads/{job.branch}", commit)
+    before(monkeypatch, removal, "_complete_removal", lambda: world.git(*move))
+    left = world.api.discard_job(job.id).job
+    assert (left.review, left.branch, left.worktree) == ("pending", job.branch, None)
+    assert world.git("rev-parse", job.branch) == commit
+
+
+@pytest.mark.quick
+def test_a_merge_that_is_taken_up_again_keeps_a_worktree_edited_since(world, monkeypatch):
+    job = world.run("touch a")
+    before(monkeypatch, merge, "clear_away", fail)
+    with refused("GIT_FAILED"):
+        world.api.merge_job(job.id)
+    world.write({"mine": "mine\n"}, job.worktree)
+    job = world.job(job.id)
+    assert (job.review, codes(job.warnings)) == ("pending", ["WORKTREE_KEPT"])
+    assert world.read("mine", job.worktree) == "mine\n"
+
+
+def test_a_follow_up_just_after_the_landing_keeps_the_worktree(world, monkeypatch):
+    job = world.run("touch a")
+    before(monkeypatch, merge, "clear_away", lambda: follow_up(world, job, "touch b"))
+    job = world.api.merge_job(job.id).job
+    assert (job.review, job.warnings) == ("pending", [])
+    assert Path(job.worktree, "b").exists()
+
+
+def test_a_removal_that_fails_half_way_is_finished_and_can_be_undone(world, monkeypatch):
+    job = world.run("touch a")
+    before(monkeypatch, removal, "_complete_removal", fail)
+    operation_id = world.api.merge_job(job.id).operation_id
+    assert world.job(job.id).warnings == []
+    world.assert_nothing_left()
+    assert world.api.undo_operation(operation_id).jobs == [job]
+
+
+def test_a_removal_that_is_cut_short_leaves_a_worktree_that_is_still_there(world, monkeypatch):
+    job = world.run("touch a")
+    before(monkeypatch, overwrite, "delete_worktree", fail)
+    with refused("GIT_FAILED"):
+        world.api.discard_job(job.id)
+    assert world.job(job.id) == job
+    assert world.git("status", "--porcelain", "-b", cwd=job.worktree) == f"## {job.branch}"
+
+
+def test_a_file_saved_as_a_discard_begins_outlasts_gc(world, monkeypatch):
+    job = world.run("touch a")
+    before(
+        monkeypatch, overwrite, "move_worktree", lambda: world.write({"a": "late"}, job.worktree)
+    )
+    operation_id = world.api.discard_job(job.id).operation_id
+    collect_garbage(world)
+    world.api.undo_operation(operation_id)
+    assert world.read("a", job.worktree) == "late"
+
+
+@pytest.mark.quick
+def test_a_file_saved_after_prune_has_decided_keeps_the_job(world, monkeypatch):
+    job = world.run("touch a")
+    world.git("merge", "-q", job.branch)
+    before(monkeypatch, prune, "remove", lambda: world.write({"mine": "mine"}, job.worktree))
+    assert world.api.prune_jobs().jobs == []
+    assert world.read("mine", job.worktree) == "mine"
+
+
+def test_a_folder_in_the_place_of_a_removed_worktree_is_not_ours(world):
+    job = world.run("touch a")
+    shutil.rmtree(job.worktree)
+    world.api.review_job(job.id)
+    world.write({"mine": "mine"}, job.worktree)
+    with refused("LOCAL_CHANGES"):
+        world.api.discard_job(job.id)
+    assert world.read("mine", job.worktree) == "mine"
+
+
+def test_a_branch_that_is_being_bisected_elsewhere_is_not_deleted(world):
+    job = world.run("touch a")
+    world.git("switch", "-q", "--detach", cwd=job.worktree)
+    world.git("switch", "-q", job.branch)
+    world.git("bisect", "start")
+    world.git("switch", "-q", "--detach")
+    with refused("LOCAL_CHANGES") as caught:
+        world.api.discard_job(job.id)
+    assert "middle of a bisect" in caught.value.message
+
+
+def test_prune_keeps_a_job_that_has_only_its_worktree(world):
+    job = world.run("touch a")
+    world.git("switch", "-q", "--detach", cwd=job.worktree)
+    world.git("branch", "-D", job.branch)
+    assert world.api.prune_jobs().jobs == []
+
+
+def test_prune_keeps_an_old_change_that_was_touched_lately(world, monkeypatch):
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
+    job = world.run("touch -t 202001010000 a")
+    assert world.api.prune_jobs(older_than="1d").jobs == []
+
+    world.start_held(after=[job.id])
+    with context_of(world).store.edit(job.id) as record:
+        record.touched_at -= timedelta(days=2)
+    assert world.api.prune_jobs(older_than="1d").jobs == []  # another job waits for it
+
+
+def test_only_undecided_attempts_of_the_same_task_go_with_a_merge(world, monkeypatch):
+    one, other = world.api.start_attempts("touch $SIDEBRANCH_JOB_ID", ["shell", "shell"]).jobs
+    [stranger, _] = world.api.start_attempts("touch b", ["shell", "shell"]).jobs
+    world.api.await_jobs()
+    before(monkeypatch, merge, "clear_away", lambda: world.api.merge_job(other.id, keep=True))
+    world.api.merge_job(one.id, discard_other_attempts=True)
+    other = world.job(other.id)
+    assert (other.review, bool(other.worktree)) == ("merged", True)
+    assert world.job(stranger.id).review == "pending"
+
+
+def test_a_job_that_is_followed_up_as_it_is_discarded_stays(world, monkeypatch):
+    job = world.run("touch a")
+    stop_job = discard.stop_job
+
+    def stop_then_follow_up(*arguments):
+        stop_job(*arguments)
+        world.api.follow_up_job(job.id, HOLD)
+
+    monkeypatch.setattr(discard, "stop_job", stop_then_follow_up)
+    with refused("JOB_RUNNING"):
+        world.api.discard_job(job.id)
+    assert Path(job.worktree, "a").exists()
+
+
+def test_a_purge_spares_a_job_that_has_just_come_back(world, monkeypatch):
+    job = world.run("touch a")
+    before(monkeypatch, discard, "_purge", world.api.undo_operation)
+    discard.discard_job(context_of(world), job.id, purge=True)
+    assert world.git("rev-parse", f"refs/sidebranch/jobs/{job.id}/head") == job.head_commit
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("taken", ["folder", "branch"])
+def test_undo_refuses_a_folder_or_a_branch_that_is_taken_again(world, taken):
+    job = world.run("touch a")
+    operation_id = world.api.discard_job(job.id).operation_id
+    if taken == "folder":
+        world.write({"mine": "mine"}, job.worktree)
+    else:
+        world.git("branch", job.branch)
+    with refused("CANNOT_UNDO"):
+        world.api.undo_operation(operation_id)
+    assert os.path.exists(Path(job.worktree, "mine")) == (taken == "folder")
+
+
+def test_undo_waits_for_a_follow_up_and_refuses_after_an_update(world):
+    job = world.run("touch a")
+    merged = world.api.merge_job(job.id)
+    world.api.follow_up_job(job.id, f"touch b; {HOLD}")
+    with refused("CANNOT_UNDO") as caught:
+        world.api.undo_operation(merged.operation_id)
+    assert "runs again" in caught.value.message
+
+    wait_until(lambda: "holding" in world.api.get_job_log(job.id).text)
+    world.release(job)
+    world.commit({"later": ""})
+    world.api.follow_up_job(job.id, "true", update=True)
+    world.wait(job.id)
+    world.git("reset", "-q", "--hard", merged.commit)
+    with refused("CANNOT_UNDO") as caught:
+        world.api.undo_operation(merged.operation_id)
+    assert "brought up to date" in caught.value.message
+
+
+def test_undo_passes_over_a_pruned_job_that_was_purged(world):
+    purged, other = world.run("touch a"), world.run("touch b")
+    operation_id = world.api.prune_jobs(older_than="0s").operation_id
+    discard.discard_job(context_of(world), purged.id, purge=True)
+    assert [job.id for job in world.api.undo_operation(operation_id).jobs] == [other.id]
+    assert not os.path.exists(purged.worktree)
+
+
+def test_an_apply_is_not_undone_in_another_checkout(world):
+    merged = world.api.merge_job(world.run("touch a").id, strategy="apply")
+    world.git("switch", "-qc", "side")
+    world.git("worktree", "add", "-q", str(world.root / "other"), "main")
+    with refused("CANNOT_UNDO") as caught:
+        world.api.undo_operation(merged.operation_id)
+    assert "is now checked out in" in caught.value.message
