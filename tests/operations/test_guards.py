@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from orchestrator.jobs import overwrite
-from orchestrator.operations import discard, merge, prune, removal
+from orchestrator.jobs.requests import MergeRequest
+from orchestrator.operations import discard, merge, prune, removal, target_move
 from orchestrator.service import Service
 from sandbox.git.client import GitError
+from tests.support.site import add_submodule
 from tests.support.world import HOLD, codes, refused, wait_until
 
 
@@ -34,6 +36,11 @@ def context_of(world):
 
 def fail():
     raise GitError("update-ref", "No space left on device")
+
+
+def die():
+    """As a kill does, this leaves the operation unfinished for the next command."""
+    raise KeyboardInterrupt
 
 
 def collect_garbage(world):
@@ -77,7 +84,7 @@ def test_a_follow_up_just_after_the_landing_keeps_the_worktree(world, monkeypatc
     assert Path(job.worktree, "b").exists()
 
 
-def test_a_removal_that_fails_half_way_is_finished_and_can_be_undone(world, monkeypatch):
+def test_a_merge_whose_removal_fails_half_way_is_finished(world, monkeypatch):
     job = world.run("touch a")
     before(monkeypatch, removal, "_complete_removal", fail)
     operation_id = world.api.merge_job(job.id).operation_id
@@ -86,13 +93,54 @@ def test_a_removal_that_fails_half_way_is_finished_and_can_be_undone(world, monk
     assert world.api.undo_operation(operation_id).jobs == [job]
 
 
-def test_a_removal_that_is_cut_short_leaves_a_worktree_that_is_still_there(world, monkeypatch):
+@pytest.mark.quick
+def test_a_removal_that_died_before_the_folder_went_begins_again(world, monkeypatch):
     job = world.run("touch a")
-    before(monkeypatch, overwrite, "delete_worktree", fail)
-    with refused("GIT_FAILED"):
+    before(monkeypatch, overwrite, "move_worktree", die)
+    with pytest.raises(KeyboardInterrupt):
+        world.api.merge_job(job.id)
+    world.write({"mine": "mine"}, job.worktree)
+    left = world.job(job.id)
+    assert (left.review, left.worktree, left.branch) == ("pending", job.worktree, job.branch)
+
+
+def test_a_submodule_that_is_edited_during_a_merge_keeps_the_worktree(world, monkeypatch):
+    add_submodule(world)
+    job = world.run("touch a")
+    before(monkeypatch, merge, "remove", lambda: world.write({"lib/app.txt": "mine"}, job.worktree))
+    assert "WORKTREE_KEPT" in codes(world.api.merge_job(job.id).job.warnings)
+    assert world.read("lib/app.txt", job.worktree) == "mine"
+
+
+def test_a_job_that_has_only_its_branch_comes_back(world):
+    job = world.run("touch a")
+    shutil.rmtree(job.worktree)
+    operation_id = world.api.discard_job(job.id).operation_id
+    world.assert_nothing_left()
+    collect_garbage(world)
+    world.api.undo_operation(operation_id)
+    assert world.git("rev-parse", job.branch) == job.head_commit
+
+
+def test_a_record_that_names_another_jobs_folder_does_not_remove_it(world):
+    job, other = world.run("touch a"), world.run("touch b")
+    world.git("switch", "-q", "--detach", cwd=job.worktree)
+    with context_of(world).store.edit(job.id) as record:
+        record.worktree = Path(other.worktree)
+    with refused("LOCAL_CHANGES"):
         world.api.discard_job(job.id)
-    assert world.job(job.id) == job
-    assert world.git("status", "--porcelain", "-b", cwd=job.worktree) == f"## {job.branch}"
+    assert Path(other.worktree, "b").exists()
+
+
+def test_a_merge_that_waited_for_one_that_landed_and_died_lands_nothing(world, monkeypatch):
+    job, context = world.run("touch a"), context_of(world)
+    with monkeypatch.context() as patch:
+        patch.setattr(target_move, "record_landing", lambda *_: die())
+        with pytest.raises(KeyboardInterrupt):
+            world.api.merge_job(job.id)
+    with refused("NOTHING_TO_MERGE"):
+        merge.merge(context, job.id, MergeRequest(), check=None)
+    assert world.git("rev-list", "--count", "main") == "2"
 
 
 def test_a_file_saved_as_a_discard_begins_outlasts_gc(world, monkeypatch):
@@ -181,7 +229,7 @@ def test_a_job_that_is_followed_up_as_it_is_discarded_stays(world, monkeypatch):
 
 def test_a_purge_spares_a_job_that_has_just_come_back(world, monkeypatch):
     job = world.run("touch a")
-    before(monkeypatch, discard, "_purge", world.api.undo_operation)
+    before(monkeypatch, discard, "_purge", lambda: world.cli("undo"))
     discard.discard_job(context_of(world), job.id, purge=True)
     assert world.git("rev-parse", f"refs/sidebranch/jobs/{job.id}/head") == job.head_commit
 
@@ -234,3 +282,21 @@ def test_an_apply_is_not_undone_in_another_checkout(world):
     with refused("CANNOT_UNDO") as caught:
         world.api.undo_operation(merged.operation_id)
     assert "is now checked out in" in caught.value.message
+
+
+def test_a_discard_is_not_undone_after_a_follow_up(world):
+    job = world.run("touch a")
+    world.api.merge_job(job.id, keep=True)
+    operation_id = world.api.discard_job(job.id).operation_id
+    job = follow_up(world, job, "touch b")
+    with refused("CANNOT_UNDO"):
+        world.api.undo_operation(operation_id)
+    assert world.job(job.id) == job
+
+
+def test_undo_says_that_the_target_has_moved_on(world):
+    merged = world.api.merge_job(world.run("touch a").id)
+    world.commit({"later": ""})
+    with refused("CANNOT_UNDO") as caught:
+        world.api.undo_operation(merged.operation_id)
+    assert "main has moved on" in caught.value.message
