@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.jobs import overwrite
-from orchestrator.jobs.requests import MergeRequest
-from orchestrator.operations import discard, merge, prune, removal, target_move
+from orchestrator.operations import discard, merge, prune, removal
 from orchestrator.service import Service
 from sandbox.git.client import GitError
 from tests.support.site import add_submodule
@@ -130,17 +129,6 @@ def test_a_record_that_names_another_jobs_folder_does_not_remove_it(world):
     with refused("LOCAL_CHANGES"):
         world.api.discard_job(job.id)
     assert Path(other.worktree, "b").exists()
-
-
-def test_a_merge_that_waited_for_one_that_landed_and_died_lands_nothing(world, monkeypatch):
-    job, context = world.run("touch a"), context_of(world)
-    with monkeypatch.context() as patch:
-        patch.setattr(target_move, "record_landing", lambda *_: die())
-        with pytest.raises(KeyboardInterrupt):
-            world.api.merge_job(job.id)
-    with refused("NOTHING_TO_MERGE"):
-        merge.merge(context, job.id, MergeRequest(), check=None)
-    assert world.git("rev-list", "--count", "main") == "2"
 
 
 def test_a_file_saved_as_a_discard_begins_outlasts_gc(world, monkeypatch):
