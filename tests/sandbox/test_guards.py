@@ -62,9 +62,9 @@ def planned(world):
     [
         ("add mine", "## main\nA  mine"),
         ("symbolic-ref HEAD refs/heads/side", "## side\n?? mine"),
-        ("update-ref MERGE_HEAD side", "## main\n?? mine"),
+        ("bisect start", "## main\n?? mine"),
     ],
-    ids=["stages", "switches", "merges"],
+    ids=["stages", "switches", "bisects"],
 )
 def test_a_git_command_just_before_the_lock_stops_a_landing(
     world, planned, monkeypatch, command, status
