@@ -1,12 +1,13 @@
 """Putting what a run left on the job's branch, and deciding what is left to review."""
 
+import os
 from pathlib import Path
 
 from orchestrator.errors import NextStep
 from orchestrator.execution.prompts import task_of
 from orchestrator.execution.rewrite import move_branch
 from orchestrator.execution.run_context import RunContext
-from orchestrator.jobs.findings import count_changes
+from orchestrator.jobs.findings import count_changes, note_elsewhere
 from orchestrator.jobs.models import ReviewState
 from orchestrator.jobs.overwrite import (
     Kept,
@@ -69,18 +70,22 @@ def subject_of_run(context: RunContext) -> str:
 def take_back_preparation(context: RunContext) -> None:
     """Remove a worktree that this run was making, and on which no agent has begun."""
     job, workspace = context.job, context.workspace
-    start = with_overlay(job.repository, job.lineage)
+    start, keep_in = (
+        with_overlay(job.repository, job.lineage),
+        workspace.saved / f"run-{len(job.runs)}",
+    )
 
     def name_what_was_written(found: Found, folder: Path) -> None:
-        if (
-            found.gathered
-            and folder != job.worktree
-            and (paths := written_files(job, start, found.gathered.tree))
-        ):
-            commit = job.repository.commit(
-                found.gathered.tree, [found.gathered.head or start], "Setup"
-            )
+        if not found.gathered or folder == job.worktree:
+            return
+        tree, head = found.gathered.tree, found.gathered.head or start
+        if paths := written_files(job, start, tree):
+            commit = job.repository.commit(tree, [head], "What was written during setup")
             keep_and_name(job, {f"{name_some(paths)}, written during setup": commit})
+        if edited := [path for path in job.made_ignored if path in workspace.copied]:
+            for path in edited:  # no commit may hold them
+                os.renames(folder / path, keep_in / path)
+            note_elsewhere(job, f"{name_some(edited)}, edited during setup, is now in {keep_in}.")
 
     workspace.import_private_git(job)
     if workspace.worktree.find_git_dir():
@@ -90,7 +95,7 @@ def take_back_preparation(context: RunContext) -> None:
             workspace.look(),
             "discarded",
             name_what_was_written,
-            keep_in=workspace.saved / f"run-{len(job.runs)}",
+            keep_in=keep_in,
         )
     else:  # git had not yet written a file there
         delete_worktree(workspace.worktree, job.worktree_root)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.errors import SidebranchError
-from orchestrator.jobs.findings import is_cache, note_elsewhere
+from orchestrator.jobs.findings import is_cache, is_written_after, note_elsewhere
 from orchestrator.jobs.records import JobRecord, name_some, problem
 from orchestrator.jobs.workspace import Found, Workspace, keep_and_name, pin, pin_prefix
 from sandbox.git.client import GitError
@@ -84,10 +84,11 @@ def reset_worktree(
 
 
 def written_files(job: JobRecord, old: str, new: str) -> list[str]:
-    """Those that `new` adds or changes, but for well-known caches."""
-    options = ("-r", "-z", "--name-only", "--no-renames", "--diff-filter=d")
-    paths = job.repository.git.fields("diff-tree", *options, old, new) if old != new else []
-    return [path for path in paths if not is_cache(job.worktree, path)]
+    """Those that `new` changes or adds, but for new files in well-known caches."""
+    options = ("-r", "-z", "--name-status", "--no-renames", "--diff-filter=d")
+    fields = job.repository.git.fields("diff-tree", *options, old, new) if old != new else []
+    changes = zip(fields[::2], fields[1::2], strict=True)
+    return [path for kind, path in changes if kind != "A" or not is_cache(job.worktree, path)]
 
 
 def _save_unaccounted(
@@ -128,12 +129,13 @@ def _switch_files(
     def clear(path: str) -> None:
         (aside / path).parent.mkdir(0o700, parents=True, exist_ok=True)
         was_file = file_stamp(root, path)
+        is_copy = path in workspace.included and path not in job.made_ignored
+        is_copy = is_copy and not is_written_after(root / path, workspace.copied[path])
         os.rename(root / path, aside / path)
         if was_file and path in stamps and stamp(aside / path) != stamps[path]:
             if not move_if_free(aside / path, root / path):
                 unsaved.append(path)
             raise Changed
-        is_copy = path in workspace.included and path not in job.made_ignored
         if was_file and (path in pinned or is_copy):
             (aside / path).unlink()
         else:
@@ -240,6 +242,13 @@ def remove_worktree(
     heads = [each.head for each in listed if each.path == job.worktree and each.head]
     if seen:
         pin(job, *heads, *_objects(seen))
+    if seen and not seen.gathered:
+        left = [
+            each
+            for each in heads
+            if not job.repository.is_ancestor(each, seen.tip or job.lineage.head)
+        ]
+        keep_and_name(job, {"the HEAD of its deleted folder": each for each in left})
     found = seen or _salvage(job, heads)
     record(found, job.worktree)
 

@@ -4,14 +4,14 @@ import os
 
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.findings import note_elsewhere
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import Workspace, pin
 from orchestrator.operations import operation_log
 from orchestrator.operations.operation_log import Entry, Operation, SavedWorktree
 from orchestrator.operations.removal import copy_files, large_files
 from sandbox.worktree.create import restore_index
-from sandbox.worktree.delete import delete_worktree
-from sandbox.worktree.rescue import restore_rescued, restore_whole
+from sandbox.worktree.rescue import keep_whole, restore_rescued, restore_whole
 
 
 def restoring_fault(job: JobRecord, entry: Entry) -> str | None:
@@ -70,7 +70,10 @@ def _restore_worktree(
     job = context.store.get(entry.job_id)
     repository, worktree = job.repository, workspace.worktree
     if not entry.remade:
-        delete_worktree(worktree, job.worktree_root)  # one that a crash left half made
+        if worktree.exists:  # a crash left it half made, or somebody has just made the folder
+            keep_whole(worktree, place := workspace.saved / f"in-the-way-{os.urandom(3).hex()}")
+            with context.store.edit(job.id) as stored:
+                note_elsewhere(stored, f"What was in its worktree's place is now in {place}.")
         files = repository.commit(saved.tree, [saved.head], "The worktree as it was removed")
         workspace.create(files, on_branch=False, use_spare=False)
         entry.remade = True

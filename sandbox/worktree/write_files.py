@@ -111,7 +111,7 @@ def switch_checkout(
     for path, commit in gitlinks.items():
         (root / path).mkdir(parents=True, exist_ok=True)
         if path in modules and is_plain_folder(root, path):
-            _follow_gitlink(modules[path], commit, confinement)
+            _follow_gitlink(modules[path], commit, confinement, partial(_below, clear, path))
 
 
 def _delete(root: Path, path: str) -> None:
@@ -129,7 +129,13 @@ def _remove_empty_folders(root: Path, path: str) -> None:
             (root / folder).rmdir()
 
 
-def _follow_gitlink(module: Checkout, commit: str, confinement: Policy | None) -> None:
+def _below(clear: Callable[[str], None], folder: str, path: str) -> None:
+    clear(f"{folder}/{path}")
+
+
+def _follow_gitlink(
+    module: Checkout, commit: str, confinement: Policy | None, clear: Callable[[str], None]
+) -> None:
     """Move a submodule to `commit`, if it has that commit and holds no work."""
     repository = module.repository
     head = repository.resolve("HEAD")
@@ -138,6 +144,12 @@ def _follow_gitlink(module: Checkout, commit: str, confinement: Policy | None) -
     with scratch_index(module, confinement) as scratch:
         if scratch.git.text("status", "--porcelain", "-unormal", "--ignore-submodules=dirty"):
             return
-    switch_checkout(module, head, commit, confinement)
+    tracked = set(repository.git.fields("ls-tree", "-r", "-z", "--name-only", head))
+
+    def clear_unless_tracked(path: str) -> None:
+        assert module.root
+        return _delete(module.root, path) if path in tracked else clear(path)
+
+    switch_checkout(module, head, commit, confinement, clear_unless_tracked)
     repository.set_refs({"HEAD": commit, START_REF: commit})
     reset_index(module, commit)

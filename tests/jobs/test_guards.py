@@ -12,21 +12,7 @@ from orchestrator.jobs import overwrite
 from orchestrator.jobs.settings import Settings
 from orchestrator.service import Service
 from sandbox.git.repository import Repository
-from tests.support.meddling import saved_versions
-
-
-def before(monkeypatch, owner, name, act, when=lambda *arguments: True):
-    """Run `act` once, just before the first call of `owner.name` whose arguments pass `when`."""
-    real, calls = getattr(owner, name), []
-
-    def wrapped(*arguments, **options):
-        if not calls and when(*arguments):
-            calls.append(arguments)
-            act()
-        return real(*arguments, **options)
-
-    monkeypatch.setattr(owner, name, wrapped)
-    return calls
+from tests.support.meddling import before, saved_versions
 
 
 def running(world, job):

@@ -11,22 +11,9 @@ from orchestrator.jobs import overwrite
 from orchestrator.operations import discard, merge, prune, removal
 from orchestrator.service import Service
 from sandbox.git.client import GitError
+from tests.support.meddling import before
 from tests.support.site import add_submodule
 from tests.support.world import HOLD, codes, refused, wait_until
-
-
-def before(monkeypatch, owner, name, act, when=lambda *arguments: True):
-    """Run `act` once, just before the first call of `owner.name` whose arguments pass `when`."""
-    real, calls = getattr(owner, name), []
-
-    def wrapped(*arguments, **options):
-        if not calls and when(*arguments):
-            calls.append(arguments)
-            act()
-        return real(*arguments, **options)
-
-    monkeypatch.setattr(owner, name, wrapped)
-    return calls
 
 
 def context_of(world):

@@ -10,21 +10,8 @@ from sandbox.landing.checkout_update import Step, plan_update
 from sandbox.landing.transaction import Landing, Move, Raced
 from sandbox.worktree.delete import RemovalRefused, delete_worktree
 from sandbox.worktree.write_files import switch_checkout
+from tests.support.meddling import before
 from tests.support.site import add_submodule
-
-
-def before(monkeypatch, owner, name, act, when=lambda *arguments: True):
-    """Run `act` once, just before the first call of `owner.name` whose arguments pass `when`."""
-    real, calls = getattr(owner, name), []
-
-    def wrapped(*arguments, **options):
-        if not calls and when(*arguments):
-            calls.append(arguments)
-            act()
-        return real(*arguments, **options)
-
-    monkeypatch.setattr(owner, name, wrapped)
-    return calls
 
 
 class Planned:

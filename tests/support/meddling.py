@@ -44,3 +44,17 @@ def saved_versions(world, job, path):
     world.git("reflog", "expire", "--expire=now", "--all")
     world.git("gc", "-q", "--prune=now")
     return [world.git("show", f"{commit}:{path}", check=False) for commit in named_commits(job)]
+
+
+def before(monkeypatch, owner, name, act, when=lambda *arguments: True):
+    """Run `act` once, just before the first call of `owner.name` whose arguments pass `when`."""
+    real, calls = getattr(owner, name), []
+
+    def wrapped(*arguments, **options):
+        if not calls and when(*arguments):
+            calls.append(arguments)
+            act()
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, wrapped)
+    return calls
