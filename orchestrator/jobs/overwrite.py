@@ -242,13 +242,9 @@ def remove_worktree(
     heads = [each.head for each in listed if each.path == job.worktree and each.head]
     if seen:
         pin(job, *heads, *_objects(seen))
-    if seen and not seen.gathered:
-        left = [
-            each
-            for each in heads
-            if not job.repository.is_ancestor(each, seen.tip or job.lineage.head)
-        ]
-        keep_and_name(job, {"the HEAD of its deleted folder": each for each in left})
+    for head in heads if seen and not seen.gathered else ():
+        if not job.repository.is_ancestor(head, (seen and seen.tip) or job.lineage.head):
+            keep_and_name(job, {"the HEAD of its deleted folder": head})
     found = seen or _salvage(job, heads)
     record(found, job.worktree)
 

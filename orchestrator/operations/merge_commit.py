@@ -30,7 +30,8 @@ def default_message(context: Context, job: JobRecord) -> str:
     asked = [_prompt_subject(context, job, run) for run in range(len(job.runs))]
     subjects = _log(job, "--no-merges", f"{job.lineage.base}..{job.lineage.head}")
     # What an agent leaves uncommitted, we commit under its prompt.
-    ours = {*asked, OVERLAY_MESSAGE, "Fix the failing checks", "Mend the failing checks", ""}
+    ours = {*asked, OVERLAY_MESSAGE, "Fix the failing checks", ""}
+    ours.add("Mend the failing checks")  # in jobs of format 1
     own = [subject for subject in subjects if subject not in ours]
     if len(own) == 1:
         return own[0]

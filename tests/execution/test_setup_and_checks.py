@@ -94,10 +94,10 @@ def test_running_jobs_have_ports_of_their_own(world):
 
 @pytest.mark.quick
 def test_a_failed_check_goes_back_to_the_agent(world):
-    mend = "if grep -q 'want 2' $0; then echo 2; else echo 1; fi > n.txt"
-    world.configure(f'[agents.mender]\ncommand = ["sh", "-c", "{mend}", "{{prompt_file}}"]\n')
+    fix = "if grep -q 'want 2' $0; then echo 2; else echo 1; fi > n.txt"
+    world.configure(f'[agents.fixer]\ncommand = ["sh", "-c", "{fix}", "{{prompt_file}}"]\n')
     check = "grep -q 2 n.txt || { echo want $((1+1)); false; }"
-    job = world.run("Write the number", agent="mender", checks=[check], fix_attempts=3)
+    job = world.run("Write the number", agent="fixer", checks=[check], fix_attempts=3)
     assert ([run.kind for run in job.runs], job.checks_passed) == (["first", "fix"], True)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sandbox.worktree.spare import LEAST_FILES
-from tests.support.site import ODD_NAMES, add_submodule, files_under
+from tests.support.jobless import ODD_NAMES, add_submodule, files_under
 from tests.support.tools import require
 from tests.support.world import codes, wait_until
 

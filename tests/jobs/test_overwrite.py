@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.jobless import add_submodule
 from tests.support.meddling import before_git, saved_versions
-from tests.support.site import add_submodule
 from tests.support.world import HOLD, codes, wait_until
 
 pytestmark = pytest.mark.quick

@@ -11,7 +11,7 @@ from orchestrator import Orchestrator
 from tests.support.mcp import connect, raw_server, stderr_file, texts
 from tests.support.world import HOLD, wait_until
 
-VERBS = {name for name, _ in inspect.getmembers(Orchestrator) if not name.startswith("_")}
+METHODS = {name for name, _ in inspect.getmembers(Orchestrator) if not name.startswith("_")}
 
 
 def servers(world):
@@ -21,15 +21,15 @@ def servers(world):
 @pytest.mark.quick
 def test_listing_is_small_flat_and_described(mcp):
     tools = mcp.tools()
-    assert len(VERBS) == 17 and len(tools) == 28 and set(tools) > VERBS
+    assert len(METHODS) == 17 and len(tools) == 28 and set(tools) > METHODS
     shown = [[tool.name, tool.description, tool.input_schema] for tool in tools.values()]
     assert len(json.dumps(shown)) < 20_000
     for name, tool in tools.items():
         assert tool.title and tool.description and tool.annotations
         assert tool.input_schema["additionalProperties"] is False
         assert all("type" in each for each in tool.input_schema["properties"].values())
-        assert name in VERBS or "start_job" in tool.description
-    for name in VERBS:
+        assert name in METHODS or "start_job" in tool.description
+    for name in METHODS:
         arguments = list(inspect.signature(getattr(Orchestrator, name)).parameters)[1:]
         assert list(tools[name].input_schema["properties"]) == arguments
     assert tools["review_job"].annotations.read_only_hint
@@ -190,10 +190,10 @@ def test_an_older_client_is_served_and_its_leaving_ends_the_server(world, ending
 
 def test_tool_groups_can_be_chosen(world):
     with connect(world, "--tools", "core") as mcp:
-        assert set(mcp.tools()) == VERBS
+        assert set(mcp.tools()) == METHODS
     with connect(world, "--tools", "ask,delegate") as mcp:
         tools = set(mcp.tools())
-    assert tools > VERBS | {"ask_codex", "delegate_to_agy"} and "spawn_extension" not in tools
+    assert tools > METHODS | {"ask_codex", "delegate_to_agy"} and "spawn_extension" not in tools
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from orchestrator.jobs import overwrite
 from orchestrator.operations import discard, merge, prune, removal
 from orchestrator.service import Service
 from sandbox.git.client import GitError
+from tests.support.jobless import add_submodule
 from tests.support.meddling import before
-from tests.support.site import add_submodule
 from tests.support.world import HOLD, codes, refused, wait_until
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.site import add_submodule
+from tests.support.jobless import add_submodule
 from tests.support.tools import require
 from tests.support.world import refused
 

@@ -34,8 +34,8 @@ def pruned(world, **arguments):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("verb", ["discard", "prune"])
-def test_a_detached_commit_and_later_edits_come_back(either_world, verb):
+@pytest.mark.parametrize("method", ["discard", "prune"])
+def test_a_detached_commit_and_later_edits_come_back(either_world, method):
     world = either_world
     job = world.run("echo job > job.txt")
     folder = job.worktree
@@ -47,7 +47,7 @@ def test_a_detached_commit_and_later_edits_come_back(either_world, verb):
     status = world.git("status", "--porcelain", "-b", cwd=folder)
     result = (
         world.api.discard_job(job.id)
-        if verb == "discard"
+        if method == "discard"
         else world.api.prune_jobs(older_than="0s")
     )
     assert world.job(job.id).review == "discarded" and not os.path.exists(folder)

@@ -54,12 +54,12 @@ class Faults:
         shutil.rmtree(self.world.root)
         shutil.copytree(self._saved, self.world.root, symlinks=True)
 
-    def call(self, verb, arguments, in_runner, fault, at, meanwhile=None):
+    def call(self, method, arguments, in_runner, fault, at, meanwhile=None):
         """Returns the exit status, and each step that was begun, with whether a command ran."""
         self._log.write_bytes(b"")
         plan = {"fault": fault, "at": at, "log": str(self._log), "ballast": self._ballast}
         plan["gate"] = str(self._gate)
-        request = [str(self.world.repo), verb, arguments, plan, in_runner]
+        request = [str(self.world.repo), method, arguments, plan, in_runner]
         print(json.dumps(request), file=self._victim.stdin, flush=True)
         if meanwhile:
             with wait_until(self._open_gate, f"the call to pause before step {at}"):
@@ -74,37 +74,37 @@ class Faults:
         with suppress(OSError):  # nobody waits there yet
             return open(os.open(self._gate, os.O_WRONLY | os.O_NONBLOCK), "wb")
 
-    def interleave(self, verb, arguments, act, *, in_runner=False, every=1):
+    def interleave(self, method, arguments, act, *, in_runner=False, every=1):
         """Yields after each call that stood still before one step, while `act` ran."""
-        status, steps = self.call(verb, arguments, in_runner, "pause", None)
+        status, steps = self.call(method, arguments, in_runner, "pause", None)
         assert status == 0
         assert len(steps) > 5, "the steps are not being seen"
-        seed = f"{verb} {act.__name__} {self.world.confinement}"
+        seed = f"{method} {act.__name__} {self.world.confinement}"
         for at in sorted(sample(len(steps), every, seed)):
             print(f"{act.__name__} before step {at} of {len(steps)}: {steps[at - 1][0]}")
             self.rewind()
-            status, _ = self.call(verb, arguments, in_runner, "pause", at, act)
+            status, _ = self.call(method, arguments, in_runner, "pause", at, act)
             assert status in ((0,) if in_runner else (0, FAILED, REFUSED))
             yield
 
-    def sweep(self, verb, arguments, *, in_runner=False, every=1):
+    def sweep(self, method, arguments, *, in_runner=False, every=1):
         """Yields after a whole call, then after each one that met a fault.
 
         Only a long run tries them all; any other tries one step in `every`.
         """
         fault = "fill" if self._ballast else "kill"
-        status, steps = self.call(verb, arguments, in_runner, fault, None)
+        status, steps = self.call(method, arguments, in_runner, fault, None)
         assert status == 0
         assert len(steps) > 5, "the steps are not being seen"
         yield
-        chosen = sample(len(steps), every, f"{verb} {fault} {self.world.confinement}")
+        chosen = sample(len(steps), every, f"{method} {fault} {self.world.confinement}")
         for at, (name, has_command) in enumerate(steps, 1):
             if at not in chosen:
                 continue
             for each in (fault, *(["kill all"] if has_command and fault == "kill" else [])):
                 print(f"{each} before step {at} of {len(steps)}: {name}")
                 self.rewind()
-                status, begun = self.call(verb, arguments, in_runner, each, at)
+                status, begun = self.call(method, arguments, in_runner, each, at)
                 assert len(begun) == at
                 expected = (0, FAILED) if fault == "fill" else (-signal.SIGKILL,)
                 assert status in ((0,) if in_runner else expected)

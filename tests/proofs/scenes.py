@@ -1,4 +1,4 @@
-"""Each verb in a world with much to lose, and what must hold after a fault at any step of it."""
+"""Each method in a world with much to lose, and what must hold after a fault at any step of it."""
 
 from tests.proofs.observing import assert_sound, checkout_state, files_in
 
@@ -36,23 +36,23 @@ def view(world, jobs):
     return parts
 
 
-def assert_whole_or_nothing(world, faults, jobs, verb, arguments, every):
+def assert_whole_or_nothing(world, faults, jobs, method, arguments, every):
     """The call is finished or rolled back; it can then be repeated, and undone."""
     with faults() as run:
         before, after = view(world, jobs), None
-        for _ in run.sweep(verb, arguments, every=every):
+        for _ in run.sweep(method, arguments, every=every):
             now = view(world, jobs)
             after = after or now
             assert after != before
-            if verb == "prune_jobs":  # it may stop between two jobs
+            if method == "prune_jobs":  # it may stop between two jobs
                 assert all(now[part] in (before[part], after[part]) for part in now)
             else:
                 assert now == (before if now[jobs[0].id] == before[jobs[0].id] else after)
             assert_sound(world)
             if now != after:
-                getattr(world.api, verb)(**arguments)
+                getattr(world.api, method)(**arguments)
                 assert view(world, jobs) == after
-            if verb != "undo_operation":
+            if method != "undo_operation":
                 for operation in {world.job(job.id).last_operation_id for job in jobs}:
                     world.api.undo_operation(operation)
                 assert view(world, jobs) == before

@@ -1,4 +1,4 @@
-"""SIGKILL, and a full disk, between every two steps of each verb."""
+"""SIGKILL, and a full disk, between every two steps of each method."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""A person acts between every two steps of each verb, and loses nothing by it.
+"""A person acts between every two steps of each method, and loses nothing by it.
 
 A scene sets up a world, and returns the call, and whether the steps are those of its runner.
 """
@@ -72,12 +72,12 @@ pytestmark = [pytest.mark.timeout(1800), pytest.mark.parametrize("act", ["save",
 
 def replay(world, notes, scene, act, every):
     give_user_work(world)
-    verb, arguments, in_runner = scene(world)
+    method, arguments, in_runner = scene(world)
     known = [job.id for job in all_jobs(world)]
     person = Person(world)
     with faults_in(world, notes) as run:
         for _ in run.interleave(
-            verb, arguments, getattr(person, act), in_runner=in_runner, every=every
+            method, arguments, getattr(person, act), in_runner=in_runner, every=every
         ):
             jobs = [world.job(each) for each in known] or all_jobs(world)
             assert "INTERNAL_ERROR" not in str([(job.error, job.warnings) for job in jobs])

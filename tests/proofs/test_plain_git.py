@@ -63,14 +63,14 @@ class Wreckage(RuleBasedStateMachine):
         world.repo = world.make_repo(world.root / "my repo")
         world.commit({"a.txt": "a\n"})
 
-    def call(self, verb, *args, **arguments):
+    def call(self, method, *args, **arguments):
         """Returns None for a refusal."""
         try:
-            result = getattr(self.world.api, verb)(*args, **arguments)
+            result = getattr(self.world.api, method)(*args, **arguments)
         except SidebranchError as error:
             assert error.code != "INTERNAL_ERROR", error
             return None
-        if getattr(result, "operation_id", None) and verb != "undo_operation":
+        if getattr(result, "operation_id", None) and method != "undo_operation":
             self.operations.append(result.operation_id)
         return result
 

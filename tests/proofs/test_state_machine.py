@@ -110,23 +110,23 @@ class History(RuleBasedStateMachine):
         refs = world.git("for-each-ref", "refs/heads", "refs/stash")
         return {root: checkout_state(world, root) for root in roots}, index, refs
 
-    def call(self, verb, *args, also_refused=(), **arguments):
+    def call(self, method, *args, also_refused=(), **arguments):
         """Returns the result or None, and the checkouts as they were before."""
         before, users_side = self.everything(), self.users_side()
         try:
-            result = getattr(self.world.api, verb)(*args, **arguments)
+            result = getattr(self.world.api, method)(*args, **arguments)
         except SidebranchError as error:
             assert error.code in {*REFUSALS, *also_refused}, error
             assert self.everything() == before, "a refusal changed something"
             self.seen.add("a refusal")
             return None, before[0]
-        if verb in ("start_job", "follow_up_job"):
+        if method in ("start_job", "follow_up_job"):
             result = self.world.wait(result.job.id)
             assert result.error is None or result.error.code == "AGENT_FAILED", result.error
-        if verb not in ("merge_job", "undo_operation"):
+        if method not in ("merge_job", "undo_operation"):
             assert checkout_state(self.world, self.world.repo) == before[0][self.world.repo]
         assert self.users_side() == users_side, "the user's lines were staged or committed"
-        self.seen.add(arguments.get("strategy", verb))
+        self.seen.add(arguments.get("strategy", method))
         return result, before[0]
 
     def note(self, operation_id, before, landed=frozenset(), main=None):

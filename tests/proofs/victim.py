@@ -1,4 +1,4 @@
-"""Calls a verb for each line of its input, each in a fresh fork: imports are paid for once."""
+"""Calls a method for each line of its input, each in a fresh fork: imports are paid for once."""
 
 import importlib
 import json
@@ -37,13 +37,13 @@ def load_ahead():
         models += model.__subclasses__()
 
 
-def call(verb, arguments, plan, in_runner):
+def call(method, arguments, plan, in_runner):
     if in_runner:
         os.environ[sitecustomize.PLAN] = json.dumps(plan)
     else:
         sitecustomize.arm(**plan)
     try:
-        getattr(Orchestrator(), verb)(**arguments)
+        getattr(Orchestrator(), method)(**arguments)
     except SidebranchError as error:
         print(error, file=sys.stderr)
         return STATUSES.get(error.code, REFUSED)

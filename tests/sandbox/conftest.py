@@ -1,18 +1,18 @@
 import pytest
 
-from tests.support.site import Site
+from tests.support.jobless import JoblessWorktree
 
 
 @pytest.fixture(params=[False, True], ids=["unconfined", "confined"])
-def site(request, world):
-    return Site(world, request.param)
+def jobless(request, world):
+    return JoblessWorktree(world, request.param)
 
 
 @pytest.fixture
-def plain_site(world):
-    return Site(world, confined=False)
+def plain_jobless(world):
+    return JoblessWorktree(world, confined=False)
 
 
 @pytest.fixture
-def confined_site(world):
-    return Site(world, confined=True)
+def confined_jobless(world):
+    return JoblessWorktree(world, confined=True)

@@ -10,8 +10,8 @@ from sandbox.landing.checkout_update import Step, plan_update
 from sandbox.landing.transaction import Landing, Move, Raced
 from sandbox.worktree.delete import RemovalRefused, delete_worktree
 from sandbox.worktree.write_files import switch_checkout
+from tests.support.jobless import add_submodule
 from tests.support.meddling import before
-from tests.support.site import add_submodule
 
 
 class Planned:
@@ -126,14 +126,14 @@ def test_what_is_no_worktree_is_not_deleted(world, case):
 
 
 @pytest.mark.parametrize("work", ["an edit", "a commit"])
-def test_a_submodule_that_holds_work_does_not_follow(world, plain_site, work):
-    site = plain_site
+def test_a_submodule_that_holds_work_does_not_follow(world, plain_jobless, work):
+    jobless = plain_jobless
     world.commit({"app.txt": "newer\n"}, cwd=add_submodule(world))
-    worktree = site.create()
+    worktree = jobless.create()
     world.git("-C", "lib", "pull", "-q")
     world.git("commit", "-qam", "Update")
     (world.write if work == "an edit" else world.commit)(
-        {"app.txt": "mine\n"}, cwd=site.path / "lib"
+        {"app.txt": "mine\n"}, cwd=jobless.path / "lib"
     )
-    switch_checkout(worktree.checkout, site.base, world.git("rev-parse", "HEAD"), None)
-    assert world.read("lib/app.txt", site.path) == "mine\n"
+    switch_checkout(worktree.checkout, jobless.base, world.git("rev-parse", "HEAD"), None)
+    assert world.read("lib/app.txt", jobless.path) == "mine\n"

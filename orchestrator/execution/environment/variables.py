@@ -39,7 +39,11 @@ _SEARCH_PATHS = (
     "CLASSPATH",
     "LD_LIBRARY_PATH",
 )
-_NO_CODE = ("SIDEBRANCH_", "GIT_", "DIRENV_", "XDG_", "HOME", "PWD", "_", *_CALLERS_OWN)
+# By how their names begin. An agent's own folder holds its login, wherever that is.
+_NO_CODE = (
+    *("SIDEBRANCH_", "GIT_", "DIRENV_", "XDG_", "HOME", "PWD", "TMP", "_", *_CALLERS_OWN),
+    *("CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME", "CARGO_HOME"),
+)
 _SYSTEM_FOLDERS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 
 

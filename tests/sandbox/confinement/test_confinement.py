@@ -125,15 +125,15 @@ def test_a_protected_file_can_not_be_changed_or_moved_away(empty_world, run):
     assert (folder / "login").read_text() == "new\n"
 
 
-def test_a_protected_link_is_put_back(world, confined_site, run):
-    site, folder = confined_site, world.home / "cli"
+def test_a_protected_link_is_put_back(world, confined_jobless, run):
+    jobless, folder = confined_jobless, world.home / "cli"
     world.write({"dotfiles/settings": "kept", "cli/login": ""}, cwd=world.home)
     (folder / "settings").symlink_to("../dotfiles/settings")
-    worktree = site.create()
-    confinement = site.confinement.plus(writable=[folder], protected=[folder / "settings"])
-    inside = open_private_git(worktree, site.private, confinement)
+    worktree = jobless.create()
+    confinement = jobless.confinement.plus(writable=[folder], protected=[folder / "settings"])
+    inside = open_private_git(worktree, jobless.private, confinement)
     run(inside, "cd ~/cli; echo changed > new; mv new settings")
-    close_private_git(worktree, site.private, site.confinement)
+    close_private_git(worktree, jobless.private, jobless.confinement)
     assert (folder / "settings").read_text() == "kept"
     assert [path.read_text() for path in folder.glob("settings.rejected-*")] == ["changed\n"]
 

@@ -4,7 +4,7 @@ import pytest
 
 from sandbox.git.repository import find_checkout
 from sandbox.worktree.capture import capture
-from tests.support.site import ODD_NAMES, files_under
+from tests.support.jobless import ODD_NAMES, files_under
 
 pytestmark = pytest.mark.quick
 

@@ -17,19 +17,19 @@ from sandbox.worktree.create import (
 )
 from sandbox.worktree.delete import RemovalRefused, delete_worktree
 from sandbox.worktree.write_files import switch_checkout
-from tests.support.site import ODD_NAMES, add_submodule, files_under
+from tests.support.jobless import ODD_NAMES, add_submodule, files_under
 from tests.support.world import wait_until
 
 
-def test_a_worktree_comes_and_goes_without_a_trace(world, plain_site):
-    site = plain_site
+def test_a_worktree_comes_and_goes_without_a_trace(world, plain_jobless):
+    jobless = plain_jobless
     hook = world.repo / ".git/hooks/post-checkout"
     hook.write_text("#!/bin/sh\nexit 1\n")
     hook.chmod(0o755)
     before = files_under(world.repo)
-    worktree = site.create()
-    assert site.git("status", "-sb") == "## job"
-    assert delete_worktree(worktree, site.root, measure=True) > 0
+    worktree = jobless.create()
+    assert jobless.git("status", "-sb") == "## job"
+    assert delete_worktree(worktree, jobless.root, measure=True) > 0
     assert not worktree.exists
     changed = {name for name, _ in files_under(world.repo).items() ^ before.items()}
     branch = (".git/refs/heads/job", ".git/logs/refs/heads/job", ".git/reftable/")
@@ -37,51 +37,51 @@ def test_a_worktree_comes_and_goes_without_a_trace(world, plain_site):
     assert world.git("branch", "--format=%(refname:short)").split() == ["job", "main"]
 
 
-def test_a_failed_checkout_is_rolled_back_whole(world, plain_site):
+def test_a_failed_checkout_is_rolled_back_whole(world, plain_jobless):
     first = world.git("rev-parse", "HEAD")
     world.git("branch", "job")
     world.commit({".gitattributes": "*.txt filter=vault\n"})
     world.git("config", "filter.vault.smudge", "no-such-program")
     world.git("config", "filter.vault.required", "true")
     with pytest.raises(GitError, match="vault"):
-        plain_site.create()
-    assert not plain_site.path.exists()
+        plain_jobless.create()
+    assert not plain_jobless.path.exists()
     assert len(world.git("worktree", "list").splitlines()) == 1
     assert world.git("rev-parse", "job") == first
 
 
-def test_a_filter_can_use_a_script_of_the_same_checkout(world, plain_site):
+def test_a_filter_can_use_a_script_of_the_same_checkout(world, plain_jobless):
     world.commit({".gitattributes": "z filter=tidy\n", "tidy.sh": "tr a-z A-Z", "z": "quiet"})
     world.git("config", "filter.tidy.smudge", "sh tidy.sh")
-    plain_site.create()
-    assert world.read("z", plain_site.path) == "QUIET"
+    plain_jobless.create()
+    assert world.read("z", plain_jobless.path) == "QUIET"
 
 
-def test_nothing_in_the_way_is_taken_over(world, plain_site):
-    world.write({"mine": "kept"}, cwd=plain_site.path)
+def test_nothing_in_the_way_is_taken_over(world, plain_jobless):
+    world.write({"mine": "kept"}, cwd=plain_jobless.path)
     with pytest.raises(GitError, match="in the way"):
-        plain_site.create()
-    plain_site.path.rename(world.root / "moved")
+        plain_jobless.create()
+    plain_jobless.path.rename(world.root / "moved")
     world.git("switch", "-qc", "job")
     with pytest.raises(GitError, match="job is checked out in"):
-        plain_site.create()
+        plain_jobless.create()
 
 
-def test_one_that_was_deleted_by_hand_can_be_made_again(world, plain_site):
-    repository = plain_site.create().repository
-    shutil.rmtree(plain_site.path)
+def test_one_that_was_deleted_by_hand_can_be_made_again(world, plain_jobless):
+    repository = plain_jobless.create().repository
+    shutil.rmtree(plain_jobless.path)
     assert [entry.is_missing for entry in list_worktrees(repository)] == [False, True]
-    plain_site.create()
+    plain_jobless.create()
     assert [entry.is_missing for entry in list_worktrees(repository)] == [False, False]
 
 
-def test_the_sparse_settings_are_those_of_the_source(world, plain_site):
+def test_the_sparse_settings_are_those_of_the_source(world, plain_jobless):
     world.commit({"in/a": "a", "out/b": "b"})
     linked = world.root / "linked"
     world.git("worktree", "add", "-q", linked)
     world.git("sparse-checkout", "set", "in", cwd=linked)
-    plain_site.create(linked)
-    assert sorted(os.listdir(plain_site.path)) == [".git", "README.md", "app.txt", "in"]
+    plain_jobless.create(linked)
+    assert sorted(os.listdir(plain_jobless.path)) == [".git", "README.md", "app.txt", "in"]
 
 
 def test_many_at_once(world):
@@ -99,13 +99,13 @@ def test_many_at_once(world):
     assert len(list_worktrees(repository)) == 1
 
 
-def test_listing(world, plain_site):
-    repository = plain_site.create().repository
+def test_listing(world, plain_jobless):
+    repository = plain_jobless.create().repository
     world.git("worktree", "add", "-q", "--detach", "--lock", world.root / "new\nline")
     main, *others = list_worktrees(repository)
     assert (main.path, main.branch, main.is_main, main.is_bare) == (world.repo, "main", True, False)
     assert {(each.path, each.branch, each.lock_reason is None) for each in others} == {
-        (plain_site.path, "job", True),
+        (plain_jobless.path, "job", True),
         (world.root / "new\nline", None, False),
     }
     world.git("clone", "-q", "--bare", world.repo, world.root / "bare.git")
@@ -117,128 +117,131 @@ def test_listing(world, plain_site):
 @pytest.mark.parametrize(
     "case", ["outside", "root", "dots", "link", "through a link", "repository", "locked"]
 )
-def test_removal_refuses_what_is_not_ours(world, plain_site, case):
-    site = plain_site
-    repository = site.create().repository
-    (site.root / "link").symlink_to(world.repo)
+def test_removal_refuses_what_is_not_ours(world, plain_jobless, case):
+    jobless = plain_jobless
+    repository = jobless.create().repository
+    (jobless.root / "link").symlink_to(world.repo)
     (world.repo / "folder").mkdir()
-    world.make_repo(site.root / "other")
+    world.make_repo(jobless.root / "other")
     if case == "locked":
-        world.git("worktree", "lock", site.path)
+        world.git("worktree", "lock", jobless.path)
     path = {
         "outside": world.repo,
-        "root": site.root,
-        "dots": site.root / "../../home",
-        "link": site.root / "link",
-        "through a link": site.root / "link/folder",
-        "repository": site.root / "other",
-        "locked": site.path,
+        "root": jobless.root,
+        "dots": jobless.root / "../../home",
+        "link": jobless.root / "link",
+        "through a link": jobless.root / "link/folder",
+        "repository": jobless.root / "other",
+        "locked": jobless.path,
     }[case]
     with pytest.raises(RemovalRefused):
-        delete_worktree(Worktree(repository, path), site.root)
+        delete_worktree(Worktree(repository, path), jobless.root)
     assert path.exists()
 
 
-def test_removal_follows_no_link_and_works_from_inside(world, plain_site, monkeypatch):
-    worktree = plain_site.create()
-    (plain_site.path / "link").symlink_to(world.repo)
-    world.write({"sealed/file": ""}, cwd=plain_site.path)
-    (plain_site.path / "sealed").chmod(0o500)
-    monkeypatch.chdir(plain_site.path)
-    delete_worktree(worktree, plain_site.root)
+def test_removal_follows_no_link_and_works_from_inside(world, plain_jobless, monkeypatch):
+    worktree = plain_jobless.create()
+    (plain_jobless.path / "link").symlink_to(world.repo)
+    world.write({"sealed/file": ""}, cwd=plain_jobless.path)
+    (plain_jobless.path / "sealed").chmod(0o500)
+    monkeypatch.chdir(plain_jobless.path)
+    delete_worktree(worktree, plain_jobless.root)
     assert len(list_worktrees(worktree.repository)) == 1
-    assert files_under(plain_site.root) == {}
+    assert files_under(plain_jobless.root) == {}
     assert world.git("status", "-s") == ""
-    assert delete_worktree(worktree, plain_site.root) == 0
+    assert delete_worktree(worktree, plain_jobless.root) == 0
 
 
-def test_a_large_worktree_is_deleted_in_the_background(world, plain_site):
-    worktree = plain_site.create()
-    world.write({f"many/{number}": "" for number in range(300)}, cwd=plain_site.path)
-    delete_worktree(worktree, plain_site.root)
-    assert not plain_site.path.exists()
-    wait_until(lambda: not os.listdir(plain_site.root / "_trash"), "the trash to be emptied")
-    world.write({"_trash/left/file": "x" * 5000}, cwd=plain_site.root)
-    assert empty_trash(plain_site.root) >= 5000
-    assert files_under(plain_site.root) == {}
+def test_a_large_worktree_is_deleted_in_the_background(world, plain_jobless):
+    worktree = plain_jobless.create()
+    world.write({f"many/{number}": "" for number in range(300)}, cwd=plain_jobless.path)
+    delete_worktree(worktree, plain_jobless.root)
+    assert not plain_jobless.path.exists()
+    wait_until(lambda: not os.listdir(plain_jobless.root / "_trash"), "the trash to be emptied")
+    world.write({"_trash/left/file": "x" * 5000}, cwd=plain_jobless.root)
+    assert empty_trash(plain_jobless.root) >= 5000
+    assert files_under(plain_jobless.root) == {}
 
 
 @pytest.mark.parametrize("inside", [False, True], ids=["apart", "inside the repository"])
-def test_repair_after_the_repository_moved(world, plain_site, inside):
+def test_repair_after_the_repository_moved(world, plain_jobless, inside):
     add_submodule(world)
     if inside:
-        plain_site.path = world.repo / "worktrees/job"
-    plain_site.create()
+        plain_jobless.path = world.repo / "worktrees/job"
+    plain_jobless.create()
     moved = world.repo.rename(world.root / "moved")
-    path = moved / "worktrees/job" if inside else plain_site.path
+    path = moved / "worktrees/job" if inside else plain_jobless.path
     repair_worktree(Worktree(find_repository(moved), path))
     assert world.git("status", "-sb", cwd=path) == "## job"
     assert world.git("log", "--format=%s", cwd=path / "lib") == "Start"
 
 
-def test_attach_moves_branch_head_and_index_but_no_file(world, site):
-    worktree = site.create()
-    gathered = site.settle("git switch -q --detach; echo 1 > a; echo 2 > b; git add b")
-    commit = site.repository.commit(gathered.tree, [site.base], "Work")
+def test_attach_moves_branch_head_and_index_but_no_file(world, jobless):
+    worktree = jobless.create()
+    gathered = jobless.settle("git switch -q --detach; echo 1 > a; echo 2 > b; git add b")
+    commit = jobless.repository.commit(gathered.tree, [jobless.base], "Work")
     attach(worktree, "job", commit)
-    assert (site.git("status", "-sb"), site.git("rev-parse", "HEAD")) == ("## job", commit)
-    attach(worktree, "job", site.base)
-    assert site.git("status", "-s") == "?? a\n?? b"
+    assert (jobless.git("status", "-sb"), jobless.git("rev-parse", "HEAD")) == ("## job", commit)
+    attach(worktree, "job", jobless.base)
+    assert jobless.git("status", "-s") == "?? a\n?? b"
     restore_index(worktree, gathered.index_tree)
-    assert site.git("status", "-s") == "A  b\n?? a"
+    assert jobless.git("status", "-s") == "A  b\n?? a"
 
 
 @pytest.mark.parametrize("command", ["merge", "rebase", "rebase --apply", "cherry-pick"])
-def test_attach_ends_an_operation_that_was_left_half_done(world, plain_site, command):
-    site = plain_site
-    worktree = site.create()
+def test_attach_ends_an_operation_that_was_left_half_done(world, plain_jobless, command):
+    jobless = plain_jobless
+    worktree = jobless.create()
     world.commit({"app.txt": "theirs"})
-    gathered = site.settle(f"echo ours > app.txt; git commit -am Mine; ! git {command} main")
-    attach(worktree, "job", site.repository.commit(gathered.tree, [site.base], "Work"))
-    assert site.git("status") == "On branch job\nnothing to commit, working tree clean"
+    gathered = jobless.settle(f"echo ours > app.txt; git commit -am Mine; ! git {command} main")
+    attach(worktree, "job", jobless.repository.commit(gathered.tree, [jobless.base], "Work"))
+    assert jobless.git("status") == "On branch job\nnothing to commit, working tree clean"
 
 
-def test_the_lock_of_a_killed_git_is_cleared_but_not_that_of_a_live_one(plain_site):
-    worktree = plain_site.create()
+def test_the_lock_of_a_killed_git_is_cleared_but_not_that_of_a_live_one(plain_jobless):
+    worktree = plain_jobless.create()
     command = ["git", "update-index", "--stdin"]
-    with subprocess.Popen(command, cwd=plain_site.path, stdin=subprocess.PIPE) as process:
+    with subprocess.Popen(command, cwd=plain_jobless.path, stdin=subprocess.PIPE) as process:
         wait_until((worktree.git_dir / "index.lock").exists)
         with pytest.raises(GitError, match="another git command is running"):
-            restore_index(worktree, plain_site.base)
+            restore_index(worktree, plain_jobless.base)
         process.kill()
-    restore_index(worktree, plain_site.base)
+    restore_index(worktree, plain_jobless.base)
     assert not (worktree.git_dir / "index.lock").exists()
 
 
-def test_switching_files_there_and_back(world, site):
+def test_switching_files_there_and_back(world, jobless):
     world.commit({".gitignore": "*.log\n", "folder/deep/a": "a", "file": "b", "keep/c": "c"})
-    worktree = site.create()
-    world.write(dict.fromkeys(ODD_NAMES, "1"), cwd=site.path)
-    changed = site.settle(
+    worktree = jobless.create()
+    world.write(dict.fromkeys(ODD_NAMES, "1"), cwd=jobless.path)
+    changed = jobless.settle(
         "rm -r folder file keep/c; ln -s .. folder; mkdir file; echo 1 > file/d; chmod +x app.txt;"
         "echo 2 > keep/x.log"
     ).tree
-    index, untouched = (worktree.git_dir / "index").read_bytes(), (site.path / "README.md").stat()
-    switch_checkout(worktree.checkout, changed, site.base, site.confinement)
-    assert site.changes(site.gather().tree) == {}
-    switch_checkout(worktree.checkout, site.base, changed, site.confinement)
-    assert (site.gather().tree, site.gather().ignored) == (changed, ["keep/x.log"])
+    index, untouched = (
+        (worktree.git_dir / "index").read_bytes(),
+        (jobless.path / "README.md").stat(),
+    )
+    switch_checkout(worktree.checkout, changed, jobless.base, jobless.confinement)
+    assert jobless.changes(jobless.gather().tree) == {}
+    switch_checkout(worktree.checkout, jobless.base, changed, jobless.confinement)
+    assert (jobless.gather().tree, jobless.gather().ignored) == (changed, ["keep/x.log"])
     assert (worktree.git_dir / "index").read_bytes() == index
-    assert (site.path / "README.md").stat().st_mtime_ns == untouched.st_mtime_ns
+    assert (jobless.path / "README.md").stat().st_mtime_ns == untouched.st_mtime_ns
 
 
 @pytest.mark.parametrize("options", [[], ["--sparse-index"]], ids=str)
-def test_moving_a_sparse_worktree_neither_loses_nor_deletes_files(world, site, options):
+def test_moving_a_sparse_worktree_neither_loses_nor_deletes_files(world, jobless, options):
     world.commit({"in/a": "a", "out/b": "b", "out/gone": "c"})
     world.git("sparse-checkout", "set", *options, "in")
-    worktree = site.create()
+    worktree = jobless.create()
     world.git("sparse-checkout", "add", "out")
     world.git("rm", "-q", "out/gone")
     world.git("commit", "-qm", "Remove")
     newer = world.commit({"out/b": "changed", "out/new": "new"})
-    switch_checkout(worktree.checkout, site.base, newer, site.confinement)
+    switch_checkout(worktree.checkout, jobless.base, newer, jobless.confinement)
     attach(worktree, "job", newer)
-    assert [site.gather().tree] == site.repository.trees(newer)
-    switch_checkout(worktree.checkout, newer, site.base, site.confinement)
-    attach(worktree, "job", site.base)
-    assert site.changes(site.gather().tree) == {}
+    assert [jobless.gather().tree] == jobless.repository.trees(newer)
+    switch_checkout(worktree.checkout, newer, jobless.base, jobless.confinement)
+    attach(worktree, "job", jobless.base)
+    assert jobless.changes(jobless.gather().tree) == {}

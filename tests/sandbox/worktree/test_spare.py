@@ -10,7 +10,7 @@ from sandbox.git.repository import find_repository
 from sandbox.worktree import spare
 from sandbox.worktree.create import create_worktree
 from sandbox.worktree.spare import refill_spare, remove_spares, reserve_spare
-from tests.support.site import add_submodule, files_under
+from tests.support.jobless import add_submodule, files_under
 
 
 class Spares:

@@ -14,7 +14,7 @@ from tests.support.tools import require
 ODD_NAMES = ["café.txt", "報告.md", "-rf", "a b", "[x]*", ":(top)x", "new\nline", "not-\udcffutf8"]
 
 
-class Site:
+class JoblessWorktree:
     def __init__(self, world, confined):
         self.world = world
         self.confined = confined and require("bwrap")
