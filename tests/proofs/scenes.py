@@ -100,8 +100,8 @@ def undo_discard(world, faults, every):
 
 
 def all_jobs(world):
-    open_jobs = world.api.find_jobs().jobs
-    return [*open_jobs, *world.api.find_jobs(review="empty").jobs]
+    jobs = [*world.api.find_jobs().jobs, *world.api.find_jobs(review="empty").jobs]
+    return list({job.id: job for job in jobs}.values())  # an unseen one is in both
 
 
 def _assert_in_order(world, job):
