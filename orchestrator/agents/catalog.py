@@ -16,22 +16,14 @@ from sandbox.confinement.back_ends import probe
 _MODEL = re.compile(r"[A-Za-z0-9][\w.:/@\[\]-]{0,127}")
 
 
-def is_confined(settings: Settings) -> bool:
-    if settings.confinement == "off":
-        return False
-    fault = probe()
-    if fault and settings.confinement == "required":
-        message = f'The user\'s config has confinement = "required". {fault}'
-        raise SidebranchError("CONFINEMENT_UNAVAILABLE", message)
-    return fault is None
-
-
 def _names(settings: Settings) -> list[str]:
     return list(dict.fromkeys([*BUILT_IN, *settings.agents]))
 
 
 def known_agent(settings: Settings, name: str) -> Agent:
-    agent = find_agent(name, settings.agent_commands)
+    agent = find_agent(
+        name, {key: each.command for key, each in settings.agents.items() if each.command}
+    )
     if agent is None:
         raise SidebranchError(
             "AGENT_NOT_FOUND",

@@ -13,12 +13,13 @@ import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from orchestrator.agents.catalog import choose_agent, is_confined, known_agent
+from orchestrator.agents.catalog import choose_agent, known_agent
 from orchestrator.cluster import clones
 from orchestrator.cluster.protocol import Progress, Ticket
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
 from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.execution.activity import append_activity
+from orchestrator.execution.confinement.admission import admit_confinement, is_confined
 from orchestrator.execution.execute import execute, recording_failure
 from orchestrator.execution.ports import claim_ports
 from orchestrator.execution.run_context import INTERRUPTED, RunContext, Stop, Unattended, killed
@@ -97,6 +98,7 @@ def _make_ours(context: Context, repository: Repository, job: JobRecord, job_id:
 def _admit(context: Context, job: JobRecord) -> None:
     settings = context.settings
     job.confined = job.confined_on_worker = is_confined(settings)
+    admit_confinement(settings, job)
     job.fallback = [each for each in job.fallback if _can_run(context, each)]
     agents = [known_agent(settings, job.run.agent)]
     agents += [choose_agent(settings, each)[0] for each in job.fallback]

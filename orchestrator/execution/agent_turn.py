@@ -1,6 +1,5 @@
 """One turn of an agent: start it, read what it prints, hold it to its limits."""
 
-import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 from orchestrator.agents import Agent, Invocation, Reader, Report, Request
 from orchestrator.agents.catalog import known_agent, require_installed
 from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.execution.confinement.refusals import explain_agents_refusals
 from orchestrator.execution.environment.other_code import warn_of_other_code
 from orchestrator.execution.prompts import full_prompt
 from orchestrator.execution.run_context import RunContext, Stop
@@ -55,6 +55,7 @@ def run_agent(context: RunContext) -> bool:
         report, stop = _converse(context, agent, None)
 
     _record(context, report, stop)
+    explain_agents_refusals(context)
     warn_of_other_code(context, context.other_code)
     if before:
         _warn_of_escapes(job, before)
@@ -81,12 +82,8 @@ def _converse(
     prompt_file = temporary_folder(context) / "prompt.txt"
     prompt_file.unlink(missing_ok=True)  # an earlier run could have left a link here
     write_private(prompt_file, prompt)
-    writable, protected = _state_folders(context, agent)
 
-    read_only = job.access == "read"
-    with surroundings(
-        context, writable=writable, protected=protected, read_only=read_only
-    ) as around:
+    with surroundings(context, agent, read_only=job.access == "read") as around:
         request = Request(
             prompt=prompt,
             prompt_file=prompt_file,
@@ -106,13 +103,6 @@ def _converse(
         report = agent.take_turn(request, process.started)
         _note_spending(run, report)
     return report, process.stop or process.over_output() or _over_own_budget(job)
-
-
-def _state_folders(context: RunContext, agent: Agent) -> tuple[list[Path], list[Path]]:
-    if not context.job.confined:
-        return [], []
-    state = agent.state(os.environ)
-    return list(state.writable), list(state.protected)
 
 
 class _Process(TimeLimit):

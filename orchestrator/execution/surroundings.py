@@ -1,7 +1,6 @@
 """Running a job's agent, setup or check: in its folder, its environment and its confinement."""
 
 import codecs
-import hashlib
 import os
 import signal
 import time
@@ -11,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator.agents.base import Agent, AgentState
 from orchestrator.errors import NextStep
 from orchestrator.execution.environment.variables import job_environment
 from orchestrator.execution.run_context import RunContext, Stop, Stopped
@@ -45,11 +45,7 @@ def temporary_folder(context: RunContext) -> Path:
 
 @contextmanager
 def surroundings(
-    context: RunContext,
-    *,
-    writable: Sequence[Path] = (),
-    protected: Sequence[Path] = (),
-    read_only: bool = False,
+    context: RunContext, agent: Agent | None = None, *, read_only: bool = False
 ) -> Iterator[Surroundings]:
     """A confined command gets a git directory of its own, which is taken in when the block ends."""
     job, workspace = context.job, context.workspace
@@ -60,11 +56,11 @@ def surroundings(
         return _take_in(context)
 
     # The user's own caches stay closed: uv links their files into the user's environments.
-    name = hashlib.sha256(os.fsencode(job.common_dir)).hexdigest()[:16]
+    name = context.home.caches(job.common_dir).name
     caches, temporary = context.home.folder("caches", name), temporary_folder(context)
     cargo = Path(env.get("CARGO_HOME") or Path.home() / ".cargo")
     allowed = [Path(each) for each in context.settings.writable if os.path.exists(each)]
-    base = workspace.confinement
+    base, state = workspace.confinement, agent.state(os.environ) if agent else AgentState()
     confinement = replace(
         base,
         writable=(
@@ -73,10 +69,10 @@ def surroundings(
             temporary,
             context.files.environment,
             *allowed,
-            *writable,
+            *state.writable,
         ),
         readable=(*base.readable, *(base.writable if read_only else ())),
-        protected=(*base.protected, *protected),
+        protected=(*base.protected, *state.protected),
         binds=(
             *base.binds,
             *(

@@ -35,6 +35,12 @@ class Home(NamedTuple):
         """The empty repository of the jobs that have none."""
         return self.root / "scratch.git"
 
+    def caches(self, common_dir: Path) -> Path:
+        """What a repository's confined jobs download, and share."""
+        import hashlib  # it is large, and the supervisor never gets here
+
+        return self.root / "caches" / hashlib.sha256(os.fsencode(common_dir)).hexdigest()[:16]
+
     def job_files(self, job_id: str) -> "JobFiles":
         return JobFiles(self.root / "data" / job_id)
 

@@ -9,6 +9,7 @@ Status = Literal["queued", "running", "completed", "failed", "timeout", "killed"
 ReviewState = Literal["pending", "empty", "merged", "applied", "published", "discarded"]
 Access = Literal["read", "edit", "full"]
 Strategy = Literal["squash", "merge", "apply"]
+BackEndName = Literal["bubblewrap", "landlock"]
 CostSource = Literal["reported", "estimated"]
 RunKind = Literal["first", "fix", "follow_up", "fallback"]
 
@@ -77,7 +78,7 @@ class Job(Model):
     deletions: int
     checks: list[CheckResult]
     checks_passed: bool | None
-    confinement: Literal["bubblewrap", "none"]
+    confinement: Literal[BackEndName, "none"]
     warnings: list[Problem]
     after: list[str]
     runs: list[Run]

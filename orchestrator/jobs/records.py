@@ -10,6 +10,7 @@ from typing import Any, Literal
 from orchestrator.errors import NextStep, SidebranchError, readable, with_step
 from orchestrator.jobs.models import (
     Access,
+    BackEndName,
     CheckResult,
     CostSource,
     Job,
@@ -20,6 +21,7 @@ from orchestrator.jobs.models import (
     Status,
     Usage,
 )
+from orchestrator.jobs.settings import Network
 from sandbox.git.repository import Repository, branch_ref
 from sandbox.overlay.lineage import Lineage
 
@@ -149,6 +151,8 @@ class JobRecord(Model):
 
     access: Access
     confined: bool
+    back_end: BackEndName = "bubblewrap"  # that confined it last
+    network: Network | None = None  # what the repository asks for
     runner: Literal["local", "cluster"] = "local"
     dispatch: Dispatch | None = None
     confined_on_worker: bool = False  # `confined` is for what runs on this machine
@@ -345,7 +349,7 @@ class JobRecord(Model):
                 for check in self.current_checks
             ],
             checks_passed=self.checks_passed,
-            confinement="bubblewrap" if confined else "none",
+            confinement=self.back_end if confined else "none",
             warnings=list(self.current_warnings),
             after=self.after,
             runs=[

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
 import platformdirs
-from pydantic import AfterValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Access, Model
@@ -28,7 +28,20 @@ class Section(Model):
 
 
 class CustomAgent(Section):
-    command: Command
+    command: Command | None = None
+    acp: Command | None = None
+
+    @model_validator(mode="after")
+    def _has_one_command(self) -> "CustomAgent":
+        if (self.command is None) == (self.acp is None):
+            raise ValueError("give either command or acp")
+        return self
+
+
+class Network(Section):
+    mode: Literal["host", "private"] = "host"
+    allow: list[str] | None = None
+    ports: list[Annotated[int, Field(ge=1, le=65535)]] | None = None
 
 
 class Notify(Section):
@@ -57,10 +70,6 @@ class Settings(Section):
     agents: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], CustomAgent] = {}
     notify: Notify = Notify()
     cluster: Cluster = Cluster()
-
-    @property
-    def agent_commands(self) -> dict[str, list[str]]:
-        return {name: agent.command for name, agent in self.agents.items()}
 
 
 SectionT = TypeVar("SectionT", bound=Section)

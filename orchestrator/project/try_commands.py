@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Iterator
 from typing import Literal
 
-from orchestrator.agents.catalog import is_confined
 from orchestrator.errors import SidebranchError
+from orchestrator.execution.confinement.admission import is_confined
 from orchestrator.execution.environment.nesting import refuse_inside_job
 from orchestrator.execution.environment.other_code import warn_of_other_code, ways_to_other_code
 from orchestrator.execution.run_context import RunContext

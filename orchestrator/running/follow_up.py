@@ -2,8 +2,9 @@
 
 from contextlib import ExitStack
 
-from orchestrator.agents.catalog import is_confined, known_agent, require_installed
+from orchestrator.agents.catalog import known_agent, require_installed
 from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.execution.confinement.admission import is_confined
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
@@ -125,6 +126,7 @@ def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
     limits.check_access(context, job.access, runs_callers_commands=agent.name == "shell")
     if job.runner == "local":
         require_installed(agent)
+        admit_confinement(context.settings, job)
         if (
             context.settings.confinement == "required"
             and is_confined(context.settings) > job.confined

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 from orchestrator.agents import Agent
-from orchestrator.agents.catalog import choose_agent, is_confined, require_installed
+from orchestrator.agents.catalog import choose_agent, require_installed
 from orchestrator.errors import SidebranchError, readable
+from orchestrator.execution.confinement.admission import admit_confinement, is_confined
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import write_private
 from orchestrator.jobs.records import (
@@ -110,6 +111,8 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
                 warnings=[*warnings, *point.warnings],
             )
             hold_to(job, commands, request.checks or [])
+            if job.runner == "local":
+                admit_confinement(context.settings, job)
             if ignored := "; ".join(_ignored_arguments(request, job, agent, agents)):
                 job.warn(problem("ARGUMENT_IGNORED", f"Not used: {ignored}."))
             jobs.append(job)
