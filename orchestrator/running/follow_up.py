@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from orchestrator.agents.catalog import known_agent, require_installed
 from orchestrator.errors import NextStep, SidebranchError
-from orchestrator.execution.confinement.admission import is_confined
+from orchestrator.execution.confinement.admission import admit_confinement, is_confined
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
