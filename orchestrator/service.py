@@ -226,7 +226,7 @@ class Orchestrator:
     def merge_job(self, given: MergeJob) -> Merged:
         """Land a settled job on its target branch, whole or not at all, and remove its worktree.
         Uncommitted edits stay as they are. If pending, its checks still run: call again."""
-        from orchestrator.operations.merge_call import merge_job
+        from orchestrator.operations.merge.call import merge_job
 
         options = dict(vars(given))
         job_id = options.pop("job_id")

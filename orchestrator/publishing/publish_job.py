@@ -7,7 +7,7 @@ from orchestrator.jobs.models import Job, Model, Problem
 from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, now, problem
 from orchestrator.jobs.workspace import pin_prefix
-from orchestrator.operations.merge_commit import default_message
+from orchestrator.operations.merge.commit import default_message
 from orchestrator.publishing.commits import publishable
 from orchestrator.publishing.pull_request import NotOpened, PullRequest, describe
 from orchestrator.publishing.remote import Remote, choose_remote

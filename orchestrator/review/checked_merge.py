@@ -3,4 +3,4 @@
 from runpy import run_module
 
 if __name__ == "__main__":
-    run_module("orchestrator.operations.background_merge", run_name="__main__")
+    run_module("orchestrator.operations.merge.background", run_name="__main__")

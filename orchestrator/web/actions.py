@@ -7,7 +7,7 @@ from pydantic import Field
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Job, Strategy
 from orchestrator.jobs.records import JobRecord
-from orchestrator.operations.merge_commit import default_message
+from orchestrator.operations.merge.commit import default_message
 from orchestrator.review.forecast import changes_of
 from orchestrator.web.comments import (
     LONGEST_COMMENT,

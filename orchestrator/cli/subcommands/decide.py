@@ -67,7 +67,7 @@ def merge(call: Call, jobs: tuple[str, ...], paths: tuple[str, ...], **options: 
     options["paths"] = list(paths) or None
     request = MergeRequest(**options)
     if len(jobs) > 1:
-        from orchestrator.operations.merge_call import merge_many
+        from orchestrator.operations.merge.call import merge_many
 
         with checking(call, jobs):
             results = merge_many(call.service.context(to_change=True), list(jobs), request)

@@ -14,7 +14,7 @@ from orchestrator.jobs.home import Home
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.verdict import record_results
-from orchestrator.operations.merge import Unchecked, merge
+from orchestrator.operations.merge.loop import Unchecked, merge
 from orchestrator.operations.target_move import repository_lock_name
 from orchestrator.review.proposal import checks_failed
 from orchestrator.trials.background import Background, Outcome

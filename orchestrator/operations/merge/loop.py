@@ -15,7 +15,7 @@ from orchestrator.jobs.verdict import trusted_trees
 from orchestrator.jobs.workspace import Found, pin
 from orchestrator.operations import operation_log
 from orchestrator.operations.discard import discard_into
-from orchestrator.operations.merge_commit import make_commit
+from orchestrator.operations.merge.commit import make_commit
 from orchestrator.operations.operation_log import Entry, MergeRecord, Operation
 from orchestrator.operations.removal import (
     FAILURES,

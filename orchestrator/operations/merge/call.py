@@ -9,7 +9,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.operations import operation_log
-from orchestrator.operations.merge import Unchecked, merge
+from orchestrator.operations.merge.loop import Unchecked, merge
 from orchestrator.operations.recovery import recover
 from orchestrator.review.results import Merged
 from orchestrator.trials.background import Background, Outcome
@@ -35,7 +35,7 @@ def merge_job(context: Context, job_id: str, request: MergeRequest) -> Merged:
         is_same = outcome.get("commands", job.commands_digest) == job.commands_digest
         if is_same and work.is_awaited() and outcome.get("failed_tree") == unchecked.tree:
             work.tell(outcome)
-        work.start("orchestrator.operations.background_merge", head=job.lineage.head)
+        work.start("orchestrator.operations.merge.background", head=job.lineage.head)
         raise _HandedOver
 
     if not work.is_running():

@@ -1,0 +1,1 @@
+"""Landing jobs on their target: one, or a queue of them."""
