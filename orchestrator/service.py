@@ -24,6 +24,7 @@ from orchestrator.jobs.models import (
     OneJob,
     ReviewState,
     Status,
+    Strategy,
 )
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeJob, MergeRequest, StartAttempts, StartJob, StartRequest
@@ -34,8 +35,10 @@ from orchestrator.review.results import (
     Comparison,
     DiffPage,
     Discarded,
+    Landed,
     Merged,
     Pruned,
+    Queued,
     Ran,
     Review,
     Undone,
@@ -233,6 +236,29 @@ class Orchestrator:
         return merge_job(self._context(to_change=True), job_id, MergeRequest(**options))
 
     @public_method
+    def merge_jobs(
+        self,
+        job_ids: Annotated[list[arg.Text], Field(min_length=1)],
+        *,
+        strategy: Strategy = "squash",
+        into: arg.Text | None = None,
+        skip_checks: bool = False,
+        dry_run: bool = False,
+        expected_heads: Annotated[
+            dict[arg.Text, arg.Text] | None, Field(description="By job id")
+        ] = None,
+    ) -> Queued:
+        """Land several jobs on one run of their checks, each as its own commit. Those that fail are
+        named, and the rest land. If pending, call again."""
+        from orchestrator.operations.merge.queue_call import merge_many
+
+        request = MergeRequest(
+            strategy=strategy, into=into, skip_checks=skip_checks, dry_run=dry_run
+        )
+        results = merge_many(self._context(to_change=True), job_ids, request, expected_heads or {})
+        return Queued(results=[Landed.of(*each) for each in results or ()], pending=results is None)
+
+    @public_method
     def discard_job(self, job_id: arg.JobId) -> Discarded:
         """Drop a job: stop it, and remove its worktree and branch. Can be undone for 30 days."""
         from orchestrator.operations.discard import discard_job
@@ -254,12 +280,13 @@ class Orchestrator:
         older_than: Annotated[
             str | None, Field(description="Also discard pending jobs untouched this long: 7d, 12h")
         ] = None,
+        caches: bool = False,
         dry_run: bool = False,
     ) -> Pruned:
         """Remove what needs no decision: merged jobs (also by hand), orphans, expired undo data."""
         from orchestrator.operations.prune import prune_jobs
 
-        return prune_jobs(self._context(to_change=True), cwd, older_than, dry_run)
+        return prune_jobs(self._context(to_change=True), cwd, older_than, dry_run, caches=caches)
 
     @public_method
     def list_agents(self) -> AgentList:

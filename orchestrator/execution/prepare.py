@@ -1,6 +1,7 @@
 """Making a worktree ready for a run."""
 
 from orchestrator.errors import SidebranchError
+from orchestrator.execution.ahead.spares import take_spare
 from orchestrator.execution.environment.other_code import bring_included_files
 from orchestrator.execution.rewrite import reset
 from orchestrator.execution.run_context import RunContext
@@ -25,15 +26,19 @@ def prepare(context: RunContext) -> str:
         _bring_in_target(context)
     start = made_at = with_overlay(job.repository, job.lineage)
     is_new = not job.has_worktree
+    spare = take_spare(context, start) if is_new else None
     if is_new:
-        _make_worktree(context, start)
+        if not spare:
+            _make_worktree(context, start)
         workspace = context.workspace
     elif job.run.update:
         reset(context, workspace, start, start)
         workspace = context.workspace
         populate(workspace.worktree.checkout, workspace.source)
-    if job.setup and (is_new or needs_setup(job, start, was_updated=job.lineage.base != base)):
-        _set_up(context, job.setup, start, is_new=is_new)
+    if spare == "set up":
+        start = with_overlay(job.repository, job.lineage) if context.seen else start
+    elif job.setup and (is_new or needs_setup(job, start, was_updated=job.lineage.base != base)):
+        _set_up(context, job.setup, start, is_new=is_new, is_fresh=is_new and not spare)
         start, workspace = with_overlay(job.repository, job.lineage), context.workspace
     elif is_new:
         note_set_up(context, start, is_fresh=True)
@@ -84,7 +89,7 @@ def _make_worktree(context: RunContext, commit: str) -> None:
     bring_included_files(context)
 
 
-def _set_up(context: RunContext, setup: str, start: str, *, is_new: bool) -> None:
+def _set_up(context: RunContext, setup: str, start: str, *, is_new: bool, is_fresh: bool) -> None:
     job = context.job
     if not is_new:  # so that a failure takes back what it wrote
         reset(context, context.workspace, start, start)
@@ -94,4 +99,4 @@ def _set_up(context: RunContext, setup: str, start: str, *, is_new: bool) -> Non
         bring_included_files(context)
     run_setup(context, setup)
     keep_setup_apart(context, start)
-    note_set_up(context, with_overlay(job.repository, job.lineage), is_fresh=is_new)
+    note_set_up(context, with_overlay(job.repository, job.lineage), is_fresh=is_fresh)

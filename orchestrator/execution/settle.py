@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from orchestrator.errors import NextStep
+from orchestrator.execution.ahead.places import finish_hand_over
 from orchestrator.execution.prompts import task_of
 from orchestrator.execution.rewrite import move_branch
 from orchestrator.execution.run_context import RunContext
@@ -69,6 +70,7 @@ def subject_of_run(context: RunContext) -> str:
 
 def take_back_preparation(context: RunContext) -> None:
     """Remove a worktree that this run was making, and on which no agent has begun."""
+    finish_hand_over(context.home, context.job)
     job, workspace = context.job, context.workspace
     start, keep_in = (
         with_overlay(job.repository, job.lineage),

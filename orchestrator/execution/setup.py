@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +13,14 @@ from orchestrator.execution.environment.checkout_paths import read_text
 from orchestrator.execution.run_context import RunContext
 from orchestrator.execution.surroundings import run_users_command, surroundings
 from orchestrator.jobs.findings import is_cache, is_cache_name, is_written_after
+from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord, SetUp, now
 from orchestrator.jobs.workspace import pin
 from sandbox.git.client import Git, GitError
 from sandbox.git.index import nul_terminated
 from sandbox.git.three_way import changed_paths, merge_preferring_ours
 from sandbox.overlay.lineage import overlay_commit
+from sandbox.system.locks import acquire_shared, try_acquire
 from sandbox.system.paths import parents_of, walk
 from sandbox.worktree.gather import Gathered
 
@@ -31,7 +33,7 @@ _MANIFEST = re.compile(
 
 def run_setup(context: RunContext, setup: str) -> None:
     context.events.log(f"[Setup: {setup}]\n")
-    with surroundings(context) as around:
+    with _making_way(context), surroundings(context) as around:
         outcome = run_users_command(context, around, setup)
     if not outcome.passed:
         raise SidebranchError(
@@ -41,9 +43,27 @@ def run_setup(context: RunContext, setup: str) -> None:
         )
 
 
-def keep_setup_apart(context: RunContext, before: str) -> None:
-    """What setup wrote joins the overlay, and so is not the job's change."""
-    job, repository, lineage = context.job, context.job.repository, context.job.lineage
+@contextmanager
+def _making_way(context: RunContext) -> Iterator[None]:
+    """Tell those who set up spares that somebody waits for this setup."""
+    with (
+        open(acquire_shared(_setup_lock(context.home)), "rb") if context.job.port else nullcontext()
+    ):
+        yield
+
+
+def _setup_lock(home: Home) -> Path:
+    return home.folder("locks") / "setups"
+
+
+def is_setup_awaited(home: Home) -> bool:
+    if (lock := try_acquire(_setup_lock(home))) is not None:
+        os.close(lock)
+    return lock is None
+
+
+def look_after_setup(context: RunContext) -> Gathered:
+    job = context.job
     context.seen = context.workspace.look()
     gathered = context.seen.gathered
     assert gathered, "setup has just run there"
@@ -51,6 +71,13 @@ def keep_setup_apart(context: RunContext, before: str) -> None:
     job.prepared_at = now()
     with suppress(FileNotFoundError):
         os.utime(context.files.included)  # what it did to the copies is not the job's either
+    return gathered
+
+
+def keep_setup_apart(context: RunContext, before: str) -> None:
+    """What setup wrote joins the overlay, and so is not the job's change."""
+    job, repository, lineage = context.job, context.job.repository, context.job.lineage
+    gathered = look_after_setup(context)
     tree = merge_preferring_ours(repository, before, lineage.overlay or lineage.base, gathered.tree)
     job.lineage = replace(lineage, overlay=overlay_commit(repository, lineage.base, tree))
     if job.lineage.overlay:
@@ -111,12 +138,16 @@ def needs_setup(job: JobRecord, tree: str, *, was_updated: bool = False) -> bool
         changed = changed_paths(job.repository, last.tree, tree)
     except GitError:  # collected since
         return True
+    if not words_of(job.setup).isdisjoint(changed):
+        return True
     if job.setup_inputs:
         return bool(changed) and _any_matches(job, changed, job.setup_inputs)
-    words = {word.removeprefix("./") for word in re.findall(r"[\w./+-]+", job.setup)}
-    return any(
-        was_updated or path in words or _MANIFEST.fullmatch(Path(path).name) for path in changed
-    )
+    return any(was_updated or _MANIFEST.fullmatch(Path(path).name) for path in changed)
+
+
+def words_of(command: str) -> set[str]:
+    """Among them are the files and programs that it names."""
+    return {word.removeprefix("./") for word in re.findall(r"[\w./+-]+", command)}
 
 
 def _any_matches(job: JobRecord, paths: list[str], patterns: list[str]) -> bool:

@@ -41,6 +41,10 @@ def is_cache(root: Path, path: str, *, or_dependency: bool = True) -> bool:
     return os.path.exists(root / path / "CACHEDIR.TAG")  # cargo's target, for one
 
 
+def is_dependency(root: Path, path: str) -> bool:
+    return is_cache(root, path) and not is_cache(root, path, or_dependency=False)
+
+
 def _set_warnings(job: JobRecord, codes: Collection[str], wanted: list[AdvisedProblem]) -> None:
     """Make `wanted` the only warnings among `codes`, leaving alone those that still hold."""
     kept = [each for each in job.warnings if each.code not in codes or each in wanted]

@@ -87,7 +87,7 @@ class JobFiles(NamedTuple):
     @property
     def environment(self) -> Path:
         """Its own build folders and virtualenv, for as long as it has a worktree."""
-        return self.root / "environment"
+        return (self.root / "environment").resolve()  # a spare's keeps its path, behind a link
 
     @property
     def command_lock(self) -> Path:

@@ -209,7 +209,9 @@ def refuse_removal(workspace: Workspace) -> Sequence[WorktreeEntry]:
         raise Kept(str(error)) from None
     if is_held(workspace.files.command_lock):
         raise Kept(f"A command still runs in {path}. Let it end, then try again.")
-    if os.path.lexists(path) and not (workspace.is_made and path.name.endswith(job.id)):
+    if os.path.lexists(path) and not (
+        workspace.is_made and path.name.endswith(job.spare_name or job.id)
+    ):
         raise Kept(f"{path} is not the worktree of job {job.id}. Move it away, then try again.")
     for entry in listed:
         is_ours = entry.path in (path, workspace.out_of_reach.job.worktree)

@@ -145,6 +145,7 @@ class JobRecord(Model):
     makes_target: bool = False  # it was named before it existed
     branch: str
     worktree: Path
+    spare_name: str | None = None  # of its worktree, if that was set up ahead of it
     worktree_root: Path  # nothing outside it is ever deleted
     has_branch: bool = False
     has_worktree: bool = False

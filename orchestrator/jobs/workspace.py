@@ -4,6 +4,8 @@ import errno
 import filecmp
 import math
 import os
+import re
+import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,6 +32,18 @@ from sandbox.worktree.private_git import abandon_private_git, close_private_git
 from sandbox.worktree.submodules import follow_folder
 
 _SUBJECT_CHARS = 72
+
+
+def slug(text: str, length: int) -> str:
+    plain = "".join(
+        c for c in unicodedata.normalize("NFKD", text[:500]) if not unicodedata.combining(c)
+    )
+    words = re.sub(r"[^a-z0-9]+", "-", plain.lower()).strip("-")
+    return words if len(words) <= length else words[: length + 1].rsplit("-", 1)[0][:length]
+
+
+def jobs_folder(worktree_root: Path, repository: Repository) -> Path:
+    return worktree_root / (slug(repository.root.name.removesuffix(".git"), 60) or "repository")
 
 
 def spares_folder(worktree_root: Path) -> Path:

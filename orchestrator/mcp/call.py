@@ -102,17 +102,19 @@ class Call:
         except (MCPError, ValidationError):
             return []
 
-    def report_log_of(self, job_id: str) -> None:
-        """Make the progress the latest line that the job's checks have printed."""
+    def report_log_of(self, *job_ids: str) -> None:
+        """Make the progress the latest line that these jobs' checks have printed."""
         default = self._doing
 
         def latest_line() -> str:
-            with suppress(SidebranchError, OSError):
-                job = self.service.store.resolve(job_id, to_change=True)
-                files = self.service.home.job_files(job.id)
-                if files.trials():
-                    return last_line(files.activity) or default()
-            return default()
+            logs = []
+            for job_id in job_ids:
+                with suppress(SidebranchError, OSError):
+                    job = self.service.store.resolve(job_id, to_change=True)
+                    files = self.service.home.job_files(job.id)
+                    if files.trials():
+                        logs.append((files.activity.stat().st_mtime, last_line(files.activity)))
+            return max(logs, default=(0, ""))[1] or default()
 
         self._doing = latest_line
 

@@ -28,6 +28,8 @@ def _method(title: str, effect: Effect, method: Callable[..., BaseModel]) -> Too
             await call.enter_root(arguments["cwd"])
         if method in (Service.merge_job, Service.check_job):
             call.report_log_of(arguments["job_id"])
+        elif method is Service.merge_jobs:
+            call.report_log_of(*arguments["job_ids"])
         return await call.work(lambda: model_result(method(call.service, **arguments)))
 
     return Tool(title, effect, run, method)
@@ -89,6 +91,7 @@ TOOLS = [
     _method("Compare jobs", "reads", Service.compare_jobs),
     Tool("Stop a job", "destroys", _kill_job, Service.kill_job),
     _method("Merge a job", "destroys", Service.merge_job),
+    _method("Merge several jobs", "destroys", Service.merge_jobs),
     _method("Discard a job", "destroys", Service.discard_job),
     _method("Undo an operation", "destroys", Service.undo_operation),
     _method("Prune jobs", "destroys", Service.prune_jobs),

@@ -69,8 +69,10 @@ def discard_into(
 
 
 def _purge(context: Context, job_id: str) -> None:
+    from orchestrator.execution.ahead.places import remove_places
     from orchestrator.reports.ask_files import remove_files
     from orchestrator.reports.log import Log, remove_events
+    from orchestrator.trials.background import forget_queues
 
     with locked(context.home.job_lock(job_id)):
         job = context.store.get(job_id)
@@ -83,6 +85,8 @@ def _purge(context: Context, job_id: str) -> None:
         remove_events(job, log)
         with context.store.edit(job.id) as stored:
             _forget_texts(stored)
+    remove_places(context.home, job.repository)  # which may have its files, or its capture
+    forget_queues(context.home, lambda path: job.id.encode() in path.read_bytes())
     erase_deleted(context.store.database)
     empty_trash(job.worktree_root)
 

@@ -2,13 +2,16 @@
 
 import os
 import re
+import time
 from contextlib import suppress
 
+from orchestrator.execution.ahead.places import remove_places
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import drop_pins, pin_prefix, side_folders, spares_folder
 from orchestrator.operations import operation_log
 from orchestrator.operations.removal import FAILURES
+from orchestrator.trials.background import forget_queues
 from sandbox.git.registry import Worktree, WorktreeEntry, list_worktrees
 from sandbox.git.repository import Repository
 from sandbox.system.deletion import delete_folder, disk_usage, empty_trash, trash_folder
@@ -16,6 +19,7 @@ from sandbox.system.locks import is_held, locked
 from sandbox.worktree.delete import delete_worktree
 from sandbox.worktree.spare import remove_spares
 
+_DAY_SECONDS = 24 * 3600
 _UNDO_FOLDERS = ("rescued", "large", "patches")
 
 
@@ -23,6 +27,7 @@ def clear_leftovers(context: Context, repository: Repository, dry_run: bool) -> 
     """Return the bytes freed."""
     root = context.worktree_root
     freed = remove_spares(repository, spares_folder(root), dry_run=dry_run)
+    freed += remove_places(context.home, repository, dry_run=dry_run)
     freed += _expire(context, repository, dry_run)
     if context.home.scratch.exists():  # no caller ever stands in that repository
         freed += _expire(context, Repository(context.home.scratch), dry_run)
@@ -36,6 +41,7 @@ def clear_leftovers(context: Context, repository: Repository, dry_run: bool) -> 
         with suppress(*FAILURES):
             _clear_orphan(context, repository, entry)
     _clear_dead_locks(context)
+    forget_queues(context.home, lambda path: time.time() - path.stat().st_mtime > _DAY_SECONDS)
     if repository.refs("refs/sidebranch/cluster/"):
         from orchestrator.cluster.transport import clear_remote_refs
 

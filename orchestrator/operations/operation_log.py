@@ -93,7 +93,10 @@ class MergeRecord(Model):
 
 
 class Operation(Model):
-    """The first entry of a merge is the merged job."""
+    """The first entry of a merge is the merged job.
+
+    The merges `above` it land in the same move, and only then get records of their own.
+    """
 
     id: str = Field(default_factory=lambda: secrets.token_hex(6))
     kind: Kind
@@ -103,6 +106,7 @@ class Operation(Model):
     entries: list[Entry] = []
     merge: MergeRecord | None = None
     landing: Landing | None = None
+    above: list["Operation"] = []
 
     @property
     def move(self) -> Move | None:
@@ -110,6 +114,8 @@ class Operation(Model):
         if self.merge is None or self.merge.commit is None:
             return None
         old, new = self.merge.old, self.merge.commit
+        if self.above and (top := self.above[-1].merge):
+            new = str(top.commit)
         return Move(new, old) if self.state == "unlanding" else Move(old, new)
 
 

@@ -43,7 +43,9 @@ class _Decision(NamedTuple):
     verdict: ReviewState | None
 
 
-def prune_jobs(context: Context, cwd: str | None, older_than: str | None, dry_run: bool) -> Pruned:
+def prune_jobs(
+    context: Context, cwd: str | None, older_than: str | None, dry_run: bool, *, caches: bool
+) -> Pruned:
     cutoff = None if older_than is None else now() - _parse_age(older_than)
     repository = context.repository(cwd)
     with turn_to_land(context, repository):

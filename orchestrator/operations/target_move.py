@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
-from orchestrator.jobs.records import now, problem
+from orchestrator.jobs.records import JobRecord, now, problem
 from orchestrator.jobs.workspace import pin, pin_prefix
 from orchestrator.operations import operation_log
 from orchestrator.operations.operation_log import Operation
@@ -61,7 +61,8 @@ def try_landing(
         operation.landing.finish()
     operation.landing = landing
     operation_log.save(context, operation)
-    repository.sync(pin_prefix(job.id), operation.merge.old or job.lineage.base)
+    for each in (operation, *operation.above):
+        repository.sync(pin_prefix(each.entries[0].job_id), operation.merge.old or job.lineage.base)
     try:
         landing.carry_out(repository, operation.move, update, reason)
         record_landing(context, operation)
@@ -95,6 +96,27 @@ def _settle_landing(context: Context, repository: Repository, operation: Operati
 
 
 def record_landing(context: Context, operation: Operation) -> None:
+    """It and those above it, all in one transaction."""
+    state: operation_log.State = "restoring" if operation.state == "unlanding" else "removing"
+    operations = [operation, *operation.above]
+    jobs = [_job_after(context, each) for each in operations]
+    recorded = [
+        each.model_copy(deep=True, update={"state": state, "above": []}) for each in operations
+    ]
+    with context.store.transaction():
+        for job, record in zip(jobs, recorded, strict=True):
+            assert record.merge
+            record.merge.undone = state == "restoring"
+            context.store.save(job)
+            operation_log.save(context, record)
+    context.store.sync()  # before the files that a roll-back needs are deleted
+    for each, record in zip(operations, recorded, strict=True):
+        each.state, each.merge, each.above = state, record.merge, []
+    if operation.landing:
+        operation.landing.finish()
+
+
+def _job_after(context: Context, operation: Operation) -> JobRecord:
     """The job's base follows, so that its own changes are again those that have not landed."""
     merge, entry = operation.merge, operation.entries[0]
     assert merge
@@ -111,7 +133,6 @@ def record_landing(context: Context, operation: Operation) -> None:
         states.set_review(job, entry.review if is_unchanged else "pending")
         count_changes(job)
         pin(job)
-        state: operation_log.State = "restoring"
     else:
         job.lineage, job.last_operation_id = merge.lineage, operation.id
         if merge.whole:  # its counts go on telling what landed
@@ -121,17 +142,7 @@ def record_landing(context: Context, operation: Operation) -> None:
         job.checks = checks
         if merge.skipped_checks:
             job.warn(problem("CHECKS_SKIPPED", "It was merged with skip_checks."))
-        state = "removing"
     if merge.branch == job.target and merge.commit and merge.old is None:
-        job.makes_target = state == "restoring"
+        job.makes_target = operation.state == "unlanding"
     job.touched_at = now()
-    recorded = operation.model_copy(deep=True, update={"state": state})
-    assert recorded.merge
-    recorded.merge.undone = state == "restoring"
-    with context.store.transaction():
-        context.store.save(job)
-        operation_log.save(context, recorded)
-    context.store.sync()  # before the files that a roll-back needs are deleted
-    operation.state, operation.merge = state, recorded.merge
-    if operation.landing:
-        operation.landing.finish()
+    return job

@@ -72,22 +72,31 @@ def job_refusals(work: Work, request: MergeRequest) -> Iterator[SidebranchError]
 
 
 def checks_failed(
-    job: JobRecord, results: list[CheckResult], branch: str | None
+    job: JobRecord, results: list[CheckResult], target: Target | None
 ) -> SidebranchError:
-    """`branch` is the target, if they failed on the job merged with that."""
+    """With `target`, they failed on the job merged with that."""
+    names, checks = _failures(results)
+    where = f" on what would land on {target.name}" if target else ""
+    how = "{update}, or merge again" if target else "{follow_up}, or run them again with {check}"
+    step = NextStep(f"Have it fixed with {how} if it is not at fault; {_OR_SKIP}")
+    cause = f"Job {job.id} fails {names}{where}."
+    return SidebranchError("CHECKS_FAILED", cause, step, checks=checks)
+
+
+def target_fails(target: Target, results: list[CheckResult]) -> SidebranchError:
+    names, checks = _failures(results)
+    cause = f"{target.branch} fails {names} by itself, so no job is to blame."
+    step = NextStep(f"Repair it, or merge a job that does along with this one; {_OR_SKIP}")
+    return SidebranchError("CHECKS_FAILED", cause, step, checks=checks, target_fails=True)
+
+
+def _failures(results: list[CheckResult]) -> tuple[str, list[dict[str, object]]]:
     failed = [result for result in results if not result.passed]
     tail = _OUTPUT_CHARS // len(failed) + 1
-    where, how = (f" on what would land on {branch}", "{update}") if branch else ("", "{follow_up}")
-    again = "merge again" if branch else "run them again with {check}"
-    return SidebranchError(
-        "CHECKS_FAILED",
-        f"Job {job.id} fails {name_some(result.name[:100] for result in failed)}{where}.",
-        NextStep(f"Have it fixed with {how}, or {again} if it is not at fault; {_OR_SKIP}"),
-        checks=[
-            {"name": result.name[:100], "passed": False, "output": result.output[-tail:]}
-            for result in failed
-        ],
-    )
+    return name_some(result.name[:100] for result in failed), [
+        {"name": result.name[:100], "passed": False, "output": result.output[-tail:]}
+        for result in failed
+    ]
 
 
 def _has_content_of(job: JobRecord, revision: str) -> bool:
@@ -159,7 +168,7 @@ def _plan_commit(proposal: Proposal, conflicts: list[str]) -> None:
     elif proposal.tree == target.tree:
         proposal.refusals.append(_already_there(proposal))
     elif target.checkout:
-        step = Step(target.tree, proposal.tree)
+        step = Step(target.present_tree, proposal.tree)
         try:
             proposal.update = plan_update(target.checkout, step, step)
         except Obstacle as obstacle:
@@ -198,7 +207,7 @@ def _applies(proposal: Proposal) -> bool:
 
 def _conflict(proposal: Proposal, paths: list[str]) -> SidebranchError:
     job, branch = proposal.job, proposal.target.branch
-    cause = f"Job {job.id} conflicts with {branch} in {name_some(paths)}."
+    cause = f"Job {job.id} conflicts with {proposal.target.name} in {name_some(paths)}."
     step = "Have its agent resolve that, with {update}."
     if branch != job.target:
         step = "Merge that in its worktree, and resolve the conflicts."
@@ -206,7 +215,7 @@ def _conflict(proposal: Proposal, paths: list[str]) -> SidebranchError:
 
 
 def _already_there(proposal: Proposal) -> SidebranchError:
-    message = f"{proposal.target.branch} has these changes already. Prune or discard the job."
+    message = f"{proposal.target.name} has these changes already. Prune or discard the job."
     return SidebranchError("NOTHING_TO_MERGE", message)
 
 
@@ -230,7 +239,7 @@ def needs_uncommitted(job: JobRecord, change: Step, commit: str | None, tree: st
 def _unmerged_dependencies(
     context: Context, job: JobRecord, target: Target
 ) -> SidebranchError | None:
-    others = map(context.store.get, job.builds_on)
+    others = [context.store.get(each) for each in job.builds_on if each not in target.stacked]
     waiting = [other for other in others if other.review not in ("merged", "applied", "empty")]
     if not waiting or _has_base(job, target):
         return None

@@ -1,7 +1,21 @@
 """What the reviewing methods return. These fields are public: add to them, never change them."""
 
-from orchestrator.errors import NextStep
-from orchestrator.jobs.models import Job, Model, Strategy
+from typing import Any
+
+from pydantic import SerializerFunctionWrapHandler, model_serializer
+
+from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.jobs.models import Job, Model, Problem, Strategy
+
+# The warnings that may be news to whoever has just merged.
+AFTER_A_MERGE = (
+    "WORKTREE_KEPT",
+    "ATTEMPT_KEPT",
+    "ARGUMENT_IGNORED",
+    "CONFIG_NOT_TRUSTED",
+    "TESTS_MAIN_CHECKOUT",
+    "IGNORED_FILES_LENT",
+)
 
 
 class FileChange(Model):
@@ -66,6 +80,39 @@ class Merged(Model):
     operation_id: str | None
     pending: bool
     not_recoverable: list[str] = []
+
+
+class Landed(Model):
+    """One job of a queue. Its JSON has either `error`, or `commit` and `operation_id`."""
+
+    job_id: str
+    commit: str | None = None
+    operation_id: str | None = None
+    warnings: list[Problem] = []
+    not_recoverable: list[str] = []
+    error: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, reference: str, result: Merged | SidebranchError) -> "Landed":
+        if isinstance(result, SidebranchError):
+            return cls(job_id=reference, **result.to_json())
+        return cls(
+            job_id=result.job.id,
+            commit=result.commit,
+            operation_id=result.operation_id,
+            warnings=[each for each in result.job.warnings if each.code in AFTER_A_MERGE],
+            not_recoverable=result.not_recoverable,
+        )
+
+    @model_serializer(mode="wrap")
+    def _without_the_rest(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        always = () if self.error else ("commit", "operation_id")
+        return {key: value for key, value in serialize(self).items() if value or key in always}
+
+
+class Queued(Model):
+    results: list[Landed]
+    pending: bool
 
 
 class Checked(Model):

@@ -1,10 +1,10 @@
 """The branch that a job lands on, as it is now."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.requests import MergeRequest
 from sandbox.git.client import Git
 from sandbox.git.registry import list_worktrees
@@ -17,7 +17,10 @@ _NAMED_PATHS = 50
 
 @dataclass(frozen=True)
 class Target:
-    """`tip` is None for a branch yet to be made; `start` is the commit to build on, if any."""
+    """`tip` is None for a branch yet to be made; `start` is the commit to build on, if any.
+
+    `tree` has the changes of the `stacked` jobs, which are to land first; `present_tree` has not.
+    """
 
     branch: str
     tip: str | None
@@ -25,6 +28,20 @@ class Target:
     tree: str
     checkout: Checkout | None
     obstacle: Obstacle | None
+    stacked: tuple[str, ...] = ()
+    unstacked_tree: str | None = None
+
+    @property
+    def present_tree(self) -> str:
+        return self.unstacked_tree or self.tree
+
+    @property
+    def name(self) -> str:
+        return f"{self.branch} with {name_some(self.stacked)}" if self.stacked else self.branch
+
+    def with_job(self, job_id: str, tree: str) -> "Target":
+        stacked = (*self.stacked, job_id)
+        return replace(self, tree=tree, stacked=stacked, unstacked_tree=self.present_tree)
 
     def users_git(self, job: JobRecord) -> Git:
         """Git as the user has it set up for this branch."""

@@ -14,8 +14,7 @@ from orchestrator.reports import announce
 from orchestrator.running import queue
 from sandbox.system.process import end_marked
 
-# By a kill, and by a caller who finds that the repository has moved.
-_WRITTEN_BY_OTHERS = ("stop_signal", "common_dir", "source", "worktree", "worktree_root")
+_PLACES = ("common_dir", "source", "worktree", "worktree_root")
 
 
 class Recorder(Unattended):
@@ -27,7 +26,9 @@ class Recorder(Unattended):
         store = self.context.store
         with store.transaction():
             stored = store.get(job.id)
-            for field in _WRITTEN_BY_OTHERS:
+            job.stop_signal = stored.stop_signal
+            # A caller may have found that the repository has moved.
+            for field in _PLACES if stored.common_dir != job.common_dir else ():
                 setattr(job, field, getattr(stored, field))
             for warning in stored.warnings:
                 if warning.code == "DEPENDENCY_CHANGED":

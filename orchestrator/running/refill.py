@@ -1,6 +1,5 @@
-"""Making the next job's spare worktree, in the background and at the lowest priority."""
+"""Making spare worktrees for the next jobs, in the background and at the lowest priority."""
 
-import os
 import sys
 import time
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from sandbox.git.client import GitError
 from sandbox.git.repository import Repository
-from sandbox.system.process import spawn_detached
+from sandbox.system.process import spawn_detached, take_lowest_priority
 from sandbox.worktree.spare import refill_spare, reserve_spare
 from sandbox.worktree.write_files import has_own_filters
 
@@ -22,12 +21,16 @@ _PAUSE_SECONDS = 2
 
 
 def start_refill(run_context: "RunContext") -> None:
+    from orchestrator.execution.ahead.spares import wants_spares
     from orchestrator.jobs.workspace import spares_folder
+    from orchestrator.running.ahead import start_setting_up
 
     job, spares = run_context.job, spares_folder(run_context.job.worktree_root)
     if not (run_context.settings.spare_worktrees and job.source and job.has_begun):
         return
     with suppress(GitError, OSError):  # the next job then makes its own worktree
+        if wants_spares(run_context.settings, job) and start_setting_up(run_context.home, job):
+            return
         if (lock := reserve_spare(job.repository, spares, job.source)) is None:
             return
         with open(lock, "rb"):
@@ -38,7 +41,7 @@ def start_refill(run_context: "RunContext") -> None:
 
 
 if __name__ == "__main__":
-    os.nice(19)
+    take_lowest_priority()
     time.sleep(_PAUSE_SECONDS)
     common_dir, spares, source = map(Path, sys.argv[2:])
     refill_spare(Repository(common_dir), spares, sys.argv[1], source)

@@ -1,8 +1,6 @@
 """Starting jobs. All that can be refused is refused before anything is written."""
 
-import re
 import secrets
-import unicodedata
 from collections.abc import Iterator
 from contextlib import ExitStack
 
@@ -24,7 +22,7 @@ from orchestrator.jobs.requests import StartRequest
 from orchestrator.jobs.settings import positive_variable
 from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
 from orchestrator.jobs.verdict import hold_to
-from orchestrator.jobs.workspace import drop_traces, pin
+from orchestrator.jobs.workspace import drop_traces, jobs_folder, pin, slug
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
 from orchestrator.running.launcher import Launcher, Supervisor
@@ -33,14 +31,6 @@ from orchestrator.running.to_cluster import sent_to_cluster
 from sandbox.git.repository import Checkout
 
 _NAME_CHARS = 100
-
-
-def slug(text: str, length: int) -> str:
-    plain = "".join(
-        c for c in unicodedata.normalize("NFKD", text[:500]) if not unicodedata.combining(c)
-    )
-    words = re.sub(r"[^a-z0-9]+", "-", plain.lower()).strip("-")
-    return words if len(words) <= length else words[: length + 1].rsplit("-", 1)[0][:length]
 
 
 def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> list[JobRecord]:
@@ -67,7 +57,6 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
             job_id = _new_id(context)
             name = _name(request, job_id, index)
             label = f"{slug(name, 60) or 'job'}-{job_id}"
-            folder = slug(checkout.repository.root.name.removesuffix(".git"), 60) or "repository"
             run = RunRecord(
                 kind="first",
                 agent=agent.name,
@@ -89,7 +78,7 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
                 target=point.target,
                 makes_target=makes_target,
                 branch=prefix + label,
-                worktree=context.worktree_root / folder / label,
+                worktree=jobs_folder(context.worktree_root, checkout.repository) / label,
                 worktree_root=context.worktree_root,
                 access=request.access,
                 confined=confined,

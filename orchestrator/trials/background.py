@@ -6,10 +6,9 @@ same request from any process finds both. A file beside the lock calls it off.
 
 import hashlib
 import json
-import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from orchestrator.errors import NextStep, SidebranchError, named_failures, unfor
 from orchestrator.execution.activity import append_activity
 from orchestrator.execution.run_context import Stop, Stopped, Unattended, killed
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.home import write_private
+from orchestrator.jobs.home import Home, write_private
 from orchestrator.jobs.records import now
 from sandbox.system.locks import acquire, is_held, locked, try_acquire
 from sandbox.system.process import spawn_detached
@@ -58,37 +57,59 @@ class Trial(Unattended):
 
 
 class Background(Trial):
-    def __init__(self, context: Context, job_id: str, kind: str, request: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        job_id: str,
+        kind: str,
+        request: dict[str, Any],
+        folder: Path | None = None,
+    ) -> None:
         key = hashlib.sha256(json.dumps(request).encode()).hexdigest()[:16]
-        super().__init__(
-            context, job_id, context.home.job_files(job_id).root / f"{kind}-{key}.lock"
-        )
+        folder = folder or context.home.job_files(job_id).root
+        super().__init__(context, job_id, folder / f"{kind}-{key}.lock")
         self._kind, self._request = kind, request
         self._outcome, self._told = self.lock.with_suffix(".json"), self.lock.with_suffix(".told")
         self._awaited = self.lock.with_suffix(".awaited")
         self._deadline = time.monotonic() + PATIENCE_SECONDS
 
+    @classmethod
+    def of_queue(cls, context: Context, requests: dict[str, Any]) -> "Background":
+        """Its files are in no job's folder, since any job may leave the queue."""
+        return cls(context, next(iter(requests)), "queue", requests, context.home.folder("queues"))
+
+    def lock_of(self, job_id: str) -> Path:
+        """The one that shows a kill of this job that the work runs."""
+        return self.context.home.folder("data", job_id) / self.lock.name
+
     def is_running(self) -> bool:
         return is_held(self.lock)
 
-    def start(self, module: str, **order: str) -> None:
+    def start(self, module: str, for_jobs: Sequence[str] = (), **order: object) -> None:
+        """The process also inherits the `lock_of` each of `for_jobs`."""
         context = self.context
-        context.home.folder("data", self.job_id)
-        with locked(context.home.job_lock(self.job_id)):
+        with locked(context.home.job_lock(self.job_id)), ExitStack() as held:
+
+            def take(lock: Path) -> int:
+                lock.with_suffix(".stop").unlink(missing_ok=True)
+                return held.enter_context(open(acquire(lock), "rb")).fileno()
+
             if self.is_running():
                 return
-            for path in (self._outcome, self._told, self._awaited, self.lock.with_suffix(".stop")):
+            for path in (self._outcome, self._told, self._awaited):
                 path.unlink(missing_ok=True)
-            with context.store.edit(self.job_id) as job:
-                job.touched_at = now()
-            stdin = json.dumps({"request": self._request, **order}).encode()
-            lock = acquire(self.lock)
-            try:
-                spawn_detached(
-                    module, str(context.home.root), self.job_id, pass_fds=[lock], stdin=stdin
-                )
-            finally:
-                os.close(lock)
+            for job_id in for_jobs or [self.job_id]:
+                context.home.folder("data", job_id)
+                with context.store.edit(job_id) as job:
+                    job.touched_at = now()
+            locks = {job_id: take(self.lock_of(job_id)) for job_id in for_jobs}
+            spawn_detached(
+                module,
+                str(context.home.root),
+                self.job_id,
+                pass_fds=[take(self.lock), *locks.values()],
+                stdin=json.dumps({"request": self._request, "locks": locks, **order}).encode(),
+            )
 
     def ends_in_time(self) -> bool:
         while self.is_running():
@@ -121,7 +142,7 @@ class Background(Trial):
 
     def serve(self, work: Callable[[Outcome], object]) -> None:
         """In the detached process. `work` fills in the outcome."""
-        outcome = outcome_of(work, f"The {self._kind} of job {self.job_id} was called off.")
+        outcome = outcome_of(work, called_off(self._kind, self.job_id))
         if message := outcome.get("error", {}).get("message"):
             self.log(f"[{message}]\n")
         draft = self._outcome.with_suffix(".draft")
@@ -129,7 +150,20 @@ class Background(Trial):
         draft.replace(self._outcome)
 
 
-def outcome_of(work: Callable[[Outcome], object], if_stopped: str) -> Outcome:
+def forget_queues(home: Home, is_chosen: Callable[[Path], bool]) -> None:
+    """Delete these files of the queues that have ended."""
+    for path in home.root.glob("queues/*"):
+        with suppress(FileNotFoundError):
+            if not is_held(path.with_suffix(".lock")) and is_chosen(path):
+                path.unlink()
+
+
+def called_off(kind: str, job_id: str) -> SidebranchError:
+    cause = f"The {kind} of job {job_id} was called off."
+    return SidebranchError("INTERRUPTED", cause, NextStep("The job is as it was."))
+
+
+def outcome_of(work: Callable[[Outcome], object], if_stopped: SidebranchError) -> Outcome:
     """As JSON, for another process."""
     outcome: Outcome = {}
     try:
@@ -137,13 +171,17 @@ def outcome_of(work: Callable[[Outcome], object], if_stopped: str) -> Outcome:
             work(outcome)
         return outcome
     except Stopped:
-        error = SidebranchError("INTERRUPTED", if_stopped, NextStep("The job is as it was."))
+        error = if_stopped
     except SidebranchError as refusal:
         error = refusal
     except Exception as fault:
         error = unforeseen(fault)
+    return outcome | as_outcome(error)
+
+
+def as_outcome(error: SidebranchError) -> Outcome:
     fields = {"code": error.code, "message": error.cause, **error.details}
-    return outcome | {"error": fields, "step": error.step and error.step.template}
+    return {"error": fields, "step": error.step and error.step.template}
 
 
 def result_of(outcome: Outcome) -> Any:

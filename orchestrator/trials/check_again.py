@@ -74,7 +74,7 @@ def _check(work: Background, checks: list[str] | None, outcome: Outcome) -> None
     job = _ready(work.context, work.job_id, checks)
     commit = with_overlay(job.repository, job.lineage)
     work.log("\n[Checking the job again, on a fresh checkout.]\n")
-    results, is_own_code = check_commit(work, job, commit)
+    results, is_own_code = check_commit(work, [job], commit, job.check_commands)
     record_results(job, results)
     _replace_checks(work.context, job.id, checks)
     trees = equivalents(job, *job.repository.trees(commit))

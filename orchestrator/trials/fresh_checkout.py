@@ -2,8 +2,9 @@
 
 import os
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from orchestrator.execution.checks import failed_setup, lent_files, run_checks, warn_of_lending
@@ -16,6 +17,7 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.verdict import record_trees, trusted_trees
 from orchestrator.jobs.workspace import Workspace, drop_traces
 from orchestrator.trials.background import Trial
+from orchestrator.trials.warm_place import warm_place
 from sandbox.git.registry import Worktree, list_worktrees
 from sandbox.git.repository import Repository
 from sandbox.system.locks import is_held, locked
@@ -23,6 +25,7 @@ from sandbox.system.process import adopt_orphans
 from sandbox.worktree.delete import RemovalRefused, delete_worktree
 
 _FOLDER = "_checks"
+_CLONE = ["--reflink=auto"] if sys.platform == "linux" else []
 
 
 WARNINGS = ("TESTS_MAIN_CHECKOUT", "IGNORED_FILES_LENT")  # that each run of the checks renews
@@ -50,20 +53,44 @@ def fresh_checkout(trial: Trial, job: JobRecord, commit: str) -> Iterator[RunCon
             _clear(context, job.repository, copy.worktree)
 
 
-def check_commit(trial: Trial, job: JobRecord, commit: str) -> tuple[list[CheckResult], bool]:
-    """Also whether they had no way to other code. `job` gets the warnings."""
-    workspace = Workspace.of(trial.context.home, job)
-    with fresh_checkout(trial, job, commit) as run_context:
-        gathered = None if job.setup else workspace.look().gathered
-        lent = lent_files(workspace, gathered) if gathered else []
-        _copy(lent, job.worktree, run_context.job.worktree)
-        failure = failed_setup(run_context)
+def check_commit(
+    trial: Trial, jobs: Sequence[JobRecord], commit: str, checks: dict[str, str]
+) -> tuple[list[CheckResult], bool]:
+    """Also whether they had no way to other code. `jobs` get the warnings."""
+    context, job = trial.context, _as_one(jobs, checks)
+    lent = {each.id: [] if job.setup else _lent_by(context, each) for each in jobs}
+    adopt_orphans()
+    with ExitStack() as held:
+        run_context = RunContext(job, context.home, context.settings, trial)
+        if warm := held.enter_context(warm_place(run_context, commit)):
+            run_context, failure = warm
+        else:
+            run_context = held.enter_context(fresh_checkout(trial, job, commit))
+            for each in reversed(jobs):
+                _copy(lent[each.id], each.worktree, run_context.job.worktree)
+            failure = failed_setup(run_context)
         results, is_own_code = (failure, False) if failure else run_checks(run_context)
     trial.raise_if_stopped()
-    job.forget(*WARNINGS)
-    job.warnings += [each for each in run_context.job.warnings if each.code == WARNINGS[0]]
-    warn_of_lending(job, lent)
+    for each in jobs:
+        each.forget(*WARNINGS)
+        each.warnings += [found for found in run_context.job.warnings if found.code == WARNINGS[0]]
+        warn_of_lending(each, lent[each.id])
     return results, is_own_code
+
+
+def _as_one(jobs: Sequence[JobRecord], checks: dict[str, str]) -> JobRecord:
+    """The top job, with all the checks, the newest setup, and confined if any of them is."""
+    job, newest = jobs[-1].model_copy(deep=True), max(jobs, key=lambda each: each.created_at)
+    job.check_commands, job.setup, job.setup_inputs = checks, newest.setup, newest.setup_inputs
+    job.confined = any(each.confined for each in jobs)
+    job.run.timeout_seconds = max(each.run.timeout_seconds for each in jobs)
+    return job
+
+
+def _lent_by(context: Context, job: JobRecord) -> list[str]:
+    workspace = Workspace.of(context.home, job)
+    gathered = workspace.look().gathered
+    return lent_files(workspace, gathered) if gathered else []
 
 
 def store_verdict(context: Context, job: JobRecord, trees: list[str], *, counts: bool) -> None:
@@ -82,7 +109,9 @@ def _copy(names: list[str], source: Path, destination: Path) -> None:
         copy = destination / name
         if copy.parent.resolve().is_relative_to(destination) and not os.path.lexists(copy):
             copy.parent.mkdir(parents=True, exist_ok=True)
-            subprocess.run(["cp", "-RPp", source / name, copy], check=False, capture_output=True)
+            subprocess.run(
+                ["cp", "-RPp", *_CLONE, source / name, copy], check=False, capture_output=True
+            )
 
 
 def _clear(context: Context, repository: Repository, folder: Path) -> None:

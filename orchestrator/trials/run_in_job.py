@@ -23,7 +23,7 @@ from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import now
 from orchestrator.review.results import Ran
 from orchestrator.running import limits
-from orchestrator.trials.background import Outcome, Trial, outcome_of, result_of
+from orchestrator.trials.background import Outcome, Trial, called_off, outcome_of, result_of
 from sandbox.system.command import Running, Tail
 from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import locked, try_acquire
@@ -147,6 +147,9 @@ if __name__ == "__main__":
     _context, (_command, _seconds) = Context.at(Home(Path(sys.argv[1]))), json.load(sys.stdin)
     print(
         json.dumps(
-            outcome_of(lambda outcome: _run(_context, sys.argv[2], _command, _seconds, outcome), "")
+            outcome_of(
+                lambda outcome: _run(_context, sys.argv[2], _command, _seconds, outcome),
+                called_off("command", sys.argv[2]),
+            )
         )
     )

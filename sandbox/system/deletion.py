@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandbox.system.locks import locked
+from sandbox.system.paths import first_non_folder, is_folder
 
 
 def trash_folder(root: Path) -> Path:
@@ -34,6 +35,17 @@ def delete_folder(path: Path) -> None:
         # Read-only folders, as Go leaves them, or more levels than Python will go down.
         for command in (("chmod", "-R", "u+rwX"), ("rm", "-rf")):
             subprocess.run([*command, path.absolute()], capture_output=True, check=False)
+
+
+def delete_below(root: Path, path: str) -> None:
+    """A file or folder, unless a link is on the way to it."""
+    path = path.rstrip("/")
+    if first_non_folder(root, path) != path:
+        return
+    if is_folder(root / path):
+        delete_folder(root / path)
+    else:
+        (root / path).unlink(missing_ok=True)
 
 
 def empty_trash(root: Path, *, measure: bool = True) -> int:

@@ -19,6 +19,13 @@ def acquire(path: Path, *, wait: bool = True) -> int:
                 return descriptor
 
 
+def acquire_shared(path: Path) -> int:
+    """Any number may hold it in this way, and meanwhile nobody can `acquire` it."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+    return descriptor
+
+
 def try_acquire(path: Path) -> int | None:
     """As `acquire`, but None if another has the lock."""
     try:

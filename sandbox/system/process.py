@@ -60,6 +60,14 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def take_lowest_priority() -> None:
+    """For this process and all that it starts. On Linux, the disk's priority follows."""
+    os.nice(19)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+
 def end_descendants() -> None:
     """Kill all processes below this one, except those that it detached on purpose."""
     if sys.platform == "linux":

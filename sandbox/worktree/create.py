@@ -22,7 +22,7 @@ from sandbox.git.repository import Repository, branch_ref
 from sandbox.system.deletion import delete_folder
 from sandbox.worktree.spare import claim_spare
 from sandbox.worktree.submodules import follow_folder, populate, repair_pointers
-from sandbox.worktree.write_files import check_out, check_out_again, has_own_filters
+from sandbox.worktree.write_files import check_out, has_own_filters
 
 _OPERATIONS = {
     "rebase-apply/applying": "am",
@@ -62,21 +62,24 @@ def create_worktree(
     else:
         confinement = None
     try:
-        if spares and claim_spare(worktree, spares, commit, source):
-            check_out_again(worktree, commit)
-        else:
+        if not (spares and claim_spare(worktree, spares, commit, source)):
             register(worktree, commit, source)
             check_out(worktree, commit, confinement)
         populate(worktree.checkout, source)
         if branch:
-            # The ref comes last, so that a failure never has to put it back.
-            _put_head_on(worktree, branch, commit)
-            worktree.git.run("update-ref", "--no-deref", branch_ref(branch), commit)
+            start_branch(worktree, branch, commit)
     except BaseException:
         delete_folder(path)
         unregister(worktree)
         raise
     return worktree
+
+
+def start_branch(worktree: Worktree, branch: str, commit: str) -> None:
+    """For a worktree that is detached at `commit`."""
+    # The ref comes last, so that a failure never has to put it back.
+    _put_head_on(worktree, branch, commit)
+    worktree.git.run("update-ref", "--no-deref", branch_ref(branch), commit)
 
 
 def repair_worktree(worktree: Worktree) -> None:

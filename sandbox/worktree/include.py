@@ -1,6 +1,7 @@
 """Copying the ignored files that `.worktreeinclude` lists into a new worktree."""
 
 import fcntl
+import hashlib
 import os
 import shutil
 import sys
@@ -10,26 +11,45 @@ from pathlib import Path, PurePosixPath
 
 from sandbox.git.index import nul_terminated
 from sandbox.git.registry import Worktree, source_git_dir
-from sandbox.git.repository import Checkout
+from sandbox.git.repository import Checkout, Repository
 
+_LARGEST_READ = 1 << 16
 _FICLONE = 0x40049409
 
 
-def copy_included(source: Path, worktree: Worktree) -> list[str]:
-    """Copy the files that are both listed and ignored, over nothing, and return their names."""
+def list_included(source: Path, repository: Repository) -> list[PurePosixPath]:
+    """The files that are both listed and ignored."""
     patterns = source / ".worktreeinclude"
     if not patterns.is_file():
         return []
-    repository = worktree.repository
     git = Checkout(repository, source_git_dir(repository, source), source, "", None, None).git
     listed = git.fields("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
     # The "./" keeps a name that starts with a colon from being read as a pathspec.
     files = nul_terminated(f"./{path}" for path in listed if not path.endswith("/"))
     ignored = git.fields("check-ignore", "-z", "--stdin", "--no-index", stdin=files, ok=(0, 1))
 
+    return list(map(PurePosixPath, ignored))
+
+
+def included_digest(source: Path, repository: Repository) -> str:
+    """It changes when one of those files does."""
+    digest = hashlib.sha256()
+    for path in list_included(source, repository):
+        with suppress(FileNotFoundError):
+            found, link = (source / path).lstat(), (source / path).is_symlink()
+            if link or found.st_size > _LARGEST_READ:
+                facts = repr((found.st_ino, found.st_size, found.st_ctime_ns)).encode()
+            else:
+                facts = (source / path).read_bytes()
+            digest.update(os.fsencode(f"{path}\0{found.st_mode}\0{len(facts)}\0") + facts)
+    return digest.hexdigest()
+
+
+def copy_included(source: Path, worktree: Worktree) -> list[str]:
+    """Copy them, over nothing, and return their names."""
     copied = []
     made: set[PurePosixPath] = set()
-    for path in map(PurePosixPath, ignored):
+    for path in list_included(source, worktree.repository):
         folders = path.parents[-2::-1]
         if _make_room(worktree.path, folders, made) and not os.path.lexists(worktree.path / path):
             with suppress(FileNotFoundError):  # deleted since it was listed

@@ -12,7 +12,7 @@ from sandbox.git.client import Git, GitError
 from sandbox.git.index import INDEX_OPTIONS, Entry, reset_index, set_entries
 from sandbox.git.registry import Worktree
 from sandbox.git.repository import Checkout, Repository
-from sandbox.system.deletion import delete_folder
+from sandbox.system.deletion import delete_below
 from sandbox.system.paths import file_stamp, first_non_folder, is_folder, parents_of, stamp
 from sandbox.worktree.scratch_index import scratch_index
 from sandbox.worktree.submodules import START_REF, is_plain_folder, submodules_of
@@ -26,7 +26,8 @@ def check_out(worktree: Worktree, commit: str, confinement: Policy | None = None
     """Fill a new, detached worktree. A file that a person has already saved there stays."""
     if not confinement:
         try:
-            _writing_git(worktree).run("read-tree", "-m", "-u", commit)
+            in_parallel = not has_own_filters(worktree.repository)
+            _writing_git(worktree, in_parallel).run("read-tree", "-m", "-u", commit)
             return
         except GitError as error:
             if "would be overwritten" not in error.reason:
@@ -40,20 +41,21 @@ def check_out(worktree: Worktree, commit: str, confinement: Policy | None = None
                 raise
 
 
-def check_out_again(worktree: Worktree, commit: str) -> None:
-    """For a spare, in which nobody has worked. It overwrites whatever differs."""
-    _writing_git(worktree).run("reset", "--quiet", "--hard", commit, "--")
+def overwrite_files(worktree: Worktree, commit: str, *, in_parallel: bool) -> None:
+    """Only where no person works: whatever differs is lost."""
+    _writing_git(worktree, in_parallel).run("read-tree", "--reset", "-u", commit)
 
 
-def _writing_git(worktree: Worktree) -> Git:
+def _writing_git(worktree: Worktree, in_parallel: bool) -> Git:
     # In parallel, git would run a filter before it has written the script that the filter needs.
-    workers = 1 if has_own_filters(worktree.repository) else 0
-    return worktree.git.with_options(*INDEX_OPTIONS, "-c", f"checkout.workers={workers}")
+    return worktree.git.with_options(
+        *INDEX_OPTIONS, "-c", f"checkout.workers={int(not in_parallel)}"
+    )
 
 
 def has_own_filters(repository: Repository) -> bool:
     """Whether a checkout may run a filter other than LFS: it could be a script in the tree."""
-    query = ("-z", "--name-only", "--get-regexp", r"^filter\..*\.(smudge|process)$")
+    query = ("-z", "--name-only", "--get-regexp", r"^filter\..*\.(smudge|clean|process)$")
     names = repository.git.fields("config", *query, ok=(0, 1))
     return any(not name.startswith("filter.lfs.") for name in names)
 
@@ -75,7 +77,7 @@ def switch_checkout(
     assert root
     if old == new:
         return
-    clear = clear or partial(_delete, root)
+    clear = clear or partial(delete_below, root)
     options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
     fields = checkout.repository.git.fields("diff-tree", *options, old, new)
     files, gitlinks = [], {}
@@ -114,13 +116,6 @@ def switch_checkout(
             _follow_gitlink(modules[path], commit, confinement, partial(_below, clear, path))
 
 
-def _delete(root: Path, path: str) -> None:
-    if is_folder(root / path):
-        delete_folder(root / path)
-    else:
-        (root / path).unlink(missing_ok=True)
-
-
 def _remove_empty_folders(root: Path, path: str) -> None:
     """`path` and its parents, as far as the first that holds something."""
     folders = list(takewhile(lambda each: is_folder(root / each), (*parents_of(path), path)))
@@ -148,7 +143,7 @@ def _follow_gitlink(
 
     def clear_unless_tracked(path: str) -> None:
         assert module.root
-        return _delete(module.root, path) if path in tracked else clear(path)
+        return delete_below(module.root, path) if path in tracked else clear(path)
 
     switch_checkout(module, head, commit, confinement, clear_unless_tracked)
     repository.set_refs({"HEAD": commit, START_REF: commit})

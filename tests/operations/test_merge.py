@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.operations.merge.call import merge_many
+from orchestrator.operations.merge.queue_call import merge_many
 from orchestrator.service import Service
 from sandbox.git import authorship
 from tests.support.world import codes, refused
@@ -255,7 +255,9 @@ def test_dependencies_land_first(world, strategy):
         world.api.merge_job(second.id)
 
     context = Service(world.repo, "cli").context()
-    results = merge_many(context, ["second", "nobody", "first"], MergeRequest(strategy=strategy))
+    results = merge_many(
+        context, ["second", "nobody", "first"], MergeRequest(strategy=strategy), {}
+    )
     assert [name for name, _ in results] == ["nobody", "first", "second"]
     assert results[0][1].code == "JOB_NOT_FOUND"
     assert world.git("diff", "-U0", "main~", "main").splitlines()[-2:] == ["-one", "+two"]

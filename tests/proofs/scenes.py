@@ -1,6 +1,7 @@
 """Each method in a world with much to lose, and what must hold after a fault at any step of it."""
 
 from tests.proofs.observing import assert_sound, checkout_state, files_in
+from tests.support import commands
 
 JOB = "sed -i 's/^3$/job/' app.txt; rm README.md; mkdir docs; echo job > docs/new.txt"
 
@@ -53,7 +54,9 @@ def assert_whole_or_nothing(world, faults, jobs, method, arguments, every):
                 getattr(world.api, method)(**arguments)
                 assert view(world, jobs) == after
             if method != "undo_operation":
-                for operation in {world.job(job.id).last_operation_id for job in jobs}:
+                for operation in dict.fromkeys(
+                    world.job(j.id).last_operation_id for j in jobs[::-1]
+                ):
                     world.api.undo_operation(operation)
                 assert view(world, jobs) == before
 
@@ -67,6 +70,14 @@ def merge(world, faults, every, strategy="squash"):
 
 def apply(world, faults, every):
     merge(world, faults, every, "apply")
+
+
+def queue(world, faults, every):
+    """Both jobs land, or neither."""
+    give_user_work(world)
+    jobs = [edited_job(world), edited_job(world, "sed -i 's/^6$/other/' app.txt")]
+    arguments = {"job_ids": [job.id for job in jobs]}
+    assert_whole_or_nothing(world, faults, jobs, "merge_jobs", arguments, every)
 
 
 def discard(world, faults, every):
@@ -154,6 +165,22 @@ def settle(world, faults, every):
             assert world.git("diff", "--name-only", "main~", "main").split() == list(work)
             assert files_in(world.repo) == user[0] | work
             world.assert_nothing_left()
+            run.await_quiet()
+
+
+def take_spare(world, faults, every):
+    """The spare is then the job's or nobody's, and no later job loses its work to that."""
+    world.commit({".gitignore": "installed\n"})
+    commands.trust(world, 'setup = "touch installed"\nsetup_inputs = ["lock"]')
+    world.run("true")
+    with faults() as run:
+        arguments = {"prompt": "touch a", "agent": "shell", "name": "taker"}
+        for _ in run.sweep("start_job", arguments, in_runner=True, every=every):
+            [job] = [each for each in all_jobs(world) if each.name == "taker"]
+            job = commands.follow_up(world, job, "test -e installed && touch b")
+            world.api.prune_jobs()
+            assert (job.status, world.read("b", job.worktree)) == ("completed", "")
+            assert len(world.git("worktree", "list").splitlines()) == 2
             run.await_quiet()
 
 

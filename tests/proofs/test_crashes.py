@@ -12,12 +12,19 @@ from tests.proofs.faults import faults_in
 from tests.support.tools import IS_LONG, ROOT, require
 
 SCENES = [
-    *(scenes.start, scenes.settle, scenes.settle_empty, scenes.follow_up),
-    *(scenes.merge, scenes.apply, scenes.discard, scenes.prune),
+    *(scenes.start, scenes.settle, scenes.settle_empty, scenes.follow_up, scenes.take_spare),
+    *(scenes.merge, scenes.apply, scenes.queue, scenes.discard, scenes.prune),
     *(scenes.undo_merge, scenes.undo_apply, scenes.undo_discard),
 ]
 # Most of their steps are those of another scene, so fewer of them are sampled.
-VARIANTS = (scenes.settle_empty, scenes.follow_up, scenes.apply, scenes.undo_apply)
+VARIANTS = (
+    scenes.queue,
+    scenes.take_spare,
+    scenes.settle_empty,
+    scenes.follow_up,
+    scenes.apply,
+    scenes.undo_apply,
+)
 SMALL_DISK_BYTES = 16 << 20
 each_main_scene = pytest.mark.parametrize(
     "scene", [scene for scene in SCENES if IS_LONG or scene not in VARIANTS]

@@ -39,6 +39,11 @@ def merge(world):
     return "merge_job", {"job_id": edited_job(world).id}, False
 
 
+def queue(world):
+    jobs = [edited_job(world), edited_job(world, "touch other.txt")]
+    return "merge_jobs", {"job_ids": [job.id for job in jobs]}, False
+
+
 def discard(world):
     return "discard_job", {"job_id": edited_job(world).id}, False
 
@@ -62,7 +67,7 @@ def undo_discard(world):
 
 SCENES = [
     *(start, run_check_and_settle, settle_empty, follow_up),
-    *(merge, discard, prune, undo_merge, undo_discard),
+    *(merge, queue, discard, prune, undo_merge, undo_discard),
 ]
 
 

@@ -15,17 +15,9 @@ from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.jobs.models import Strategy
 from orchestrator.jobs.records import name_some
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.review.results import Discarded, Merged
+from orchestrator.review.results import AFTER_A_MERGE, Discarded, Merged
 
 Result = TypeVar("Result", Merged, Discarded)
-_AFTER_A_MERGE = (
-    "WORKTREE_KEPT",
-    "ATTEMPT_KEPT",
-    "ARGUMENT_IGNORED",
-    "CONFIG_NOT_TRUSTED",
-    "TESTS_MAIN_CHECKOUT",
-    "IGNORED_FILES_LENT",
-)
 
 
 @command("merge")
@@ -56,8 +48,8 @@ _AFTER_A_MERGE = (
 def merge(call: Call, jobs: tuple[str, ...], paths: tuple[str, ...], **options: Any) -> int:
     """Land jobs on their target branch.
 
-    Each lands whole or not at all, and your uncommitted edits stay as they are. Of several jobs,
-    all that can land do, dependencies first.
+    Each lands whole or not at all, and your uncommitted edits stay as they are. Several jobs are
+    checked together, once. All that can land do, dependencies first.
 
     Examples:
     sidebranch merge fix-login
@@ -67,10 +59,12 @@ def merge(call: Call, jobs: tuple[str, ...], paths: tuple[str, ...], **options: 
     options["paths"] = list(paths) or None
     request = MergeRequest(**options)
     if len(jobs) > 1:
-        from orchestrator.operations.merge.call import merge_many
+        from orchestrator.operations.merge.queue_call import merge_many
 
         with checking(call, jobs):
-            results = merge_many(call.service.context(to_change=True), list(jobs), request)
+            context = call.service.context(to_change=True)
+            while (results := merge_many(context, jobs, request, {})) is None:
+                pass
         return _report_each(call, results, lambda result: _merged(result, request))
     job_id = call.service.context(to_change=True).job(jobs[0], to_change=True).id
     with checking(call, jobs):
@@ -91,7 +85,7 @@ def _merged(result: Merged, request: MergeRequest) -> list[str]:
     else:
         commit = f" as {text.yellow(result.commit[:7])}" if result.commit else ""
         done = f"Merged {views.title(job)} into {target}{commit}"
-    kept = [text.advice(each) for each in job.warnings if each.code in _AFTER_A_MERGE]
+    kept = [text.advice(each) for each in job.warnings if each.code in AFTER_A_MERGE]
     afterword = _afterword(result.operation_id, result.not_recoverable)
     return [f"{TICK} {done}", *_alerts(kept), *afterword]
 
@@ -173,9 +167,10 @@ def discard(call: Call, jobs: tuple[str, ...], purge: bool) -> int:
 @click.option(
     "--older-than", metavar="AGE", help="Also discard pending jobs untouched this long: 7d, 12h."
 )
+@click.option("--caches", is_flag=True, help="Also clear what this repository's jobs downloaded.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @cwd_option
-def prune(call: Call, older_than: str | None, dry_run: bool, cwd: str | None) -> None:
+def prune(call: Call, older_than: str | None, caches: bool, dry_run: bool, cwd: str | None) -> None:
     """Remove what needs no decision.
 
     That is: jobs that were merged, also by hand; orphans; spare worktrees; expired undo data.
@@ -184,7 +179,7 @@ def prune(call: Call, older_than: str | None, dry_run: bool, cwd: str | None) ->
     sidebranch prune
     sidebranch prune --older-than 7d --dry-run
     """
-    result = call.service.prune_jobs(cwd=cwd, older_than=older_than, dry_run=dry_run)
+    result = call.service.prune_jobs(cwd=cwd, older_than=older_than, caches=caches, dry_run=dry_run)
     call.result(result)
     call.note(*_alerts(f"Kept job {each.job_id}: {each.reason}" for each in result.kept))
     if not result.jobs and not result.bytes_freed:

@@ -16,6 +16,7 @@ from sandbox.git.client import REPOSITORY_VARIABLES
 from sandbox.system.deletion import delete_folder
 
 JOB_VARIABLE = "SIDEBRANCH_JOB_ID"
+JOB_VARIABLES = (JOB_VARIABLE, "SIDEBRANCH_BASE", "SIDEBRANCH_PORT")
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1", "TERM": "dumb"}
 # With these, uv, pip and poetry would install the job's code into the caller's environment.
 _CALLERS_OWN = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "OLDPWD", "FORCE_COLOR")
@@ -56,7 +57,7 @@ def job_environment(context: RunContext) -> dict[str, str]:
         context.other_code = _aim_at_worktree(env, paths, own)
     for name in _shared_build_folders(job, env):
         env[name] = str(own / name.lower().replace("_build_target", "_target"))
-    for name in (*REPOSITORY_VARIABLES, *_CALLERS_OWN):
+    for name in (*REPOSITORY_VARIABLES, *_CALLERS_OWN, *JOB_VARIABLES):
         env.pop(name, None)
     # An agent's commit is not the user's to sign, and a signer may wait for ever.
     count = int(env.get("GIT_CONFIG_COUNT") or 0)
@@ -67,10 +68,14 @@ def job_environment(context: RunContext) -> dict[str, str]:
         "GIT_CONFIG_COUNT": str(count + 1),
         f"GIT_CONFIG_KEY_{count}": "commit.gpgsign",
         f"GIT_CONFIG_VALUE_{count}": "false",
-        JOB_VARIABLE: job.id,
-        "SIDEBRANCH_BASE": job.lineage.base,
-        "SIDEBRANCH_PORT": str(job.port),
+        **_job_variables(job),
     }
+
+
+def _job_variables(job: JobRecord) -> dict[str, str]:
+    """A spare, which has no port, is set up for whichever job comes."""
+    values = (job.id, job.lineage.base, str(job.port))
+    return dict(zip(JOB_VARIABLES, values, strict=True)) if job.port else {}
 
 
 def checkout_paths(context: RunContext) -> CheckoutPaths | None:

@@ -5,6 +5,7 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.workspace import subject_of
 from orchestrator.review.proposal import Proposal
+from orchestrator.review.stack import Stack
 from sandbox.git.restack import rewrite
 from sandbox.git.three_way import merge_branches, with_paths_from
 from sandbox.overlay.lineage import OVERLAY_MESSAGE
@@ -41,8 +42,19 @@ def default_message(context: Context, job: JobRecord) -> str:
     return asked[merged[-1] + 1 if has_landed else 0] or job.name
 
 
-def make_commit(context: Context, proposal: Proposal, request: MergeRequest) -> str:
-    job, start = proposal.job, proposal.target.start
+def make_commits(context: Context, stack: Stack) -> list[str]:
+    """One for each job, each on the one before. An apply makes none."""
+    commits: list[str] = []
+    for proposal in stack.proposals if stack.request.strategy != "apply" else ():
+        start = commits[-1] if commits else stack.target.start
+        commits.append(_make_commit(context, proposal, stack.request, start))
+    return commits
+
+
+def _make_commit(
+    context: Context, proposal: Proposal, request: MergeRequest, start: str | None
+) -> str:
+    job = proposal.job
     assert proposal.author
     message = (request.message or "").strip() or default_message(context, job)
     if context.settings.commit_trailers:

@@ -1,0 +1,89 @@
+"""What a merge puts on record before it lands: all that a recovery or an undo needs."""
+
+from itertools import pairwise
+
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.requests import MergeRequest
+from orchestrator.jobs.workspace import pin
+from orchestrator.operations.operation_log import Entry, MergeRecord, Operation
+from orchestrator.review.proposal import Proposal
+from orchestrator.review.stack import Stack
+from sandbox.git.three_way import merge_preferring_ours
+from sandbox.landing.checkout_update import Step
+from sandbox.overlay.lineage import with_base
+
+_DONE = {"squash": "Squashed", "merge": "Merged", "apply": "Applied"}
+
+
+def state_intent(
+    context: Context, operations: list[Operation], stack: Stack, commits: list[str]
+) -> Operation:
+    """Each job's operation reads as if it had landed alone. The lowest carries the others."""
+    request, target, update = stack.request, stack.target, stack.top.update
+    index, files = _shares(stack, update and update.index), _shares(stack, update and update.files)
+    olds = [target.tip, *commits[:-1]]
+    for number, (operation, proposal) in enumerate(zip(operations, stack.proposals, strict=True)):
+        old, commit = olds[number], commits[number] if commits else None
+        job, whole = proposal.job, proposal.chosen is None
+        base = job.lineage.head
+        if not whole:
+            base = job.repository.commit(
+                proposal.change.after, [job.lineage.base], "The merged part"
+            )
+        lineage = with_base(job.repository, job.lineage, base)
+        trees = {*(index[number] or ()), *(files[number] or ())}
+        trees -= {proposal.target.tree, commit and proposal.tree}
+        before_and_after = (job.lineage.base, job.lineage.overlay, base, lineage.overlay)
+        pin(job, *filter(None, (commit, old, *trees, *before_and_after)))
+        operation.merge = MergeRecord(
+            strategy=request.strategy,
+            branch=target.branch,
+            old=old,
+            commit=commit,
+            lineage=lineage,
+            whole=whole,
+            skipped_checks=request.skip_checks and bool(job.check_commands),
+            checkout_name=target.checkout.git_dir.name if target.checkout else None,
+            index=index[number],
+            files=files[number],
+        )
+        _describe(context, operation, proposal, request)
+    lowest, *above = operations
+    lowest.above = above
+    return lowest
+
+
+def _shares(stack: Stack, whole: Step | None) -> list[Step | None]:
+    """Each job's part in what the user's index or files go through."""
+    if whole is None:
+        return [None] * len(stack.proposals)
+    repository, base = stack.top.job.repository, stack.target.tree
+    between = [
+        merge_preferring_ours(repository, base, whole.before, proposal.tree)
+        for proposal in stack.proposals[:-1]
+    ]
+    return [Step(*pair) for pair in pairwise([whole.before, *between, whole.after])]
+
+
+def _describe(
+    context: Context, operation: Operation, proposal: Proposal, request: MergeRequest
+) -> None:
+    job, merge = proposal.job, operation.merge
+    assert merge
+    operation.description = (
+        f"{_DONE[merge.strategy]} {'' if merge.whole else 'part of '}{job.name} into {merge.branch}"
+        + (", skipping its checks" if merge.skipped_checks else "")
+    )
+    operation.entries = [Entry.of(job)]
+    operation.entries[0].to_remove = merge.whole and not (request.keep or job.scratch)
+    if request.discard_other_attempts:
+        operation.entries += map(Entry.of, other_attempts(context, job))
+
+
+def other_attempts(context: Context, job: JobRecord) -> list[JobRecord]:
+    return [
+        other
+        for other in context.store.find(common_dir=job.common_dir, only_open=True, undecided=True)
+        if job.attempt_group and other.attempt_group == job.attempt_group and other.id != job.id
+    ]

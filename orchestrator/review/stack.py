@@ -1,0 +1,98 @@
+"""Jobs on top of one another on one target, as they would land together."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.own_change import Work
+from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.requests import MergeRequest
+from orchestrator.jobs.verdict import trusted_trees
+from orchestrator.review.proposal import Proposal, propose
+from orchestrator.review.target import Target, find_target
+from sandbox.overlay.lineage import with_overlay
+
+Requests = Mapping[str, MergeRequest]  # by job id; they differ only in `expected_head`
+Subject = tuple[str, frozenset[str]]  # a tree, and the setup and checks that are run on it
+
+
+@dataclass(frozen=True)
+class Stack:
+    """`proposals` begin with the lowest. The other `works` can't join them, and are `refused`."""
+
+    works: Mapping[str, Work]
+    requests: Requests
+    proposals: list[Proposal]
+    refused: dict[str, SidebranchError]
+
+    @property
+    def top(self) -> Proposal:
+        return self.proposals[-1]
+
+    @property
+    def target(self) -> Target:
+        return self.proposals[0].target
+
+    @property
+    def jobs(self) -> list[JobRecord]:
+        return [proposal.job for proposal in self.proposals]
+
+    @property
+    def request(self) -> MergeRequest:
+        return self.requests[self.top.job.id]
+
+    def lowest(self, count: int) -> "Stack":
+        return replace(self, proposals=self.proposals[:count])
+
+    @cached_property
+    def checks(self) -> dict[str, str]:
+        """Those of all its jobs, by name. Each command is there once."""
+        checks: dict[str, str] = {}
+        for job in self.jobs:
+            for name, command in job.check_commands.items():
+                if command not in checks.values() or job is self.jobs[0]:
+                    checks[f"{name} of {job.id}" if name in checks else name] = command
+        return checks
+
+    @cached_property
+    def tree(self) -> str:
+        """What must pass them."""
+        if self.request.strategy != "apply":
+            return self.top.tree
+        # Nothing is committed, so that is the job beside the work that it started from.
+        job, repository = self.top.job, self.top.job.repository
+        head = repository.commit(self.top.change.after, [job.lineage.base], "To check")
+        return repository.trees(with_overlay(repository, replace(job.lineage, head=head)))[0]
+
+    @property
+    def subject(self) -> Subject:
+        setups = (f"setup: {job.setup}" for job in self.jobs)
+        return self.tree, frozenset((*setups, *self.checks.values()))
+
+    @property
+    def needs_checks(self) -> bool:
+        return not self.request.skip_checks and any(
+            job.check_commands and self.tree not in trusted_trees(job) for job in self.jobs
+        )
+
+
+def stack_up(
+    context: Context, works: Mapping[str, Work], requests: Requests, order: Iterable[str]
+) -> Stack:
+    stack = Stack(works, requests, [], {})
+    for job_id in order:
+        work, request = works[job_id], requests[job_id]
+        try:
+            with named_failures():
+                target = find_target(context, work.job, request)  # which may refuse this job
+                if stack.proposals:
+                    target = stack.top.target.with_job(stack.top.job.id, stack.top.tree)
+                proposal = propose(context, work, target, request)
+            if proposal.refusals:
+                raise proposal.refusals[0]
+            stack.proposals.append(proposal)
+        except SidebranchError as error:
+            stack.refused[job_id] = error
+    return stack

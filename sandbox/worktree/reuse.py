@@ -1,0 +1,101 @@
+"""Bringing a worktree in which no person works to another commit, so that it equals a new one."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandbox.git.changes import GITLINK
+from sandbox.git.client import Git
+from sandbox.git.index import INDEX_OPTIONS, reset_index
+from sandbox.git.registry import Worktree, read_line, share_filter_keys, source_git_dir
+from sandbox.git.repository import Repository
+from sandbox.worktree.write_files import overwrite_files
+
+_CHECKOUT_SETTINGS = r"^(core|filter|lfs|index|sparse|attr|extensions)\."
+_CHECKOUT_FILES = (".gitattributes", ".lfsconfig", ".gitmodules")
+_CHECKOUT_VARIABLES = ("GIT_LFS_SKIP_SMUDGE", "GIT_ATTR_NOSYSTEM", "GIT_ATTR_SOURCE")
+
+
+@dataclass(frozen=True)
+class CheckoutSettings:
+    """All but the commit that decides what a checkout writes."""
+
+    digest: str
+    filters: list[str]
+
+    @classmethod
+    def read(cls, repository: Repository, source: Path | None) -> "CheckoutSettings":
+        git_dir = source_git_dir(repository, source)
+        git = Git(git_dir, (f"--git-dir={git_dir}",))
+        lines = git.fields("config", "-z", "--get-regexp", _CHECKOUT_SETTINGS, ok=(0, 1))
+        config = {key: value for key, _, value in (line.partition("\n") for line in lines)}
+        config_home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+        attributes = config.get("core.attributesfile", f"{config_home}/git/attributes")
+        files = (
+            Path(os.path.expanduser(attributes)),
+            Path("/etc/gitattributes"),
+            repository.common_dir / "info/attributes",
+            git_dir / "info/sparse-checkout",
+        )
+        variables = [os.environ.get(name) for name in _CHECKOUT_VARIABLES]
+        facts = json.dumps([lines, [read_line(path) for path in files], variables])
+        drivers = {key[7:].rpartition(".")[0] for key in config if key.startswith("filter.")}
+        return cls(hashlib.sha256(facts.encode()).hexdigest(), sorted(drivers - {"lfs", ""}))
+
+
+def checks_out_alike(repository: Repository, old: str, new: str) -> bool:
+    """Whether the files that two commits share are written the same, and their submodules too."""
+    fields = (
+        repository.git.fields("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new)
+        if old != new
+        else []
+    )
+    return not any(
+        GITLINK in header[1:].split(" ")[:2] or os.path.basename(path) in _CHECKOUT_FILES
+        for header, path in zip(fields[::2], fields[1::2], strict=True)
+    )
+
+
+def check_out_again(
+    worktree: Worktree, commit: str, settings: CheckoutSettings, files: str | None = None
+) -> None:
+    """Detach at `commit`, and overwrite what differs. The `files` of another are left unstaged."""
+    share_filter_keys(worktree.repository, worktree.git_dir)
+    # What a filter gives may change with no change of settings, so its files are written anew.
+    if settings.filters:
+        pathspecs = [f":(attr:filter={name})" for name in settings.filters]
+        for path in worktree.git.fields("ls-files", "-z", "--", *pathspecs):
+            (worktree.path / path).unlink(missing_ok=True)
+    detach(worktree, commit)
+    overwrite_files(worktree, files or commit, in_parallel=not settings.filters)
+    if files not in (None, commit):
+        reset_index(worktree.checkout, commit)
+
+
+def detach(worktree: Worktree, commit: str) -> None:
+    """No branch moves, whichever HEAD was on."""
+    if read_line(worktree.git_dir / "HEAD") != commit:
+        worktree.git.run("update-ref", "--no-deref", "HEAD", commit)
+
+
+def put_to_rest(worktree: Worktree) -> dict[str, int]:
+    """For one that is to wait. Returns the times of its folders. It may take a second."""
+    # Until the index is a second newer than the files, git has to read them all to trust it.
+    time.sleep(1.05 - time.time() % 1)
+    git = worktree.git.with_options(*INDEX_OPTIONS)
+    git.run("update-index", "-q", "--refresh", "--force-write-index", ok=(0, 1))
+    tops = (worktree.path, worktree.git_dir)
+    return {each: os.stat(each).st_mtime_ns for top in tops for each, _, _ in os.walk(top)}
+
+
+def is_untouched(folder_times: Mapping[str, int]) -> bool:
+    """A checkout fixes edited files, but would not see added ones. Their folders' times show those,
+    far sooner than `git clean` would."""
+    try:
+        return all(os.lstat(path).st_mtime_ns == made for path, made in folder_times.items())
+    except OSError:
+        return False

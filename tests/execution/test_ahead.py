@@ -1,0 +1,203 @@
+"""Spares that are set up ahead of a job, and the warm place for checks."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import Counter, follow_up, trust
+from tests.support.world import codes, refused, wait_until
+
+INSTALL = (
+    "mkdir -p node_modules; cat lock .env > node_modules/got 2>&1; pwd > node_modules/path;"
+    " echo $(env | grep -c -e _JOB_ID= -e _PORT=) $(nice) > node_modules/for"
+)
+
+
+class Project:
+    def __init__(self, world, inputs='["lock"]', more="", check="true"):
+        self.world, self.setups = world, Counter(world, "setups")
+        self.setup = f"{self.setups.command}; {INSTALL}{more}"
+        self.inputs, self.check = inputs, check
+        ignored = ".env\nnode_modules\ndist\n"
+        world.commit({"lock": "1\n", ".gitignore": ignored, ".worktreeinclude": ".env\n"})
+        world.write({".env": "A\n"})
+        self.declare()
+
+    def declare(self):
+        checks = f"[checks]\ntests = '''{self.check} '''"
+        trust(self.world, f"setup = '''{self.setup} '''\nsetup_inputs = {self.inputs}\n{checks}")
+
+    def await_quiet(self):
+        wait_until(lambda: not self.world.processes(), "the spares to be made")
+
+    def with_spares(self):
+        self.world.run("true")
+        self.await_quiet()
+        assert len(self.kept) == 2
+        return self
+
+    @property
+    def kept(self):
+        listing = self.world.git("worktree", "list", "--porcelain").split("\n\n")
+        return [Path(each.split("\n")[0][9:]) for each in listing if "detached" in each]
+
+    def run(self, command="touch new", **arguments):
+        """Also whether setup ran for it."""
+        job = self.world.run(command, **arguments)
+        assert job.status == "completed", job.error
+        return job, "[Setup:" in self.world.api.get_job_log(job.id).text
+
+
+def test_a_job_takes_a_spare_as_it_is_and_keeps_its_path(either_world):
+    world = either_world
+    project = Project(world, more="; echo made > generated; echo set-up >> README.md").with_spares()
+    spares = project.kept
+    world.commit({"later": ""})
+    world.write({"uncommitted": ""})
+    job, has_set_up = project.run("test -e later -a -e uncommitted -a -e generated && touch new")
+    assert not has_set_up
+    assert Path(job.worktree) in spares
+    assert world.read("node_modules/path", job.worktree) == f"{job.worktree}\n"
+    assert world.read("node_modules/for", job.worktree) == "0 19\n"
+    assert [each.path for each in world.api.review_job(job.id).files] == ["new"]
+    assert (codes(job.warnings), job.checks_passed) == ([], True)
+
+    merged = world.api.merge_job(job.id)
+    assert not os.path.exists(job.worktree)
+    assert world.api.undo_operation(merged.operation_id).jobs[0].worktree == job.worktree
+    assert follow_up(world, job, "test -e generated").status == "completed"
+    world.api.discard_job(job.id)
+    assert world.api.prune_jobs().bytes_freed
+    project.await_quiet()
+    world.assert_nothing_left()
+    assert [*world.state.glob("environments/*"), *world.state.glob("data/work-*")] == []
+
+
+def test_what_has_changed_is_never_served_from_a_spare(world, monkeypatch):
+    project = Project(world)
+
+    def new_command():
+        project.setup += "; echo new >> node_modules/got"
+        project.declare()
+
+    changes = [
+        (lambda: world.write({"lock": "2\n"}), "2\nA\n"),
+        (lambda: world.write({".env": "B\n"}), "2\nB\n"),
+        (new_command, "2\nB\nnew\n"),
+        (lambda: monkeypatch.setenv("NODE_ENV", "production"), "2\nB\nnew\n"),
+        ((world.repo / ".env").unlink, "2\ncat: .env: No such file or directory\nnew\n"),
+    ]
+    project.with_spares()
+    for change, expected in changes:
+        change()
+        job, has_set_up = project.run()
+        assert has_set_up
+        assert world.read("node_modules/got", job.worktree) == expected
+        project.await_quiet()
+    job, has_set_up = project.run()
+    assert not has_set_up
+    assert not Path(job.worktree, ".env").exists()
+
+
+def test_jobs_at_once_share_no_spare_and_one_that_was_touched_is_not_used(world):
+    project = Project(world).with_spares()
+    touched, untouched = project.kept
+    world.write({"node_modules/stray": ""}, touched)
+    started = [world.start("test ! -e node_modules/stray && touch new") for _ in range(3)]
+    worktrees = {world.wait(job.id).worktree for job in started}
+    assert len(worktrees) == 3
+    assert worktrees & {str(touched), str(untouched)} == {str(untouched)}
+
+
+@pytest.mark.parametrize("cause", ["off", "no inputs", "port", "fails", "other code"])
+def test_where_no_spare_is_set_up(world, cause):
+    if cause == "off":
+        world.configure("spare_worktrees = false")
+    project = Project(world, "[]" if cause == "no inputs" else '["lock"]')
+    world.commit({"install": 'test "$SIDEBRANCH_PORT"'})
+    project.setup = project.setups.command + {
+        "port": "; : $SIDEBRANCH_PORT",
+        "fails": "; sh install",
+    }.get(cause, "")
+    project.declare()
+    base = world.git("commit-tree", "HEAD^{tree}", "-m", "Stray") if cause == "other code" else None
+    for _ in range(2):
+        project.run("true", base=base)
+        project.await_quiet()
+    assert (project.kept, project.setups.count) == ([], 3 if cause == "fails" else 2)
+
+
+def test_a_spares_setup_gives_way_to_a_jobs_and_ends_at_a_prune(world):
+    gate = world.share_folder()
+    world.commit(
+        {"install": f'test "$SIDEBRANCH_PORT" || {{ touch {gate}/ahead; exec sleep 777; }}'}
+    )
+    project = Project(world)
+    hold = f"test ! -e {gate}/ahead || until test -e {gate}/go; do sleep 0.05; done"
+    project.setup = f"sh install; {hold}"
+    project.declare()
+    project.run("true")
+    wait_until(lambda: world.processes("777"), "the spare's setup")
+    job = world.start("true")
+    wait_until(lambda: not world.processes("777"), "it to give way")
+    world.write({"go": ""}, gate)
+    world.wait(job.id)
+    wait_until(lambda: world.processes("777"), "it to begin again")
+    world.api.prune_jobs()
+    project.await_quiet()
+    world.assert_nothing_left()
+
+
+def merge_after_a_move(project, command):
+    """How often setup ran for the merge."""
+    world = project.world
+    job, _ = project.run(command)
+    world.commit({"moved": job.id})
+    project.await_quiet()
+    before = project.setups.count
+    assert world.api.merge_job(job.id).commit
+    return project.setups.count - before
+
+
+LITTER = (
+    "test ! -e litter -a ! -e node_modules/litter -a ! -e empty -a ! -e old"
+    " && test $(head -n1 app.txt) = 1 && cat lock .env | cmp - node_modules/got"
+    " && case $SIDEBRANCH_JOB_ID in work-*) touch litter node_modules/litter; mkdir empty;"
+    " git update-index --skip-worktree app.txt; echo 9 > app.txt; git switch -qc from-$$;; esac"
+)
+
+
+def test_the_warm_place_keeps_what_setup_made_and_nothing_else(either_world):
+    world = either_world
+    project = Project(world, check=f"{LITTER} && sh ./more")
+    world.commit({"more": "", "gone/file": ""})
+    assert merge_after_a_move(project, "touch a") == 0  # it was a spare
+    assert merge_after_a_move(project, "rm -r gone; echo 'test ! -e gone' > more") == 0
+    spoil = "case $SIDEBRANCH_JOB_ID in work-*) echo spoilt >> node_modules/got;; esac"
+    assert merge_after_a_move(project, f"echo 2 > lock; echo '{spoil}' > more") == 1
+    for spare in project.kept:  # so that the next merge has only the spoilt place
+        if "spoilt" not in world.read("node_modules/got", spare):
+            world.git("worktree", "lock", spare)
+    job, _ = project.run(": > more")
+    world.commit({"moved": ""})
+    assert world.api.merge_job(job.id).commit
+    branches = world.git("branch", "--list", "from-*", "--format=%(subject) %(worktreepath)")
+    assert set(branches.splitlines()) <= {"To check "}
+
+
+def test_with_no_inputs_setup_runs_again_and_finds_only_the_dependencies(world):
+    build = "; echo >> node_modules/runs; mkdir -p dist; cp src/* dist"
+    project = Project(world, "[]", build, "test -e dist/a || test -e src/free")
+    world.commit({"src/a": "", "src/b": ""})
+    for name in "xy":
+        assert merge_after_a_move(project, f"touch {name}") == 1
+    [place] = project.kept
+    assert world.read("node_modules/runs", place) == "\n\n"
+    job, _ = project.run("touch z")
+    world.git("rm", "-q", "src/a")
+    world.git("commit", "-qm", "Remove")
+    with refused("CHECKS_FAILED"):
+        world.api.merge_job(job.id)
+    world.cli("discard", job.id, "--purge")
+    assert project.kept == []
