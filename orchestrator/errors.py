@@ -42,6 +42,12 @@ _ACTIONS = {
     "allow_incomplete": Words(
         "allow_incomplete", "--allow-incomplete", "“Merge although the job did not complete”"
     ),
+    "reviews": Words(
+        "start_job and reviews", "`sidebranch run --reviews`", "`sidebranch run --reviews`"
+    ),
+    "steer": Words(
+        'if_running="steer"', "--if-running steer", "`sidebranch follow-up --if-running`"
+    ),
     "into": Words("into", "--into", "`sidebranch merge --into`"),
     "cwd": Words("cwd", "-C", "-C"),
     "scratch": Words("scratch", "--scratch", "--scratch"),

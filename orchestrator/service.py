@@ -166,13 +166,20 @@ class Orchestrator:
             bool, Field(description="First bring in the target's new commits and any conflicts")
         ] = False,
         timeout_seconds: arg.Timeout | None = None,
+        if_running: Annotated[
+            Literal["refuse", "steer", "queue"],
+            Field(description="steer: tell the running turn now; queue: a new turn after it"),
+        ] = "refuse",
     ) -> OneJob:
-        """Continue a settled job's conversation in its worktree: ask for changes, or resolve a
+        """Continue a job's conversation in its worktree: ask for changes, or resolve a
         MERGE_CONFLICT with update. Returns at once."""
+        from orchestrator.execution.talk.inbox import Message
         from orchestrator.running.follow_up import follow_up
 
-        context = self._context(to_change=True)
-        job = follow_up(context, self._launcher, job_id, prompt, update, timeout_seconds)
+        context, message = self._context(to_change=True), Message(prompt, timeout_seconds)
+        job = follow_up(
+            context, self._launcher, job_id, message, update=update, if_running=if_running
+        )
         return OneJob(job=job.public())
 
     @public_method

@@ -37,6 +37,7 @@ class Agy(Agent):
         argv = [
             *(self.executable, "--input-format=stream-json", "--output-format=stream-json"),
             *(f"--add-dir={request.worktree}", "--disable-slash-commands", *access),
+            *option("--add-dir", request.attachments),
             f"--print-timeout={minutes}m",
             *option("--model", request.model),
             *option("--effort", effort),

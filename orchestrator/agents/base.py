@@ -12,7 +12,11 @@ from orchestrator.jobs.models import Access, CostSource, Usage
 
 @dataclass(frozen=True)
 class Request:
-    """One run. `max_cost_usd` is what it may spend; `totals_before` the last `Report.totals`."""
+    """One run. `max_cost_usd` is what it may spend; `totals_before` the last `Report.totals`.
+
+    `checkouts` are the user's folders that the worktree stands for: the one that the job was
+    started from, then the main one. `handouts` is a folder that the agent can read and not write.
+    """
 
     prompt: str
     prompt_file: Path
@@ -27,6 +31,21 @@ class Request:
     timeout_seconds: float = 1800
     env: Mapping[str, str] = field(default_factory=dict)
     totals_before: Mapping[str, Any] = field(default_factory=dict)
+    checkouts: tuple[Path, ...] = ()
+    handouts: Path | None = None
+    attachments: Path | None = None  # their folder
+    images: Mapping[Path, str] = field(default_factory=dict)  # with their media types
+
+    @property
+    def other_folders(self) -> list[Path]:
+        """What the agent needs besides the folder in which it starts."""
+        return [each for each in (self.worktree, self.attachments) if each and each != self.cwd]
+
+    @property
+    def users_folders(self) -> list[Path]:
+        """Where the user would start the CLI for this task, then the checkouts."""
+        subfolder = self.cwd.relative_to(self.worktree)
+        return [*(each / subfolder for each in self.checkouts[:1]), *self.checkouts]
 
 
 @dataclass(frozen=True)
@@ -68,6 +87,7 @@ class Report:
     cost_source: CostSource | None = None
     totals: dict[str, Any] = field(default_factory=dict)
     failure: Failure | None = None
+    cli_error: str = ""
     timed_out: bool = False
     denied: list[str] = field(default_factory=list)
 
@@ -92,6 +112,14 @@ class Reader(ABC):
 
 class Process(Protocol):
     """An agent's process, confined and held to the job's limits."""
+
+    steer: Callable[[str], None] | None
+    """Set while the agent can take a message in mid-turn. Without it, a message stops the agent."""
+    wind_down: Callable[[], None] | None
+    """Set while there is a better way than a signal to end the turn."""
+
+    def expect_exit(self) -> None:
+        """Its work is done: end it if it lingers."""
 
     def send(self, data: bytes | None) -> None:
         """None closes its input."""
@@ -119,11 +147,19 @@ class Agent(ABC):
     is_command = False
     """It is a command that the user wrote, with no approvals or sandbox of its own."""
     can_resume = True
+    holds_to_read = True
+    """Without our confinement, it still keeps to the access "read"."""
+    survives_interrupt = True
+    """Its conversation is whole after a SIGINT. If not, it is killed outright."""
     ignores: tuple[str, ...] = ()
     """The arguments of a start that mean nothing to it."""
 
     def can_run_commands(self, access: Access, confined: bool) -> bool:
         return access == "full" or (access == "edit" and confined)
+
+    def sandbox_fault(self) -> str | None:
+        """Why the CLI's own sandbox, which an unconfined job needs, can't start here."""
+        return None
 
     def state(self, env: Mapping[str, str]) -> AgentState:
         """For a confined run. Creates the paths that are missing: a mount needs something there."""

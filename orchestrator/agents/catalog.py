@@ -9,7 +9,7 @@ from contextlib import suppress
 from orchestrator.agents import BUILT_IN, Agent, find_agent
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.models import AgentInfo, AgentList
+from orchestrator.jobs.models import Access, AgentInfo, AgentList
 from orchestrator.jobs.settings import Settings
 from sandbox.confinement.back_ends import probe
 
@@ -21,9 +21,7 @@ def _names(settings: Settings) -> list[str]:
 
 
 def known_agent(settings: Settings, name: str) -> Agent:
-    agent = find_agent(
-        name, {key: each.command for key, each in settings.agents.items() if each.command}
-    )
+    agent = find_agent(name, settings.agents)
     if agent is None:
         raise SidebranchError(
             "AGENT_NOT_FOUND",
@@ -37,6 +35,15 @@ def require_installed(agent: Agent) -> None:
     if shutil.which(agent.executable) is None:
         message = f"{agent.executable} is not on PATH. {agent.install_hint}"
         raise SidebranchError("AGENT_NOT_FOUND", message)
+
+
+def require_read_guard(agent: Agent, access: Access, confined: bool) -> None:
+    if access == "read" and not (confined or agent.holds_to_read):
+        raise SidebranchError(
+            "ACCESS_DENIED",
+            f'Without confinement nothing holds {agent.name} to access "read". Use codex, claude or'
+            ' gemini, ask for "edit", or see `sidebranch doctor` on confinement.',
+        )
 
 
 def choose_agent(settings: Settings, choice: str | None) -> tuple[Agent, str | None]:
@@ -55,13 +62,12 @@ def _first_installed() -> str:
     for agent in clis:
         if shutil.which(agent.executable):
             return agent.name
-    hints = " ".join(f"{agent.name}: {agent.install_hint}" for agent in clis)
-    raise SidebranchError("AGENT_NOT_FOUND", f"No coding CLI is on PATH. {hints}")
+    hints = " ".join(f"{agent.name}: {agent.install_hint}" for agent in clis[:3])
+    message = f"No coding CLI is on PATH. {hints} `sidebranch doctor` names the others."
+    raise SidebranchError("AGENT_NOT_FOUND", message)
 
 
 def _version(agent: Agent) -> str | None:
-    if agent.is_command:
-        return None  # the user's own command may not know the flag
     with suppress(OSError, subprocess.TimeoutExpired):
         result = subprocess.run(
             [agent.executable, "--version"], input=b"", capture_output=True, cwd="/", timeout=20
@@ -78,11 +84,15 @@ def available(context: Context) -> list[AgentInfo]:
     def describe(name: str) -> AgentInfo:
         agent = known_agent(settings, name)
         installed = shutil.which(agent.executable) is not None
+        # The user's own command may not know the flag.
+        has_version = installed and not agent.is_command and name not in settings.agents
+        fault = agent.sandbox_fault() if installed and not confined else None
         return AgentInfo(
             name=name,
             available=installed,
-            version=_version(agent) if installed else None,
-            can_run_commands=agent.can_run_commands("edit", confined),
+            version=_version(agent) if has_version else None,
+            can_run_commands=agent.can_run_commands("edit", confined) and not fault,
+            problem=fault,
         )
 
     with ThreadPoolExecutor() as pool:

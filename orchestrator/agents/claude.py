@@ -1,9 +1,10 @@
 """Anthropic's Claude Code."""
 
+import json
 import re
+import threading
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from orchestrator.agents.base import (
     Agent,
@@ -13,12 +14,14 @@ from orchestrator.agents.base import (
     Reader,
     Report,
     Request,
+    StartProcess,
     encoded,
     option,
 )
+from orchestrator.agents.claude_settings import own_folder, settings_options
 from orchestrator.agents.events import Event
 from orchestrator.agents.ledger import Tokens, as_usage
-from orchestrator.agents.own_folder import guard, home
+from orchestrator.agents.own_folder import guard
 from orchestrator.agents.stream import StreamReader, describe_call, describe_output
 from orchestrator.agents.text import Excerpt, clip
 
@@ -32,6 +35,7 @@ _PARENT_VARIABLES = (
     "CLAUDE_CODE_SESSION_ID",
     "CLAUDE_CODE_SSE_PORT",
 )
+_SILENT_SECONDS = 10
 _MISSING_TOOL = re.compile(r"<tool_use_error>Error: No such tool available: ([\w-]+)")
 
 
@@ -43,7 +47,7 @@ class Claude(Agent):
         # .claude.json, which lists MCP servers, is in this folder only under CLAUDE_CONFIG_DIR.
         # Otherwise it is in HOME, which a job can't write.
         return guard(
-            Path(env.get("CLAUDE_CONFIG_DIR") or home(env) / ".claude"),
+            own_folder(env),
             always=("settings.json", "agents/", "commands/", "plugins/", "skills/"),
             if_present=(
                 *(".claude.json", "CLAUDE.md", "hooks", "keybindings.json", "local"),
@@ -53,31 +57,71 @@ class Claude(Agent):
 
     def invocation(self, request: Request) -> Invocation:
         env: dict[str, str | None] = dict.fromkeys(_PARENT_VARIABLES)
+        # After its answer it would wait for a background task, whose end then starts a new turn.
+        env["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"
         if request.access == "full":
             access = ["--dangerously-skip-permissions"]
             if request.confined:
                 env["IS_SANDBOX"] = "1"  # or it refuses root
         elif request.access == "read":
-            access = ["--permission-mode=dontAsk", f"--tools={_READ_TOOLS}", "--strict-mcp-config"]
+            # Unless Bash is allowed, it runs only the commands that it knows to change nothing.
+            access = ["--permission-mode=dontAsk", f"--tools={_READ_TOOLS},Bash"]
+            access += ["--allowedTools=Bash"] * request.confined
         elif request.confined:
             access = ["--permission-mode=acceptEdits", "--allowedTools=Bash"]
         else:
             # Without the list, an allow rule in the user's settings would let commands through.
             access = ["--permission-mode=acceptEdits", f"--tools={_EDIT_TOOLS}"]
-            access.append("--strict-mcp-config")
+        has_servers = self.can_run_commands(request.access, request.confined)
         effort = "low" if request.reasoning_effort == "minimal" else request.reasoning_effort
         argv = [
-            *(self.executable, "--print", "--verbose", "--output-format=stream-json", *access),
-            *option("--add-dir", request.worktree if request.cwd != request.worktree else None),
+            *(self.executable, "--print", "--verbose", *access),
+            *("--input-format=stream-json", "--output-format=stream-json"),
+            *(() if has_servers else ["--strict-mcp-config"]),
+            *settings_options(request, with_servers=has_servers),
+            *(f"--add-dir={folder}" for folder in request.other_folders),
             *option("--model", request.model),
             *option("--effort", effort),
             *option("--resume", request.conversation_id),
             *option("--max-budget-usd", request.max_cost_usd),
         ]
-        return Invocation(argv, encoded(request.prompt), env)
+        # It reads, and shrinks, an image that the prompt mentions.
+        mentions = "".join(f'\n@"{path}"' for path in request.images)
+        return Invocation(argv, _message(request.prompt + mentions), env)
+
+    def take_turn(self, request: Request, start: StartProcess) -> Report:
+        """Its input stays open until it answers, and it takes up a message after any tool call."""
+        invocation, reader = self.invocation(request), _Reader(request)
+        with start(invocation, reader) as process:
+            is_open = True
+
+            def close() -> None:
+                nonlocal is_open
+                is_open, process.steer = False, None
+                process.send(None)
+
+            process.send(invocation.stdin)
+            # A user's wrapper script may read all of its input before it starts claude.
+            silence = threading.Timer(_SILENT_SECONDS, close)
+            silence.daemon = True
+            silence.start()
+            for lines in process.lines():
+                silence.cancel()
+                silence.join()
+                process.log(text for line in lines for text in reader.feed(line))
+                if is_open and reader.ended:
+                    close()  # it still answers what it has been sent
+                elif is_open:
+                    process.steer = lambda text: process.send(_message(text))
+        return reader.finish(process.exit_code, process.stderr_tail)
 
     def reader(self, request: Request) -> Reader:
         return _Reader(request)
+
+
+def _message(text: str) -> bytes:
+    message = {"type": "user", "message": {"role": "user", "content": text}}
+    return encoded(json.dumps(message, ensure_ascii=False) + "\n")
 
 
 def _tokens(fresh: int, read: int, written: int, output: int) -> Tokens:
@@ -151,7 +195,7 @@ class _Reader(StreamReader):
         return [describe_output(block.text("content"))]
 
     def _result(self, event: Event) -> list[str]:
-        self.ended = True
+        self.ended, self.error = True, ""  # a late message gets a result of its own
         self._count(event)
         lines = []
         for denial in event.each("permission_denials"):

@@ -1,13 +1,19 @@
 """OpenAI's Codex CLI."""
 
 import json
+import os
+import subprocess
+import sys
+import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.agents.base import (
     Agent,
     AgentState,
+    Failure,
     Invocation,
     Reader,
     Report,
@@ -15,11 +21,11 @@ from orchestrator.agents.base import (
     encoded,
     option,
 )
-from orchestrator.agents.events import Event, Journal
+from orchestrator.agents.events import Event, Journal, read_file
 from orchestrator.agents.ledger import Tokens
 from orchestrator.agents.own_folder import guard, home
 from orchestrator.agents.stream import StreamReader, describe_output
-from orchestrator.agents.text import clip
+from orchestrator.agents.text import clip, tail
 from orchestrator.jobs.models import Access
 
 _MAX_PROMPT_CHARS = 2**20  # codex refuses a longer message
@@ -36,6 +42,9 @@ class Codex(Agent):
 
     def can_run_commands(self, access: Access, confined: bool) -> bool:
         return True  # it has a sandbox of its own
+
+    def sandbox_fault(self) -> str | None:
+        return _sandbox_fault(os.environ)
 
     def state(self, env: Mapping[str, str]) -> AgentState:
         return guard(
@@ -63,13 +72,50 @@ class Codex(Agent):
         argv = [self.executable, "exec", "--json", f"--cd={request.cwd}", *sandbox]
         for key, value in settings.items():
             argv += ["-c", f"{key}={json.dumps(value)}"]
+        if trust := _trust_level(request):
+            # As a table, since a dotted key would be split at each dot in the path.
+            place = json.dumps(str(request.worktree), ensure_ascii=False)
+            argv += ["-c", f'projects={{{place}={{trust_level="{trust}"}}}}']
         argv += option("--model", request.model)
         if request.conversation_id:
             argv += ["resume", request.conversation_id]
+        argv += (f"--image={path}" for path in request.images)
         return Invocation([*argv, "-"], encoded(_message(request)))
 
     def reader(self, request: Request) -> Reader:
         return _Reader(request)
+
+
+def _trust_level(request: Request) -> str | None:
+    """What the user has told codex of the folder that the worktree stands for."""
+    with suppress(ValueError):
+        config = tomllib.loads(read_file(_folder(request.env) / "config.toml").decode())
+        projects = {
+            os.path.realpath(key): each for key, each in Event(config)["projects"].members()
+        }
+        for folder in request.users_folders:
+            level = projects.get(str(folder), Event()).text("trust_level")
+            if level in ("trusted", "untrusted"):
+                return level
+    return None
+
+
+def _sandbox_fault(env: Mapping[str, str]) -> str | None:
+    """Only Linux can forbid the user namespaces that its sandbox needs."""
+    if sys.platform == "linux":
+        with suppress(OSError, subprocess.TimeoutExpired):
+            argv = ["codex", "sandbox", "--", "true"]
+            trial = subprocess.run(
+                argv, input=b"", capture_output=True, cwd="/", env=env, timeout=20
+            )
+            said = trial.stderr.decode(errors="replace")
+            if trial.returncode and ("bwrap" in said or "bubblewrap" in said):
+                return (
+                    f"codex's own sandbox can't start here ({tail(said, 300)}), so it can run no"
+                    " command and edit no file. Allow unprivileged user namespaces, use another"
+                    ' agent, or give it the access "full".'
+                )
+    return None
 
 
 def _message(request: Request) -> str:
@@ -96,6 +142,7 @@ class _Reader(StreamReader):
         super().__init__(request)
         self._counted = Tokens(*map(self.before.count, Tokens._fields))
         self._journal: Journal | None = None
+        self._step_statuses: set[bool] = set()  # whether its commands and edits worked
 
     def handle(self, event: Event) -> list[str]:
         match event.text("type"):
@@ -119,6 +166,8 @@ class _Reader(StreamReader):
         return []
 
     def _item(self, item: Event) -> list[str]:
+        if item.text("type") in ("command_execution", "file_change"):
+            self._step_statuses.add(item.text("status") == "completed")
         match item.text("type"):
             case "agent_message":
                 return self.say(item.text("text"))
@@ -164,4 +213,12 @@ class _Reader(StreamReader):
     def finish(self, exit_code: int | None, stderr_tail: str) -> Report:
         if "patch rejected" in stderr_tail:  # the only trace that a denial leaves
             self.deny("apply_patch")
-        return super().finish(exit_code, stderr_tail)
+        report, request = super().finish(exit_code, stderr_tail), self.request
+        # codex exits 0 without its sandbox, and a failed edit does not say why it failed.
+        is_suspect = self._step_statuses == {False} or (
+            not self._step_statuses and "codex_core::tools" in stderr_tail
+        )
+        has_sandbox = not (request.confined or request.access == "full")
+        if has_sandbox and is_suspect and (fault := _sandbox_fault(request.env)):
+            return replace(report, failure=Failure("AGENT_FAILED", fault, try_another=True))
+        return report

@@ -1,5 +1,6 @@
 """Lenient reading of JSON lines: CLIs change their formats, and jobs can write anything."""
 
+import codecs
 import json
 import math
 import os
@@ -7,6 +8,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 MAX_LINE_BYTES = 8 * 2**20
 
@@ -15,7 +17,7 @@ class Event:
     """A JSON object in which a field that is missing, or of another type, reads as empty."""
 
     def __init__(self, value: object = None) -> None:
-        self._fields = value if isinstance(value, dict) else {}
+        self.fields: dict[str, Any] = value if isinstance(value, dict) else {}
 
     @classmethod
     def parse(cls, line: bytes) -> "Event":
@@ -25,25 +27,25 @@ class Event:
         return cls()
 
     def __bool__(self) -> bool:
-        return bool(self._fields)
+        return bool(self.fields)
 
     def __getitem__(self, key: str) -> "Event":
-        return Event(self._fields.get(key))
+        return Event(self.fields.get(key))
 
     def has(self, key: str) -> bool:
-        return key in self._fields
+        return key in self.fields
 
     def flag(self, key: str) -> bool:
-        return self._fields.get(key) is True
+        return self.fields.get(key) is True
 
     def text(self, key: str) -> str:
-        return _text(self._fields.get(key))
+        return _text(self.fields.get(key))
 
     def texts(self, key: str) -> list[str]:
         return [_text(value) for value in self._list(key)]
 
     def number(self, key: str) -> float | None:
-        value = self._fields.get(key)
+        value = self.fields.get(key)
         return value if isinstance(value, int | float) and 0 <= value < 1e15 else None
 
     def count(self, key: str) -> int:
@@ -53,11 +55,19 @@ class Event:
         return [Event(value) for value in self._list(key)]
 
     def members(self) -> list[tuple[str, "Event"]]:
-        return [(_text(key), Event(value)) for key, value in self._fields.items()]
+        return [(_text(key), Event(value)) for key, value in self.fields.items()]
 
     def _list(self, key: str) -> list[object]:
-        value = self._fields.get(key)
+        value = self.fields.get(key)
         return value if isinstance(value, list) else []
+
+
+def read_file(path: Path) -> bytes:
+    """A CLI's settings; nothing if they are missing, or are no plain file."""
+    with suppress(OSError):
+        if path.is_file():
+            return path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    return b""
 
 
 def _text(value: object) -> str:

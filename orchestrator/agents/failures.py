@@ -5,7 +5,7 @@ import re
 from orchestrator.agents.base import Failure
 from orchestrator.agents.text import tail
 
-_STATUS = re.compile(r'(?:status|code|HTTP|API Error)"?:? ?([45]\d\d)\b', re.IGNORECASE)
+_STATUS = re.compile(r'(?:^|status|code|HTTP|Error)"?:? ?([45]\d\d)\b', re.IGNORECASE)
 _LOGIN = re.compile(
     r"unauthori[sz]ed|unauthenticated|authenticat\w+ (?:failed|required)|not (?:logged|signed) in"
     r"|(?:log|sign) ?in again|run /login|auth method|API[ _]key|refresh token",
@@ -13,7 +13,16 @@ _LOGIN = re.compile(
 )
 _LIMIT = re.compile(
     r"rate.?limit|too many requests|usage limit|hit your limit|quota|resource.exhausted"
-    r"|credit balance",
+    r"|hit your \w+ limit",
+    re.IGNORECASE,
+)
+_PLAN = re.compile(
+    r"credit balance|(?:out of|insufficient|not enough|no more) (?:\w+ )?(?:credits?|funds|balance)"
+    r"|spend(?:ing)? (?:cap|limit)|payment required|billing|usage.not.included|out of extra usage"
+    r"|upgrade (?:to (?:plus|pro|max)|your (?:plan|subscription))|(?:no|an) active subscription"
+    r"|not (?:available|included|supported) (?:with|on|in|for|when using) [^.\n]{0,40}"
+    r"\b(?:plan|subscription|account|tier)\b|(?:organization|account) (?:has been|is) \w*disabled"
+    r"|issue with the selected model|model.not.found|(?:not|n't) have access to",
     re.IGNORECASE,
 )
 _OUTAGE = re.compile(
@@ -35,6 +44,13 @@ def explain(name: str, said: str, *, status: int | None, login: str) -> Failure:
         return Failure("AGENT_FAILED", message, unknown_conversation=True)
     if status is None and (found := _STATUS.search(said)):
         status = int(found[1])
+    # A 404 is a model that the account lacks.
+    if status in (402, 404) or (status not in (401, 429) and _PLAN.search(said)):
+        message = (
+            f"{name}'s account does not cover this: {said}\n"
+            "Look at its plan, credit and model, or use another agent."
+        )
+        return Failure("RATE_LIMITED", message, try_another=True)
     if status == 429 or (status != 401 and _LIMIT.search(said)):
         message = f"{name} hit a rate limit: {said}\nFollow up later, or use another agent."
         return Failure("RATE_LIMITED", message, try_another=True)

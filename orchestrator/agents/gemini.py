@@ -1,5 +1,7 @@
 """Google's Gemini CLI."""
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +17,7 @@ from orchestrator.agents.base import (
     encoded,
     option,
 )
-from orchestrator.agents.events import Event, Journal
+from orchestrator.agents.events import Event, Journal, read_file
 from orchestrator.agents.ledger import Tokens
 from orchestrator.agents.own_folder import guard, home
 from orchestrator.agents.stream import StreamReader, describe_call, describe_output
@@ -26,9 +28,10 @@ _POLICIES = Path(__file__).with_name("gemini_policies")
 _PARENT_VARIABLES = ("GEMINI_CLI", "GEMINI_CLI_NO_RELAUNCH", "GEMINI_CLI_TRUST_WORKSPACE")
 # After an API error it exits with the HTTP status modulo 256. 41 is its own code for no login.
 _STATUS_OF_EXIT = {41: 401} | {
-    status % 256: status for status in (401, 403, 429, 500, 502, 503, 504)
+    status % 256: status for status in (401, 402, 403, 404, 429, 500, 502, 503, 504)
 }
 _MAX_MODELS = 16
+_COMMENT = re.compile(rb'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
 
 def _folder(env: Mapping[str, str]) -> Path:
@@ -47,9 +50,24 @@ def guard_gemini_folder(folder: Path) -> AgentState:
     )
 
 
+def _is_trusted(request: Request) -> bool:
+    """Whether gemini trusts the user's own folder. The longest rule that covers it decides."""
+    chosen = request.env.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
+    text = read_file(Path(chosen or _folder(request.env) / "trustedFolders.json"))
+    rules = Event.parse(_COMMENT.sub(rb"\1", text))
+    for folder in request.users_folders:
+        for name, _ in sorted(rules.members(), key=lambda rule: -len(rule[0])):
+            level, place = rules.text(name), Path(os.path.realpath(name))
+            covered = place.parent if level == "TRUST_PARENT" else place
+            if os.path.isabs(name) and folder.is_relative_to(covered):
+                return level in ("TRUST_FOLDER", "TRUST_PARENT")
+    return False
+
+
 class Gemini(Agent):
     name = executable = "gemini"
     ignores = ("reasoning_effort",)
+    survives_interrupt = False  # during a request to its model, it drops the whole turn
     install_hint = "Install it with `npm install -g @google/gemini-cli`."
 
     def state(self, env: Mapping[str, str]) -> AgentState:
@@ -65,16 +83,18 @@ class Gemini(Agent):
             mode, policies = "yolo", []
         else:
             mode, policies = "auto_edit", ["no-plan-mode", "no-commands"]
-        subfolder = request.cwd != request.worktree
         argv = [
             *(self.executable, "--skip-trust", "--output-format=stream-json"),
             f"--approval-mode={mode}",
             *(f"--admin-policy={_POLICIES / name}.toml" for name in policies),
-            *option("--include-directories", request.worktree if subfolder else None),
+            *(f"--include-directories={folder}" for folder in request.other_folders),
             *option("--model", request.model),
             *option("--resume", request.conversation_id),
         ]
-        return Invocation(argv, encoded(request.prompt), dict.fromkeys(_PARENT_VARIABLES))
+        env: dict[str, str | None] = dict.fromkeys(_PARENT_VARIABLES)
+        if _is_trusted(request):  # --skip-trust alone leaves the project's settings unread
+            env["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
+        return Invocation(argv, encoded(request.prompt), env)
 
     def reader(self, request: Request) -> Reader:
         return _Reader(request)

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from orchestrator.agents.base import AgentState
 
+# What a file holds when it is made, where the CLI would not take an empty one.
+_EMPTY = {"mcp-config.json": '{"mcpServers": {}}\n', "lsp-config.json": '{"lspServers": {}}\n'}
+
 
 def home(env: Mapping[str, str]) -> Path:
     return Path(env.get("HOME") or Path.home())
@@ -27,5 +30,5 @@ def guard(folder: Path, *, always: Iterable[str], if_present: Iterable[str]) -> 
                 path.mkdir()
             else:
                 with path.open("x", encoding="utf-8") as file:
-                    file.write("{}\n" if name.endswith(".json") else "")
+                    file.write(_EMPTY.get(name, "{}\n" if name.endswith(".json") else ""))
     return AgentState((folder,), tuple(path for path in protected if path.exists()))

@@ -10,7 +10,7 @@ from orchestrator.jobs.models import Access
 
 class _Command(Agent):
     is_command = True
-    can_resume = False
+    can_resume = holds_to_read = False
     ignores: tuple[str, ...] = ("model", "reasoning_effort", "max_cost_usd")
 
     def can_run_commands(self, access: Access, confined: bool) -> bool:

@@ -11,7 +11,7 @@ from orchestrator.agents.ledger import Ledger, as_usage
 from orchestrator.agents.text import Excerpt, clip, tail
 
 # An id goes into a command line and a file pattern.
-_CONVERSATION_ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
+_CONVERSATION_ID = re.compile(r"\w[\w.:-]{0,127}", re.ASCII)
 _MAX_DENIED = 20
 _SUBJECT_KEYS = ("command", "file_path", "path", "pattern", "url", "query", "description")
 
@@ -40,7 +40,10 @@ class StreamReader(Reader):
         """Take one event; return its activity lines."""
 
     def feed(self, line: bytes) -> list[str]:
-        if event := Event.parse(line):
+        return self.take(Event.parse(line), line)
+
+    def take(self, event: Event, line: bytes) -> list[str]:
+        if event:
             return [entry for entry in self.handle(event) if entry]
         self.counted_bytes += len(line)
         text = clip(line.decode(errors="replace"))
@@ -56,6 +59,7 @@ class StreamReader(Reader):
             usage=as_usage(self.ledger.tokens),
             cost_usd=cost,
             cost_source=None if cost is None else "estimated",
+            cli_error=self.error,
             denied=list(self._denied),
         )
 
@@ -108,9 +112,12 @@ class StreamReader(Reader):
         return [f"error: {self.error}"]
 
 
+def subject_of_call(arguments: Event) -> str:
+    return next(filter(None, map(arguments.text, _SUBJECT_KEYS)), "")
+
+
 def describe_call(tool: str, arguments: Event) -> str:
-    subject = next(filter(None, map(arguments.text, _SUBJECT_KEYS)), "")
-    return clip(f"{tool} {subject}", 500)
+    return clip(f"{tool} {subject_of_call(arguments)}", 500)
 
 
 def describe_output(output: str) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from orchestrator.cli import text
 from orchestrator.cli.layout import fit, output_tail, section, table, terminal_size, wrap
 from orchestrator.cli.text import ALERT, CROSS, TICK, advice, bold, cyan, dim, line, safe
-from orchestrator.jobs.models import Job
+from orchestrator.jobs.models import Job, Verdict
 
 if TYPE_CHECKING:
     from orchestrator.review.results import FileChange, Review
@@ -112,14 +112,17 @@ def review(result: "Review", *, with_prompt: bool) -> list[str]:
     if with_prompt:
         cut = "…" if len(job.prompt) >= 200 else ""
         lines += section("Prompt", wrap(safe(job.prompt) + cut, "  "))
-    if job.summary and job.summary.strip():
+    if job.reviews and job.answer:
+        given = Verdict(**{**job.answer, "agent": job.agent, "head_commit": job.base_commit})
+        lines += verdict(given, f"Verdict on {job.reviews}")
+    elif job.summary and job.summary.strip():
         lines += section("Summary", wrap(safe(job.summary), "  "))
     lines += section("Files", _files(result.files, job.files_changed))
     conflicts = [
         f"Conflicts with job {each.job_id} in {line(', '.join(each.paths[:5]))}"
         for each in result.conflicts_with
     ]
-    lines += checks(job) + warnings(job, *conflicts)
+    lines += checks(job) + verdict(job.verdict) + warnings(job, *conflicts)
     if job.review == "pending":
         blockers = [f"{advice(each)} [{each.code}]" for each in result.blockers]
         lines += section(
@@ -160,6 +163,23 @@ def checks(job: Job) -> list[str]:
     return section("Checks", lines)
 
 
+def decision(given: Verdict | None) -> str:
+    if given is None:
+        return ""
+    return text.green("approved") if given.decision == "approve" else text.red("changes requested")
+
+
+def verdict(given: Verdict | None, heading: str = "Verdict") -> list[str]:
+    if given is None:
+        return []
+    mark = TICK if given.decision == "approve" else ALERT
+    lines = [f"  {mark} {decision(given)} by {line(given.agent)}"]
+    for each in given.findings:
+        lines.append(f"  {cyan(f'{line(each.path)}:{each.line}')} {dim(each.severity)}")
+        lines += wrap(safe(each.text), "    ")
+    return section(heading, lines)
+
+
 def _places(job: Job) -> list[str]:
     places = {
         "branch": job.branch and line(job.branch),
@@ -180,6 +200,8 @@ def next_steps(job: Job, result: "Review | None" = None) -> list[str]:
     if job.status in ("queued", "running"):
         return steps((f"wait {job.id}", "follow it"), (f"kill {job.id}", "stop it, keep its work"))
     follow_up = (f'follow-up {job.id} "…"', "ask for changes")
+    if job.reviews and job.answer:
+        return steps((f"show {job.reviews}", "decide on the job"))
     if job.review != "pending":
         return [] if succeeded(job) else steps((f"log {job.id}", "see what happened"))
     blockers = {each.code for each in result.blockers} if result else set()

@@ -16,7 +16,7 @@ from sandbox.git.registry import list_worktrees
 # A worker has no say in the rest, such as where the job's folders are.
 _FROM_WORKER = (
     *("runs", "lineage", "fallback", "conflicted", "checks", "passed_trees", "warnings"),
-    *("confined_on_worker", "tested"),
+    *("confined_on_worker", "tested", "review_runs"),
 )
 
 
@@ -73,6 +73,7 @@ def _take_result(run_context: RunContext, ref: str) -> None:
     remote.receive_large_files(parcel.job.lineage.head)
     for field in _FROM_WORKER:
         setattr(job, field, getattr(parcel.job, field))
+    _refuse_what_it_dropped(job, parcel.job)
     for name, data in parcel.texts.items():
         if name.startswith(("prompt-", "summary-")):
             with open(run_context.files.root / name, "wb", opener=private) as file:
@@ -89,6 +90,17 @@ def _take_result(run_context: RunContext, ref: str) -> None:
     _leave_users_branch_alone(run_context)
     move_branch(run_context)
     count_changes(job)
+
+
+def _refuse_what_it_dropped(job: JobRecord, returned: JobRecord) -> None:
+    """A worker of an earlier release passes over the arguments that it does not know."""
+    upgrade = "Upgrade sidebranch on the workers, or run the job locally."
+    if job.reviewer and not returned.reviewer:
+        job.warn(problem("REVIEW_FAILED", f"The worker is too old for reviewer. {upgrade}"))
+    is_unchecked = job.answer_schema is not None and returned.answer_schema is None
+    if is_unchecked and job.run.status == "completed":
+        message = f"The worker is too old for answer_schema and reviews. {upgrade}"
+        states.end_run(job.run, "failed", problem("INVALID_ANSWER", message))
 
 
 def _leave_users_branch_alone(run_context: RunContext) -> None:

@@ -13,7 +13,7 @@ import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from orchestrator.agents.catalog import choose_agent, known_agent
+from orchestrator.agents.catalog import choose_agent, known_agent, require_read_guard
 from orchestrator.cluster import clones
 from orchestrator.cluster.protocol import Progress, Ticket
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
@@ -107,7 +107,7 @@ def _admit(context: Context, job: JobRecord) -> None:
     ]
     limits.check_access(context, job.access, runs_callers_commands=has_commands)
     for agent in agents:
-        limits.check_read_access(agent, job.access, job.confined)
+        require_read_guard(agent, job.access, job.confined)
     job.port = claim_ports(context.home, job.id)
 
 

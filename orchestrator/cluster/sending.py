@@ -17,6 +17,7 @@ from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import Dispatch, JobRecord, problem
+from orchestrator.running.dependencies import briefing
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ def sending(context: Context, job: JobRecord, *, waits: bool) -> Iterator[None]:
     remote.refs(turn_prefix(job.id, job.dispatch.turn))  # fails sooner than a push would
     try:
         if not waits:
-            _wait_for(send(context, client, job, briefing=""))
+            _wait_for(send(context, client, job, briefing(context, job) if job.reviews else ""))
         yield
     except BaseException:
         with suppress(SidebranchError):
@@ -80,11 +81,11 @@ def note_workers(job: JobRecord, is_served: bool) -> None:
         job.warn(problem("NO_WORKER", message))
 
 
-async def send(context: Context, client: Client, job: JobRecord, briefing: str) -> None:
+async def send(context: Context, client: Client, job: JobRecord, notes: str) -> None:
     """Push the request and start its workflow. Doing so twice starts it once."""
     dispatch = job.dispatch
     assert dispatch
-    request = await asyncio.to_thread(_push_request, context, job, dispatch, briefing)
+    request = await asyncio.to_thread(_push_request, context, job, dispatch, notes)
     async with reaching(dispatch.address):
         with suppress(WorkflowAlreadyStartedError):
             await client.start_workflow(
@@ -97,7 +98,7 @@ async def send(context: Context, client: Client, job: JobRecord, briefing: str) 
     dispatch.is_sent = True
 
 
-def _push_request(context: Context, job: JobRecord, dispatch: Dispatch, briefing: str) -> str:
+def _push_request(context: Context, job: JobRecord, dispatch: Dispatch, notes: str) -> str:
     repository, files = job.repository, context.home.job_files(job.id)
     if job.run.update and not job.run.update_to:
         job.run.update_to = repository.resolve(f"refs/heads/{job.target}")
@@ -111,7 +112,7 @@ def _push_request(context: Context, job: JobRecord, dispatch: Dispatch, briefing
         nowhere = Path("/")  # this machine's folders are nobody else's business
         places = dict.fromkeys(("common_dir", "worktree", "worktree_root"), nowhere)
         traveller = job.model_copy(update={**places, "source": None})
-        request = Parcel(traveller, {**texts, "briefing.txt": briefing.encode()}).pack(repository)
+        request = Parcel(traveller, {**texts, "briefing.txt": notes.encode()}).pack(repository)
         repository.set_refs({ref: request})
     Remote(repository, dispatch.remote).send(request, ref)
     return request

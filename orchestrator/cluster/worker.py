@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import sys
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import asdict
@@ -14,6 +15,7 @@ from datetime import timedelta
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
 from temporalio.worker import (
     CustomSlotSupplier,
     FixedSizeSlotSupplier,
@@ -113,9 +115,15 @@ class _Activities:
         process.stdin.write(f"{self._url}\n".encode())  # it may hold a password: not for `ps`
         news: dict[str, str] = {}
         reading = asyncio.create_task(_read_news(process, news))
+        stopping = asyncio.create_task(_until_stop_signal())
+        sent, due = None, 0.0
         while not reading.done():
             try:
-                activity.heartbeat(*filter(None, [news.get("progress")]))
+                # Temporal Cloud bills each heartbeat. A kill arrives in the answer to one.
+                progress = news.get("progress")
+                if progress != sent or stopping.done() or time.monotonic() >= due:
+                    activity.heartbeat(*filter(None, [progress]))
+                    sent, due = progress, time.monotonic() + ticket.heartbeat_seconds / 3
                 await asyncio.wait([reading], timeout=_BEAT_SECONDS)
             except asyncio.CancelledError:
                 details = activity.cancellation_details()
@@ -123,10 +131,23 @@ class _Activities:
                     process.stdin.write(b"k")  # a kill: its work so far is the result
                 else:
                     process.stdin.close()  # we are shutting down, or were given up for lost
+        stopping.cancel()
         process.stdin.close()
         if await process.wait() != 0:
             await asyncio.to_thread(clear_job, self._context, self._url, ticket.job_id)
         return {"fault": "its process on the worker died", **news}
+
+
+async def _until_stop_signal() -> None:
+    """Also returns if the history can't be followed: heartbeats are then the only way to learn."""
+    info = activity.info()
+    with suppress(RPCError):
+        handle = activity.client().get_workflow_handle(
+            info.workflow_id or "", run_id=info.workflow_run_id
+        )
+        async for event in handle.fetch_history_events(wait_new_event=True):
+            if event.HasField("workflow_execution_signaled_event_attributes"):
+                return
 
 
 async def _read_news(process: asyncio.subprocess.Process, news: dict[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""Running a job until it settles: its run, and the fixes and fallbacks that follow from it."""
+"""Running a job until it settles: its run, and the fixes, fallbacks and messages that follow."""
 
 import traceback
 from collections.abc import Iterator
@@ -6,13 +6,17 @@ from contextlib import contextmanager
 
 from orchestrator.agents.catalog import choose_agent
 from orchestrator.errors import SidebranchError, named_failures, unforeseen
-from orchestrator.execution.agent_turn import over_daily_budget, run_agent
+from orchestrator.execution.agent_turn import run_agent
+from orchestrator.execution.answers.critique import findings_request
 from orchestrator.execution.checks import check_work
 from orchestrator.execution.prepare import prepare
 from orchestrator.execution.prompts import fix_request, task_of
 from orchestrator.execution.rewrite import move_branch, restore_due_files
 from orchestrator.execution.run_context import RunContext, Stop, Stopped
+from orchestrator.execution.second_opinion import ask_reviewer
 from orchestrator.execution.settle import commit_work, take_back_preparation
+from orchestrator.execution.talk.budget import over_daily_budget
+from orchestrator.execution.talk.inbox import Inbox
 from orchestrator.jobs import states
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import write_private
@@ -25,22 +29,64 @@ from sandbox.worktree.delete import RemovalRefused
 
 def execute(context: RunContext) -> None:
     """Whatever happens, the last run ends with a status, and its work is on the branch."""
+    goes_on = True
+    while goes_on:
+        with recording_failure(context):
+            _see_through(context)
+        save_what_is_left(context)
+        goes_on = _take_next_message(context)
+
+
+def _see_through(context: RunContext) -> None:
     job = context.job
     fixes_left = job.fix_attempts
-    with recording_failure(context):
-        while True:
-            if _run(context):
-                continue
-            if job.run.status != "completed":
-                break
-            check_work(context)
-            if job.checks_passed is not False or not fixes_left or _is_out_of_money(context):
-                break
-            fixes_left -= 1
-            is_shell = job.run.agent == "shell"  # it can only run its command again
-            task = task_of(context, len(job.runs) - 1) if is_shell else fix_request(job)
-            _add_run(context, "fix", job.run.agent, job.run.chosen_model, task)
-    save_what_is_left(context)
+
+    def is_over() -> bool:  # with a message waiting, the work is not yet as it will stay
+        return job.run.status != "completed" or bool(Inbox(context.files).waiting(job))
+
+    while True:
+        if _run(context):
+            continue
+        if is_over():
+            return
+        check_work(context)
+        if job.checks_passed is False:
+            request = fix_request(job)
+        elif is_over():
+            return
+        else:
+            ask_reviewer(context)
+            verdict = job.verdict if job.reviewer else None
+            if not (verdict and verdict.decision == "request_changes" and verdict.findings):
+                return
+            request = findings_request(verdict)
+        if not fixes_left or job.is_out_of_money or is_over():
+            return
+        fixes_left -= 1
+        is_shell = job.run.agent == "shell"  # it can only run its command again
+        task = task_of(context, len(job.runs) - 1) if is_shell else request
+        _add_run(context, "fix", job.run.agent, job.run.chosen_model, task)
+        job.run.is_for_findings = job.checks_passed is not False
+
+
+def _take_next_message(context: RunContext) -> bool:
+    """Add a run for the first message that waits, or else close the inbox."""
+    job, run, inbox = context.job, context.job.run, Inbox(context.files)
+    # After a kill, or a fault that another turn would meet too, it waits for a follow-up.
+    can_go_on = (
+        run.status in ("completed", "failed", "timeout")
+        and run.head_commit
+        and not (run.due_tree or job.is_out_of_money or over_daily_budget(context, run.agent))
+        and not context.events.stop()
+    )
+    if not can_go_on or inbox.close(unless_waiting_for=job):
+        return False
+    name = inbox.waiting(job)[0]
+    message = inbox.read(name)
+    _add_run(context, "follow_up", run.agent, run.chosen_model, message.text)
+    job.run.is_from_inbox, job.messages_taken = True, [*job.messages_taken, name]
+    job.run.timeout_seconds = message.timeout_seconds or run.timeout_seconds
+    return True
 
 
 def _run(context: RunContext) -> bool:
@@ -48,7 +94,7 @@ def _run(context: RunContext) -> bool:
     job, run = context.job, context.job.run
     states.begin_run(run)
     context.raise_if_stopped()
-    if stop := over_daily_budget(context):
+    if stop := over_daily_budget(context, run.agent):
         raise Stopped(stop)
     run.start_commit = prepare(context)
     before, job.checks, context.seen = job.lineage, [], None
@@ -57,7 +103,7 @@ def _run(context: RunContext) -> bool:
         context.events.log(f"\n[Run {len(job.runs)}: {run.kind.replace('_', '-')}, {run.agent}]\n")
     try_another = run_agent(context)
     commit_work(context)
-    if not (try_another and job.fallback) or _is_out_of_money(context):
+    if not (try_another and job.fallback) or job.is_out_of_money:
         return False
 
     agent, model = choose_agent(context.settings, job.fallback.pop(0))
@@ -67,11 +113,6 @@ def _run(context: RunContext) -> bool:
         keep_and_name(job, {f"what {run.agent} had done": run.head_commit})
     move_branch(context, files=with_overlay(job.repository, before))
     return True
-
-
-def _is_out_of_money(context: RunContext) -> bool:
-    job = context.job
-    return bool(job.max_cost_usd and (job.cost_usd or 0) >= job.max_cost_usd)
 
 
 def _add_run(context: RunContext, kind: RunKind, agent: str, model: str | None, task: str) -> None:

@@ -1,62 +1,119 @@
 """What an agent is told besides its task."""
 
+import re
+from collections.abc import Callable
+
 from orchestrator.agents import Agent
+from orchestrator.agents.text import clip
 from orchestrator.errors import readable
+from orchestrator.execution.answers.fitting import instruction
 from orchestrator.execution.run_context import RunContext
+from orchestrator.execution.talk.handouts import attachments_of
+from orchestrator.execution.talk.inbox import Inbox
+from orchestrator.jobs.home import JobFiles
+from orchestrator.jobs.models import Access
 from orchestrator.jobs.records import JobRecord, name_some
+from sandbox.git.repository import Repository
 
 _RECAP_RUNS = 8
 _RECAP_CHARS = 20_000
 _FAILURE_CHARS = 6000
 _DIFF_BYTES = 60_000
+_SLASH = re.compile(r"/[\w:-]+(\s|$)")
+_CUT_SHORT = "A command that was running may have run in part, whatever its result says."
+
+
+def _task_parts(files: JobFiles, job: JobRecord, run: int) -> list[str]:
+    """Its prompt, then the messages that steered it."""
+    messages = (Inbox(files).read(name).text for name in job.runs[run].messages)
+    return [files.prompt(run).read_bytes().decode(), *messages]
 
 
 def task_of(context: RunContext, run: int) -> str:
-    return context.files.prompt(run).read_bytes().decode()
+    return "\n\n".join(_task_parts(context.files, context.job, run))
 
 
-def full_prompt(context: RunContext, agent: Agent, *, resumes: bool) -> str:
+def quoted_task(files: JobFiles, job: JobRecord, number: int) -> str:
+    """Only a prompt that the agent is known to have read is cut, and never a message."""
+    prompt, *messages = _task_parts(files, job, number)
+    was_read = job.runs[number].status == "completed" or job.runs[number].usage
+    return quoted("\n\n".join([clip(prompt, _RECAP_CHARS) if was_read else prompt, *messages]))
+
+
+def full_prompt(context: RunContext, agent: Agent, resumes: bool) -> str:
     """The task always comes last and whole. The shell gets nothing else, as it would run it."""
     job = context.job
     task = task_of(context, len(job.runs) - 1)
-    if agent.name == "shell":
+    is_slash_command = job.takes_slash_commands and len(job.runs) == 1 and _SLASH.match(task)
+    if agent.name == "shell" or is_slash_command:
         return task
     notes = [
         # Also keeps a task that starts with "/" from being taken for one of the CLI's commands.
-        "" if agent.is_command else _continuing(job) if resumes else _orientation(job),
+        "" if agent.is_command else _continuing(job) if resumes else orientation(job, job.access),
         "" if resumes else _uncommitted_diff(job, agent),
         _whereabouts(job, task),
+        attachments_note(context),
         "" if resumes else context.briefing,
-        "" if resumes else _recap(context),
+        _unfinished(context) if resumes else _recap(context),
         _update(job),
+        _form_of_answer(job),
     ]
     return "\n\n".join([*(readable(note) for note in notes if note), task])
+
+
+def after_steering(context: RunContext, take_messages: Callable[[], list[str]]) -> str:
+    """For an agent that was stopped for a message. Stopped early, it may have lost its task."""
+    job = context.job
+    task = quoted_task(context.files, job, len(job.runs) - 1)
+    notes = [
+        f"You were stopped for a new message. {_CUT_SHORT} You had been asked:\n{task}",
+        _form_of_answer(job),
+        "Go on with that, as far as the message does not change it. The message follows.",
+    ]
+    return "\n\n".join([*filter(None, () if job.run.agent == "shell" else notes), *take_messages()])
+
+
+def after_misfit(answer: str, fault: str) -> str:
+    return (
+        f"Your final message was:\n{quoted(clip(answer, _RECAP_CHARS))}\n\n"
+        f"It can't be used:\n{quoted(fault)}\n\n"
+        "Do not do the work again. Answer with only the corrected JSON."
+    )
+
+
+def _form_of_answer(job: JobRecord) -> str:
+    return "" if job.answer_schema is None else instruction(job.answer_schema)
+
+
+def attachments_note(context: RunContext) -> str:
+    paths = "".join(f"\n- {path}" for path in attachments_of(context.files))
+    return paths and f"These files are attached. Read them where they are:{paths}"
 
 
 def fix_request(job: JobRecord) -> str:
     failed = [check for check in job.checks if not check.passed]
     reports = [
         f"The check `{job.check_commands.get(check.name, job.setup)}` failed. Its output ends:\n"
-        + _quoted(check.output[-_FAILURE_CHARS // len(failed) :])
+        + quoted(check.output[-_FAILURE_CHARS // len(failed) :])
         for check in failed
     ]
     return "\n\n".join([*reports, "Fix the cause. Do not weaken or remove the checks or tests."])
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return "\n".join(f"> {line}" for line in text.splitlines())
 
 
 def _continuing(job: JobRecord) -> str:
-    return f"You are still in {job.worktree}. Your next task follows."
+    return f"You are still in {job.worktree}."
 
 
-def _orientation(job: JobRecord) -> str:
+def orientation(job: JobRecord, access: Access) -> str:
     lines = [
         f"You work unattended in {job.worktree}, a git worktree made for this task."
         " Nobody can answer questions. Your final message is your report."
     ]
-    if job.access == "read":
+    if access == "read":
         lines.append("Change nothing.")
     else:
         lines.append("What you leave in it is committed and reviewed. Do not push.")
@@ -72,19 +129,34 @@ def _uncommitted_diff(job: JobRecord, agent: Agent) -> str:
     """For "review my changes", where the agent can't run `git diff` itself."""
     if job.access != "read" or not job.capture or agent.can_run_commands("read", job.confined):
         return ""
-    trees = (job.capture.head, job.capture.snapshot)
-    with job.repository.git.start("diff-tree", "-r", "-M", "--stat", "-p", *trees) as git:
+    diff = quoted_diff(job.repository, job.capture.head, job.capture.snapshot)
+    return f"The user's uncommitted changes, which the worktree includes:\n{diff}"
+
+
+def quoted_diff(repository: Repository, old: str, new: str) -> str:
+    with repository.git.start("diff-tree", "-r", "-M", "--stat", "-p", old, new) as git:
         assert git.stdout
         diff = git.stdout.read(_DIFF_BYTES + 1)
     cut = "\n[Cut here. Read the other files themselves.]" if len(diff) > _DIFF_BYTES else ""
-    text = _quoted(diff[:_DIFF_BYTES].decode(errors="replace"))
-    return f"The user's uncommitted changes, which the worktree includes:\n{text}{cut}"
+    return quoted(diff[:_DIFF_BYTES].decode(errors="replace")) + cut
 
 
 def _whereabouts(job: JobRecord, task: str) -> str:
     if job.source is None or str(job.source) not in task:
         return ""
     return f"The task names paths in {job.source}. Use your copy of them, in {job.worktree}."
+
+
+def _unfinished(context: RunContext) -> str:
+    """A CLI that is stopped, or dies, may forget its whole turn."""
+    runs = context.job.runs
+    tasks: list[str] = []
+    for number in reversed(range(len(runs) - 1)[-_RECAP_RUNS:]):
+        if runs[number].status == "completed" or runs[number + 1].kind == "fallback":
+            break
+        tasks.insert(0, quoted_task(context.files, context.job, number))
+    opening = f"Your last turn did not finish. {_CUT_SHORT} You had been asked:"
+    return "\n\n".join([opening, *tasks, "Your next task follows."]) if tasks else ""
 
 
 def _recap(context: RunContext) -> str:
@@ -94,9 +166,9 @@ def _recap(context: RunContext) -> str:
     kept = [number for number in range(len(runs) - 1) if runs[number + 1].kind != "fallback"]
     parts = []
     for number in dict.fromkeys([*kept[:1], *kept[-_RECAP_RUNS:]]):
-        parts.append("You were asked:\n" + _quoted(task_of(context, number)[:_RECAP_CHARS]))
+        parts.append("You were asked:\n" + quoted_task(context.files, context.job, number))
         answer = runs[number].summary or f"(No answer: that run ended as {runs[number].status}.)"
-        parts.append("You answered:\n" + _quoted(answer))
+        parts.append("You answered:\n" + quoted(answer))
     if not parts:
         return ""
     opening = "This continues earlier work, whose changes are in the worktree."

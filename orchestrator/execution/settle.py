@@ -62,7 +62,7 @@ def subject_of_run(context: RunContext) -> str:
     job = context.job
     return (
         "Fix the failing checks"
-        if job.run.kind == "fix"
+        if job.run.kind == "fix" and not job.run.is_for_findings
         else subject_of(task_of(context, len(job.runs) - 1))
     )
 
@@ -119,8 +119,7 @@ def decide_review(context: RunContext) -> ReviewState:
 
 def _changed_nothing(job: JobRecord) -> bool:
     """Whether the latest follow-up left the head where it was."""
-    asked = max(number for number, run in enumerate(job.runs) if run.kind == "follow_up")
-    return job.lineage.head == job.runs[asked - 1].head_commit
+    return job.lineage.head == job.runs[job.asked_run - 1].head_commit
 
 
 def _remove(context: RunContext) -> bool:

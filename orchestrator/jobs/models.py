@@ -1,7 +1,8 @@
 """What callers see of a job. These fields are public: add to them, never change them."""
 
+from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -12,6 +13,8 @@ Strategy = Literal["squash", "merge", "apply"]
 BackEndName = Literal["bubblewrap", "landlock"]
 CostSource = Literal["reported", "estimated"]
 RunKind = Literal["first", "fix", "follow_up", "fallback"]
+Decision = Literal["approve", "request_changes"]
+Severity = Literal["high", "medium", "low"]
 
 PAGE_BYTES = 10_000  # many clients cut a tool's result near here
 
@@ -33,11 +36,33 @@ class Usage(Model):
     cached_input_tokens: int
     output_tokens: int
 
+    @classmethod
+    def sum(cls, usages: Iterable["Usage | None"]) -> "Usage | None":
+        known = [each for each in usages if each]
+        totals = {key: sum(getattr(each, key) for each in known) for key in cls.model_fields}
+        return cls(**totals) if known else None
+
 
 class CheckResult(Model):
     name: str
     passed: bool
     output: str
+
+
+class Finding(Model):
+    path: str
+    line: int
+    severity: Severity
+    text: str
+
+
+class Verdict(Model):
+    """A reviewer's opinion of a job's content at `head_commit`. The worst findings come first."""
+
+    decision: Decision
+    findings: list[Finding]
+    agent: str
+    head_commit: str
 
 
 class Run(Model):
@@ -87,6 +112,9 @@ class Job(Model):
     created_at: datetime
     finished_at: datetime | None
     duration_ms: int | None
+    answer: Any = None
+    verdict: Verdict | None = None
+    reviews: str | None = None
 
 
 class OneJob(Model):
@@ -115,6 +143,7 @@ class AgentInfo(Model):
     available: bool
     version: str | None
     can_run_commands: bool
+    problem: str | None = None
 
 
 class AgentList(Model):

@@ -20,6 +20,7 @@ from orchestrator.jobs.models import (
     Run,
     Status,
     Usage,
+    Verdict,
 )
 from orchestrator.jobs.settings import Network
 from sandbox.git.repository import Repository, branch_ref
@@ -101,6 +102,14 @@ class SetUp(Model):
     has_built: bool = False  # more than dependencies, and so perhaps from the job's source
 
 
+class Reviewed(Model):
+    """The job, and the change of it, that a job reviews."""
+
+    job_id: str
+    base: str
+    head: str
+
+
 class RunRecord(Run):
     """Its prompt and whole summary are files in the job's folder."""
 
@@ -112,6 +121,11 @@ class RunRecord(Run):
     update_to: str | None = None  # the target's commit, for a worker
     conflicts: list[str] = []  # that the update left for the agent
     review_before: ReviewState | None = None  # when the follow-up was asked for
+    is_from_inbox: bool = False  # a follow-up that was sent before the job had settled
+    is_for_findings: bool = False  # a fix of what a reviewer found, not of a check
+    messages: list[str] = []  # in the inbox: they steered it, and are part of its task
+    answer: Any = None
+    verdict: Verdict | None = None  # that it gave, as a reviewer
     makes_worktree: bool = False  # until the worktree is ready
     conversation_id: str | None = None
     totals: dict[str, Any] = {}  # as the CLI counts them, over the conversation
@@ -119,6 +133,7 @@ class RunRecord(Run):
     cost_source: CostSource | None = None
     summary: str | None = None  # the first SUMMARY_CHARS
     summary_chars: int = 0
+    cli_error: str = ""  # in the CLI's own words
     exit_code: int | None = None
     stdout_bytes: int = 0
     stderr_bytes: int = 0
@@ -167,6 +182,10 @@ class JobRecord(Model):
     max_cost_usd: float | None = None
     output_limit: int
     count_plain_output: bool = False  # count what the CLI would print without its JSON stream
+    takes_slash_commands: bool = False  # a task such as "/hello" goes to the CLI as it is
+    answer_schema: dict[str, Any] | None = None
+    reviews: Reviewed | None = None
+    reviewer: str | None = None
     attempt_group: str | None = None
     after: list[str] = []
     builds_on: list[str] = []  # those of `after` whose changes its base lacks at the call
@@ -177,6 +196,9 @@ class JobRecord(Model):
     supervisor_pid: int | None = None  # for display; liveness is the lock
     port: int | None = None
     runs: list[RunRecord]
+    messages_taken: list[str] = []  # from its inbox
+    review_runs: list[RunRecord] = []  # of its `reviewer`
+    outside_reviews: dict[str, list[RunRecord]] = {}  # the runs of the jobs that reviewed it
 
     lineage: Lineage
     seen_tip: str | None = None  # the real HEAD from which `lineage.head` was worked out
@@ -201,6 +223,28 @@ class JobRecord(Model):
     @property
     def run(self) -> RunRecord:
         return self.runs[-1]
+
+    @property
+    def asked_run(self) -> int:
+        """The run that took the job out of its rest. Those after it belong to the same call."""
+        return max(
+            number
+            for number, run in enumerate(self.runs)
+            if run.kind in ("first", "follow_up") and not run.is_from_inbox
+        )
+
+    @property
+    def paid_runs(self) -> list[RunRecord]:
+        outside = (run for runs in self.outside_reviews.values() for run in runs)
+        return [*self.runs, *self.review_runs, *outside]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The latest on its present content."""
+        reviews = self.paid_runs[len(self.runs) :]
+        reviews.sort(key=lambda run: run.finished_at or self.created_at, reverse=True)
+        verdicts = (run.verdict for run in reviews if run.verdict)
+        return next((each for each in verdicts if each.head_commit == self.lineage.head), None)
 
     @property
     def settled(self) -> bool:
@@ -265,15 +309,29 @@ class JobRecord(Model):
 
     @property
     def current_warnings(self) -> list[AdvisedProblem]:
-        if not (self.check_commands and (cause := self.stale_cause)):
-            return self.warnings
-        step = NextStep("A merge runs them, and so does {check}.")
-        return [*self.warnings, problem("CHECKS_STALE", cause, step)]
+        warnings = list(self.warnings)
+        if self.check_commands and (cause := self.stale_cause):
+            step = NextStep("A merge runs them, and so does {check}.")
+            warnings.append(problem("CHECKS_STALE", cause, step))
+        if (verdict := self.verdict) and verdict.decision == "request_changes":
+            places = name_some(f"{each.path}:{each.line}" for each in verdict.findings)
+            cause = f"{verdict.agent} asks for changes{f' at {places}' * bool(places)}."
+            step = NextStep("Pass the findings on with {follow_up}, or merge all the same.")
+            warnings.append(problem("CHANGES_REQUESTED", cause, step))
+        return warnings
 
     @property
     def cost_usd(self) -> float | None:
-        costs = [run.cost_usd for run in self.runs if run.cost_usd is not None]
+        costs = [run.cost_usd for run in self.paid_runs if run.cost_usd is not None]
         return round(sum(costs), 8) if costs else None
+
+    @property
+    def budget_left(self) -> float | None:
+        return self.max_cost_usd and self.max_cost_usd - (self.cost_usd or 0)
+
+    @property
+    def is_out_of_money(self) -> bool:
+        return self.budget_left is not None and self.budget_left <= 0
 
     @property
     def duration_ms(self) -> int | None:
@@ -313,11 +371,15 @@ class JobRecord(Model):
     def forget(self, *codes: str) -> None:
         self.warnings = [each for each in self.warnings if each.code not in codes]
 
+    def forget_answers(self) -> None:
+        """For a purge: the schema, and what agents answered, found and reported."""
+        self.answer_schema = None
+        for run in self.paid_runs:
+            run.answer, run.verdict, run.cli_error = None, None, ""
+
     def public(self, *, listed: bool = False) -> Job:
         """The job as callers see it; `listed` cuts its texts short, for a list of many."""
-        sources = {run.cost_source for run in self.runs if run.cost_usd is not None}
-        usages = [run.usage for run in self.runs if run.usage]
-        usage = {key: sum(getattr(each, key) for each in usages) for key in Usage.model_fields}
+        sources = {run.cost_source for run in self.paid_runs if run.cost_usd is not None}
         output_chars = (_LISTED_CHARS if listed else 3000) // max(len(self.checks), 1)
         confined = self.confined if self.runner == "local" else self.confined_on_worker
         return Job(
@@ -340,7 +402,7 @@ class JobRecord(Model):
             exit_code=self.run.exit_code,
             cost_usd=self.cost_usd,
             cost_source="estimated" if "estimated" in sources else next(iter(sources), None),
-            usage=Usage(**usage) if usages else None,
+            usage=Usage.sum(run.usage for run in self.paid_runs),
             files_changed=self.files_changed,
             insertions=self.insertions,
             deletions=self.deletions,
@@ -351,6 +413,9 @@ class JobRecord(Model):
             checks_passed=self.checks_passed,
             confinement=self.back_end if confined else "none",
             warnings=list(self.current_warnings),
+            answer=self.run.answer,
+            verdict=self._shown_verdict(listed),
+            reviews=self.reviews.job_id if self.reviews else None,
             after=self.after,
             runs=[
                 Run(**{key: getattr(run, key) for key in Run.model_fields})
@@ -362,6 +427,16 @@ class JobRecord(Model):
             finished_at=self.run.finished_at if self.settled else None,
             duration_ms=self.duration_ms,
         )
+
+    def _shown_verdict(self, listed: bool) -> Verdict | None:
+        if not ((verdict := self.verdict) and listed):
+            return verdict
+        chars = max(_LISTED_CHARS // max(len(verdict.findings), 1), 120)
+        cut = [
+            each.model_copy(update={"text": each.text[:chars] + "…" * (len(each.text) > chars)})
+            for each in verdict.findings
+        ]
+        return verdict.model_copy(update={"findings": cut})
 
     def _summary(self, listed: bool) -> str | None:
         summary = self.run.summary

@@ -1,7 +1,7 @@
 """The arguments of the methods that have many. Each is declared here, and only here."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -36,7 +36,7 @@ class StartOptions:
         list[arg.Text] | None, Field(description="Shell commands that must pass before a merge")
     ] = None
     fix_attempts: Annotated[
-        int, Field(ge=0, le=10, description="How often a failed check goes back to the agent")
+        int, Field(ge=0, le=10, description="How often failed checks or findings go back")
     ] = 0
     after: Annotated[
         list[arg.Text] | None,
@@ -47,6 +47,18 @@ class StartOptions:
         Field(description="Agents to try on a rate limit, outage or failed login"),
     ] = None
     max_cost_usd: Annotated[float | None, Field(gt=0, allow_inf_nan=False)] = None
+    attachments: Annotated[
+        list[arg.Text] | None, Field(description="Files or images to read; in no commit")
+    ] = None
+    answer_schema: Annotated[
+        dict[str, Any] | None, Field(description="JSON Schema of the final message: job.answer")
+    ] = None
+    reviews: Annotated[
+        arg.Text | None, Field(description="Job to review, read-only; sets its verdict")
+    ] = None
+    reviewer: Annotated[
+        arg.Text | None, Field(description="Agent that reviews this job once checks pass")
+    ] = None
     runner: Literal["local", "cluster"] = "local"
 
 
@@ -56,7 +68,7 @@ class StartJob(StartOptions):
     _: KW_ONLY
     agent: Annotated[
         arg.Text | None,
-        Field(description="codex, claude, gemini, agy, or shell (runs the prompt); or agent:model"),
+        Field(description="From list_agents, or agent:model; shell runs the prompt"),
     ] = None
 
 
@@ -77,6 +89,7 @@ class StartRequest(StartOptions):
     origin: Origin = field(default_factory=Origin)
     exact_name: str | None = None  # used as it is, with "{id}" filled in
     skip_untrusted: bool = False  # warn of untrusted commands instead of refusing
+    takes_slash_commands: bool = False
     plain_output_limit: int | None = None  # on what the CLI would print without its JSON stream
 
 

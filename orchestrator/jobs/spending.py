@@ -21,9 +21,11 @@ class Spending(NamedTuple):
 
 def record_spending(store: Store, job: JobRecord) -> None:
     repo = readable(str(job.repository.root))
+    # A job that reviews this one has rows of its own.
+    reviews = [(-number, run) for number, run in enumerate(job.review_runs, 1)]
     rows = [
         (job.id, number, str(run.started_at.astimezone().date()), run.agent, repo, run.cost_usd)
-        for number, run in enumerate(job.runs)
+        for number, run in (*enumerate(job.runs), *reviews)
         if run.started_at and (run.start_commit or run.cost_usd is not None)
     ]
     store.database.executemany("REPLACE INTO spending VALUES (?, ?, ?, ?, ?, ?)", rows)

@@ -87,13 +87,8 @@ def _choice_file(home: Home, job_id: str) -> Path:
     return home.job_files(job_id).root / "log.json"
 
 
-def _asked_run(job: JobRecord) -> int:
-    """The run that the latest call asked for; fixes and fallbacks belong to that call."""
-    return max(i for i, run in enumerate(job.runs) if run.kind in ("first", "follow_up"))
-
-
 def _common(job: JobRecord, *, is_last: bool) -> Event:
-    run = _asked_run(job)
+    run = job.asked_run
     tool = "follow_up_job" if run else job.origin.tool
     shows_id = tool not in ASK_TOOLS or (is_last and has_files(job))
     return {
@@ -107,7 +102,7 @@ def _common(job: JobRecord, *, is_last: bool) -> Event:
 
 
 def _request_event(home: Home, job: JobRecord) -> Event:
-    run = _asked_run(job)
+    run = job.asked_run
     prompt = whole_prompt(home, job, run)
     cwd = job.source and str(job.source / job.subfolder)
     if job.origin.tool in ASK_TOOLS:
@@ -124,7 +119,7 @@ def _request_event(home: Home, job: JobRecord) -> Event:
 def _last_event(home: Home, job: JobRecord) -> Event:
     log, run = Log.of(home, job.id), job.run
     ended = run.finished_at or now()
-    began = job.runs[_asked_run(job)].started_at or ended
+    began = job.runs[job.asked_run].started_at or ended
     event = {
         "type": "response",
         "ts": timestamp(ended),

@@ -7,12 +7,15 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.workspace import pin
+from orchestrator.running.inputs.review_jobs import material_file
 from sandbox.git.three_way import merge_branches
 from sandbox.overlay.lineage import with_base
 from sandbox.system.locks import locked
 
 
 def briefing(context: Context, job: JobRecord) -> str:
+    if job.reviews:
+        return material_file(context.home.job_files(job.id)).read_bytes().decode()
     reports = []
     for other in map(context.store.get, job.after):
         lines = (other.run.summary or "(no report)").splitlines()

@@ -1,21 +1,28 @@
 """Storing a job's progress and its end."""
 
+from orchestrator.agents.text import clip
+from orchestrator.errors import NextStep
 from orchestrator.execution.environment.variables import JOB_VARIABLE
 from orchestrator.execution.execute import recording_failure, save_what_is_left
 from orchestrator.execution.run_context import INTERRUPTED, RunContext, Unattended, killed
 from orchestrator.execution.settle import decide_review
+from orchestrator.execution.talk.inbox import Inbox
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import ReviewState
-from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.records import JobRecord, name_some, problem
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.spending import record_spending
 from orchestrator.reports import announce
 from orchestrator.running import queue
+from orchestrator.running.inputs.review_jobs import deliver_verdict
 from sandbox.system.process import end_marked
 
-# By a kill, and by a caller who finds that the repository has moved.
-_WRITTEN_BY_OTHERS = ("stop_signal", "common_dir", "source", "worktree", "worktree_root")
+# By a kill, by a job that reviews it, and by a caller who finds that the repository has moved.
+_WRITTEN_BY_OTHERS = (
+    *("stop_signal", "outside_reviews"),
+    *("common_dir", "source", "worktree", "worktree_root"),
+)
 
 
 class Recorder(Unattended):
@@ -40,13 +47,25 @@ def finish(context: Context, run_context: RunContext) -> None:
     job = run_context.job
     review: ReviewState = "pending"
     with recording_failure(run_context):
+        _close_inbox(run_context)
         review = decide_review(run_context)
     states.settle(job, review)
     with context.store.transaction() as database:
         run_context.checkpoint()
+        deliver_verdict(context.store, job)
         queue.leave(database, context.home, job.id)
     queue.wake_waiting(context.store.database, context.home)
     announce(context, job)
+
+
+def _close_inbox(run_context: RunContext) -> None:
+    job, inbox = run_context.job, Inbox(run_context.files)
+    inbox.close()
+    if waiting := inbox.waiting(job):
+        texts = name_some(repr(clip(inbox.read(name).text, 100)) for name in waiting)
+        cause = f"The job ended before its agent got {texts}."
+        step = NextStep("That is kept, and goes ahead of the prompt of your next {follow_up}.")
+        job.warn(problem("MESSAGE_WAITING", cause, step))
 
 
 def finish_interrupted(context: Context, job: JobRecord) -> None:

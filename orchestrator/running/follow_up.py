@@ -1,44 +1,76 @@
-"""Giving a settled job another turn."""
+"""Giving a job another turn, or a message for the one that runs."""
 
+import time
 from contextlib import ExitStack
+from typing import Literal
 
 from orchestrator.agents.catalog import known_agent, require_installed
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.execution.confinement.admission import admit_confinement, is_confined
+from orchestrator.execution.talk.inbox import Delivery, Inbox, Message
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
-from orchestrator.jobs.home import write_private
+from orchestrator.jobs.home import JobFiles, write_private
 from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, RunRecord, problem
 from orchestrator.jobs.workspace import pin
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
 from orchestrator.running.dependencies import present_state, renewed_base
+from orchestrator.running.inputs.messages import post
+from orchestrator.running.interrupted import recover_jobs
 from orchestrator.running.launcher import Launcher
 from orchestrator.running.to_cluster import sent_to_cluster
 from sandbox.git.registry import list_worktrees
 from sandbox.git.three_way import merge_branches
 from sandbox.system.locks import is_held, locked
 
+_SETTLING_SECONDS = 50  # clients give up on a call after 60
+
 
 def follow_up(
     context: Context,
     launcher: Launcher,
     job_id: str,
-    prompt: str,
+    message: Message,
+    *,
     update: bool,
-    timeout_seconds: float | None,
+    if_running: Delivery | Literal["refuse"],
 ) -> JobRecord:
-    limits.check_prompt(prompt)
-    limits.check_timeout(timeout_seconds or 0)
+    limits.check_prompt(message.text)
+    limits.check_timeout(message.timeout_seconds or 0)
     job = context.job(job_id, to_change=True)
     # Read before the job's own lock is taken, so that no two are held at once.
     dependencies = [
         present_state(context, each) for each in job.builds_on if update and job.has_begun
     ]
-    with locked(context.home.job_lock(job.id)), ExitStack() as handover:
-        job = context.store.get(job.id)
+    deadline = time.monotonic() + _SETTLING_SECONDS
+    while True:
+        with locked(context.home.job_lock(job.id)):
+            job = context.store.get(job.id)
+            if job.settled:
+                return _queue_again(context, launcher, job, message, update, dependencies)
+            if if_running == "refuse" or time.monotonic() > deadline:
+                step = "Wait for it with {wait}, stop it with {kill}, or send this with {steer}."
+                raise SidebranchError(
+                    "JOB_RUNNING", f"Job {job.id} is {job.status}.", NextStep(step)
+                )
+            if post(context, job, message, if_running, update):
+                return job
+        time.sleep(0.02)
+        recover_jobs(context)
+
+
+def _queue_again(
+    context: Context,
+    launcher: Launcher,
+    job: JobRecord,
+    message: Message,
+    update: bool,
+    dependencies: list[JobRecord],
+) -> JobRecord:
+    with ExitStack() as handover:
         _check_can_continue(context, job, update)
         # Started first, so that it loads while the worktree is read.
         is_local = job.runner == "local"
@@ -54,7 +86,7 @@ def follow_up(
                 model=job.run.model,
                 chosen_model=job.run.chosen_model,
                 review_before=job.review,
-                timeout_seconds=timeout_seconds or job.run.timeout_seconds,
+                timeout_seconds=message.timeout_seconds or job.run.timeout_seconds,
                 update=update,
                 update_to=update_to,
                 leaves_base=bool(update_to) or (update and _must_leave_base(context, job)),
@@ -67,7 +99,7 @@ def follow_up(
             job.forget("DEPENDENCY_CHANGED")
         states.queue_again(job)
         context.home.folder("data", job.id)
-        write_private(context.home.job_files(job.id).prompt(len(job.runs) - 1), prompt)
+        _write_prompt(context.home.job_files(job.id), job, message.text)
         if supervisor:
             job.supervisor_pid = supervisor.pid
             handover.enter_context(supervisor.taking(job, context.settings.max_running))
@@ -75,11 +107,23 @@ def follow_up(
             handover.enter_context(sent_to_cluster(context, job))
         with context.store.transaction() as database:
             limits.check_room(context.store, 1)
+            job.outside_reviews = context.store.get(job.id).outside_reviews  # they take no lock
             context.store.save(job)
             queue.join(database, job.id, _still_waits_for(job), is_local)
             _warn_dependents(context, job)
         announce(context, job)
     return job
+
+
+def _write_prompt(files: JobFiles, job: JobRecord, prompt: str) -> None:
+    """The messages that a kill or a crash kept from the agent go first."""
+    inbox = Inbox(files)
+    waiting = inbox.waiting(job)
+    texts = [*(inbox.read(name).text for name in waiting), prompt]
+    write_private(files.prompt(len(job.runs) - 1), "\n\n".join(texts))
+    job.messages_taken = [*job.messages_taken, *waiting]
+    job.forget("MESSAGE_WAITING")
+    inbox.open()
 
 
 def _must_leave_base(context: Context, job: JobRecord) -> bool:
@@ -109,7 +153,6 @@ def _still_waits_for(job: JobRecord) -> list[str]:
 
 
 def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
-    job.require_settled()
     job.require_commits()
     if is_held(context.home.job_files(job.id).command_lock):
         raise limits.command_runs(job)
@@ -135,7 +178,7 @@ def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
             raise SidebranchError("CONFINEMENT_UNAVAILABLE", message)
     if agent.name != "shell":
         limits.check_daily_budget(context)
-    if job.max_cost_usd and (job.cost_usd or 0) >= job.max_cost_usd:
+    if job.is_out_of_money:
         raise SidebranchError(
             "BUDGET_EXCEEDED",
             f"Job {job.id} has spent its max_cost_usd of {job.max_cost_usd:g}."

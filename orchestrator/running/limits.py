@@ -1,7 +1,10 @@
 """What a caller may ask for. Each limit is refused at once, by name."""
 
+import json
+import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import Any
 
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
@@ -10,15 +13,20 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.spending import spent_today
 from orchestrator.jobs.store import Store
 
-if TYPE_CHECKING:
-    from orchestrator.agents import Agent
-
 PROMPT_BYTES = 4 << 20
 UNSETTLED_JOBS = 256
 TIMEOUT_SECONDS = 24 * 3600
 MOST_LISTED = 64
 _COMMAND_CHARS = 10_000
+_SCHEMA_BYTES = 64 << 10
 _LEVELS = ("read", "edit", "full")
+
+
+def positive_variable(name: str) -> int | None:
+    """As codex-gemini-mcp reads its variables: what is no positive number means the default."""
+    with suppress(ValueError, OverflowError):
+        return max(int(float(os.environ.get(name, ""))), 0) or None
+    return None
 
 
 def check_prompt(prompt: str) -> None:
@@ -70,13 +78,22 @@ def check_access(context: Context, access: Access, *, runs_callers_commands: boo
     raise SidebranchError("ACCESS_DENIED", message)
 
 
-def check_read_access(agent: "Agent", access: Access, confined: bool) -> None:
-    if agent.is_command and access == "read" and not confined:
-        raise SidebranchError(
-            "ACCESS_DENIED",
-            f'Without confinement nothing holds {agent.name} to access "read".'
-            ' Use "edit", or see `sidebranch doctor` on confinement.',
-        )
+def check_answer_schema(schema: dict[str, Any]) -> None:
+    from orchestrator.execution.answers.fitting import DEPTH, is_too_deep
+    from orchestrator.execution.answers.schema import fault_in_schema
+
+    try:
+        size = 0 if is_too_deep(schema) else len(json.dumps(schema, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        fault: str | None = str(error)
+    else:
+        if not 0 < size <= _SCHEMA_BYTES:
+            message = f"answer_schema is over the limit of 64 KiB or {DEPTH} levels. Simplify it."
+            raise SidebranchError("LIMIT_EXCEEDED", message)
+        fault = fault_in_schema(schema)
+    if fault:
+        message = f"answer_schema is no valid JSON Schema: {fault}. Correct that and call again."
+        raise SidebranchError("INVALID_ARGUMENT", message)
 
 
 def check_daily_budget(context: Context) -> None:

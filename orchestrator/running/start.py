@@ -3,15 +3,17 @@
 import re
 import secrets
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 
 from orchestrator.agents import Agent
-from orchestrator.agents.catalog import choose_agent, require_installed
+from orchestrator.agents.catalog import choose_agent, require_installed, require_read_guard
 from orchestrator.errors import SidebranchError, readable
 from orchestrator.execution.confinement.admission import admit_confinement, is_confined
+from orchestrator.execution.talk.inbox import Inbox
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.home import write_private
+from orchestrator.jobs.home import JobFiles, write_private
 from orchestrator.jobs.records import (
     OUTPUT_BYTES,
     AdvisedProblem,
@@ -21,12 +23,13 @@ from orchestrator.jobs.records import (
     problem,
 )
 from orchestrator.jobs.requests import StartRequest
-from orchestrator.jobs.settings import positive_variable
 from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
 from orchestrator.jobs.verdict import hold_to
 from orchestrator.jobs.workspace import drop_traces, pin
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
+from orchestrator.running.inputs.attachments import copy_attachments, find_attachments
+from orchestrator.running.inputs.review_jobs import find_subject, material_file
 from orchestrator.running.launcher import Launcher, Supervisor
 from orchestrator.running.starting_point import branch_prefix, find_starting_point, scratch_checkout
 from orchestrator.running.to_cluster import sent_to_cluster
@@ -44,12 +47,17 @@ def slug(text: str, length: int) -> str:
 
 
 def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> list[JobRecord]:
+    if subject := find_subject(context, request):
+        request = subject.applied_to(request)
     _check_request(context, request)
+    attachments = find_attachments(context, request)
     confined = is_confined(context.settings)
     agents = [_admit_agent(context, request, choice, confined) for choice in request.agents]
     for choice in request.fallback or ():
         _admit_agent(context, request, choice, confined)
-    checkout = scratch_checkout(context.home) if request.scratch else context.checkout(request.cwd)
+    if request.reviewer is not None:
+        _admit_reviewer(context, request, confined)
+    checkout = subject.checkout if subject else _checkout(context, request)
     commands, warnings = _repository_commands(context, request, checkout)
     after = _dependencies(context, request, checkout)
 
@@ -57,7 +65,7 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
         # Started first, so that it loads while the checkout is captured.
         local = agents if request.runner == "local" else []
         supervisors = [stack.enter_context(launcher.supervisor()) for _ in local]
-        point = find_starting_point(checkout, request)
+        point = subject.starting_point if subject else find_starting_point(checkout, request)
         prefix = branch_prefix(checkout.repository, context.settings.branch_prefix)
         is_own = point.target in (None, checkout.branch) and checkout.head
         makes_target = not (is_own or checkout.repository.resolve(f"refs/heads/{point.target}"))
@@ -85,7 +93,7 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
                 common_dir=checkout.repository.common_dir,
                 source=checkout.root,
                 subfolder=checkout.subfolder,
-                scratch=request.scratch,
+                scratch=subject.job.scratch if subject else request.scratch,
                 target=point.target,
                 makes_target=makes_target,
                 branch=prefix + label,
@@ -98,10 +106,14 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
                 fix_attempts=request.fix_attempts,
                 fallback=list(request.fallback or ()),
                 max_cost_usd=request.max_cost_usd,
-                output_limit=positive_variable("MCP_MAX_OUTPUT_BYTES")
+                output_limit=limits.positive_variable("MCP_MAX_OUTPUT_BYTES")
                 or request.plain_output_limit
                 or OUTPUT_BYTES,
                 count_plain_output=request.plain_output_limit is not None,
+                takes_slash_commands=request.takes_slash_commands,
+                answer_schema=request.answer_schema,
+                reviews=subject.reviewed if subject else None,
+                reviewer=request.reviewer,
                 attempt_group=group,
                 after=[each.id for each in after],
                 builds_on=[each.id for each in after if each.review not in ("merged", "applied")],
@@ -116,12 +128,27 @@ def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> l
             if ignored := "; ".join(_ignored_arguments(request, job, agent, agents)):
                 job.warn(problem("ARGUMENT_IGNORED", f"Not used: {ignored}."))
             jobs.append(job)
-        _launch(context, jobs, supervisors, request.prompt)
+
+        def furnish(files: JobFiles) -> None:
+            write_private(files.prompt(0), request.prompt)
+            copy_attachments(files, attachments)
+            Inbox(files).open()
+            if subject:
+                write_private(material_file(files), subject.material)
+
+        _launch(context, jobs, supervisors, furnish)
     return jobs
 
 
+def _checkout(context: Context, request: StartRequest) -> Checkout:
+    return scratch_checkout(context.home) if request.scratch else context.checkout(request.cwd)
+
+
 def _launch(
-    context: Context, jobs: list[JobRecord], supervisors: list[Supervisor], prompt: str
+    context: Context,
+    jobs: list[JobRecord],
+    supervisors: list[Supervisor],
+    furnish: Callable[[JobFiles], None],
 ) -> None:
     """Store the jobs and hand them over, all of them or none."""
     with ExitStack() as handovers:
@@ -131,7 +158,7 @@ def _launch(
                 job.supervisor_pid = supervisor.pid
             for job in jobs:
                 context.home.folder("data", job.id)
-                write_private(context.home.job_files(job.id).prompt(0), prompt)
+                furnish(context.home.job_files(job.id))
                 pin(job)
                 if job.runner == "cluster":
                     handovers.enter_context(sent_to_cluster(context, job))
@@ -164,6 +191,8 @@ def _check_request(context: Context, request: StartRequest) -> None:
         message = f"name is over the limit of {_NAME_CHARS} characters. Give a shorter one."
         raise SidebranchError("LIMIT_EXCEEDED", message)
     limits.check_commands(request.checks or ())
+    if request.answer_schema is not None and request.reviews is None:
+        limits.check_answer_schema(request.answer_schema)
 
 
 def _admit_agent(
@@ -176,9 +205,18 @@ def _admit_agent(
         limits.check_daily_budget(context)
     if request.runner == "local":
         require_installed(agent)
-        limits.check_read_access(agent, request.access, confined)
+        require_read_guard(agent, request.access, confined)
     # What the call says wins over the default agent's model.
     return agent, (model or request.model) if choice else (request.model or model)
+
+
+def _admit_reviewer(context: Context, request: StartRequest, confined: bool) -> None:
+    agent, _ = _admit_agent(context, replace(request, access="read"), request.reviewer, confined)
+    if agent.name == "shell":
+        message = (
+            "reviewer: shell has no script to run. Name an agent, or give the script in checks."
+        )
+        raise SidebranchError("INVALID_ARGUMENT", message)
 
 
 def _ignored_arguments(
@@ -193,8 +231,10 @@ def _ignored_arguments(
     }
     if unknown := [name for name, value in given.items() if value and name in agent.ignores]:
         yield f"{' and '.join(unknown)}, which {agent.name} does not take"
-    if job.fix_attempts and not job.check_commands:
+    if job.fix_attempts and not (job.check_commands or job.reviewer):
         yield "fix_attempts, since the job has no checks"
+    if job.reviewer and job.access == "read":
+        yield "reviewer, since a read job changes nothing"
     if request.scratch and request.cwd and request.origin.tool == "start_job":
         yield "cwd, since a scratch job has no repository"
 

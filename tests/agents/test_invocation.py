@@ -1,10 +1,12 @@
 """Command lines and state folders. tests/real_clis checks what the CLIs make of them."""
 
+import json
 import subprocess
 
 import pytest
 
 from orchestrator.agents import BUILT_IN, find_agent
+from orchestrator.jobs.settings import CustomAgent
 from tests.support.agents import RECORDED, read, request
 
 pytestmark = pytest.mark.quick
@@ -20,7 +22,8 @@ def run(agent, tmp_path, prompt, **fields):
 @pytest.mark.parametrize("name", RECORDED)
 def test_the_prompt_goes_on_stdin_and_a_model_stays_a_value(name):
     call = BUILT_IN[name].invocation(request(prompt="--help é", model="--yolo"))
-    assert call.stdin == "--help é".encode()
+    sent = json.loads(call.stdin)["message"]["content"] if name == "claude" else call.stdin.decode()
+    assert sent == "--help é"
     assert "--model=--yolo" in call.argv
     assert not {"--help é", "--yolo"} & set(call.argv)
 
@@ -61,20 +64,20 @@ def test_a_long_summary_keeps_both_ends():
 
 @pytest.mark.parametrize("command", [["cat"], ["cat", "{prompt_file}", "-"]])
 def test_a_custom_agent_gets_the_prompt_once(tmp_path, command):
-    agent = find_agent("mine", {"mine": command})
+    agent = find_agent("mine", {"mine": CustomAgent(command=command)})
     assert run(agent, tmp_path, "-n {model} $HOME").stdout == b"-n {model} $HOME"
 
 
 @pytest.mark.parametrize(("model", "output"), [(None, b"a\n"), ("m1", b"a --model=m1\n")])
 def test_a_custom_agents_model_argument_needs_a_model(tmp_path, model, output):
-    agent = find_agent("mine", {"mine": ["echo", "a", "--model={model}"]})
+    agent = find_agent("mine", {"mine": CustomAgent(command=["echo", "a", "--model={model}"])})
     assert run(agent, tmp_path, "", model=model).stdout == output
 
 
 def test_finding_an_agent():
     assert find_agent("nobody", {}) is None
     assert find_agent("codex", {}) is BUILT_IN["codex"]
-    assert find_agent("codex", {"codex": ["wrapper"]}).executable == "wrapper"
+    assert find_agent("codex", {"codex": CustomAgent(command=["wrapper"])}).executable == "wrapper"
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from pathlib import Path
 cli = Path(sys.argv[0]).name
 if "--version" in sys.argv:
     sys.exit(print("1.2.3"))
-prompt = sys.stdin.read()
+prompt = json.loads(input())["message"]["content"] if cli == "claude" else sys.stdin.read()
 if cli == "agy":
     prompt = json.loads(prompt)["message"]["content"][0]["text"]
 call = {"cli": cli, "argv": sys.argv[1:], "cwd": os.getcwd(), "env": dict(os.environ)}

@@ -5,11 +5,14 @@ fixtures/real_clis/README.md explains the directives (RUN, WRITE, CALL, FAIL, SA
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.support.agents import RECORDED
+
+HARNESS_HOME = Path.home()
 
 
 def pytest_collection_modifyitems(items):
@@ -26,8 +29,13 @@ def pytest_runtest_setup():
 
 @pytest.fixture(autouse=True)
 def _prepared_clis(empty_world, monkeypatch):
+    for name in (".config/opencode", ".qwen"):
+        if (HARNESS_HOME / name).exists():
+            shutil.copytree(HARNESS_HOME / name, empty_world.home / name, dirs_exist_ok=True)
+
     # Left alone, the CLIs retry a failing API for minutes.
     monkeypatch.setenv("CLAUDE_CODE_MAX_RETRIES", "0")
+    monkeypatch.setenv("KIMI_LOOP_MAX_ATTEMPTS_PER_STEP", "1")
     with (empty_world.home / ".codex/config.toml").open("a", encoding="utf-8") as config:
         config.write("request_max_retries = 0\nstream_max_retries = 0\n")
     path = empty_world.home / ".gemini/settings.json"

@@ -3,7 +3,6 @@
 import json
 import shutil
 import uuid
-from pathlib import Path
 
 import pytest
 
@@ -16,8 +15,8 @@ from tests.support.real_clis import (
     requests_with,
     run,
     start,
+    wait_for_file,
 )
-from tests.support.world import wait_until
 
 CONVERSATIONS = {"codex": ".codex/sessions", "claude": ".claude/projects", "gemini": ".gemini/tmp"}
 
@@ -66,8 +65,7 @@ def test_a_killed_job_keeps_its_work_and_cost_and_can_go_on(either_world, one_mo
     hold = "RUN: setsid sleep 600 >/dev/null 2>&1 & touch a.txt; sleep 600"
     with connect(world, env={"IS_SANDBOX": 1}) as client:
         job = start(client, one_model, hold, access="full")
-        worktree = Path(wait_until(lambda: world.job(job["id"]).worktree, "the worktree"))
-        wait_until((worktree / "a.txt").exists, "the command to start")
+        wait_for_file(world, job, "a.txt")
         client.ok("kill_job", job_id=job["id"])
         killed = client.wait(job["id"])
 

@@ -1,5 +1,6 @@
 """Feeding an agent's reader without running the agent."""
 
+import base64
 import json
 from pathlib import Path
 
@@ -8,6 +9,10 @@ from tests.support.tools import ROOT
 
 RECORDED = ("codex", "claude", "gemini")
 TRANSCRIPTS = ROOT / "fixtures/real_clis/transcripts"
+PNG = base64.b64decode(  # a red square
+    "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgCAIAAAD8GO2jAAAAJ0lEQVR42u3NsQkAAAjAsP"
+    "7/tF7hIASyp6lTCQQCgUAgEAgEgi/BAjLD/C5w/SM9AAAAAElFTkSuQmCC"
+)
 
 
 def request(**fields):

@@ -4,6 +4,12 @@ import json
 import os
 from pathlib import Path
 
+from tests.support.tools import IS_LONG
+from tests.support.world import wait_until
+
+# As scripts/with-real-clis installs them.
+ACP_AGENTS = ["opencode", "kimi", *["qwen", "copilot"] * IS_LONG]
+
 
 def script(*directives):
     return "\n".join(["Do this:", *directives])
@@ -20,6 +26,16 @@ def run(client, agent, *directives, **arguments):
 def follow_up(client, job, *directives, **arguments):
     client.ok("follow_up_job", job_id=job["id"], prompt=script(*directives), **arguments)
     return client.wait(job["id"])
+
+
+def steer(client, job, *directives):
+    client.ok("follow_up_job", job_id=job["id"], prompt=script(*directives), if_running="steer")
+
+
+def wait_for_file(world, job, name):
+    worktree = Path(wait_until(lambda: world.job(job["id"]).worktree, "the worktree"))
+    wait_until((worktree / name).exists, f"{name} to be written", timeout=120)
+    return worktree
 
 
 def log(client, job):

@@ -5,9 +5,13 @@ turn and `refuse STATUS` fails it. A model named "limited" is always rate-limite
 """
 
 import os
+import shlex
+import sys
 
 SCRIPT = r"""#!/bin/sh
-prompt=$(cat)
+read -r message
+prompt=$(printf '%s' "$message" |
+    PYTHON -IS -X utf8 -c 'import json; print(json.loads(input())["message"]["content"])')
 echo '{"type":"system","subtype":"init","session_id":"s1","model":"stand-in"}'
 reply() {
     echo '{"type":"result","subtype":"success","is_error":false,"session_id":"s1",'\
@@ -20,7 +24,7 @@ refuse() {
 }
 case "$*" in *limited*) echo half > half-done.txt; refuse 429 ;; esac
 eval "$(printf '%s\n' "$prompt" | sed -n 's/^\(> \)*\$ //p' | tail -n 1)"
-"""
+""".replace("PYTHON", shlex.quote(os.path.realpath(sys.executable)))
 
 
 def install_claude(world, monkeypatch):

@@ -106,18 +106,22 @@ def compare(call: Call, jobs: tuple[str, ...]) -> None:
             views.agent(job),
             views.state(job),
             f"{sum(check.passed for check in job.checks)}/{len(job.checks)}" * bool(job.checks),
+            views.decision(job.verdict),
             views.lines_changed(job.insertions, job.deletions),
             views.cost(job),
             text.duration(job.duration_ms),
         ]
         for job in result.jobs
     ]
-    headings = ("ID", "NAME", "AGENT", "STATE", "CHECKS", "LINES", "COST", "TIME")
-    call.say(*table(headings, rows, shrink=(1, 2), right=(6, 7)))
+    headings = ("ID", "NAME", "AGENT", "STATE", "CHECKS", "VERDICT", "LINES", "COST", "TIME")
+    call.say(*table(headings, rows, shrink=(1, 2), right=(7, 8)))
     if result.files:
         call.say("", *_file_matrix(result.jobs, result.files))
     if result.more_files:
         call.say(dim(f"and {result.more_files:,} more"))
+    for job in result.jobs:
+        if job.verdict and job.verdict.findings:
+            call.say(*views.verdict(job.verdict, f"Verdict on {job.id}"))
     if not call.is_piped:
         call.say(
             *views.steps(

@@ -1,5 +1,6 @@
 """Starting jobs, waiting for them and stopping them."""
 
+import json
 import sys
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
@@ -11,6 +12,7 @@ from orchestrator.cli.completion import complete_job, job_argument, jobs_argumen
 from orchestrator.cli.invocation import Call, command, cwd_option
 from orchestrator.cli.progress import follow, log_size
 from orchestrator.cli.text import ALERT, TICK, count
+from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Access, Awaited, Job, ManyJobs, OneJob
 from orchestrator.running.limits import PROMPT_BYTES, TIMEOUT_SECONDS
 from orchestrator.running.waiting import Wait
@@ -25,15 +27,26 @@ def _prompt(given: str) -> str:
     return sys.stdin.buffer.read(PROMPT_BYTES + 1).decode(errors="replace")
 
 
+def _schema(call: Call, given: str | None) -> Any:
+    if given is None:
+        return None
+    try:
+        is_inline = given.lstrip().startswith("{")
+        return json.loads(given if is_inline else (call.directory / given).read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        message = f"answer_schema: {error}. Give a JSON object, or a file that holds one."
+        raise SidebranchError("INVALID_ARGUMENT", message) from None
+
+
 @command("run")
-@click.argument("prompt")
+@click.argument("prompt", required=False)
 @click.option(
     "-a",
     "--agent",
     "agents",
     metavar="AGENT",
     multiple=True,
-    help="codex, claude, gemini, agy or shell; or AGENT:MODEL. Repeat it for one attempt each.",
+    help="Such as codex, claude or shell; or AGENT:MODEL. Repeat it for one attempt each.",
 )
 @click.option(
     "--check",
@@ -52,7 +65,9 @@ def _prompt(given: str) -> str:
 @click.option("--target", metavar="BRANCH", help="Where it will merge.")
 @click.option("--scratch", is_flag=True, help="Work in an empty repository.")
 @click.option("--timeout-seconds", type=float, metavar="N", help="Default: 1800.")
-@click.option("--fix-attempts", type=int, metavar="N", help="Hand failed checks back N times.")
+@click.option(
+    "--fix-attempts", type=int, metavar="N", help="Hand failed checks or findings back N times."
+)
 @click.option(
     "--after",
     metavar="JOB",
@@ -67,9 +82,28 @@ def _prompt(given: str) -> str:
     help="Try this on a rate limit, outage or failed login. Repeatable.",
 )
 @click.option("--max-cost-usd", type=float, metavar="USD", help="Stop the job at this cost.")
+@click.option(
+    "--attach",
+    "--attachments",
+    "attachments",
+    metavar="FILE",
+    type=click.Path(readable=False),
+    multiple=True,
+    help="A file or image to read, which reaches no commit. Repeatable.",
+)
+@click.option("--answer-schema", metavar="JSON|FILE", help="What the final message must fit.")
+@click.option(
+    "--reviews",
+    metavar="JOB",
+    shell_complete=complete_job,
+    help="Review this job, and give it a verdict. PROMPT is then optional.",
+)
+@click.option("--reviewer", metavar="AGENT", help="Have this agent review it once checks pass.")
 @click.option("--runner", type=click.Choice(["local", "cluster"]), help="Default: local.")
 @cwd_option
-def run(call: Call, prompt: str, agents: tuple[str, ...], detach: bool, **options: Any) -> int:
+def run(
+    call: Call, prompt: str | None, agents: tuple[str, ...], detach: bool, **options: Any
+) -> int:
     """Give an agent a task in a new worktree, and wait for it.
 
     It starts from your checkout as it is, uncommitted work included, and never changes that.
@@ -79,7 +113,13 @@ def run(call: Call, prompt: str, agents: tuple[str, ...], detach: bool, **option
     sidebranch run "Fix the flaky login test" --check "pytest -q"
     sidebranch run - --agent codex --agent claude < task.md
     sidebranch run "ruff check --fix" --agent shell --detach
+    sidebranch run --reviews fix-login --agent codex
     """
+    if prompt is None:
+        if options["reviews"] is None:
+            raise click.MissingParameter(param_hint="'PROMPT'", param_type="argument")
+        prompt = "Review this change."
+    options["answer_schema"] = _schema(call, options["answer_schema"])
     given = {name: value for name, value in options.items() if value is not None}
     if len(agents) > 1:
         jobs = call.service.start_attempts(_prompt(prompt), list(agents), **given).jobs
@@ -94,23 +134,27 @@ def run(call: Call, prompt: str, agents: tuple[str, ...], detach: bool, **option
 @click.argument("prompt")
 @click.option("--update", is_flag=True, help="First bring in the target's new commits.")
 @click.option("--timeout-seconds", type=float, metavar="N", help="Default: as the last run.")
+@click.option(
+    "--if-running",
+    type=click.Choice(["refuse", "steer", "queue"]),
+    default="refuse",
+    help="steer: tell the running turn now. queue: a new turn after it. Default: refuse.",
+)
 @detach_option
-def follow_up(
-    call: Call, job: str, prompt: str, update: bool, timeout_seconds: float | None, detach: bool
-) -> int:
+def follow_up(call: Call, job: str, prompt: str, detach: bool, **options: Any) -> int:
     """Continue a job's conversation in its worktree.
 
     Examples:
     sidebranch follow-up fix-login "Also cover the expired token"
     sidebranch follow-up fix-login --update "Resolve the conflicts"
+    sidebranch follow-up fix-login --if-running steer "Leave the schema alone"
     """
     context = call.service.context(to_change=True)
-    job_id = context.job(job, to_change=True).id
-    already_read = log_size(context, job_id)
-    started = call.service.follow_up_job(
-        job_id, _prompt(prompt), update=update, timeout_seconds=timeout_seconds
-    )
-    return _after_start(call, [started.job], detach, already_read)
+    before = context.job(job, to_change=True)
+    already_read = log_size(context, before.id)
+    started = call.service.follow_up_job(before.id, _prompt(prompt), **options)
+    verb = "Started" if before.settled else "Sent the message to"
+    return _after_start(call, [started.job], detach, already_read, verb)
 
 
 @command("wait")
@@ -169,9 +213,11 @@ def kill(call: Call, job: str, signal: Literal["SIGTERM", "SIGINT"]) -> None:
         call.say(f"{ALERT} {views.title(result.job)} had already stopped: {result.job.status}")
 
 
-def _after_start(call: Call, jobs: list[Job], detach: bool, log_offset: int = 0) -> int:
+def _after_start(
+    call: Call, jobs: list[Job], detach: bool, log_offset: int = 0, verb: str = "Started"
+) -> int:
     ids = [job.id for job in jobs]
-    started = [f"{TICK} Started {views.title(job)} on {views.agent(job)}" for job in jobs]
+    started = [f"{TICK} {verb} {views.title(job)} on {views.agent(job)}" for job in jobs]
     if detach:
         call.result(OneJob(job=jobs[0]) if len(jobs) == 1 else ManyJobs(jobs=jobs))
         if call.is_piped:

@@ -24,7 +24,8 @@ async def start(call: Call, request: StartRequest) -> JobRecord:
 
     def begin() -> JobRecord:
         homeless = scratch or not (request.cwd or find_repository(call.service.context().directory))
-        return call.service.start(replace(request, scratch=homeless, skip_untrusted=True))[0]
+        ours = replace(request, scratch=homeless, skip_untrusted=True, takes_slash_commands=True)
+        return call.service.start(ours)[0]
 
     return await call.work(begin)
 

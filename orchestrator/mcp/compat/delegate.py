@@ -39,7 +39,9 @@ def _outcome(home: Home, job: JobRecord) -> dict[str, Any]:
     run = job.run
     ended_itself = job.status in ("completed", "failed") and (run.exit_code or 0) >= 0
     message = whole_summary(home, job).strip()
-    if not message and run.error and job.status == "failed" and run.exit_code is None:
+    if job.status == "failed" and run.agent == "claude" and run.cli_error:
+        message = run.cli_error  # it is the result that claude gives
+    elif not message and run.error and job.status == "failed" and run.exit_code is None:
         message = run.error.message
     shown = _marked(message[:_MESSAGE_CHARS], len(message) - _MESSAGE_CHARS)
     outcome = {

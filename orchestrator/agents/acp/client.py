@@ -1,0 +1,258 @@
+"""Our end of the protocol: JSON-RPC, a message to a line. The SDK would cost each job 18 MB."""
+
+import base64
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from orchestrator.agents.acp.agent import AcpAgent
+from orchestrator.agents.acp.updates import EDITS, SessionReader, ToolCall
+from orchestrator.agents.base import Failure, Process, Report, Request, StartProcess, encoded
+from orchestrator.agents.events import Event
+from orchestrator.jobs.records import name_some
+
+_VERSION = 1
+_LOGIN_NEEDED, _UNKNOWN_METHOD = -32000, -32601
+_LOOKS = ("read", "search", "think")
+_MOST_NUDGES = 5
+_NUDGE = "That was refused, as this job's access does not allow it. Go on without it."
+
+
+class _Ended(Exception):
+    """The agent has exited, or the turn can't go on. The reader knows why."""
+
+
+class _Refusal(Exception):
+    """The agent answered a call with an error."""
+
+    def __init__(self, error: Event) -> None:
+        code, data = error.fields.get("code"), error["data"]
+        detail = data.text("details") or data.text("message") or data.text("errorKind")
+        super().__init__(
+            ": ".join(filter(None, [error.text("message"), detail or error.text("data")]))
+        )
+        is_status = isinstance(code, int) and 400 <= code < 600
+        self.status = 401 if code == _LOGIN_NEEDED else code if is_status else None
+
+
+def take_turn(agent: AcpAgent, request: Request, start: StartProcess) -> Report:
+    reader = SessionReader(agent, request)
+    with start(agent.invocation(request), reader) as process:
+        _Client(agent, request, process, reader).run()
+    return reader.finish(process.exit_code, process.stderr_tail)
+
+
+class _Client:
+    def __init__(
+        self, agent: AcpAgent, request: Request, process: Process, reader: SessionReader
+    ) -> None:
+        self._agent, self._request, self._process, self._reader = agent, request, process, reader
+        self._responses = self._read()
+        self._last_id = 0
+        self._session = request.conversation_id or ""
+        self._is_cancelled = self._was_refused = False
+
+    def run(self) -> None:
+        try:
+            self._converse()
+        except _Refusal as refusal:
+            self._reader.status = refusal.status
+            self._process.log([*filter(None, self._reader.end_message())])
+            self._process.log(self._reader.fail(str(refusal)))
+        except _Ended:
+            pass
+        self._process.wind_down = None
+        self._process.send(None)
+        self._process.expect_exit()
+        for _ in self._responses:
+            pass
+
+    def _converse(self) -> None:
+        # With no capability of ours, it uses its own tools, inside the job's confinement.
+        hello = self._call("initialize", protocolVersion=_VERSION, clientCapabilities={})
+        if hello.count("protocolVersion") != _VERSION:
+            self._give_up(f"It does not speak version {_VERSION} of the Agent Client Protocol.")
+        capabilities = hello["agentCapabilities"]
+        self._configure(self._open_session(capabilities))
+        images = self._request.images if capabilities["promptCapabilities"].flag("image") else {}
+        result = self._prompt(self._request.prompt, *(_image(*each) for each in images.items()))
+        for _ in range(_MOST_NUDGES):  # a refusal ends some agents' turn, with the task undone
+            if not self._was_refused or self._is_cancelled or str(self._reader.answer):
+                break
+            result = self._prompt(_NUDGE)
+        lines = self._reader.end_turn(result.text("stopReason"), was_refused=self._was_refused)
+        self._process.log(filter(None, lines))
+
+    def _open_session(self, capabilities: Event) -> Event:
+        place = {"cwd": str(self._request.cwd), "mcpServers": []}
+        if not self._session:
+            session = self._call("session/new", **place)
+            self._session = session.text("sessionId")
+            self._reader.begin(self._session)
+            return session
+        with suppress(_Refusal):  # if the login is at fault, a new session will say so
+            if capabilities["sessionCapabilities"].has("resume"):
+                return self._call("session/resume", sessionId=self._session, **place)
+            if capabilities.flag("loadSession"):
+                return self._call("session/load", sessionId=self._session, **place)
+        message = f"{self._agent.name} no longer has this conversation."
+        self._reader.known_failure = Failure("AGENT_FAILED", message, unknown_conversation=True)
+        raise _Ended
+
+    def _configure(self, session: Event) -> None:
+        agent, request = self._agent, self._request
+        options = _options(session)
+        self._choose(options, "mode", agent.mode)
+        model = request.model
+        if model and not agent.model_flag and not self._choose(options, "model", model):
+            offered = name_some(dict(_choices(options.get("model", Event()))), 10)
+            step = f"Name one of {offered}." if offered else "Leave the model out."
+            self._give_up(f"It offers no model {model}. {step}")
+        if not model and (option := options.get("model")):
+            current = option.text("currentValue")
+            name = dict(_choices(option)).get(current, "")
+            is_plain = current[:1].isalnum()  # else it is a token that only the agent knows
+            self._reader.use_model(current if is_plain else name)
+        effort = request.reasoning_effort
+        if effort and not agent.effort_flag and not self._choose(options, "thought_level", effort):
+            self._process.log([f"warning: {agent.name} offers no reasoning effort {effort} here"])
+
+    def _choose(self, options: dict[str, Event], category: str, wanted: str) -> bool:
+        """Set an option to the choice with this value or name. False if there is none."""
+        option = options.get(category, Event())
+        choices = dict(_choices(option))
+        named = (each for each, name in choices.items() if name.lower() == wanted.lower())
+        value = wanted if wanted in choices else next(named, None)
+        if value is None or value == option.text("currentValue"):
+            return value is not None
+        if not option.has("id"):
+            self._call(
+                f"session/set_{category}", sessionId=self._session, **{f"{category}Id": value}
+            )
+            return True
+        changed = self._call(
+            "session/set_config_option",
+            sessionId=self._session,
+            configId=option.text("id"),
+            value=value,
+        )
+        options.update(_options(changed))  # another model has other efforts
+        return True
+
+    def _prompt(self, text: str, *more: dict[str, str]) -> Event:
+        self._reader.begin_prompt()
+        self._was_refused, self._process.wind_down = False, self._cancel
+        prompt = [{"type": "text", "text": text}, *more]
+        result = self._call("session/prompt", sessionId=self._session, prompt=prompt)
+        self._reader.count(result)
+        return result
+
+    def _cancel(self) -> None:
+        self._is_cancelled = True
+        self._send(method="session/cancel", params={"sessionId": self._session})
+
+    def _give_up(self, reason: str) -> None:
+        self._reader.known_failure = Failure(
+            "AGENT_FAILED", f"{self._agent.name} can't run: {reason}"
+        )
+        raise _Ended
+
+    def _send(self, **message: Any) -> None:
+        line = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False)
+        self._process.send(encoded(f"{line}\n"))
+
+    def _call(self, method: str, **params: Any) -> Event:
+        self._last_id += 1
+        self._send(id=self._last_id, method=method, params=params)
+        for response in self._responses:
+            if response.count("id") == self._last_id:
+                if response["error"]:
+                    raise _Refusal(response["error"])
+                return response["result"]
+        raise _Ended
+
+    def _read(self) -> Iterator[Event]:
+        """The responses to our calls. All else is dealt with on the way."""
+        for lines in self._process.lines():
+            for line in lines:
+                message = Event.parse(line)
+                self._process.log(self._reader.take(message, line))
+                if message.has("method") and message.has("id"):
+                    self._answer(message)
+                elif message.has("id"):
+                    yield message
+
+    def _answer(self, call: Event) -> None:
+        if call.text("method") == "session/request_permission":
+            self._send(id=call.fields["id"], result={"outcome": self._decide(call["params"])})
+        else:
+            error = {"code": _UNKNOWN_METHOD, "message": "Method not found"}
+            self._send(id=call.fields["id"], error=error)
+
+    def _decide(self, question: Event) -> dict[str, str]:
+        """Never "always": the agent would store that in the user's settings."""
+        if self._is_cancelled:
+            return {"outcome": "cancelled"}
+        call = self._reader.call(question["toolCall"])
+        is_allowed = _allows(self._request, call)
+        kind = "allow_once" if is_allowed else "reject_once"
+        option = next(
+            (each for each in question.each("options") if each.text("kind") == kind), None
+        )
+        self._was_refused = not (is_allowed and option)
+        if self._was_refused:
+            call.is_denied = True
+            self._process.log(self._reader.deny(str(call)))
+        if option is None:
+            return {"outcome": "cancelled"}
+        return {"outcome": "selected", "optionId": option.text("optionId")}
+
+
+def _allows(request: Request, call: ToolCall) -> bool:
+    if request.access == "read":  # it is confined, so a command can change nothing
+        return call.kind in (*_LOOKS, "execute", "fetch") or _reads_attachments(request, call)
+    if request.access == "full" or request.confined:
+        return True
+    if _reads_attachments(request, call):
+        return True
+    is_inside = all(_is_in(request, path, request.worktree) for path in call.paths)
+    return is_inside and (call.kind in _LOOKS or (call.kind in EDITS and bool(call.paths)))
+
+
+def _reads_attachments(request: Request, call: ToolCall) -> bool:
+    """opencode asks for a folder outside its own as a call of the kind "other"."""
+    folder = request.attachments
+    is_look = call.kind in (*_LOOKS, "other") and bool(call.paths)
+    return bool(folder and is_look and all(_is_in(request, each, folder) for each in call.paths))
+
+
+def _is_in(request: Request, path: str, folder: Path) -> bool:
+    return "\0" not in path and Path(os.path.realpath(request.cwd / path)).is_relative_to(folder)
+
+
+def _options(session: Event) -> dict[str, Event]:
+    """By category. The older `modes` and `models` become options with no id."""
+    options = {}
+    for name in ("mode", "model"):
+        if older := session[f"{name}s"]:
+            choices = [
+                {"value": each.text("id") or each.text("modelId"), "name": each.text("name")}
+                for each in older.each(f"available{name.title()}s")
+            ]
+            current = older.text(f"current{name.title()}Id")
+            options[name] = Event({"currentValue": current, "options": choices})
+    return options | {each.text("category"): each for each in session.each("configOptions")[::-1]}
+
+
+def _choices(option: Event) -> Iterator[tuple[str, str]]:
+    for entry in option.each("options"):
+        for choice in entry.each("options") or [entry]:  # they may come in groups
+            yield choice.text("value"), choice.text("name")
+
+
+def _image(path: Path, media_type: str) -> dict[str, str]:
+    data = base64.b64encode(path.read_bytes()).decode()
+    return {"type": "image", "mimeType": media_type, "data": data}

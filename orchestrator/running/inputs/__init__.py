@@ -1,0 +1,1 @@
+"""What a caller adds to a task: files, messages while it runs, or another job to review."""
