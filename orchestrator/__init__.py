@@ -3,6 +3,7 @@
 Names load on first use: a job's supervisor imports this package, and must stay small.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = ["EmbeddedServer", "Job", "Orchestrator", "SidebranchError"]
 
+NEEDS_WSL = "sidebranch does not run on native Windows. Install and run it in WSL 2."
 _MODULES = {
     "EmbeddedServer": "mcp.embedded",
     "Job": "jobs.models",
@@ -25,4 +27,6 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if sys.platform == "win32":
+        raise ImportError(NEEDS_WSL)
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from sandbox.confinement import landlock
 from tests.support.tools import IS_LONG, require
 from tests.support.warm import Template
 from tests.support.world import World
@@ -71,10 +72,39 @@ def empty_world(request, monkeypatch, path_without_agents, warm_starts):
 
 
 @pytest.fixture
-def world(empty_world):
+def world(empty_world, monkeypatch):
     """A world whose jobs run unconfined, unless SIDEBRANCH_TEST_CONFINED is set."""
     empty_world.make_repo()
-    return _confine(empty_world, bool(os.environ.get("SIDEBRANCH_TEST_CONFINED")))
+    wanted = os.environ.get("SIDEBRANCH_TEST_CONFINED")
+    if wanted == "landlock":
+        _use_landlock(empty_world, monkeypatch)
+    return _confine(empty_world, bool(wanted))
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"])
+def back_end(request, empty_world, monkeypatch):
+    """Runs the test twice: what is confined is so under each back end."""
+    require("bwrap")
+    if request.param == "landlock":
+        _use_landlock(empty_world, monkeypatch)
+    return request.param
+
+
+@pytest.fixture
+def landlock_world(confined_world, monkeypatch):
+    _use_landlock(confined_world, monkeypatch)
+    return confined_world
+
+
+def _use_landlock(world, monkeypatch):
+    """As where user namespaces are forbidden."""
+    require("bwrap")  # before the stand-in can be taken for it
+    if fault := landlock.probe():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(fault)
+    bwrap = world.root / "no-namespaces/bwrap"
+    world.write({bwrap: "#!/bin/sh\necho 'bwrap: No permissions' >&2; exit 1\n"})
+    bwrap.chmod(0o755)
+    monkeypatch.setenv("PATH", str(bwrap.parent), prepend=os.pathsep)
 
 
 @pytest.fixture

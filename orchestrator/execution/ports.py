@@ -14,7 +14,7 @@ JOB_PORTS = range(20_000, 32_760)  # below the ports that the system hands out
 _BLOCKS = JOB_PORTS[::_SIZE]
 
 
-def _is_free(port: int) -> bool:
+def is_free(port: int) -> bool:
     with socket.socket() as probe:
         try:
             probe.bind(("127.0.0.1", port))
@@ -28,7 +28,7 @@ def claim_ports(home: Home, job_id: str) -> int:
     offset = zlib.crc32(job_id.encode()) % len(_BLOCKS)
     for first in itertools.chain(_BLOCKS[offset:], _BLOCKS[:offset]):
         if (lock := try_acquire(home.folder("ports") / str(first))) is not None:
-            if all(map(_is_free, range(first, first + _SIZE))):
+            if all(map(is_free, range(first, first + _SIZE))):
                 return first
             os.close(lock)
     message = "No ten ports in a row are free from 20000 to 32759. End some servers."

@@ -5,42 +5,63 @@ import os
 import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrator.agents.base import Agent, AgentState
 from orchestrator.errors import NextStep
-from orchestrator.execution.environment.variables import job_environment
+from orchestrator.execution.confinement.admission import (
+    PATH_BLOCKED,
+    is_private,
+    settle_confinement,
+)
+from orchestrator.execution.confinement.closed_paths import ClosedPaths
+from orchestrator.execution.confinement.job_policy import confine_job, missing_writable
+from orchestrator.execution.confinement.refusals import add_warning, explain_output, logged_since
+from orchestrator.execution.environment.variables import JOB_VARIABLE, job_environment
 from orchestrator.execution.run_context import RunContext, Stop, Stopped
 from orchestrator.jobs.records import problem
-from sandbox.confinement.back_ends import confine
+from sandbox.confinement.back_ends import confine, in_use
 from sandbox.confinement.policy import Policy
+from sandbox.confinement.protected import restore_protected
 from sandbox.system.command import Command, Running, Tail
+from sandbox.system.paths import stamp
 from sandbox.worktree.private_git import open_private_git
 
+if TYPE_CHECKING:
+    from sandbox.confinement.gateway import Gateway
+
 _TAIL_BYTES = 6000
-_CACHE_VARIABLES = (
-    *("XDG_CACHE_HOME", "UV_CACHE_DIR", "PIP_CACHE_DIR", "PRE_COMMIT_HOME", "GOCACHE"),
-    *("GOMODCACHE", "npm_config_cache", "PNPM_HOME", "YARN_CACHE_FOLDER", "BUN_INSTALL_CACHE_DIR"),
-)
 
 
 @dataclass(frozen=True)
 class Surroundings:
     env: Mapping[str, str]
     confinement: Policy | None
+    gateway: "Gateway | None" = None
 
     def command(self, argv: Sequence[str], cwd: Path) -> Command:
-        env = {**self.env, "PWD": str(cwd)}
-        if self.confinement is None:
-            return Command(argv, cwd, env)
-        return Command(confine(self.confinement, argv, cwd), cwd, env, is_wrapped=True)
+        command = Command(argv, cwd, {**self.env, "PWD": str(cwd)}, marked_by=JOB_VARIABLE)
+        if (policy := self.confinement) is None:
+            return command
+        return replace(
+            command,
+            argv=confine(policy, argv, cwd),
+            wrapper=in_use().WRAPPER,
+            descriptors=[policy.network.channel] if policy.network else [],
+        )
+
+    def explain(self, context: RunContext, output: str) -> str:
+        """Lines on what we closed to a command, for its output's end. The job is warned too."""
+        sentences = explain_output(context, self.confinement, self.gateway, output)
+        return "".join(f"[{each}]\n" for each in sentences)
 
 
 def temporary_folder(context: RunContext) -> Path:
-    return context.home.folder(*context.files.temporary.relative_to(context.home.root).parts)
+    context.home.folder("data", context.job.id)
+    return context.files.make_temporary()
 
 
 @contextmanager
@@ -48,46 +69,72 @@ def surroundings(
     context: RunContext, agent: Agent | None = None, *, read_only: bool = False
 ) -> Iterator[Surroundings]:
     """A confined command gets a git directory of its own, which is taken in when the block ends."""
-    job, workspace = context.job, context.workspace
-    env = job_environment(context)
-    if workspace.confinement is None:
+    settle_confinement(context.settings, context.job)
+    env, temporary = job_environment(context), temporary_folder(context)
+    with ExitStack() as held:
+        if policy := context.workspace.confinement:
+            if read_only:
+                policy = replace(policy, writable=()).plus(readable=policy.writable)
+            around = _confined(context, agent, held, policy.plus(writable=[temporary]), env)
+        else:
+            around = Surroundings(env, None)
+            if agent is None:  # its turn has a wider watch
+                held.enter_context(_watching_git_settings(context))
+        logged = (stamp(context.files.activity) or [0] * 4)[2]
         # codex's own sandbox lets it write there, and else to all of /tmp.
-        yield Surroundings(env | {"TMPDIR": str(temporary_folder(context))}, None)
-        return _take_in(context)
-
-    # The user's own caches stay closed: uv links their files into the user's environments.
-    name = context.home.caches(job.common_dir).name
-    caches, temporary = context.home.folder("caches", name), temporary_folder(context)
-    cargo = Path(env.get("CARGO_HOME") or Path.home() / ".cargo")
-    allowed = [Path(each) for each in context.settings.writable if os.path.exists(each)]
-    base, state = workspace.confinement, agent.state(os.environ) if agent else AgentState()
-    confinement = replace(
-        base,
-        writable=(
-            *(() if read_only else base.writable),
-            caches,
-            temporary,
-            context.files.environment,
-            *allowed,
-            *state.writable,
-        ),
-        readable=(*base.readable, *(base.writable if read_only else ())),
-        protected=(*base.protected, *state.protected),
-        binds=(
-            *base.binds,
-            *(
-                (context.home.folder("caches", name, f"cargo-{part}"), cargo / part, True)
-                for part in ("registry", "git")
-                if (cargo / part).is_dir()
-            ),
-        ),
-    )
-    confinement = open_private_git(workspace.worktree, workspace.private_git, confinement)
-    env = {key: value for key, value in env.items() if key != "NPM_CONFIG_CACHE"}
-    env = confinement.environment(env) | {"TMPDIR": str(temporary), "UV_LINK_MODE": "copy"}
-    env |= {variable: str(caches / variable.lower()) for variable in _CACHE_VARIABLES}
-    yield Surroundings(env, confinement)
+        yield replace(around, env={**around.env, "TMPDIR": str(temporary)})
+        if around.confinement:
+            said = f"{logged_since(context, logged)}\n{context.job.run.stderr_tail}"
+            around.explain(context, said if agent else "")
+            _put_back_settings(context)
     _take_in(context)
+
+
+def _confined(
+    context: RunContext, agent: Agent | None, held: ExitStack, policy: Policy, env: dict[str, str]
+) -> Surroundings:
+    job, workspace, gateway = context.job, context.workspace, None
+    add_warning(job, PATH_BLOCKED, missing_writable(context.settings, make=True))
+    state = agent.state(os.environ) if agent else AgentState()
+    policy, env = confine_job(context, held, policy, env, state)
+    if is_private(context.settings, job.network):
+        from orchestrator.execution.confinement.network import private_network  # most have none
+
+        gateway = held.enter_context(private_network(context, agent))
+        policy, env = replace(policy, network=gateway.network), env | gateway.variables(env)
+    if agent and job.run.kind != "fix":
+        prompt = context.files.prompt(len(job.runs) - 1).read_text(encoding="utf-8")
+        add_warning(job, PATH_BLOCKED, ClosedPaths(context, policy).in_prompt(prompt))
+    policy = open_private_git(workspace.worktree, workspace.private_git, policy)
+    return Surroundings(env, policy, gateway)
+
+
+def _put_back_settings(context: RunContext) -> None:
+    changes = (
+        f"{path} changed while the job ran, and was put back."
+        + (f" If that was you, your version is in {kept}." if os.path.lexists(kept) else "")
+        for path, kept in restore_protected(context.workspace.private_git).items()
+    )
+    add_warning(context.job, "SETTINGS_RESTORED", changes)
+
+
+@contextmanager
+def _watching_git_settings(context: RunContext) -> Iterator[None]:
+    """Unconfined, what `husky install` and its like set up lands in the user's repository."""
+    folder = context.job.common_dir
+
+    def look() -> object:
+        config = (folder / "config").read_bytes() if (folder / "config").exists() else None
+        return config, {path: stamp(path) for path in folder.glob("hooks/*")}
+
+    before = look()
+    yield
+    if look() != before and context.job.repository.exists:
+        message = (
+            "Your repository's git config or hooks changed while setup or a check ran unconfined."
+            " If that was not you, look at `git config --local --list` and the hooks there."
+        )
+        add_warning(context.job, "CHECKOUT_CHANGED", [message])
 
 
 def _take_in(context: RunContext) -> None:
@@ -136,6 +183,9 @@ def run_users_command(context: RunContext, around: Surroundings, text: str) -> O
         tail.add(chunk)
         context.events.log(decoder.decode(chunk))
 
+    if around.confinement and text == context.job.setup:  # its build may look for ../lib
+        parent = context.job.worktree.parent
+        around = replace(around, confinement=replace(around.confinement, open_to_links=(parent,)))
     command = around.command(["/bin/sh", "-c", f"exec 2>&1\n{text}"], context.job.worktree)
     with Running(command, watch) as running:
         running.send(None)
@@ -144,6 +194,8 @@ def run_users_command(context: RunContext, around: Surroundings, text: str) -> O
     status = running.status
     if tail.text and not tail.text.endswith("\n"):
         take(b"\n")
+    if status:
+        take(around.explain(context, tail.text).encode(errors="replace"))
     if watch.stop is None:
         return Outcome(status == 0, tail.text or (f"Exit status {status}\n" if status else ""))
     if watch.stop.status != "timeout":

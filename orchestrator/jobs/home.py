@@ -1,10 +1,13 @@
 """Where sidebranch keeps things. Standard library only, as the supervisor uses it."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from sandbox.system.locks import is_held
+
+_SHORT_CHARS = 20
 
 
 def default_home() -> Path:
@@ -77,7 +80,27 @@ class JobFiles(NamedTuple):
 
     @property
     def temporary(self) -> Path:
-        return self.root / "tmp"
+        """Where it really is. `tmp` is a link to it, or in format 1 the folder itself."""
+        link = self.root / "tmp"
+        with suppress(OSError):
+            folder = link.readlink()
+            if folder.lstat().st_uid == os.geteuid():  # after a restart, another may have the name
+                return folder
+        return link
+
+    def make_temporary(self) -> Path:
+        """At a short path with no space: scripts leave $TMPDIR unquoted, and bind sockets there."""
+        import tempfile
+
+        link = self.root / "tmp"
+        if (folder := self.temporary) == link and (link.is_symlink() or not link.is_dir()):
+            parents = [os.path.realpath(each) for each in (tempfile.gettempdir(), "/tmp")]
+            if (len(parents[0]) > _SHORT_CHARS or " " in parents[0]) and os.access("/tmp", os.W_OK):
+                del parents[0]
+            folder = Path(tempfile.mkdtemp(prefix="sb-", dir=parents[0]))
+            link.unlink(missing_ok=True)
+            link.symlink_to(folder)
+        return folder
 
     @property
     def rescued(self) -> Path:

@@ -1,7 +1,10 @@
 """The user's config file."""
 
+import ipaddress
 import os
+import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -38,10 +41,21 @@ class CustomAgent(Section):
         return self
 
 
+def _host(text: str) -> str:
+    host = text.lower().rstrip(".")
+    with suppress(ValueError):
+        return str(ipaddress.ip_address(host.strip("[]")))
+    if not re.fullmatch(r"\*|(\*\.)?[\w-]+(\.[\w-]+)*", host, re.ASCII):
+        raise ValueError("give a host such as example.com or *.example.com, with no scheme or port")
+    return host
+
+
 class Network(Section):
     mode: Literal["host", "private"] = "host"
-    allow: list[str] | None = None
-    ports: list[Annotated[int, Field(ge=1, le=65535)]] | None = None
+    allow: list[Annotated[str, AfterValidator(_host)]] | None = None
+    ports: Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(max_length=100)] | None = (
+        None
+    )
 
 
 class Notify(Section):
@@ -62,6 +76,8 @@ class Settings(Section):
     max_access: Access = "full"
     confinement: Literal["auto", "required", "off"] = "auto"
     writable: list[Folder] = []
+    readable: list[Folder] = []
+    network: Network = Network()
     daily_budget_usd: Annotated[float, Field(ge=0)] | None = None
     branch_prefix: Annotated[str, Field(pattern=r"^(\w[\w-]*(\.[\w-]+)*/?)*$")] = "sidebranch/"
     worktrees_dir: Folder | None = None

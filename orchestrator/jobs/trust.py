@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from orchestrator.jobs.settings import Section, read_config
+from orchestrator.jobs.settings import Network, Section, read_config
 from orchestrator.jobs.store import Store, repository_key
 from sandbox.git.repository import Checkout, Repository
 
@@ -17,13 +17,13 @@ class RepositoryCommands(Section):
     setup_inputs: list[Annotated[str, Field(pattern=r"^[^\x00\n]+$")]] = []
     format: ShellCommand | None = None
     checks: dict[str, ShellCommand] = {}
+    network: Network | None = None
 
     def as_text(self) -> str:
         """One form for the same commands, whatever their order and the file's comments."""
-        later = {
-            key: value for key, value in sorted(self) if value and key not in ("setup", "checks")
-        }
-        return repr((self.setup, sorted(self.checks.items()), *later.items()))
+        given = self.model_dump(exclude={"setup", "checks"}, exclude_defaults=True)
+        later = sorted(each for each in given.items() if each[1])
+        return repr((self.setup, sorted(self.checks.items()), *later))
 
 
 def read_commands(checkout: Checkout) -> RepositoryCommands:

@@ -27,7 +27,11 @@ def commands_of(job: JobRecord) -> RepositoryCommands:
         if not (name in own and name in _names(each))
     }
     return RepositoryCommands.model_construct(
-        setup=job.setup, setup_inputs=job.setup_inputs, format=job.format, checks=checks
+        setup=job.setup,
+        setup_inputs=job.setup_inputs,
+        format=job.format,
+        checks=checks,
+        network=job.network,
     )
 
 
@@ -46,6 +50,7 @@ def hold_to(job: JobRecord, commands: RepositoryCommands, callers: Sequence[str]
         job.given_checks, job.passed_trees = list(callers), []
     job.setup, job.check_commands = commands.setup, checks
     job.setup_inputs, job.format = commands.setup_inputs, commands.format
+    job.network = commands.network
 
 
 def take_present_commands(store: Store, job: JobRecord) -> None:

@@ -9,13 +9,17 @@ from typing import Literal
 
 from orchestrator.agents.catalog import available, choose_agent, known_agent, require_installed
 from orchestrator.errors import SidebranchError, named_failures, readable
+from orchestrator.execution.confinement.admission import is_private, require_network
+from orchestrator.execution.confinement.job_policy import missing_writable, users_policy
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import AgentInfo, Model
 from orchestrator.jobs.settings import settings_path
 from orchestrator.jobs.trust import CONFIG_NAME, is_trusted, read_commands
 from sandbox.confinement.back_ends import in_use, probe
+from sandbox.confinement.home_layers import NoLayers, layered_home
 from sandbox.git.client import Git
 from sandbox.git.repository import Checkout, find_checkout
+from sandbox.system.deletion import disk_usage
 
 Level = Literal["ok", "note", "warning", "error"]
 Remarks = Iterator[tuple[str, Level, str]]
@@ -43,6 +47,7 @@ def examine(context: Context, *, tries: bool = False) -> Report:
         "config": _config,
         "state": _state,
         "confinement": _confinement,
+        "network": _network,
         "agents": _agents,
         "repository": _repository,
     }
@@ -95,6 +100,38 @@ def _confinement(context: Context) -> Remarks:
         yield "confinement", "error" if wanted == "required" else "warning", fault
     else:
         yield "confinement", "ok", in_use().NAME
+        yield _home(context)
+        for fault in missing_writable(context.settings, make=False):
+            yield "writable", "warning", fault
+
+
+def _home(context: Context) -> tuple[str, Level, str]:
+    """Whether a job can write to its home folder."""
+    if not (fault := probe(needs_namespaces=True)):
+        with tempfile.TemporaryDirectory(dir=context.home.folder("caches")) as folder:
+            try:
+                with layered_home(
+                    users_policy(context.settings), Path(folder, "shared"), Path(folder)
+                ):
+                    return (
+                        "home",
+                        "ok",
+                        "Jobs can write to a layer over it, and yours stays as it is",
+                    )
+            except NoLayers as error:
+                fault = f"It can't be overlaid: {error}."
+    step = "A tool that writes there needs its folder in `writable`."
+    return "home", "note", f"Jobs have no layer over it. {step} {fault}"
+
+
+def _network(context: Context) -> Remarks:
+    settings, checkout = context.settings, find_checkout(context.directory)
+    asked = read_commands(checkout).network if checkout else None
+    if is_private(settings, asked):
+        require_network(settings, asked, confined=settings.confinement != "off")
+        yield "network", "ok", "Private: each job has its own loopback, and goes out by our proxy"
+    elif any(each and (each.allow is not None or each.ports) for each in (settings.network, asked)):
+        yield "network", "note", 'Open: `allow` and `ports` hold only with mode = "private"'
 
 
 def _agents(context: Context) -> Remarks:
@@ -124,6 +161,9 @@ def _repository(context: Context) -> Remarks:
         step = "Set them with `git config --global`."
         yield "identity", "warning", f"A merge needs git's user.name and user.email. {step}"
 
+    if size := disk_usage(context.home.caches(checkout.repository.common_dir)):
+        step = "`sidebranch prune --caches` clears them."
+        yield "caches", "note", f"{size / 1e6:,.1f} MB, with the jobs' shared home. {step}"
     yield from _mirrors(checkout)
     commands = read_commands(checkout)
     if not is_trusted(context.store, checkout.repository, commands):

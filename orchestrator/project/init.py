@@ -31,6 +31,13 @@ _NO_STACK = """\
 [checks]
 # tests = "make test"
 """
+_NETWORK = """
+# Give each job a loopback of its own, and the outside only through a proxy. Needs bubblewrap.
+# [network]
+# mode = "private"
+# allow = ["*.example.com"]  # beside the agent's own hosts. Default: any public host
+# ports = [5432]             # of your loopback
+"""
 
 
 class ProposedFile(Model):
@@ -48,7 +55,7 @@ def initialize(checkout: Checkout, *, dry_run: bool) -> Initialized:
     if checkout.root is None:
         message = "A bare repository has no files to look at. Run init in one of its worktrees."
         raise SidebranchError("INVALID_ARGUMENT", message)
-    proposals = {CONFIG_NAME: _config(find_stacks(checkout.root))}
+    proposals = {CONFIG_NAME: _config(find_stacks(checkout.root)) + _NETWORK}
     if patterns := _files_to_copy(checkout):
         lines = ["# Ignored files to copy into each worktree, where the agent can read them."]
         proposals[".worktreeinclude"] = "\n".join([*lines, *patterns, ""])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from orchestrator.errors import SidebranchError
-from orchestrator.execution.confinement.admission import is_confined
+from orchestrator.execution.confinement.admission import NETWORK_BLOCKED, PATH_BLOCKED, is_confined
 from orchestrator.execution.environment.nesting import refuse_inside_job
 from orchestrator.execution.environment.other_code import warn_of_other_code, ways_to_other_code
 from orchestrator.execution.run_context import RunContext
@@ -27,9 +27,7 @@ from sandbox.overlay.lineage import with_overlay
 Remark = tuple[str, Literal["ok", "note", "warning", "error"], str]
 
 _OUTPUT_LINES = 12
-_CLOSED = re.compile(r"Read-only file system|EROFS")
 _OFFLINE = re.compile(r"Could not resolve host|ENOTFOUND|EAI_AGAIN|dns error|no such host")
-_PATH = re.compile(r"/[^\s'\"`:]+")
 _MISSING = re.compile(
     r"not found|No module named|Cannot find (module|package)|Failed to spawn", re.I
 )
@@ -115,21 +113,23 @@ def _try(context: RunContext, checkout: Checkout, setting: str, command: str) ->
         passed, output = run_users_command(context, around, command)
     if passed:
         return setting, "ok", command
-    tail = "\n".join(f"│ {line}" for line in output.rstrip().splitlines()[-_OUTPUT_LINES:])
-    return (
-        setting,
-        "error",
-        f"`{command}` failed. {_remedy(context, checkout, setting, command, output)}\n{tail}",
-    )
+    remedy = _remedy(context, checkout, setting, command, output)
+    lines = [
+        line
+        for line in output.rstrip().splitlines()
+        if not (line and line[1:-1] in remedy and line[0] == "[")
+    ]
+    tail = "\n".join(f"│ {line}" for line in lines[-_OUTPUT_LINES:])
+    return setting, "error", f"`{command}` failed. {remedy}\n{tail}"
 
 
 def _remedy(
     context: RunContext, checkout: Checkout, setting: str, command: str, output: str
 ) -> str:
     job = context.job
-    if job.confined and (closed := [line for line in output.splitlines() if _CLOSED.search(line)]):
-        place = next(iter(_PATH.findall(closed[-1])[::-1]), "that folder")
-        return f"Confinement closes {place}. Add its folder to `writable` in your config."
+    if closed := [each for each in job.warnings if each.code in (PATH_BLOCKED, NETWORK_BLOCKED)]:
+        job.forget(PATH_BLOCKED, NETWORK_BLOCKED)
+        return " ".join(each.message.replace("\n", " ") for each in closed)
     ignored = checkout.git.fields(
         "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
     )

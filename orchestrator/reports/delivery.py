@@ -19,6 +19,7 @@ from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import now
 from orchestrator.reports.log import Log
 from orchestrator.reports.outcome import timestamp
+from sandbox.system.process import signal_group
 
 _PATIENCE_SECONDS = 30
 
@@ -49,7 +50,7 @@ def _run(command: list[str], event: dict[str, Any]) -> None:
         try:
             process.communicate(json.dumps(event).encode() + b"\n", _PATIENCE_SECONDS)
         except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
+            signal_group(process.pid, signal.SIGKILL)
             raise
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, argv[0])

@@ -7,9 +7,11 @@ import socket
 import sys
 import threading
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
 
 from orchestrator.execution.activity import append_activity
+from orchestrator.execution.confinement.caches import using_caches
 from orchestrator.execution.execute import execute, recording_failure
 from orchestrator.execution.ports import claim_ports
 from orchestrator.execution.run_context import INTERRUPTED, RunContext, Stop, killed
@@ -26,6 +28,7 @@ from orchestrator.running.dependencies import briefing, build_on_dependencies
 from orchestrator.running.finish import Recorder, finish
 from orchestrator.running.handover import Handover
 from orchestrator.running.refill import start_refill
+from sandbox.confinement.back_ends import probe
 from sandbox.git.client import load_gitpython
 from sandbox.system.process import adopt_orphans
 
@@ -80,7 +83,9 @@ def run_job(context: Context, job: JobRecord, supervisor: socket.socket) -> None
         refill = threading.Timer(_REFILL_AFTER_SECONDS, start_refill, [run_context])
         refill.daemon = True
         refill.start()
-        execute(run_context)
+        # Throughout, so that what setup leaves in the shared home is there for the agent.
+        with using_caches(context.home, job.common_dir) if job.confined else nullcontext():
+            execute(run_context)
         refill.cancel()
     finish(context, run_context)
     start_refill(run_context)
@@ -105,6 +110,8 @@ def main(home: Home, channel: socket.socket) -> None:
     adopt_orphans()
     context = Context.at(home)
     _load_ahead()
+    if not select.select([channel], [], [], 0)[0]:  # there is time, and most jobs will ask
+        probe()
     if handover := Handover.receive(channel):
         job = context.store.get(handover.job_id)
         try:

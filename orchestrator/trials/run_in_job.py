@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import SidebranchError
+from orchestrator.execution.confinement.admission import NETWORK_BLOCKED, PATH_BLOCKED
 from orchestrator.execution.ports import claim_ports
 from orchestrator.execution.run_context import RunContext
 from orchestrator.execution.surroundings import Surroundings, TimeLimit, surroundings
@@ -68,9 +69,11 @@ def exec_in_job(
         policy = around.confinement and replace(around.confinement, has_terminal=on_terminal)
         shell = ["/bin/sh", "-c", as_command(argv)] if argv else [env.get("SHELL") or "/bin/sh"]
         watch = TimeLimit(run_context)
-        status = run_attached(
-            Surroundings(env, policy).command(shell, run_context.job.worktree), watch, on_terminal
+        command = replace(around, env=env, confinement=policy).command(
+            shell, run_context.job.worktree
         )
+        status = run_attached(command, watch, on_terminal)
+        print(around.explain(run_context, ""), end="", file=sys.stderr)
     if watch.stop and watch.stop.status == "timeout":
         raise SidebranchError(
             "TIMEOUT", f"The command was stopped at its time limit of {timeout_seconds:g} s."
@@ -113,6 +116,8 @@ def _entered(
                 inside.close()
                 delete_folder(files.temporary)
                 with context.store.edit(job_id) as stored:
+                    # Those are of this command, which has told its caller, and not of the job.
+                    job.forget(PATH_BLOCKED, NETWORK_BLOCKED)
                     stored.warnings += [each for each in job.warnings if each not in warned]
                     stored.touched_at = now()
                 current_work(context, stored)
@@ -129,9 +134,9 @@ def _run(context: Context, job_id: str, command: str, seconds: float, outcome: O
         cut = f"[{tail.total_bytes - _OUTPUT_BYTES} earlier bytes are left out.]\n" * (
             tail.total_bytes > _OUTPUT_BYTES
         )
-        end = ""
+        end = around.explain(run_context, tail.text if running.status else "")
         if watch.stop:
-            end = (
+            end += (
                 f"\n[Stopped at the time limit of {seconds:g} s.]"
                 if watch.stop.status == "timeout"
                 else "\n[Called off.]"

@@ -3,37 +3,39 @@
 import os
 import shutil
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 
+from sandbox.confinement.launch import program
 from sandbox.confinement.policy import Policy, Rule, enclosing
 
 NAME = "bubblewrap"
+WRAPPER: str | None = "bwrap"
+HAS_NAMESPACES = True
 # Root keeps its capabilities, and with them the power to unmount, unless they are dropped.
 _ISOLATION = (
-    *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
-    *("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session", "--cap-drop", "ALL"),
+    *("--dev", "/dev", "--proc", "/proc", "--unshare-pid", "--unshare-ipc"),
+    *("--die-with-parent", "--new-session", "--cap-drop", "ALL"),
 )
 _PROBE_SECONDS = 20
+_MOST_REBUILT_ENTRIES = 64
 
 
 def probe() -> str | None:
     """Why commands can't be confined here, and what to do about it; None if they can."""
-    if sys.platform != "linux":
-        return "Confinement needs Linux and bubblewrap. Run sidebranch on Linux to have it."
-    program = shutil.which("bwrap")
-    if program is None:
+    bwrap = shutil.which("bwrap")
+    if bwrap is None:
         return "bubblewrap is not installed. Install it, as with `apt install bubblewrap`."
-    return _try_out(program)
+    return _try_out(bwrap)
 
 
 @lru_cache
-def _try_out(program: str) -> str | None:
+def _try_out(bwrap: str) -> str | None:
     try:
         trial = subprocess.run(
-            [program, *_ISOLATION, "--tmpfs", "/tmp", "--chdir", "/", "/bin/sh", "-c", ":"],
+            [bwrap, "--ro-bind", "/", "/", *_ISOLATION, "--chdir", "/", "/bin/sh", "-c", ":"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_PROBE_SECONDS,
@@ -50,23 +52,64 @@ def _try_out(program: str) -> str | None:
 
 
 def wrap(policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]:
-    options, seals = list(_ISOLATION), []
-    if policy.has_terminal:
-        options.remove("--new-session")
     mounts = policy.rules(argv[:1])
+    mounts |= {
+        destination.resolve(): Rule("write" if writable else "read", source)
+        for source, destination, writable in policy.binds
+    }
     mounts = _anchors(mounts) | mounts
+    options, sealed = _root(policy.home.path if policy.home else Path("/"), mounts)
+    options += [
+        each for each in _ISOLATION if not (policy.has_terminal and each == "--new-session")
+    ]
     for path in sorted(mounts, key=lambda each: each.parts):
         kind, source = mounts[path]
         if kind == "temporary":
             options += ["--tmpfs", str(path)]
         elif kind == "hidden" and path.is_dir():
             options += ["--tmpfs", str(path)]
-            seals += ["--remount-ro", str(path)]  # last, as mounts inside it need folders
+            sealed.append(path)  # last, as mounts inside it need folders
         elif kind == "hidden":
             options += ["--ro-bind", os.devnull, str(path)]
+        elif kind != "write":
+            options += ["--ro-bind-try", str(source), str(path)]
+        elif path.is_relative_to("/dev") or path.is_char_device() or path.is_block_device():
+            options += ["--dev-bind", str(source), str(path)]
         else:
-            options += ["--bind" if kind == "write" else "--ro-bind", str(source), str(path)]
-    return ["bwrap", *options, *seals, "--chdir", str(cwd), "--", *argv]
+            options += ["--bind", str(source), str(path)]
+    options += [word for path in sealed for word in ("--remount-ro", str(path))]
+    if policy.network:
+        options.append("--unshare-net")
+        argv = program("hand_out_sockets", *policy.network, *argv)
+    # By its full path, since a job may be able to write to a folder on its PATH.
+    bwrap = os.path.abspath(shutil.which("bwrap") or "/usr/bin/bwrap")
+    entrance = policy.home.entrance if policy.home else ()
+    return [*entrance, bwrap, *options, "--chdir", str(cwd), "--", *argv]
+
+
+def _root(home: Path, mounts: Mapping[Path, Rule]) -> tuple[list[str], list[Path]]:
+    """The options that show `/`, and the mounts that are still to be made read-only.
+
+    In a user namespace root's folders are nobody's, and pipx distrusts a home below such. So the
+    folders above `home` are made anew, around what they hold.
+    """
+    above = takewhile(
+        lambda folder: folder not in mounts and _is_small(folder), reversed(home.parents)
+    )
+    rebuilt = list(above)
+    if all(folder.stat().st_uid == os.geteuid() for folder in rebuilt):
+        return ["--ro-bind", "/", "/"], []
+    options = []
+    for path in (each for folder in rebuilt for each in folder.iterdir()):
+        if path.is_symlink():
+            options += ["--symlink", os.readlink(path), str(path)]
+        elif path not in (*rebuilt, *mounts, Path("/dev"), Path("/proc")):
+            options += ["--ro-bind-try", str(path), str(path)]
+    return options, [Path("/")]
+
+
+def _is_small(folder: Path) -> bool:
+    return os.access(folder, os.R_OK) and len(os.listdir(folder)) <= _MOST_REBUILT_ENTRIES
 
 
 def _anchors(mounts: Mapping[Path, Rule]) -> dict[Path, Rule]:

@@ -1,15 +1,21 @@
-"""What a command may touch: all is read-only but what is named, and the network is on."""
+"""What a command may touch: all is read-only but what is named."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from sandbox.confinement.launch import INSTALLATION
+
 # A read-only mount does not stop a connection to a socket, so the folders that hold them go too.
 _TEMPORARY = ("/tmp", "/var/tmp", "/run")
+COMMON_DEVICES = tuple(
+    Path("/dev", name)
+    for name in ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")
+)
 _SOCKET_VARIABLES = (
     *("SSH_AUTH_SOCK", "SSH_AGENT_PID", "GPG_AGENT_INFO", "DOCKER_HOST", "CONTAINER_HOST"),
     *("DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS", "XDG_RUNTIME_DIR", "TMUX"),
@@ -35,9 +41,27 @@ _NEEDED_VARIABLES = (
 )
 
 
+Kind = Literal["temporary", "hidden", "read", "protected", "write"]
+
+
 class Rule(NamedTuple):
-    kind: Literal["temporary", "hidden", "read", "write"]
+    kind: Kind
     source: Path
+
+
+class HomeView(NamedTuple):
+    """`view` is shown at `path`. It is mounted only for a command that `entrance` starts."""
+
+    path: Path
+    view: Path
+    entrance: tuple[str, ...]
+
+
+class PrivateNetwork(NamedTuple):
+    """A loopback alone. The command sends so many `sockets` of it down the descriptor `channel`."""
+
+    channel: int
+    sockets: int
 
 
 @dataclass(frozen=True)
@@ -46,7 +70,10 @@ class Policy:
 
     `readable` stays visible and read-only inside a folder that is hidden, temporary or writable.
     `protected` is the same, but also wins where `writable` names the very same path.
-    `binds` show a source at a destination that exists, and say whether it can be written.
+    `stores` are writable too, but other commands share them: no hard link may lead out of one.
+    `binds` show a source at a destination that exists, and say whether it can be written. A back
+    end without namespaces leaves them out, and does not hold `protected` in a writable folder.
+    It lets new symbolic links be made below `open_to_links`.
     """
 
     writable: tuple[Path, ...] = ()
@@ -54,6 +81,10 @@ class Policy:
     hidden: tuple[Path, ...] = ()
     protected: tuple[Path, ...] = ()
     binds: tuple[tuple[Path, Path, bool], ...] = ()
+    stores: tuple[Path, ...] = ()
+    open_to_links: tuple[Path, ...] = ()
+    home: HomeView | None = None
+    network: PrivateNetwork | None = None
     has_terminal: bool = False  # one of its own, so it need not be kept from it
 
     def plus(
@@ -73,15 +104,16 @@ class Policy:
         )
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        """`env` without the addresses of sockets, and with a temporary folder that works."""
-        kept = {name: value for name, value in env.items() if name not in _SOCKET_VARIABLES}
+        """`env` without the addresses of closed sockets, and with a temporary folder that works."""
+        opened = _existing(*self.readable, *self.writable)
+        kept = {
+            name: value
+            for name, value in env.items()
+            if name not in _SOCKET_VARIABLES or socket_in(value) in opened
+        }
         return kept | {name: "/tmp" for name in ("TMPDIR", "TMP", "TEMP") if name in env}
 
-    def loose_links(self) -> dict[str, str]:
-        """The protected paths that are links. A mount holds the target, but not the link."""
-        return {str(path): os.readlink(path) for path in self.protected if path.is_symlink()}
-
-    def rules(self, programs: Sequence[str]) -> dict[Path, Rule]:
+    def rules(self, programs: Sequence[str] = ()) -> dict[Path, Rule]:
         """By real path, with what every command needs and what none may see."""
         temporary = _existing(*map(Path, _TEMPORARY))
         rules = {path: Rule("temporary", path) for path in temporary}
@@ -90,36 +122,36 @@ class Policy:
                 covered = any(place.is_relative_to(folder) for folder in temporary)
                 if covered and not _is_shown(place, rules) and place.exists():
                     rules.setdefault(place, Rule("read", place))
-        secrets = [path for path in _existing(*_secrets()) if path not in temporary]
-        rules |= {path: Rule("hidden", path) for path in secrets}
-        rules |= {path: Rule("read", path) for path in _existing(*self.readable)}
-        rules |= {path: Rule("write", path) for path in _existing(*self.writable)}
-        rules |= {path: Rule("hidden", path) for path in _existing(*self.hidden)}
+        if self.home:
+            rules[self.home.path] = Rule("write", self.home.view)
+
+        def add(kind: Kind, *paths: Path) -> None:
+            rules.update({path: Rule(kind, path) for path in _existing(*paths)})
+
+        add("hidden", *(path for path in _existing(*_secrets()) if path not in temporary))
+        add("read", *self.readable)
+        add("write", *self.writable, *self.stores)
+        add("hidden", *self.hidden)
         # Whoever can rewrite a `.git` chooses what the next unconfined git there runs.
         pointers = [path / ".git" for path in self.writable if not (path / ".git").is_symlink()]
-        protected = _existing(*self.protected, *pointers, *_git_settings())
-        rules |= {path: Rule("read", path) for path in protected}
-        for source, destination, writable in self.binds:
-            rules[destination.resolve()] = Rule("write" if writable else "read", source)
+        for path in _existing(*self.protected, *pointers):
+            outer = enclosing(path, rules)
+            add("protected" if outer and rules[outer].kind == "write" else "read", path)
+        add("read", *git_settings())
         return rules
 
 
-def restore_links(links: Mapping[str, str]) -> None:
-    """Put `loose_links` back as they were. What took one's place is kept beside it."""
-    for path, target in links.items():
-        if os.path.islink(path) and os.readlink(path) == target:
-            continue
-        with suppress(FileNotFoundError):
-            os.rename(path, f"{path}.rejected-{os.urandom(3).hex()}")
-        with suppress(FileNotFoundError, FileExistsError):
-            os.symlink(target, path)
+def socket_in(address: str) -> Path | None:
+    """The real path in the value of a variable such as DOCKER_HOST."""
+    found = re.match(r"(?:unix:(?://|path=))?(/[^,;]*)", address)
+    return Path(os.path.realpath(found[1])) if found else None
 
 
 def _existing(*paths: Path) -> list[Path]:
     return [Path(os.path.realpath(path)) for path in paths if os.path.exists(path)]
 
 
-def _named_by(variables: Sequence[str]) -> list[Path]:
+def named_by(variables: Sequence[str]) -> list[Path]:
     values = [os.environ.get(name, "").removeprefix("unix://") for name in variables]
     parts = [part for value in values for part in value.split(os.pathsep)]
     # Many are switched off with /dev/null, which would not work any more under a mount.
@@ -130,22 +162,22 @@ def _named_by(variables: Sequence[str]) -> list[Path]:
 
 def _secrets() -> list[Path]:
     home = Path.home()
-    named = [path for path in _named_by(_SECRET_VARIABLES) if not home.is_relative_to(path)]
+    named = [path for path in named_by(_SECRET_VARIABLES) if not home.is_relative_to(path)]
     return [*(home / name for name in _SECRETS_IN_HOME), *named]
 
 
-def _git_settings() -> list[Path]:
+def git_settings() -> list[Path]:
     """They stay read-only even for a user who lists their whole home as writable."""
-    [config_home, *_] = [*_named_by(["XDG_CONFIG_HOME"]), Path.home() / ".config"]
-    return [Path.home() / ".gitconfig", config_home / "git", *_named_by(["GIT_CONFIG_GLOBAL"])]
+    [config_home, *_] = [*named_by(["XDG_CONFIG_HOME"]), Path.home() / ".config"]
+    return [Path.home() / ".gitconfig", config_home / "git", *named_by(["GIT_CONFIG_GLOBAL"])]
 
 
 def _needed(programs: Sequence[str]) -> Iterator[Path]:
     """What programs can't do without, even if it lies in a temporary folder."""
     yield from (Path.home(), Path(sys.prefix), Path(sys.base_prefix), Path("/etc/resolv.conf"))
-    yield Path(__file__).parents[2]  # an editable install lies outside the prefix
-    yield from _named_by(_NEEDED_VARIABLES)
-    for folder in _named_by(["PATH"]):
+    yield INSTALLATION  # an editable install lies outside the prefix
+    yield from named_by(_NEEDED_VARIABLES)
+    for folder in named_by(["PATH"]):
         if folder.name in ("bin", ".bin"):
             yield folder.parent  # its programs keep their libraries beside it
         yield folder
@@ -154,6 +186,11 @@ def _needed(programs: Sequence[str]) -> Iterator[Path]:
 
 def enclosing(path: Path, rules: Mapping[Path, Rule]) -> Path | None:
     return next((parent for parent in path.parents if parent in rules), None)
+
+
+def kind_of(path: Path, rules: Mapping[Path, Rule]) -> Kind:
+    path = Path(os.path.realpath(path))
+    return next((rules[each].kind for each in (path, *path.parents) if each in rules), "read")
 
 
 def _is_shown(path: Path, rules: Mapping[Path, Rule]) -> bool:

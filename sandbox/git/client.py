@@ -8,13 +8,15 @@ import os
 import signal
 import subprocess
 from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
+
+from sandbox.system.process import signal_group
 
 # From `git rev-parse --local-env-vars`: inherited, they would aim git at another repository.
 REPOSITORY_VARIABLES = (
@@ -134,8 +136,7 @@ class Git:
             finally:
                 if process.poll() is None:
                     # SIGTERM lets git remove its lock files.
-                    with suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGTERM)
+                    signal_group(process.pid, signal.SIGTERM)
 
     def run(
         self,

@@ -174,7 +174,12 @@ def _blocked(root: Path, edits: list[Edit]) -> set[str]:
     leaving = {edit.path for edit in edits if edit.removes_file}
     emptied = {parent for path in leaving for parent in parents_of(path)}
 
+    folded = {path.casefold(): path for path in (*leaving, *emptied)}
+
     def goes_away(path: str) -> bool:
+        old = folded.get(path.casefold(), path)
+        if old != path and _is_other_spelling(root, path, old):
+            path = old
         if path not in emptied:
             return path in leaving
         return all(goes_away(f"{path}/{name}") for name in os.listdir(root / path))
@@ -189,6 +194,14 @@ def _blocked(root: Path, edits: list[Edit]) -> set[str]:
         if stamp(root / path) and not goes_away(path):
             blocked.add(path)
     return blocked
+
+
+def _is_other_spelling(root: Path, path: str, old: str) -> bool:
+    """On a disk that ignores case, a file is also found under the name that it is about to get."""
+    parts = zip((*parents_of(path), path), old.split("/"), strict=True)
+    respelled = [root / each for each, name in parts if os.path.basename(each) != name]
+    is_listed = any(each.name in os.listdir(each.parent) for each in respelled)
+    return not is_listed and stamp(root / old) is not None
 
 
 def _in_the_way(root: Path, fault: str, paths: Collection[str], step: str) -> Obstacle:

@@ -180,7 +180,15 @@ class Landing:
         coming = [edit.path for edit in update.edits if edit.writes_file]
         submodules = [edit.path for edit in update.edits if edit.new_mode == GITLINK]
         needed = {*submodules, *(p for path in (*coming, *submodules) for p in parents_of(path))}
-        missing = sorted(folder for folder in needed if not _is_real_folder(root, folder))
+        emptied = {parent for path in leaving for parent in parents_of(path)}
+        emptied.update(edit.path for edit in update.edits if edit.old_mode == GITLINK)
+        # On a disk that ignores case, `docs` is found until `Docs` has gone.
+        going = {folder.casefold() for folder in emptied - needed}
+        missing = sorted(
+            folder
+            for folder in needed
+            if folder.casefold() in going or not _is_real_folder(root, folder)
+        )
         stamps = {path: stamp(new / path) for path in coming}
         self._note("files", {"leaving": leaving, "coming": stamps, "folders": missing})
 
@@ -190,8 +198,6 @@ class Landing:
             os.rename(root / path, old / str(number))
             if stamp(old / str(number)) != update.stamps[path]:
                 raise Raced
-        emptied = {parent for path in leaving for parent in parents_of(path)}
-        emptied.update(edit.path for edit in update.edits if edit.old_mode == GITLINK)
         _remove_if_empty(root, emptied - needed)
         for folder in missing:
             if not is_folder(root / folder):

@@ -14,7 +14,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Literal, Protocol
 
-from sandbox.system.process import end_descendants
+from sandbox.system.process import adopts_orphans, end_descendants, end_marked, signal_group
 
 _CHUNK_BYTES = 1 << 16
 _GRACE_SECONDS = 5
@@ -36,14 +36,17 @@ class Watch(Protocol):
 class Command:
     """With `winds_down`, a stop is a SIGINT to the main process alone, which ends the others.
 
-    With `is_wrapped`, the first program only confines the command, and passes no signal on.
+    Processes named `wrapper` only confine the command, and pass no signal on. It inherits
+    `descriptors`. The variable `marked_by` has a value that only its own processes have.
     """
 
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
     winds_down: bool = False
-    is_wrapped: bool = False
+    wrapper: str | None = None
+    descriptors: Sequence[int] = ()
+    marked_by: str | None = None
 
 
 class Running:
@@ -59,6 +62,7 @@ class Running:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             bufsize=0,
+            pass_fds=command.descriptors,
             start_new_session=True,
         )
         self._input: SimpleQueue[bytes | None] = SimpleQueue()
@@ -121,9 +125,8 @@ class Running:
     def _end(self) -> None:
         self._process.kill()
         self._process.wait()
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        end_descendants()
+        signal_group(self._process.pid, signal.SIGKILL)
+        end_what_is_left(self._command)
 
     def __enter__(self) -> "Running":
         return self
@@ -139,13 +142,19 @@ class Running:
             self._end()
 
 
+def end_what_is_left(command: Command) -> None:
+    end_descendants()
+    if not adopts_orphans() and (name := command.marked_by):  # as on macOS
+        end_marked(name, command.env[name])
+
+
 def _ask_to_stop(pid: int, command: Command, stop: signal.Signals) -> None:
     import psutil  # most commands end by themselves, and it costs each job a megabyte
 
     with suppress(psutil.Error):
         top = psutil.Process(pid)
         processes = [top, *top.children(recursive=True)]
-        while command.is_wrapped and processes and processes[0].name() == command.argv[0]:
+        while processes and processes[0].name() == command.wrapper:
             processes.pop(0)
         if not processes:
             top.kill()

@@ -10,8 +10,7 @@ import termios
 import tty
 from contextlib import ExitStack, suppress
 
-from sandbox.system.command import Command, Watch
-from sandbox.system.process import end_descendants
+from sandbox.system.command import Command, Watch, end_what_is_left
 
 _TICK_SECONDS = 0.2
 _CHUNK_BYTES = 4096
@@ -32,10 +31,11 @@ def run_attached(command: Command, watch: Watch, on_terminal: bool) -> int:
             command.argv,
             cwd=command.cwd,
             env=command.env,
+            pass_fds=command.descriptors,
             start_new_session=inner is None,
             preexec_fn=None if inner is None else lambda: os.login_tty(inner),
         )
-        cleanup.callback(end_descendants)
+        cleanup.callback(end_what_is_left, command)
         cleanup.callback(process.wait)
         cleanup.callback(process.kill)
         while process.poll() is None and not watch.stop_signal():

@@ -6,9 +6,11 @@ worktree's HEAD and index. It lives for one run. Only confined git ever reads it
     folder/N/git       what the run may write: 0 is the worktree's, the rest its submodules'
     folder/N/config    its config as it began, which our own git uses there
     folder/N/objects   where it borrows from, likewise
-    folder/N/pointer   shown in place of the `.git` file
+    folder/N/pointer   shown in place of the `.git` file; without mounts, that is rewritten
     folder/N/start     the refs as they began
-    folder/links       the protected paths that are symbolic links, which no mount can hold
+
+`folder` also has the protected paths as they began. The hooks that a run installs are kept for the
+next in the worktree's own git directory, where no git looks for them.
 """
 
 import json
@@ -19,8 +21,11 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from sandbox.confinement.policy import Policy, restore_links
-from sandbox.git.index import copy_index, index_checksum
+from sandbox.confinement.back_ends import in_use
+from sandbox.confinement.policy import Policy
+from sandbox.confinement.protected import restore_protected, save_protected
+from sandbox.git.client import Git
+from sandbox.git.index import copy_index, index_checksum, open_plain
 from sandbox.git.registry import (
     OWN_LOCK_REASON,
     Worktree,
@@ -32,7 +37,7 @@ from sandbox.git.registry import (
 from sandbox.git.repository import Checkout, Repository
 from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import locked
-from sandbox.system.paths import file_stamp
+from sandbox.system.paths import file_stamp, is_folder, parents_of
 from sandbox.worktree.import_commits import Start, import_commits, stamp
 from sandbox.worktree.scratch_index import borrow_objects, object_folders
 from sandbox.worktree.submodules import (
@@ -44,6 +49,9 @@ from sandbox.worktree.submodules import (
 )
 
 _MARKER = "sidebranch-private"
+_HOOKS, _HOOKS_PATH = "sidebranch-hooks", "sidebranch-hooks-path"
+_LARGEST_HOOK = 1 << 20
+_OURS = ("config", "objects/info/alternates")
 _NOT_COPIED = (
     *("include.", "includeif.", "extensions."),
     *("core.bare", "core.worktree", "core.repositoryformatversion"),
@@ -77,7 +85,7 @@ class Private:
         borrow_objects(self.folder, real.repository.common_dir)  # which may have been moved
         ours = [
             (self.folder / name, self.git_dir / name, False)
-            for name in ("config", "objects/info/alternates")
+            for name in _OURS
             if file_stamp(self.git_dir, name) and not (self.git_dir / name).is_symlink()
         ]
         readable = [self.git_dir, real.repository.common_dir, *object_folders(real.repository)]
@@ -95,7 +103,7 @@ def open_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> P
     close_private_git(worktree, folder, confinement)
     checkout = worktree.checkout
     folder.mkdir(0o700, parents=True)
-    write_line(folder / "links", json.dumps(confinement.loose_links()))
+    save_protected(confinement, folder)
     with locked(checkout.git_dir):
         if not (checkout.git_dir / "locked").exists():
             write_line(checkout.git_dir / "locked", OWN_LOCK_REASON)
@@ -118,7 +126,7 @@ def close_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> 
     """
     if not folder.exists():
         return {}
-    restore_links(json.loads(read_line(folder / "links") or "{}"))
+    restore_protected(folder)
     elsewhere: dict[str, str] = {}
     if git_dir := worktree.find_git_dir():
         with locked(git_dir):
@@ -138,7 +146,7 @@ def abandon_private_git(worktree: Worktree, folder: Path, to: Path) -> None:
     """For one that can't be closed. The worktree's own HEAD and index count again."""
     if git_dir := worktree.find_git_dir():
         for each in (worktree.checkout, *all_submodules(worktree.checkout)):
-            (each.git_dir / _MARKER).unlink(missing_ok=True)
+            _point_back(each)
         if read_line(git_dir / "locked") == OWN_LOCK_REASON:
             (git_dir / "locked").unlink()
     to.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -149,14 +157,50 @@ def _close(checkout: Checkout, confinement: Policy) -> dict[str, str]:
     elsewhere = {}
     if private := find_private(checkout):
         start = private.start
+        _keep_hooks(private, checkout)
         if stamp(private.git_dir) != start.stamp:
-            if not os.path.lexists(private.git_dir / "config"):  # it names the hash function
-                shutil.copyfile(private.folder / "config", private.git_dir / "config")
             view, inside = private.view(checkout, confinement)
+            _put_back_ours(private)
             elsewhere = import_commits(view.git_dir, inside, checkout, start)
             _adopt_submodules(private.git_dir, checkout, inside)
-    (checkout.git_dir / _MARKER).unlink(missing_ok=True)
+    _point_back(checkout)
     return elsewhere
+
+
+def _point_back(checkout: Checkout) -> None:
+    if (marker := checkout.git_dir / _MARKER).exists():
+        if checkout.root and checkout.root.is_dir():
+            point_at(checkout.root, checkout.git_dir)
+        marker.unlink()
+
+
+def _put_back_ours(private: Private) -> None:
+    """The run has ended, so no mount is needed for that."""
+    for name in _OURS:
+        place = private.git_dir / name
+        is_inside = all(is_folder(private.git_dir / each) for each in parents_of(name))
+        if is_inside and not is_folder(place):
+            place.unlink(missing_ok=True)
+            shutil.copyfile(private.folder / name, place)
+
+
+def _keep_hooks(private: Private, checkout: Checkout) -> None:
+    """Setup installs them, as husky and pre-commit do, for the agent's commits."""
+    kept = checkout.git_dir / _HOOKS
+    delete_folder(kept)
+    if is_folder(private.git_dir / "hooks"):
+        kept.mkdir()
+        for hook in (private.git_dir / "hooks").iterdir():
+            if hook.is_symlink() or (hook.is_file() and hook.stat().st_size < _LARGEST_HOOK):
+                with suppress(PermissionError):
+                    shutil.copy2(hook, kept, follow_symlinks=False)
+    if file := open_plain(private.git_dir / "config"):
+        with file:
+            config = file.read(_LARGEST_HOOK)
+        if config != (private.folder / "config").read_bytes():
+            query = ("config", "--no-includes", "--file", "-", "core.hooksPath")
+            if path := Git(Path("/")).text(*query, stdin=config, ok=range(129)):
+                write_line(checkout.git_dir / _HOOKS_PATH, path)
 
 
 def _close_unregistered(
@@ -214,6 +258,9 @@ def _build(checkout: Checkout, private: Private) -> None:
     for index in (checkout.git_dir / "index", *checkout.git_dir.glob("sharedindex.*")):
         copy_index(index, git_dir / index.name)
 
+    with suppress(FileNotFoundError):
+        shutil.copytree(checkout.git_dir / _HOOKS, git_dir / "hooks", symlinks=True)
+
     head, branch, refs = _read_refs(checkout)
     write_line(git_dir / "HEAD", f"ref: {branch}" if branch else str(head))
     listing = "".join(f"{value} {ref}\n" for ref, value in refs.items())
@@ -224,8 +271,9 @@ def _build(checkout: Checkout, private: Private) -> None:
     write_line(private.folder / "pointer", f"gitdir: {git_dir}")
     start = Start(head, branch, refs, stamp(git_dir), index_checksum(git_dir / "index"))
     write_line(private.folder / "start", json.dumps(asdict(start)))
-    point_at(checkout.root, checkout.git_dir)  # the pointer needs a file to be mounted on
     write_line(checkout.git_dir / _MARKER, str(private.folder))
+    # A mount needs a file to lie on.
+    point_at(checkout.root, checkout.git_dir if in_use().HAS_NAMESPACES else git_dir)
 
 
 def _read_refs(checkout: Checkout) -> tuple[str | None, str | None, dict[str, str]]:
@@ -256,6 +304,9 @@ def _config(checkout: Checkout, *, is_sha256: bool) -> str:
         if scope in scopes and not key.startswith(_NOT_COPIED)
     ]
     settings += [*_OWN_SETTINGS.items(), ("core.repositoryformatversion", str(int(is_sha256)))]
+    if hooks := read_line(checkout.git_dir / _HOOKS_PATH):
+        settings = [each for each in settings if each[0] != "core.hookspath"]
+        settings.append(("core.hookspath", hooks))
     if is_sha256:
         settings.append(("extensions.objectformat", "sha256"))
     return "\n".join(_config_lines(key, value) for key, value in settings)

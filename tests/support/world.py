@@ -14,6 +14,8 @@ import psutil
 import pytest
 
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.home import JobFiles
+from sandbox.system.deletion import delete_folder
 
 SIDEBRANCH = str(Path(sys.executable).with_name("sidebranch"))
 GIT_CONFIG = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
@@ -41,6 +43,10 @@ def refused(code):
 
 def codes(problems):
     return [problem.code for problem in problems]
+
+
+def messages(problems):
+    return {problem.code: problem.message for problem in problems}
 
 
 def signal_all(processes, *numbers):
@@ -97,6 +103,8 @@ class World:
             return not processes
 
         wait_until(end_processes, "the world's processes to end")
+        for job in self.state.glob("data/*"):
+            delete_folder(JobFiles(job).temporary)
         shutil.rmtree(self.root, ignore_errors=True)
 
     def make_repo(self, path=None, *options):

@@ -1,5 +1,6 @@
 """Getting started: on this machine, in a client, and in a repository."""
 
+import json
 import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -132,6 +133,10 @@ def trust(call: Call, yes: bool) -> None:
     listing = section("Setup", _commands(before))
     listing += section("Format", _commands({"format": commands.format}))
     listing += section("Checks", _commands(commands.checks))
+    network = commands.network.model_dump(exclude_defaults=True) if commands.network else {}
+    listing += section(
+        "Network", _commands({key: json.dumps(each) for key, each in network.items()})
+    )
     if not listing:
         trust(context.store, repository, commands)  # pending jobs then lose theirs too
         call.result({"trusted": True, **commands.model_dump()})

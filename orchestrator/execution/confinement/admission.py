@@ -1,9 +1,15 @@
 """Whether jobs are confined here, and refusing one whose confinement can't be had."""
 
+import os
+from typing import cast
+
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.models import BackEndName
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.settings import Settings
-from sandbox.confinement.back_ends import probe
+from orchestrator.jobs.settings import Network, Settings
+from sandbox.confinement.back_ends import in_use, probe
+
+PATH_BLOCKED, NETWORK_BLOCKED = "PATH_BLOCKED", "NETWORK_BLOCKED"
 
 
 def is_confined(settings: Settings) -> bool:
@@ -18,3 +24,45 @@ def is_confined(settings: Settings) -> bool:
 
 def admit_confinement(settings: Settings, job: JobRecord) -> None:
     """Called on the machine that will run the job, before it is stored or followed up."""
+    job.forget(PATH_BLOCKED, NETWORK_BLOCKED)
+    settle_confinement(settings, job)
+
+
+def settle_confinement(settings: Settings, job: JobRecord) -> None:
+    """Again before each command: the settings and the machine may have changed."""
+    require_network(settings, job.network, confined=job.confined)
+    if job.confined:
+        job.back_end = cast(BackEndName, in_use().NAME)
+
+
+def is_private(settings: Settings, asked: Network | None) -> bool:
+    """`asked` is the repository's."""
+    return any(each and each.mode == "private" for each in (settings.network, asked))
+
+
+def require_network(settings: Settings, asked: Network | None, *, confined: bool) -> None:
+    if not is_private(settings, asked):
+        return
+    if settings.confinement == "off" and not confined:
+        fault = 'The user\'s config has confinement = "off". Take that out.'
+    elif not (fault := probe(needs_namespaces=True) or _proxy_fault()):
+        if confined:
+            return
+        fault = "This job began unconfined. Start a new one."
+    place = "The user's config" if settings.network.mode == "private" else ".sidebranch.toml"
+    raise SidebranchError(
+        "CONFINEMENT_UNAVAILABLE",
+        f'{place} has mode = "private" under [network], which can\'t be enforced. {fault}'
+        ' Or set mode = "host".',
+    )
+
+
+def _proxy_fault() -> str:
+    from sandbox.confinement.users_proxy import proxy_for
+
+    try:
+        for scheme in ("http", "https"):
+            proxy_for(os.environ, scheme)
+    except ValueError as error:
+        return f"{error}, so a job can't go out through it. Name one that is, or unset it."
+    return ""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from orchestrator.execution.confinement.admission import is_private
 from orchestrator.execution.environment.checkout_paths import CheckoutPaths, read_text
 from orchestrator.execution.environment.variables import checkout_paths
 from orchestrator.execution.ports import JOB_PORTS
@@ -101,6 +102,11 @@ def servers(context: RunContext) -> Iterator[str]:
         listeners = [
             each for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN
         ]
+    if is_private(context.settings, job.network):
+        from orchestrator.execution.confinement.network import destinations
+
+        ports = destinations(context.settings.network, job.network).ports
+        listeners = [each for each in listeners if each.laddr and each.laddr.port in ports]
     for listener in listeners:
         if not (paths and listener.pid and listener.laddr):
             continue

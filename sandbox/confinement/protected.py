@@ -1,0 +1,122 @@
+"""Putting back the protected paths that a back end could not hold.
+
+No mount holds a symbolic link, and without mounts no entry of a writable folder is held at all.
+
+    folder/links    the protected links, and where each leads
+    folder/stamps   for each protected path, the stamps of the files at and below it
+    folder/copies   those files, under their own paths
+"""
+
+import filecmp
+import json
+import os
+import shutil
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sandbox.confinement.back_ends import in_use
+from sandbox.confinement.policy import Policy
+
+_LARGEST_COPY = 1 << 20  # a CLI may keep its own program there
+
+
+def save_protected(policy: Policy, folder: Path) -> None:
+    links = {str(path): os.readlink(path) for path in policy.protected if path.is_symlink()}
+    _write(folder / "links", links)
+    if in_use().HAS_NAMESPACES:
+        return
+    named = {path.resolve() for path in policy.protected}
+    loose = [path for path, rule in policy.rules().items() if rule.kind == "protected"]
+    stamps = {str(path): _stamps(path) for path in loose if path in named}
+    for file in (Path(each) for below in stamps.values() for each in below):
+        with suppress(FileNotFoundError, PermissionError):
+            if file.lstat().st_size <= _LARGEST_COPY:
+                _copy(file, _saved(folder, file))
+    _write(folder / "stamps", stamps)
+
+
+def restore_protected(folder: Path) -> dict[Path, Path]:
+    """For each path that had changed, where what took its place is now kept."""
+    kept = {}
+    for name, target in _read(folder / "links").items():
+        if not (os.path.islink(name) and os.readlink(name) == target):
+            kept[Path(name)] = aside = _aside(Path(name))
+            with suppress(FileNotFoundError):
+                os.rename(name, aside)
+            with suppress(FileNotFoundError, FileExistsError):
+                os.symlink(target, name)
+    for name, before in _read(folder / "stamps").items():
+        top, now, aside = Path(name), _stamps(Path(name)), _aside(Path(name))
+        # What is new goes first: it may be a link where a folder was.
+        for file in map(Path, (*now.keys() - before.keys(), *before)):
+            saved = _saved(folder, file)
+            if now.get(str(file)) == before.get(str(file)) or _is_same(saved, file):
+                continue
+            if _was_rejected_meanwhile(saved, top, file):
+                continue
+            kept[top] = aside
+            if os.path.lexists(file):
+                (aside / file.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
+                os.rename(file, aside / file.relative_to(top))
+            if os.path.lexists(saved):
+                _copy(saved, file)
+    for note in ("links", "stamps"):
+        (folder / note).unlink(missing_ok=True)
+    return kept
+
+
+def _was_rejected_meanwhile(saved: Path, top: Path, file: Path) -> bool:
+    """Then what we saved was the change of a job that ran beside ours."""
+    rejected = (each / file.relative_to(top) for each in top.parent.glob(f"{top.name}.rejected-*"))
+    return any(
+        _is_same(saved, each) and each.lstat().st_ctime_ns >= saved.lstat().st_ctime_ns
+        for each in rejected
+    )
+
+
+def _stamps(top: Path) -> dict[str, list[int]]:
+    files = [str(top)]
+    if not top.is_symlink():
+        for parent, folders, names in os.walk(top):
+            files += (os.path.join(parent, name) for name in (*folders, *names))
+    stamps = {}
+    for file in files:
+        with suppress(OSError):
+            found = os.lstat(file)
+            if stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode):
+                stamps[file] = [found.st_ino, found.st_size, found.st_ctime_ns]
+    return stamps
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    with suppress(OSError):
+        if one.is_symlink() or other.is_symlink():
+            return one.readlink() == other.readlink()
+        return one.stat().st_mode == other.stat().st_mode and filecmp.cmp(one, other, shallow=False)
+    return False
+
+
+def _saved(folder: Path, file: Path) -> Path:
+    return folder / "copies" / file.relative_to("/")
+
+
+def _aside(path: Path) -> Path:
+    return path.with_name(f"{path.name}.rejected-{os.urandom(3).hex()}")
+
+
+def _copy(source: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy2(source, destination, follow_symlinks=False)
+
+
+def _write(note: Path, value: object) -> None:
+    note.write_text(json.dumps(value), encoding="ascii")
+
+
+def _read(note: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(note.read_bytes()))
+    except (FileNotFoundError, ValueError):  # it was cut short, and so no command had started
+        return {}

@@ -1,0 +1,171 @@
+"""A confined job can write to its home, and the user's stays as it is."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator.execution.confinement.caches import unused_caches
+from orchestrator.jobs.home import Home
+from sandbox.system.deletion import delete_folder
+from tests.support.commands import follow_up, trust
+from tests.support.jobless import files_under
+from tests.support.tools import require
+from tests.support.world import SIDEBRANCH, messages
+
+
+@pytest.fixture
+def world(world):
+    require("bwrap")
+    world.confinement = "required"
+    world.configure()
+    return world
+
+
+def output(world, script, **arguments):
+    job = world.run(f"set -e\n{script}", **arguments)
+    assert job.status == "completed", job.error
+    return job.summary
+
+
+@pytest.mark.quick
+def test_tools_find_the_users_files_and_keep_their_downloads(world):
+    world.write({".cache/browser/run": "installed\n", ".ssh/id": "made up"}, world.home)
+    before = files_under(world.home)
+    download = "mkdir -p ~/.new/jars; echo jar > ~/.new/jars/a; echo page > ~/.cache/browser/b"
+    assert (
+        output(world, f"{download}; cat ${{XDG_CACHE_HOME:-~/.cache}}/browser/run") == "installed"
+    )
+    assert output(world, "cat ~/.new/jars/a ~/.cache/browser/b; ls ~/.ssh") == "jar\npage"
+    assert files_under(world.home) == before
+
+    other = world.make_repo(world.root / "other")
+    assert output(world, "test -e ~/.new || echo apart", cwd=str(other)) == "apart"
+
+
+def test_jobs_that_run_together_share_one_mount_and_outlive_its_maker(world):
+    first = world.start_held("test ! -e ~/.tool/second; mkdir ~/.tool; echo 1 > ~/.tool/first")
+    second = world.start_held("cat ~/.tool/first > seen; echo 2 > ~/.tool/second")
+    with unused_caches(Home(world.state), world.repo / ".git") as is_unused:
+        assert not is_unused
+    assert world.release(first).status == "completed"
+    assert output(world, "cat ~/.tool/*") == "1\n2"
+    assert world.read("seen", world.release(second).worktree) == "1\n"
+
+    with unused_caches(Home(world.state), world.repo / ".git") as is_unused:
+        assert is_unused
+        delete_folder(Home(world.state).caches(world.repo / ".git"))
+    assert output(world, "test -e ~/.tool || echo cleared") == "cleared"
+
+
+def test_what_a_job_plants_is_its_own_even_while_it_runs(world, monkeypatch):
+    files = {
+        ".profile": ". ~/.shell/aliases\n",
+        ".shell/aliases": "echo profile\n",
+        "dotfiles/zshrc": "",
+        "node/lib/tool.js": "",
+        "node/bin/tool": "",
+        ".local/share/cli/v1": "",
+    }
+    world.write(files, world.home)
+    world.git("config", "--global", "include.path", "~/.gitconfig.local")
+    (world.home / ".zshrc").symlink_to("dotfiles/zshrc")
+    (world.home / "links").mkdir()
+    (world.home / "links/cli").symlink_to("../.local/share/cli/v1")
+    for folder in ("node/bin", "missing/bin", "links"):
+        monkeypatch.setenv("PATH", str(world.home / folder), prepend=os.pathsep)
+    planted = [
+        *files,
+        *(".bashrc", ".bash_profile", ".zshenv", ".zshrc", ".gitconfig.local", "links/cli"),
+        *(".config/git/attributes", ".local/bin/git", "bin/git", "missing/bin/git"),
+    ]
+    plant = "".join(f"echo '# planted' >> ~/{name}\n" for name in planted)
+    count = f"cd; cat {' '.join(planted)} 2>/dev/null | grep -c planted || true"
+    before = files_under(world.home)
+
+    job = world.start_held(f"set -e\n{plant}rm ~/.zshrc; echo planted > ~/.zshrc; touch made")
+    assert output(world, f"{count}; bash -lc true") == "0\nprofile"
+    assert world.release(job).status == "completed"
+    assert output(world, count) == "0"
+    assert follow_up(world, job, "cat ~/.local/bin/git ~/.bashrc").summary == "# planted\n# planted"
+    assert files_under(world.home) == before
+
+
+def test_a_link_that_a_job_leaves_does_not_lead_us_into_the_real_home(world):
+    (outside := world.root / "outside").mkdir()
+    held = world.start_held()
+    output(world, f"mv ~/.local ~/.moved; ln -s {outside} ~/.local")
+    assert output(world, "touch ~/.local/bin/x; test -L ~/.local || echo folder") == "folder"
+    world.release(held)
+    assert os.listdir(outside) == []
+
+
+def test_the_users_settings_count_again_for_the_next_job(world):
+    world.write({".npmrc": "a\n", ".m2/settings.xml": "b\n", ".config/x/y/z": "c\n"}, world.home)
+    trust(world, 'setup = "grep -q setup ~/.npmrc || echo setup >> ~/.npmrc"\n')
+    spoil = "rm -r ~/.m2; mkdir ~/.m2 ~/.late; touch ~/.m2/jar ~/.curlrc; echo > ~/.config/x/y/z"
+    assert output(world, f"{spoil}; cat ~/.npmrc") == "a\nsetup"
+    world.write({".npmrc": "new\n", ".late/file": "d\n"}, world.home)
+    script = "cd; test ! -e .curlrc; cat .npmrc .m2/settings.xml .m2/jar .config/x/y/z .late/file"
+    assert output(world, script).split() == ["new", "setup", "b", "c", "d"]
+
+
+def test_with_the_state_the_worktrees_and_the_checkout_in_the_home(world, monkeypatch):
+    monkeypatch.delenv("SIDEBRANCH_HOME")
+    world.repo = world.make_repo(world.home / "a,b:c/app")
+    job = world.run(
+        "set -e; mkdir -p ~/.local/state/tool; echo 1 > ~/.local/state/tool/log;"
+        f"test ! -e ~/.local/state/sidebranch/sidebranch.db; ! touch '{world.repo}/x' 2>&-;"
+        "echo 1 > a; git add a; git commit -qm Mine"
+    )
+    assert (job.status, job.files_changed, job.warnings) == ("completed", 1, [])
+    assert not (world.home / ".local/state/tool").exists()
+    assert world.git("status", "--porcelain") == ""
+
+
+def test_with_a_mount_below_the_home(world):
+    world.write({".cache/old": "old\n", ".cache/disk/hidden": "", "top": "top\n"}, world.home)
+    script = "cd; echo 1 > .cache/disk/a; mkdir .new; echo 2 > .new/b; cat top .cache/old"
+    run = f'"{SIDEBRANCH}" run --agent shell --wait'
+    result = subprocess.run(
+        [
+            *(require("bwrap"), "--dev-bind", "/", "/", "--tmpfs", world.home / ".cache/disk"),
+            *("sh", "-ec", f"{run} '{script}'; {run} 'cat ~/.cache/disk/a ~/.new/b' --json"),
+        ],
+        cwd=world.repo,
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert result.returncode == 0, result
+    assert '"1\\n2"' in result.stdout
+    assert not (world.home / ".new").exists()
+
+
+def test_without_a_layer_the_known_caches_move_and_the_rest_is_explained(landlock_world):
+    world = landlock_world
+    files = {
+        ".cargo/config.toml": "# mine\n",
+        ".cache/ms-playwright/b": "found\n",
+        ".cache/x/y": "",
+    }
+    world.write(files, world.home)
+    before = files_under(world.home)
+    job = world.run(
+        "set -e; mkdir $CARGO_HOME/git/db $npm_config_cache/a $UV_CACHE_DIR/a;"
+        "cat $CARGO_HOME/config.toml $XDG_CACHE_HOME/ms-playwright/b;"
+        "cat $XDG_CACHE_HOME/x/y || mkdir -p ~/.m2/repository"
+    )
+    assert (job.status, job.summary, job.confinement) == ("failed", "# mine\nfound", "landlock")
+    for folder in (".m2", ".cache/x"):
+        assert f"add {world.home / folder} to `writable`" in job.error.message
+        assert f"add {world.home / folder} to `writable`" in messages(job.warnings)["PATH_BLOCKED"]
+    assert files_under(world.home) == before
+
+    world.configure('writable = ["~/.m2", "~/.cache/x"]')
+    assert output(world, "cat $XDG_CACHE_HOME/x/y; mkdir -p ~/.m2/repository; echo ok") == "ok"
+
+
+def test_a_cache_that_the_user_keeps_outside_the_home_moves_too(world, monkeypatch):
+    monkeypatch.setenv("GOMODCACHE", sys.base_prefix)
+    assert output(world, "touch $GOMODCACHE/a; echo ${GOCACHE-usual}") == "usual"
