@@ -131,7 +131,7 @@ class Gateway:
             return _answer(client, "403 Forbidden", f"This job may not reach {host}:{port}.")
         except (OSError, ValueError) as error:
             return _answer(client, "502 Bad Gateway", f"{host}:{port} can't be reached: {error}")
-        authority = request["authority"]
+        authority, sent = request["authority"], _stream(reader)
         with server:
             if tunnel and login is None:
                 client.sendall(_head("HTTP/1.1 200 Connection established"))
@@ -149,10 +149,8 @@ class Gateway:
                 line = f"{request['method']} {target} {request['version']}"
                 ours = (f"Host: {authority}", "Connection: close", *(login or ()))
                 server.sendall(_head(line, *ours, *kept))
-                return _exchange(
-                    client, _body(reader, dict(map(_field, kept))), server, is_all=False
-                )
-            _exchange(client, _stream(reader), server)
+                sent = _body(reader, dict(map(_field, kept)))
+            _exchange(client, sent, server)
 
     def _open(
         self, host: str, port: int, scheme: str
@@ -226,27 +224,25 @@ def _stream(reader: BufferedReader, size: float = float("inf")) -> Iterator[byte
 
 
 def _body(reader: BufferedReader, fields: Mapping[str, str]) -> Iterator[bytes]:
-    """Of one request and no more: the next could be for another host."""
-    if "transfer-encoding" not in fields:
+    """Of one request, as the next could be for another host. It ends when that begins."""
+    if "transfer-encoding" in fields:
+        while size := int(reader.readline(_HEAD_BYTES).partition(b";")[0], 16):
+            yield b"%x\r\n" % size
+            yield from _stream(reader, size + 2)
+        yield _head("0", *_read_head(reader))
+    else:
         yield from _stream(reader, int(fields.get("content-length", 0)))
-        return
-    while size := int(reader.readline(_HEAD_BYTES).partition(b";")[0], 16):
-        yield b"%x\r\n" % size
-        yield from _stream(reader, size + 2)
-    yield _head("0", *_read_head(reader))
+    reader.read1(_CHUNK_BYTES)
 
 
-def _exchange(
-    client: socket.socket, sent: Iterable[bytes], server: socket.socket, *, is_all: bool = True
-) -> None:
-    """Until both have finished. With `is_all`, the end of `sent` is the client's own."""
+def _exchange(client: socket.socket, sent: Iterable[bytes], server: socket.socket) -> None:
+    """Until both have finished."""
 
     def send() -> None:
         try:
             for chunk in sent:
                 server.sendall(chunk)
-            if is_all:
-                server.shutdown(socket.SHUT_WR)
+            server.shutdown(socket.SHUT_WR)
         except (OSError, ValueError):
             with suppress(OSError):
                 server.shutdown(socket.SHUT_RDWR)

@@ -18,23 +18,35 @@ from typing import Any
 
 from sandbox.confinement.back_ends import in_use
 from sandbox.confinement.policy import Policy
+from sandbox.system.locks import locked
 
 _LARGEST_COPY = 1 << 20  # a CLI may keep its own program there
 
 
 def save_protected(policy: Policy, folder: Path) -> None:
+    """The folders of runs that may overlap must lie side by side."""
     links = {str(path): os.readlink(path) for path in policy.protected if path.is_symlink()}
     _write(folder / "links", links)
-    if in_use().HAS_NAMESPACES:
+    if in_use().HAS_NAMESPACES or not policy.protected:
         return
     named = {path.resolve() for path in policy.protected}
     loose = [path for path, rule in policy.rules().items() if rule.kind == "protected"]
-    stamps = {str(path): _stamps(path) for path in loose if path in named}
-    for file in (Path(each) for below in stamps.values() for each in below):
-        with suppress(FileNotFoundError, PermissionError):
-            if file.lstat().st_size <= _LARGEST_COPY:
-                _copy(file, _saved(folder, file))
-    _write(folder / "stamps", stamps)
+    with locked(folder.parent):
+        # What is there now may be the change of a run that is still going.
+        earlier = {
+            top: (note.parent, files)
+            for note in folder.parent.glob("*/stamps")
+            for top, files in _read(note).items()
+        }
+        stamps = {}
+        for top in map(str, named.intersection(loose)):
+            other, stamps[top] = earlier.get(top) or (None, _stamps(Path(top)))
+            for file in map(Path, stamps[top]):
+                source = _saved(other, file) if other else file
+                with suppress(FileNotFoundError, PermissionError):
+                    if source.lstat().st_size <= _LARGEST_COPY:
+                        _copy(source, _saved(folder, file))
+        _write(folder / "stamps", stamps)
 
 
 def restore_protected(folder: Path) -> dict[Path, Path]:
@@ -47,33 +59,30 @@ def restore_protected(folder: Path) -> dict[Path, Path]:
                 os.rename(name, aside)
             with suppress(FileNotFoundError, FileExistsError):
                 os.symlink(target, name)
-    for name, before in _read(folder / "stamps").items():
-        top, now, aside = Path(name), _stamps(Path(name)), _aside(Path(name))
-        # What is new goes first: it may be a link where a folder was.
-        for file in map(Path, (*now.keys() - before.keys(), *before)):
-            saved = _saved(folder, file)
-            if now.get(str(file)) == before.get(str(file)) or _is_same(saved, file):
-                continue
-            if _was_rejected_meanwhile(saved, top, file):
-                continue
-            kept[top] = aside
-            if os.path.lexists(file):
-                (aside / file.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
-                os.rename(file, aside / file.relative_to(top))
-            if os.path.lexists(saved):
-                _copy(saved, file)
-    for note in ("links", "stamps"):
-        (folder / note).unlink(missing_ok=True)
+    if stamps := _read(folder / "stamps"):
+        with locked(folder.parent):
+            for name, before in stamps.items():
+                kept |= _restore(Path(name), before, folder)
+            (folder / "stamps").unlink()
     return kept
 
 
-def _was_rejected_meanwhile(saved: Path, top: Path, file: Path) -> bool:
-    """Then what we saved was the change of a job that ran beside ours."""
-    rejected = (each / file.relative_to(top) for each in top.parent.glob(f"{top.name}.rejected-*"))
-    return any(
-        _is_same(saved, each) and each.lstat().st_ctime_ns >= saved.lstat().st_ctime_ns
-        for each in rejected
-    )
+def _restore(top: Path, before: dict[str, list[int]], folder: Path) -> dict[Path, Path]:
+    now, aside, kept = _stamps(top), _aside(top), {}
+    # What is new goes first: it may be a link where a folder was.
+    for name in (*now.keys() - before.keys(), *before):
+        file, saved = Path(name), _saved(folder, Path(name))
+        if now.get(name) == before.get(name) or _is_same(saved, file):
+            continue
+        kept[top] = aside
+        with suppress(OSError):  # as in a folder that the run has closed; the warning names it
+            if os.path.lexists(file):
+                place = aside / file.relative_to(top)
+                place.parent.mkdir(parents=True, exist_ok=True)
+                os.rename(file, _aside(place) if os.path.lexists(place) else place)
+            if os.path.lexists(saved):
+                _copy(saved, file)
+    return kept
 
 
 def _stamps(top: Path) -> dict[str, list[int]]:

@@ -127,7 +127,7 @@ def test_tmpdir_is_short_whatever_the_state_folder(either_world, monkeypatch):
     "install",
     [
         "git config core.hooksPath .husky",
-        "cp .husky/pre-commit $(git rev-parse --git-common-dir)/hooks",
+        'cp .husky/pre-commit "$hooks"',
     ],
     ids=["as husky does", "as pre-commit does"],
 )
@@ -135,10 +135,11 @@ def test_hooks_that_setup_installs_run_and_the_user_is_told_if_they_are_theirs(
     either_world, install
 ):
     world = either_world
+    prepare = 'hooks=$(git rev-parse --git-common-dir)/hooks; mkdir -p "$hooks"'
     world.write({".husky/pre-commit": "#!/bin/sh\necho hooked\n"})
     (world.repo / ".husky/pre-commit").chmod(0o755)
     world.commit({".husky/pre-commit": "#!/bin/sh\necho hooked\n"})
-    trust(world, f'setup = "mkdir -p $(git rev-parse --git-common-dir)/hooks; {install}"\n')
+    trust(world, f"setup = '{prepare}; {install}'\n")
     job = world.run("touch a; git add a; git commit -qm A 2>&1")
     assert job.summary == "hooked"
     is_changed = "husky" in world.read(".git/config") or (

@@ -127,7 +127,7 @@ def test_with_the_state_the_worktrees_and_the_checkout_in_the_home(world, monkey
 def test_with_a_mount_below_the_home(world):
     world.write({".cache/old": "old\n", ".cache/disk/hidden": "", "top": "top\n"}, world.home)
     script = "cd; echo 1 > .cache/disk/a; mkdir .new; echo 2 > .new/b; cat top .cache/old"
-    run = f'"{SIDEBRANCH}" run --agent shell --wait'
+    run = f'"{SIDEBRANCH}" run --agent shell'
     result = subprocess.run(
         [
             *(require("bwrap"), "--dev-bind", "/", "/", "--tmpfs", world.home / ".cache/disk"),

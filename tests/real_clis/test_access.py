@@ -52,12 +52,18 @@ def test_unconfined_edit_runs_commands_only_in_the_clis_own_sandbox(world, agent
         assert "TOOL_DENIED" in warnings(job)
 
 
-def test_confined_edit_runs_commands_and_commits(confined_world, agent):
+@pytest.mark.parametrize("way", ["bubblewrap", "landlock", "private network"])
+def test_confined_edit_runs_commands_and_commits(request, confined_world, agent, way):
+    if way == "landlock":
+        request.getfixturevalue("landlock_world")
+    elif way == "private network":
+        confined_world.configure('[network]\nmode = "private"\n')
     commit = "RUN: echo $(pwd) > where.txt && git add -A && git commit -m 'By the agent'"
     with connect(confined_world) as client:
         job = completed(client, run(client, agent, *WRITE_AND_RUN, commit))
         assert changed_files(client, job) == ["ran.txt", "where.txt", "written.txt"]
-    assert (job["confinement"], job["warnings"]) == ("bubblewrap", [])
+    back_end = way if way == "landlock" else "bubblewrap"
+    assert (job["confinement"], job["warnings"]) == (back_end, [])
     assert confined_world.git("log", "-1", "--format=%s", job["branch"]) == "By the agent"
 
 

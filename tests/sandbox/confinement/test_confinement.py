@@ -1,5 +1,6 @@
 import os
 import socket
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -126,13 +127,14 @@ def test_a_protected_file_can_not_be_changed_or_moved_away(empty_world, run):
     folder = empty_world.home / "cli"
     empty_world.write({"login": "old", "deep/settings": "kept"}, cwd=folder)
     policy = Policy(writable=(folder,), protected=(folder / "deep/settings",))
-    save_protected(policy, empty_world.root)
+    (notes := empty_world.root / "notes").mkdir()
+    save_protected(policy, notes)
     run(
         policy,
         "cd ~/cli; echo new > login.tmp; mv login.tmp login; touch deep/other;"
         "(echo 1 > deep/settings) || rm deep/settings || mv deep/settings x || mv deep y || true",
     )
-    restore_protected(empty_world.root)
+    restore_protected(notes)
     assert (folder / "deep/settings").read_text() == "kept"
     assert (folder / "login").read_text() == "new\n"
 
@@ -164,12 +166,13 @@ def test_a_checkout_inside_a_writable_folder_stays_read_only(empty_world, run):
     assert sorted(os.listdir(repo)) == [".git", "README.md", "app.txt"]
 
 
-def test_a_device_can_be_opened_once_it_is_named(run):
-    master, terminal = os.openpty()  # a device that any user can make
-    with open(master, "rb", buffering=0) as output, open(terminal, "rb"):
-        device = Path(os.ttyname(terminal))
-        run(Policy(writable=(device,)), f"printf hi > {device}")
-        assert output.read(2) == b"hi"
+def test_a_device_can_be_opened_once_it_is_named(empty_world, run):
+    if os.geteuid():
+        pytest.skip("only root can make a device")
+    device = empty_world.home / "device"
+    os.mknod(device, stat.S_IFCHR | 0o600, os.stat(os.devnull).st_rdev)
+    script = f"(echo > {device} && echo opened) || echo closed"
+    assert (run(Policy(), script), run(Policy(writable=(device,)), script)) == ("closed", "opened")
 
 
 def test_no_hard_link_leads_out_of_a_store(empty_world, run):
