@@ -10,12 +10,13 @@ the caller's own. A mount lasts while a process holds its namespace, so it needs
 
 import os
 import shutil
-import subprocess
+import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
-from sandbox.confinement.launch import program
+from sandbox.confinement.home_mounts import mount_home
 from sandbox.confinement.policy import HomeView, Policy
 from sandbox.confinement.startup_paths import startup_paths
 from sandbox.system.deletion import delete_folder
@@ -24,7 +25,7 @@ from sandbox.system.paths import is_folder
 
 _TIDIED_LEVELS = 4  # settings lie near the top, and below are caches of any size
 # bash reads only the first of these that exists, so an empty stand-in would hide the next.
-_STAND_INS = {".bash_profile": ". ~/.bash_login\n", ".bash_login": ". ~/.profile\n"}
+_STAND_INS = {".bash_profile": b". ~/.bash_login\n", ".bash_login": b". ~/.profile\n"}
 
 
 class NoLayers(Exception):
@@ -41,29 +42,28 @@ def layered_home(policy: Policy, shared: Path, own: Path) -> Iterator[HomeView]:
         raise NoLayers(f"{home} is as a whole in `writable`, a checkout or the state folder")
     if not (nsenter := shutil.which("nsenter") or shutil.which("nsenter", path=os.defpath)):
         raise NoLayers("nsenter is missing; util-linux has it")
-    rules = policy.rules()
+    # Inside these, the policy shows the real thing or nothing.
+    decided = tuple(f"{each}/" for each in (*policy.writable, *policy.readable, *policy.hidden))
     paths = {
-        path.relative_to(home): kind
+        path: kind
         for path, kind in startup_paths(home).items()
-        if not any(each in rules for each in path.parents if home in each.parents)
+        if not f"{home}/{path}/".startswith(decided)
     }
-    _prepare_own(home, own, paths)
+    try:
+        _prepare_own(home, own.resolve(), paths)
+    except OSError as error:
+        raise NoLayers(str(error)) from error
     for name in ("upper", "view", "holders"):
         (shared / name).mkdir(0o700, parents=True, exist_ok=True)
     with ExitStack() as held:
-
-        def hold(path: str) -> int:
-            held.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
-            return descriptor
-
-        with locked(shared / "lock"):
-            joined = _join(shared, hold)
-            if not joined:
+        with locked(shared / "lock"), ExitStack() as borrowed:
+            if not (joined := _join(shared, borrowed)):
                 delete_folder(shared / "work")
-            arguments = (home, shared, *(joined or ("-", "-")), own, *paths)
-            users, mounted, ours = (
-                f"/proc/{os.getpid()}/fd/{each}" for each in _mount(arguments, joined, hold)
-            )
+            mount = partial(mount_home, str(home), str(shared), joined, str(own), paths)
+            namespaces = _in_fork(mount)
+            for each in namespaces:
+                held.callback(os.close, each)
+            users, mounted, ours = (f"/proc/{os.getpid()}/fd/{each}" for each in namespaces)
             record = shared / "holders" / os.urandom(8).hex()
             held.callback(os.close, lock := acquire(record))
             os.write(lock, f"{users} {mounted} {os.stat(mounted).st_ino}".encode())
@@ -76,16 +76,16 @@ def layered_home(policy: Policy, shared: Path, own: Path) -> Iterator[HomeView]:
                 held.close()
 
 
-def _join(shared: Path, hold: Callable[[str], int]) -> list[int]:
+def _join(shared: Path, borrowed: ExitStack) -> list[int]:
     """The namespaces of the mount, if a process has them."""
     is_mounted = False
     for record in (shared / "holders").iterdir():
         with suppress(OSError, ValueError):
             users, mounted, number = record.read_text(encoding="ascii").split()
             if os.stat(mounted).st_ino == int(number):
-                namespaces = [hold(users), hold(mounted)]
+                files = [borrowed.enter_context(open(each, "rb", 0)) for each in (users, mounted)]
                 if is_held(record):  # else its process id may be another's by now
-                    return namespaces
+                    return [each.fileno() for each in files]
         if is_held(record):
             is_mounted = True
         else:
@@ -95,40 +95,44 @@ def _join(shared: Path, hold: Callable[[str], int]) -> list[int]:
     return []
 
 
-def _mount(
-    arguments: tuple[object, ...], joined: list[int], hold: Callable[[str], int]
-) -> list[int]:
-    pipe = subprocess.PIPE
-    with subprocess.Popen(
-        program("mount_home", *arguments),
-        cwd="/",
-        stdin=pipe,
-        stdout=pipe,
-        stderr=pipe,
-        pass_fds=joined,
-    ) as helper:
-        assert helper.stdout and helper.stderr
-        if not (numbers := helper.stdout.readline().split()):
-            raise NoLayers(helper.stderr.read().decode(errors="replace").strip()[-300:])
-        return [hold(f"/proc/{helper.pid}/fd/{int(each)}") for each in numbers]
+def _in_fork(mount: Callable[[], list[int]]) -> list[int]:
+    """Returns its descriptors. A new interpreter would take longer than all the rest."""
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            if (child := os.fork()) == 0:  # it takes no lock that another thread could have held
+                try:
+                    socket.send_fds(theirs, [b"mounted"], mount())
+                except OSError as error:
+                    theirs.send(os.fsencode(str(error)))
+                finally:
+                    os._exit(0)
+        message, descriptors, *_ = socket.recv_fds(ours, 300, 3)
+    os.waitpid(child, 0)
+    if not descriptors:
+        raise NoLayers(message.decode(errors="replace") or "the process that mounts it was ended")
+    return descriptors
 
 
-def _prepare_own(home: Path, own: Path, paths: Mapping[Path, bool]) -> None:
+def _prepare_own(home: Path, own: Path, paths: Mapping[str, bool]) -> None:
     """A file is copied, and again once the user has changed theirs."""
     delete_folder(own / "work")
     for path, holds_files in paths.items():
-        real, ours = home / path, own / "upper" / path
-        if real.is_symlink():
+        real, ours = f"{home}/{path}", f"{own}/upper/{path}"
+        if os.path.islink(real):
             continue
-        if os.path.realpath(ours) != str(ours) or (ours.exists() and ours.is_dir() != holds_files):
+        is_made = os.path.exists(ours)
+        if os.path.realpath(ours) != ours or (is_made and os.path.isdir(ours) != holds_files):
             raise NoLayers(f"{real} has changed its kind since the job last ran")
-        (ours if holds_files else ours.parent).mkdir(0o700, parents=True, exist_ok=True)
-        if real.is_file():
-            if not ours.exists() or real.stat().st_ctime_ns > ours.stat().st_ctime_ns:
-                ours.unlink(missing_ok=True)
-                shutil.copy2(real, ours)
-        elif not ours.exists():
-            ours.write_text(_STAND_INS.get(str(path), ""), encoding="ascii")
+        os.makedirs(ours if holds_files else os.path.dirname(ours), 0o700, exist_ok=True)
+        if os.path.isfile(real):
+            if not is_made or os.path.getctime(real) > os.path.getctime(ours):
+                with suppress(FileNotFoundError):
+                    os.unlink(ours)
+                shutil.copy(real, ours)
+        elif not (is_made or holds_files):
+            with open(ours, "xb") as file:
+                file.write(_STAND_INS.get(path, b""))
 
 
 def tidy(shared: Path) -> None:
@@ -142,7 +146,9 @@ def tidy(shared: Path) -> None:
             for entry in list(os.scandir(upper / folder)):
                 path = folder / entry.name
                 if not entry.is_dir(follow_symlinks=False):
-                    if str(folder) in (".", ".config") or os.path.lexists(home / path):
+                    # An empty one is mostly a mount point, which the next start would make again.
+                    is_loose = str(folder) in (".", ".config") and os.lstat(entry).st_size
+                    if is_loose or os.path.lexists(home / path):
                         os.unlink(entry)
                 elif not is_folder(home / path):
                     if os.path.lexists(home / path):

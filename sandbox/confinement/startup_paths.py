@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import accumulate, islice
 from pathlib import Path
 
 from sandbox.confinement.launch import INSTALLATION
@@ -25,19 +26,29 @@ _MOST_READ_BYTES = 1 << 16
 _MOST_FILES = 64
 
 
-def startup_paths(home: Path) -> dict[Path, bool]:
-    """Those in `home`, with whether each is a folder. They need not exist.
+def startup_paths(home: Path) -> dict[str, bool]:
+    """Those in `home`, from there, with whether each is a folder. They need not exist.
 
     A path leads through no link, but may be one. Where it leads is then among them too.
     """
-    found: dict[Path, bool] = {}
+    found: dict[str, bool] = {}
+    top = f"{home}/"  # strings, since `Path` would add milliseconds to each start
     for paths, is_folder in ((_folders(home), True), (_files(home), False)):
-        for path in paths:
-            link = next((each for each in (*path.parents[::-1], path) if each.is_symlink()), None)
-            for place in filter(None, (link, Path(os.path.realpath(path)))):
-                if home in place.parents:
-                    found[place] = os.path.isdir(place) if os.path.exists(place) else is_folder
-    return {path: each for path, each in found.items() if found.keys().isdisjoint(path.parents)}
+        for path in dict.fromkeys(map(str, paths)):
+            places = [os.path.realpath(path)]
+            if places != [path]:
+                ways = (top + each for each in _way_to(path.removeprefix(top)))
+                places += islice(filter(os.path.islink, ways), 1)
+            for place in (each for each in places if each.startswith(top)):
+                kind = os.path.isdir(place) if os.path.exists(place) else is_folder
+                found[place.removeprefix(top)] = kind
+    return {
+        path: kind for path, kind in found.items() if found.keys().isdisjoint(_way_to(path)[:-1])
+    }
+
+
+def _way_to(path: str) -> list[str]:
+    return list(accumulate(path.split("/"), "{}/{}".format))
 
 
 def _folders(home: Path) -> Iterator[Path]:
@@ -46,7 +57,7 @@ def _folders(home: Path) -> Iterator[Path]:
     yield from (config / "git", config / "fish", *(data / name for name in _TOOL_FOLDERS))
     yield from (Path(sys.prefix), Path(sys.base_prefix), INSTALLATION)
     for folder in dict.fromkeys([*(home / name for name in _PROGRAM_FOLDERS), *named_by(["PATH"])]):
-        if home not in Path(os.path.realpath(folder)).parents:
+        if not os.path.realpath(folder).startswith(f"{home}/"):
             continue
         yield _installation(folder, home)
         with suppress(OSError):

@@ -104,7 +104,7 @@ def test_a_link_that_a_job_leaves_does_not_lead_us_into_the_real_home(world):
 def test_the_users_settings_count_again_for_the_next_job(world):
     world.write({".npmrc": "a\n", ".m2/settings.xml": "b\n", ".config/x/y/z": "c\n"}, world.home)
     trust(world, 'setup = "grep -q setup ~/.npmrc || echo setup >> ~/.npmrc"\n')
-    spoil = "rm -r ~/.m2; mkdir ~/.m2 ~/.late; touch ~/.m2/jar ~/.curlrc; echo > ~/.config/x/y/z"
+    spoil = "rm -r ~/.m2; mkdir ~/.m2 ~/.late; echo | tee ~/.m2/jar ~/.curlrc > ~/.config/x/y/z"
     assert output(world, f"{spoil}; cat ~/.npmrc") == "a\nsetup"
     world.write({".npmrc": "new\n", ".late/file": "d\n"}, world.home)
     script = "cd; test ! -e .curlrc; cat .npmrc .m2/settings.xml .m2/jar .config/x/y/z .late/file"

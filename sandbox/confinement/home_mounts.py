@@ -1,17 +1,10 @@
-"""Mounts a writable view of the home folder, in namespaces of its own.
-
-    HOME SHARED USER_NAMESPACE MOUNT_NAMESPACE OWN PATH...
-
-Two mounts of one layer miss each other's files, so it joins the namespaces in which SHARED is
-mounted already, if it is given their descriptors and not "-". Over each PATH of that view it then
-puts one that writes to OWN. It prints the descriptors of its user namespace and of the shared and
-its own mount namespace, and holds them until its input ends.
-"""
+"""Mounting a writable view of the home folder. It changes namespaces, so it runs in a fork."""
 
 import os
+import shutil
 import stat
 import struct
-import sys
+from collections.abc import Iterable, Sequence
 
 from sandbox.confinement.programs.kernel import call
 
@@ -58,8 +51,6 @@ def _make_like(real: str, place: str, *, is_folder: bool) -> None:
     if is_right:
         return
     if stat.S_ISDIR(mode):
-        import shutil
-
         shutil.rmtree(place)
     elif mode:
         os.unlink(place)
@@ -125,23 +116,23 @@ def _make_own(home: str, view: str, own: str, path: str, mounts: list[str]) -> N
         _bind(real, place, read_only=True)
 
 
-def main(home: str, shared: str, users: str, mounted: str, own: str, *paths: str) -> None:
-    view = f"{shared}/view"
-    try:
-        mounts = _mount_points()
-        if users == "-":
-            _new_namespaces()
-            _cover(home, f"{shared}/upper", f"{shared}/work", view, mounts)
-        else:
-            call("setns", int(users), _NEW_USERS)
-            call("setns", int(mounted), _NEW_MOUNTS)
-        held = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt")]
-        call("unshare", _NEW_MOUNTS)
-        for path in paths:
-            _make_own(home, view, own, path, mounts)
-        held.append(os.open("/proc/self/ns/mnt", os.O_RDONLY))
-    except OSError as error:
-        sys.exit(str(error))
-    print(*held, flush=True)
-    os.read(0, 1)
-    os._exit(0)
+def mount_home(
+    home: str, shared: str, joined: Sequence[int], own: str, paths: Iterable[str]
+) -> list[int]:
+    """Return descriptors of the user namespace, and of the shared and its own mount namespace.
+
+    Two mounts of one layer miss each other's files. So `joined` are the first two of those, if
+    `shared` is mounted already. Over each of `paths` in that view goes one that writes to `own`.
+    """
+    view, mounts = f"{shared}/view", _mount_points()
+    if joined:
+        call("setns", joined[0], _NEW_USERS)
+        call("setns", joined[1], _NEW_MOUNTS)
+    else:
+        _new_namespaces()
+        _cover(home, f"{shared}/upper", f"{shared}/work", view, mounts)
+    held = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt")]
+    call("unshare", _NEW_MOUNTS)
+    for path in paths:
+        _make_own(home, view, own, path, mounts)
+    return [*held, os.open("/proc/self/ns/mnt", os.O_RDONLY)]
