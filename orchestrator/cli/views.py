@@ -8,6 +8,7 @@ from orchestrator.cli import text
 from orchestrator.cli.layout import fit, output_tail, section, table, terminal_size, wrap
 from orchestrator.cli.text import ALERT, CROSS, TICK, advice, bold, cyan, dim, line, safe
 from orchestrator.jobs.models import Job, Verdict
+from orchestrator.review.standing import state_of
 
 if TYPE_CHECKING:
     from orchestrator.review.results import FileChange, Review
@@ -17,27 +18,24 @@ _LETTERS = {
     "deleted": text.red("D"),
     "renamed": cyan("R"),
 }
+_TONES = {
+    "quiet": dim,
+    "busy": text.yellow,
+    "good": text.green,
+    "bad": text.red,
+    "done": text.magenta,
+}
 
 
 def succeeded(job: Job) -> bool:
     return job.status == "completed" and job.checks_passed is not False
 
 
-def state(job: Job) -> str:
-    """Status, checks and review as the one word that says what the job needs."""
-    if job.status in ("queued", "running"):
-        return text.yellow(job.status)
-    if job.review == "discarded":
-        return dim(job.review)
-    if job.review in ("merged", "applied", "published"):
-        return text.magenta(job.review)
-    if job.status != "completed":
-        return text.red(job.status)
-    if job.checks_passed is False:
-        return text.red("checks failed")
-    if any(each.code == "CHECKS_STALE" for each in job.warnings):
-        return text.yellow("checks stale")
-    return dim("no changes") if job.review == "empty" else text.green("to review")
+def state(job: Job, result: "Review | None" = None) -> str:
+    """A review knows more than the job's record: what blocks it, and what runs for it."""
+    known = ([each.code for each in result.blockers], result.under_way) if result else ([], None)
+    word, _, tone = state_of(job, *known)
+    return _TONES[tone](word)
 
 
 def title(job: Job) -> str:
@@ -95,11 +93,11 @@ def job_fields(job: Job) -> str:
     return "\t".join(words[f] if f is None or isinstance(f, bool) else line(f) for f in fields)
 
 
-def outcome(job: Job) -> list[str]:
+def outcome(job: Job, result: "Review | None" = None) -> list[str]:
     """The head of a review, which needs no look at git."""
     lines = [
         title(job),
-        facts(state(job), agent(job), text.duration(job.duration_ms), cost(job), changes(job)),
+        facts(state(job, result), agent(job), text.duration(job.duration_ms), cost(job), changes(job)),
     ]
     if job.error:
         lines += ["", *wrap(f"{advice(job.error)} [{job.error.code}]", f"{CROSS} ")]
@@ -108,7 +106,7 @@ def outcome(job: Job) -> list[str]:
 
 def review(result: "Review", *, with_prompt: bool) -> list[str]:
     job = result.job
-    lines = outcome(job)
+    lines = outcome(job, result)
     if with_prompt:
         cut = "…" if len(job.prompt) >= 200 else ""
         lines += section("Prompt", wrap(safe(job.prompt) + cut, "  "))
@@ -129,7 +127,7 @@ def review(result: "Review", *, with_prompt: bool) -> list[str]:
             "Can't merge yet", [part for each in blockers for part in wrap(each, f"  {CROSS} ")]
         )
     if with_prompt:
-        lines += section("Where", _places(job))
+        lines += section("Where", _places(job, result.landed_on))
     return lines
 
 
@@ -180,10 +178,10 @@ def verdict(given: Verdict | None, heading: str = "Verdict") -> list[str]:
     return section(heading, lines)
 
 
-def _places(job: Job) -> list[str]:
+def _places(job: Job, landed_on: str | None) -> list[str]:
     places = {
         "branch": job.branch and line(job.branch),
-        "target": job.target and line(job.target),
+        "landed" if landed_on else "target": line(landed_on or job.target or ""),
         "worktree": job.worktree and text.folder(job.worktree),
         "request": job.pr_url and line(job.pr_url),
     }
@@ -199,6 +197,9 @@ def steps(*commands: tuple[str, str]) -> list[str]:
 def next_steps(job: Job, result: "Review | None" = None) -> list[str]:
     if job.status in ("queued", "running"):
         return steps((f"wait {job.id}", "follow it"), (f"kill {job.id}", "stop it, keep its work"))
+    if result and result.under_way:
+        watch = (f"log {job.id} --follow", f"watch the {result.under_way}")
+        return steps(watch, (f"kill {job.id}", "call it off"))
     follow_up = (f'follow-up {job.id} "…"', "ask for changes")
     if job.reviews and job.answer:
         return steps((f"show {job.reviews}", "decide on the job"))

@@ -13,17 +13,16 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES
 from orchestrator.jobs.records import JobRecord
+from orchestrator.review.decision import landing_of
 from orchestrator.review.inspection import look_at, own_changes
 from orchestrator.review.results import DiffPage
 from orchestrator.review.selection import select
 from sandbox.git.changes import open_patch
-from sandbox.overlay.lineage import Lineage
 
 _KEPT_PATCHES = 8
 _PAGE_BYTES = PAGE_BYTES * 4 // 5  # leaves room for JSON's escapes
@@ -63,22 +62,8 @@ def job_diff(
 
 def with_landed_change(context: Context, job: JobRecord) -> JobRecord:
     """A merged job has no change of its own left, so it shows the one that landed."""
-    operation_id, query = job.last_operation_id, "SELECT record FROM operations WHERE id = ?"
-    while job.review in ("merged", "applied") and operation_id:
-        row = context.store.database.execute(query, (operation_id,)).fetchone()
-        operation = json.loads(row[0]) if row else {}
-        entry: dict[str, Any] = next(
-            (each for each in operation.get("entries", ()) if each["job_id"] == job.id), {}
-        )
-        before, merge = entry.get("lineage", {}), operation.get("merge") or {}
-        if before.get("base") != before.get("head"):
-            has_commit = merge.get("old") and merge.get("commit")
-            base, head = (
-                (merge["old"], merge["commit"]) if has_commit else (before["base"], before["head"])
-            )
-            return job.model_copy(update={"lineage": Lineage(base, head)})
-        operation_id = entry.get("previous_operation_id")  # it was kept, and removed later
-    return job
+    landing = landing_of(context, job)
+    return job.model_copy(update={"lineage": landing.change}) if landing else job
 
 
 def _next_page(job_folder: Path, cursor: str) -> DiffPage:

@@ -73,11 +73,6 @@ def target_tip(job: JobRecord) -> str | None:
     return read_branch(job.repository, job.target)[1] if job.target else None
 
 
-def conflicts_with_target(job: JobRecord, tip: str | None) -> list[str]:
-    """`tip` is the `target_tip`."""
-    return list(_conflicts(job.repository, job.lineage.base, tip, job.lineage.head)) if tip else []
-
-
 def conflicts_between(job: JobRecord, other: JobRecord, tip: str | None) -> list[str]:
     """The paths in which one would conflict after the other had landed on `tip`."""
     if job.id == other.id or (job.common_dir, job.target) != (other.common_dir, other.target):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from orchestrator.errors import SidebranchError, readable
@@ -11,13 +12,15 @@ from orchestrator.jobs.models import PAGE_BYTES, Strategy
 from orchestrator.jobs.own_change import Damaged, Work, current_work
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.requests import MergeRequest
+from orchestrator.review.failed_merge import failed_merge
 from orchestrator.review.forecast import changes_of, conflicts_between, target_tip
+from orchestrator.review.job_view import Clash, JobView
 from orchestrator.review.proposal import has_nothing, job_refusals, propose
 from orchestrator.review.results import AdvisedBlocker, Conflict, FileChange, Review
 from orchestrator.review.target import find_target
 from sandbox.git.changes import Change
 from sandbox.git.client import GitError
-from sandbox.system.locks import locked
+from sandbox.system.locks import locked, try_acquire
 
 _LEAST_FILE_BYTES = 3000
 _CONFLICT_BYTES = 2000
@@ -68,6 +71,8 @@ def readiness(context: Context, work: Work) -> Readiness:
         return Readiness([refusal], [])
     squash = propose(context, work, target, MergeRequest())
     blockers = [*common, *squash.refusals]
+    if not blockers and (failure := failed_merge(context, squash)):
+        blockers.append(failure)
     strategies: list[Strategy] = [] if blockers else ["squash", "merge"]
     # On an unmoved target, apply changes the same files in the same way as the squash.
     is_implied = squash.update and not blockers and squash.change.before == target.tree
@@ -87,30 +92,60 @@ def assess(context: Context, job_id: str) -> tuple[Work, Readiness]:
     return work, readiness(context, work)
 
 
+def _view(context: Context, work: Work, ready: Readiness) -> JobView:
+    return replace(
+        JobView.of_record(context, work.job),
+        is_read=True,
+        is_damaged=work.is_damaged,
+        blockers=ready.blockers,
+        strategies=ready.strategies,
+        clashes=() if work.is_damaged else _forecast(context, work.job),
+    )
+
+
+def present_view(context: Context, job_id: str) -> JobView:
+    return _view(context, *assess(context, job_id))
+
+
+def glance(context: Context, job_id: str) -> JobView | None:
+    """For a screen that asks again and again: it waits for nobody, and is no use of the job.
+
+    None while somebody else has the job.
+    """
+    if (lock := try_acquire(context.home.job_lock(job_id))) is None:
+        return None
+    with open(lock, "rb") as held:
+        job = context.job(job_id)
+        if not job.settled:
+            held.close()  # a message for it need not wait
+        try:
+            work = current_work(context, job)
+        except Damaged as damage:
+            return _view(context, Work(job, is_damaged=True), Readiness([damage], []))
+    return _view(context, work, readiness(context, work))
+
+
 def review_job(context: Context, job_id: str, cursor: str | None) -> Review:
     if cursor and not re.fullmatch("[0-9]{1,9}", cursor):
         message = "cursor is not a next_cursor of this tool. Leave it out to start from the top."
         raise SidebranchError("INVALID_ARGUMENT", message)
-    work, (blockers, strategies) = assess(context, job_id)
-    context.store.mark_seen([work.job])
+    view = present_view(context, job_id)
+    context.store.mark_seen([view.job])
     review = Review(
-        job=work.job.public(listed=bool(cursor)),
+        job=view.job.public(listed=bool(cursor)),
         files=[],
         next_cursor=None,
-        blockers=[
-            AdvisedBlocker(
-                code=each.code,
-                message=each.message,
-                step=each.step,
-                paths=each.details.get("paths", []),
-            )
-            for each in blockers
+        blockers=[AdvisedBlocker.of(each) for each in view.blockers],
+        strategies=list(view.strategies),
+        conflicts_with=[
+            Conflict(job_id=other.id, paths=_within(paths, _CONFLICT_BYTES // len(view.clashes)))
+            for other, paths in view.clashes
         ],
-        strategies=strategies,
-        conflicts_with=[] if work.is_damaged else _forecast(context, work.job),
+        under_way=view.under_way,
+        landed_on=view.landing.branch if view.landing else None,
     )
     room = max(PAGE_BYTES - len(review.model_dump_json()), _LEAST_FILE_BYTES)
-    changes = () if work.is_damaged else own_changes(work.job)
+    changes = () if view.is_damaged else own_changes(view.job)
     for index in range(int(cursor or 0), len(changes)):
         file = _public(changes[index])
         room -= len(file.model_dump_json())
@@ -132,21 +167,18 @@ def _public(change: Change) -> FileChange:
     )
 
 
-def _forecast(context: Context, job: JobRecord) -> list[Conflict]:
+def _forecast(context: Context, job: JobRecord) -> list[Clash]:
     if job.review != "pending" or job.scratch:
         return []
     pending = context.store.find(common_dir=job.common_dir, only_open=True, reviews=["pending"])
     others = [other for other in pending if other.id != job.id]
     tip = target_tip(job) if others else None
-    found = {}
+    found = []
     for other in reversed(others):
         with suppress(GitError):  # damage to another job is for its own review to report
             if paths := conflicts_between(job, other, tip):
-                found[other.id] = paths
-    return [
-        Conflict(job_id=job_id, paths=_within(paths, _CONFLICT_BYTES // len(found)))
-        for job_id, paths in found.items()
-    ]
+                found.append(Clash(other, paths))
+    return found
 
 
 def _within(paths: list[str], room: int) -> list[str]:

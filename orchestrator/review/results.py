@@ -6,6 +6,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.models import Job, Model, Problem, Strategy
+from orchestrator.review.standing import UnderWay
 
 # The warnings that may be news to whoever has just merged.
 AFTER_A_MERGE = (
@@ -38,6 +39,11 @@ class AdvisedBlocker(Blocker):
 
     step: NextStep | None
 
+    @classmethod
+    def of(cls, refusal: SidebranchError) -> "AdvisedBlocker":
+        paths = refusal.details.get("paths", [])
+        return cls(code=refusal.code, message=refusal.message, step=refusal.step, paths=paths)
+
 
 class Conflict(Model):
     job_id: str
@@ -45,12 +51,16 @@ class Conflict(Model):
 
 
 class Review(Model):
+    """`under_way` is the work that runs for a settled job, and `landed_on` a branch."""
+
     job: Job
     files: list[FileChange]
     next_cursor: str | None
     blockers: list[Blocker]
     strategies: list[Strategy]
     conflicts_with: list[Conflict]
+    under_way: UnderWay | None = None
+    landed_on: str | None = None
 
 
 class DiffPage(Model):

@@ -1,56 +1,67 @@
-"""What the page asks for with POST. Looking at a job is among them: it takes in hand edits."""
+"""What a person can do with a job. Each says what came of it, from the service's own answer."""
 
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from orchestrator.errors import SidebranchError
-from orchestrator.jobs.models import Job, Strategy
-from orchestrator.jobs.records import JobRecord
-from orchestrator.operations.merge.commit import default_message
-from orchestrator.review.forecast import changes_of
-from orchestrator.web.comments import (
-    LONGEST_COMMENT,
-    editing_comments,
-    follow_up_prompt,
-    new_comment,
-)
-from orchestrator.web.files import Side
-from orchestrator.web.job_page import commits_to_show
-from orchestrator.web.page_call import Arguments, Call, Commit, Count, OneFile, View
-from sandbox.git.changes import Change
+from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.jobs.models import Problem, Strategy
+from orchestrator.jobs.requests import MergeRequest
+from orchestrator.operations.merge.queue_call import merge_many
+from orchestrator.publishing.publish_job import publish_job
+from orchestrator.review.job_view import Action, JobView
+from orchestrator.review.results import AFTER_A_MERGE
+from orchestrator.review.standing import Tone
+from orchestrator.web.notes.comments import editing_comments
+from orchestrator.web.notes.findings import findings_of
+from orchestrator.web.notes.prompt import follow_up_prompt
+from orchestrator.web.page_call import Answer, Arguments, Call, Html
+from orchestrator.web.seen import Seen, Version, as_seen, too_late
+from orchestrator.web.text import plural
 
-_COMPARED_FILES = 500
-
-Answer = dict[str, Any]
-CommentText = Annotated[str, Field(pattern=r"\S", max_length=LONGEST_COMMENT)]
+# What was typed in a field that may be left empty.
+Typed = Annotated[str | None, AfterValidator(lambda text: (text or "").strip() or None)]
 
 
-def look(call: Call) -> Answer:
-    """The job's change as it is now, and what would stand in the way of merging it."""
-    review = call.service.review_job(call.job_id)
-    job = call.job()
-    names = {
-        each.job_id: call.context.store.get(each.job_id).name for each in review.conflicts_with
-    }
-    base, head = commits_to_show(call.context, job, review.job.base_commit, review.job.head_commit)
-    can_merge = job.review in ("pending", "published")
-    return {
-        "base": base,
-        "head": head,
-        "trees": job.repository.trees(base, head),
-        "settled": review.job.review is not None,
-        "strategies": review.strategies,
-        "message": default_message(call.context, job) if can_merge else "",
-        "html": View("verdict.html", {"review": review, "names": names, "can_merge": can_merge}),
-    }
+class Notice(NamedTuple):
+    """`lost` are ignored files that went with a worktree."""
+
+    title: str
+    text: str = ""
+    tone: Tone = "good"
+    warnings: Sequence[Problem] = ()
+    lost: Sequence[str] = ()
+    link: str | None = None
 
 
-class Merge(Arguments):
-    expected_head: Commit
+def _say(*notices: Notice | tuple[str, SidebranchError]) -> Answer:
+    """A refusal comes with the name of its job."""
+    return {"html": Html("outcome.html", {"notices": notices})}
+
+
+def _begin(call: Call, action: Action, wanted: Seen | None = None) -> JobView:
+    return as_seen(call.context, call.job().id, action, (wanted or call.arguments(Seen)).version)
+
+
+def _afterwards(call: Call, job_id: str) -> JobView:
+    return JobView.of_record(call.context, call.context.store.get(job_id))
+
+
+def _landed(view: JobView, commit: str | None, warnings: Sequence[Problem], lost: list[str]) -> Notice:
+    warnings = [each for each in warnings if each.code in AFTER_A_MERGE]
+    if commit:
+        return Notice("Merged", f"into {view.target} as {commit[:8]}.", "good", warnings, lost)
+    return Notice("Applied", "as uncommitted edits in your checkout.", "good", warnings, lost)
+
+
+_GOES_ON = Notice("The checks still run.", "The merge goes on without this page.", "busy")
+
+
+class Merge(Seen):
     strategy: Strategy = "squash"
-    into: str | None = None
-    message: str | None = None
+    into: Typed = None
+    message: Typed = None
     skip_checks: bool = False
     allow_incomplete: bool = False
     keep: bool = False
@@ -58,127 +69,152 @@ class Merge(Arguments):
 
 
 def merge(call: Call) -> Answer:
-    merged = call.service.merge_job(call.job_id, **call.arguments(Merge).model_dump())
-    return merged.model_dump(mode="json", exclude={"job"})
+    wanted = call.arguments(Merge)
+    job = _begin(call, "merge", wanted).job
+    options = wanted.model_dump(exclude={"version"})
+    merged = call.service.merge_job(job.id, expected_head=job.lineage.head, **options)
+    if merged.pending:
+        return _say(_GOES_ON)
+    view = _afterwards(call, job.id)
+    return _say(_landed(view, merged.commit, merged.job.warnings, merged.not_recoverable))
+
+
+class MergeSeveral(Arguments):
+    versions: Annotated[dict[str, Version], Field(min_length=1, max_length=256)]
+    strategy: Strategy = "squash"
+    skip_checks: bool = False
+
+
+def merge_several(call: Call) -> Answer:
+    wanted, store = call.arguments(MergeSeveral), call.context.store
+    jobs = sorted(map(store.get, wanted.versions), key=lambda job: job.created_at)
+    notices: list[Notice | tuple[str, SidebranchError]] = []
+    heads = {}
+    for job in jobs:
+        try:
+            with named_failures():
+                view = as_seen(call.context, job.id, "merge", wanted.versions[job.id])
+            heads[job.id] = view.job.lineage.head
+        except SidebranchError as refusal:
+            notices.append((job.name, refusal))
+    if not heads:
+        return _say(*notices)
+    request = MergeRequest(strategy=wanted.strategy, skip_checks=wanted.skip_checks)
+    results = merge_many(call.service.context(to_change=True), list(heads), request, heads)
+    for job_id, result in results or ():
+        view = _afterwards(call, job_id)
+        if isinstance(result, SidebranchError):
+            notices.append((view.job.name, result))
+        else:
+            notice = _landed(view, result.commit, result.job.warnings, result.not_recoverable)
+            notices.append(notice._replace(title=f"{notice.title} {view.job.name}"))
+    return _say(*notices, *[_GOES_ON] * (results is None))
+
+
+class Publish(Seen):
+    title: Typed = None
+    remote: Typed = None
+    draft: bool = False
+
+
+def publish(call: Call) -> Answer:
+    wanted = call.arguments(Publish)
+    job = _begin(call, "publish", wanted).job
+    options = wanted.model_dump(exclude={"version"})
+    pushed = publish_job(call.service.context(to_change=True), job.id, **options)
+    place = f"to {pushed.remote}/{pushed.branch}."
+    return _say(Notice("Pushed", place, warnings=pushed.warnings, link=pushed.url))
 
 
 def discard(call: Call) -> Answer:
-    return call.service.discard_job(call.job_id).model_dump(mode="json", exclude={"job"})
+    job = _begin(call, "discard").job
+    result = call.service.discard_job(job.id)
+    view = _afterwards(call, job.id)
+    if result.operation_id is None:
+        raise too_late(view, "discard")
+    title = "Discarded." if result.job.review == "discarded" else "Removed its worktree and branch."
+    back = "Undo brings it back." if view.undoable else ""
+    return _say(Notice(title, back, lost=result.not_recoverable))
 
 
 def kill(call: Call) -> Answer:
-    return {"status": call.service.kill_job(call.job_id).job.status}
+    job = call.service.kill_job(_begin(call, "kill").job.id).job
+    if job.status != "killed":
+        raise too_late(_afterwards(call, job.id), "kill")
+    kept = "Its work so far is kept." if job.files_changed else "It had changed no file."
+    return _say(Notice("Stopped.", kept))
 
 
-class Undo(Arguments):
-    operation_id: str
+def call_off(call: Call) -> Answer:
+    before = _begin(call, "call-off")
+    call.service.kill_job(before.job.id)
+    if (view := _afterwards(call, before.job.id)).stage != before.stage:
+        raise too_late(view, "call-off")
+    return _say(Notice(f"The {before.under_way} was called off."))
 
 
 def undo(call: Call) -> Answer:
-    undone = call.service.undo_operation(call.arguments(Undo).operation_id)
-    return {"operation_id": undone.operation_id}
+    operation = _begin(call, "undo").undoable
+    assert operation
+    jobs = call.service.undo_operation(operation.id).jobs
+    return _say(Notice("Undone.", f"{plural(len(jobs), 'job')} came back."))
 
 
-class FollowUp(Arguments):
-    """`comment_ids` are those on screen: one that another tab has just added is kept for later."""
+def check(call: Call) -> Answer:
+    result = call.service.check_job(_begin(call, "check").job.id)
+    if result.pending:
+        return _say(Notice("The checks still run.", "They go on without this page.", "busy"))
+    if result.job.checks_passed is None:
+        return _say(Notice("No result.", "The job changed while its checks ran.", "busy"))
+    if failed := sum(not each.passed for each in result.job.checks):
+        return _say(Notice(f"{plural(failed, 'check')} failed.", tone="bad"))
+    return _say(Notice("The checks passed", "on the job by itself."))
+
+
+class Review(Seen):
+    agent: str
+    prompt: Typed = None
+
+
+def review(call: Call) -> Answer:
+    wanted = call.arguments(Review)
+    job = _begin(call, "review", wanted).job
+    prompt = wanted.prompt or "Review this change."
+    started = call.service.start_job(prompt, agent=wanted.agent, reviews=job.id).job
+    return _say(Notice(f"Asked {started.agent} for a review."))
+
+
+class FollowUp(Seen):
+    """`note_ids` are those on screen: a comment that another tab has just added waits."""
 
     message: str = ""
     update: bool = False
-    comment_ids: list[str] = Field(default_factory=list)
+    if_running: Literal["steer", "queue"] = "steer"
+    note_ids: list[str] = Field(default_factory=list)
 
 
 def follow_up(call: Call) -> Answer:
-    wanted = call.arguments(FollowUp)
-    job = call.job()
+    wanted, home = call.arguments(FollowUp), call.context.home
+    view = _begin(call, "follow-up", wanted)
+    job, message = view.job, wanted.message.strip()
     for_shell = job.run.agent == "shell"
-    message = wanted.message.strip()
     if wanted.update and not message:
         message = "true" if for_shell else "Resolve any conflicts with the target branch."
     if for_shell and not message:
         text = "A shell job runs the message as its next command, and can't act on comments."
         raise SidebranchError("INVALID_ARGUMENT", f"{text} Write a command.")
-    ids = set(wanted.comment_ids)
-    with editing_comments(call.context.home, job.id) as comments:
-        sent = [each for each in comments if each.id in ids]
+    with editing_comments(home, job.id) as comments:
+        notes = (*comments, *findings_of(home, view))
+        sent = [each for each in notes if each.id in wanted.note_ids and each.fate is None]
         if not message and not sent:
             raise SidebranchError("INVALID_ARGUMENT", "Write a message, or comment on a line.")
-        prompt = follow_up_prompt(message, sent, for_shell=for_shell)
-        call.service.follow_up_job(job.id, prompt, update=wanted.update)
-        comments[:] = [each for each in comments if each.id not in ids]
-    return {"sent": len(sent)}
-
-
-class NewComment(OneFile):
-    side: Side
-    first_line: Annotated[Count, Field(ge=1)]
-    line: Count
-    text: CommentText
-
-
-def add_comment(call: Call) -> Answer:
-    wanted = call.arguments(NewComment)
-    diff = call.file(wanted)
-    comment = new_comment(diff, wanted.side, wanted.first_line, wanted.line, wanted.text)
-    with editing_comments(call.context.home, call.job_id) as comments:
-        comments.append(comment)
-    return {"id": comment.id}
-
-
-class ChangedComment(Arguments):
-    """Without `text`, the comment is deleted."""
-
-    id: str
-    text: CommentText | None = None
-
-
-def change_comment(call: Call) -> Answer:
-    wanted = call.arguments(ChangedComment)
-    with editing_comments(call.context.home, call.job().id) as comments:
-        comment = next((each for each in comments if each.id == wanted.id), None)
-        if comment is None:
-            raise SidebranchError("INVALID_ARGUMENT", "That comment was already sent or deleted.")
-        if wanted.text is None:
-            comments.remove(comment)
-        else:
-            comment.text = wanted.text
-    return {"id": wanted.id}
-
-
-class Compare(Arguments):
-    job_ids: list[str]
-
-
-class Column(NamedTuple):
-    job: JobRecord
-    base: str
-    head: str
-    changes: tuple[Change, ...]
-
-
-def _column(call: Call, seen: Job) -> Column:
-    job = call.context.store.get(seen.id)
-    base, head = commits_to_show(call.context, job, seen.base_commit, seen.head_commit)
-    return Column(job, base, head, changes_of(job.repository, base, head))
-
-
-def compare(call: Call) -> Answer:
-    jobs = call.service.compare_jobs(call.arguments(Compare).job_ids).jobs
-    columns = [_column(call, job) for job in jobs]
-    by_path: dict[str, dict[str, tuple[int, Change]]] = {}
-    for column in columns:
-        for index, change in enumerate(column.changes):
-            by_path.setdefault(change.path, {})[column.job.id] = index, change
-    files = [
-        (path, by_path[path], _is_same_in_all(by_path[path], len(jobs)))
-        for path in sorted(by_path)[:_COMPARED_FILES]
-    ]
-    values = {"columns": columns, "files": files, "more_files": len(by_path) - len(files)}
-    return {
-        "running": any(job.review is None for job in jobs),
-        "html": View("comparison.html", values),
-    }
-
-
-def _is_same_in_all(changes: dict[str, tuple[int, Change]], jobs: int) -> bool:
-    results = {(change.mode, change.blob) for _, change in changes.values()}
-    return len(changes) == jobs > 1 and len(results) == 1
+        call.service.follow_up_job(
+            job.id,
+            follow_up_prompt(view, message, sent),
+            update=wanted.update,
+            if_running="refuse" if job.settled else wanted.if_running,
+        )
+        comments[:] = [each for each in comments if each not in sent]
+        comments += [each.model_copy(update={"fate": "sent"}) for each in sent if each.by]
+    with_notes = f" with {plural(len(sent), 'comment')}" * bool(sent)
+    return _say(Notice("Sent", f"to {job.run.agent}{with_notes}."))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
 
 from starlette.concurrency import run_in_threadpool
@@ -14,45 +15,61 @@ from starlette.types import ASGIApp
 from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.loopback import LocalOnly
 from orchestrator.service import Service
-from orchestrator.web import actions, job_page, overview
+from orchestrator.web import actions, comparison, job_page, overview
+from orchestrator.web.diff import parts
 from orchestrator.web.guard import TokenGuard
-from orchestrator.web.page_call import Call, View
+from orchestrator.web.looks import Looks
+from orchestrator.web.notes import comments, findings
+from orchestrator.web.page_call import Answer, Call, Html
 from orchestrator.web.rendering import render, templates
 from orchestrator.web.syntax import lexer_for_file
-from orchestrator.web.text import in_page_words
 
 _LARGEST_BODY = 8 << 20
 
-Page = Callable[[Call], View | Response]
-Action = Callable[[Call], actions.Answer]
+Page = Callable[[Call], Html | Response]
+Action = Callable[[Call], Answer]
 Endpoint = Callable[[Request], Awaitable[Response]]
+Begin = Callable[[Request, object], Call]
 
-PAGES: dict[str, Page] = {
+# A GET draws a screen from the records. A POST to the same address reads the jobs first.
+SCREENS: dict[str, Page] = {
     "/": overview.job_list,
-    "/compare": job_page.compare_page,
+    "/compare": comparison.compare,
     "/jobs/{job}": job_page.job_page,
-    "/jobs/{job}/files": job_page.file_list,
-    "/jobs/{job}/file": job_page.one_file,
-    "/jobs/{job}/image": job_page.image,
+}
+PARTS: dict[str, Page] = {
+    "/jobs/{job}/files": parts.file_list,
+    "/jobs/{job}/file": parts.one_file,
+    "/jobs/{job}/image": parts.image,
     "/jobs/{job}/text": job_page.whole_text,
 }
 ACTIONS: dict[str, Action] = {
-    "/comparison": actions.compare,
-    "/undo": actions.undo,
-    "/jobs/{job}/look": actions.look,
+    "/merge": actions.merge_several,
     "/jobs/{job}/merge": actions.merge,
+    "/jobs/{job}/publish": actions.publish,
     "/jobs/{job}/discard": actions.discard,
     "/jobs/{job}/kill": actions.kill,
+    "/jobs/{job}/call-off": actions.call_off,
+    "/jobs/{job}/undo": actions.undo,
     "/jobs/{job}/follow-up": actions.follow_up,
-    "/jobs/{job}/add-comment": actions.add_comment,
-    "/jobs/{job}/change-comment": actions.change_comment,
+    "/jobs/{job}/check": actions.check,
+    "/jobs/{job}/review": actions.review,
+    "/jobs/{job}/add-comment": comments.add_comment,
+    "/jobs/{job}/change-comment": comments.change_comment,
+    "/jobs/{job}/dismiss": findings.dismiss,
 }
 
 
 def create_app(service: Service, port: int, token: str) -> ASGIApp:
+    looks = Looks()
+
+    def begin(request: Request, given: object) -> Call:
+        return Call(service, service.context(), looks, request.path_params.get("job", ""), given)
+
     routes = [
-        *(Route(path, _page(service, page)) for path, page in PAGES.items()),
-        *(Route(path, _action(service, do), methods=["POST"]) for path, do in ACTIONS.items()),
+        *(Route(at, _page(begin, page), methods=["GET", "POST"]) for at, page in SCREENS.items()),
+        *(Route(at, _page(begin, page)) for at, page in PARTS.items()),
+        *(Route(at, _action(begin, do), methods=["POST"]) for at, do in ACTIONS.items()),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
     return LocalOnly(TokenGuard(Router(routes), token), port)
@@ -65,18 +82,18 @@ def warm_up() -> None:
     lexer_for_file("warm.py")
 
 
-def _call(service: Service, request: Request, given: object) -> Call:
-    return Call(service, service.context(), request.path_params.get("job", ""), given)
-
-
-def _page(service: Service, page: Page) -> Endpoint:
+def _page(begin: Begin, page: Page) -> Endpoint:
     def respond(request: Request) -> Response:
         status = 200
         try:
             with named_failures():
-                result = page(_call(service, request, dict(request.query_params)))
+                call = begin(request, dict(request.query_params))
+                if request.method == "POST":
+                    is_urgent = request.headers.get("look") == "now"
+                    call = replace(call, look="now" if is_urgent else "when due")
+                result = page(call)
         except SidebranchError as error:
-            result = View("error.html", {"error": error})
+            result = Html("error.html", {"error": error})
             status = 404 if error.code == "JOB_NOT_FOUND" else 400
         if isinstance(result, Response):
             return result
@@ -88,16 +105,16 @@ def _page(service: Service, page: Page) -> Endpoint:
     return endpoint
 
 
-def _action(service: Service, action: Action) -> Endpoint:
+def _action(begin: Begin, action: Action) -> Endpoint:
     """A refusal is an answer too, so it has status 200: browsers log any other as a fault."""
 
     def respond(request: Request, body: bytes) -> Response:
         try:
             with named_failures():
-                answer = action(_call(service, request, _parse(body)))
+                answer = action(begin(request, _parse(body)))
         except SidebranchError as error:
-            answer = {"error": error.to_json()["error"] | {"message": in_page_words(error)}}
-        text = json.dumps(answer, default=lambda view: render(view, request.scope["root_path"]))
+            answer = {"refused": error.code, "html": Html("refusal.html", {"error": error})}
+        text = json.dumps(answer, default=lambda html: render(html, request.scope["root_path"]))
         return Response(text, media_type="application/json")
 
     async def endpoint(request: Request) -> Response:

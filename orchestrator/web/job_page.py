@@ -1,41 +1,27 @@
-"""The pages and parts that show jobs. They read records, logs and commits, and change nothing."""
+"""One job's screen, and its texts."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from starlette.responses import Response, StreamingResponse
 
+from orchestrator.agents import BUILT_IN
+from orchestrator.agents.catalog import known_agent
 from orchestrator.errors import SidebranchError
+from orchestrator.execution.talk.inbox import Inbox
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.own_change import with_present_verdict
-from orchestrator.jobs.records import JobRecord, RunRecord
-from orchestrator.operations.operation_log import Operation, lookup
-from orchestrator.review.diff import with_landed_change
-from orchestrator.review.forecast import changes_of
-from orchestrator.web.comments import read_comments
-from orchestrator.web.files import Side, file_tree
-from orchestrator.web.page_call import (
-    Arguments,
-    Call,
-    Commits,
-    Count,
-    OneFile,
-    View,
-    unreadable_commits,
-)
-from orchestrator.web.rows import window
-from sandbox.git.client import GitError
+from orchestrator.jobs.home import JobFiles
+from orchestrator.jobs.records import JobRecord, RunRecord, now
+from orchestrator.operations.merge.commit import default_message
+from orchestrator.web.notes.comments import read_comments
+from orchestrator.web.notes.findings import findings_of
+from orchestrator.web.page_call import Arguments, Call, Count, Html
 
-_FILES_PER_PAGE = 3000
 _TEXT_BYTES = 40_000
 _SHOWN_RUNS = 20
-# Even opened in a tab of its own, an SVG then runs nothing and fetches nothing.
-_IMAGE_HEADERS = {
-    "content-security-policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'",
-    "content-disposition": "attachment",
-}
 
 
 class Excerpt(NamedTuple):
@@ -44,9 +30,12 @@ class Excerpt(NamedTuple):
 
 
 class Turn(NamedTuple):
+    """`messages` steered it."""
+
     number: int
     run: RunRecord
     prompt: Excerpt
+    messages: list[str]
     summary: Excerpt
 
 
@@ -60,121 +49,83 @@ def _excerpt(path: Path, *, from_end: bool = False) -> Excerpt:
         return Excerpt("", False)
 
 
-def _before_follow_up(job: JobRecord) -> str | None:
-    """The job's head when its latest follow-up was sent."""
-    for earlier, run in reversed(list(zip(job.runs, job.runs[1:], strict=False))):
-        if run.kind == "follow_up":
-            return earlier.head_commit
-    return None
+def _messages(files: JobFiles, names: list[str]) -> list[str]:
+    try:
+        return [Inbox(files).read(name).text[:_TEXT_BYTES] for name in names]
+    except FileNotFoundError:
+        return []  # purged
 
 
-def last_decision(context: Context, job: JobRecord) -> Operation | None:
-    """The operation that decided the job, for as long as it can be undone."""
-    if job.review not in ("merged", "applied", "discarded") or not job.last_operation_id:
-        return None
-    operation = lookup(context, job.last_operation_id)
-    return operation if operation and operation.state == "done" else None
-
-
-def commits_to_show(context: Context, job: JobRecord, base: str, head: str) -> tuple[str, str]:
-    landed = with_landed_change(context, job)
-    return (base, head) if landed is job else (landed.lineage.base, landed.lineage.head)
-
-
-def job_page(call: Call) -> View:
-    job = with_present_verdict(call.context, call.job())
-    call.context.store.mark_seen([job])
-    home, store = call.context.home, call.context.store
-    files = home.job_files(job.id)
-    turns = [
-        Turn(number, run, _excerpt(files.prompt(number)), _excerpt(files.summary(number)))
-        for number, run in list(enumerate(job.runs))[-_SHOWN_RUNS:]
+def turns_of(context: Context, job: JobRecord, most: int) -> list[Turn]:
+    files = context.home.job_files(job.id)
+    return [
+        Turn(
+            number,
+            run,
+            _excerpt(files.prompt(number)),
+            _messages(files, run.messages),
+            _excerpt(files.summary(number)),
+        )
+        for number, run in list(enumerate(job.runs))[-most:]
     ]
-    others = [each for each in store.find(only_open=True, undecided=True) if each.id != job.id]
-    waiting = [each for each in others if each.settled]
+
+
+def _reviewing_agents(context: Context, job: JobRecord) -> list[str]:
+    """Those that are installed, the job's own last."""
+    settings = context.settings
+    agents = (known_agent(settings, name) for name in dict.fromkeys([*BUILT_IN, *settings.agents]))
+    names = [each.name for each in agents if each.name != "shell" and shutil.which(each.executable)]
+    return sorted(names, key=lambda name: name == job.run.agent)
+
+
+def _latest_review(context: Context, job: JobRecord, open_jobs: list[JobRecord]) -> JobRecord | None:
+    """The job that reviews it now, or that last did."""
+    reviews = [each for each in open_jobs if each.reviews and each.reviews.job_id == job.id]
+    reviews += map(context.store.get, list(job.outside_reviews)[-1:])
+    return max(reviews, key=lambda each: each.created_at, default=None)
+
+
+def job_page(call: Call) -> Html:
+    context, store = call.context, call.context.store
+    job, open_jobs = call.job(), store.find(only_open=True)
+    review = _latest_review(context, job, open_jobs)
+    if call.look:
+        store.mark_seen([job, *filter(None, [review])])
+    if call.look == "now" and job.review == "pending":
+        with store.edit(job.id) as stored:  # which keeps it from being pruned for its age
+            stored.touched_at = now()
+    [view] = call.views([call.job()])
+    job, files = view.job, context.home.job_files(job.id)
+    others = [each for each in open_jobs if each.id != job.id and each.review in (None, "pending")]
     # On down the list, then from its top again.
-    in_turn = sorted(waiting, key=lambda each: each.created_at > job.created_at)
-    base, head = commits_to_show(call.context, job, job.lineage.base, job.lineage.head)
-    return View(
+    in_turn = sorted(others, key=lambda each: each.created_at > job.created_at)
+    findings = findings_of(context.home, view)
+    has_message = view.is_read and "merge" in view.actions
+    return Html(
         "job.html",
         {
-            "job": job,
-            "shown": job.public(),
-            "base": base,
-            "head": head,
-            "turns": turns,
+            "view": view,
+            "is_complete": view.is_read,
+            "turns": turns_of(context, job, _SHOWN_RUNS),
+            "waiting_messages": _messages(files, Inbox(files).waiting(job)),
             "activity": _excerpt(files.activity, from_end=True),
-            "before_follow_up": _before_follow_up(job),
             "attempts": [
                 each.id
                 for each in others
                 if job.attempt_group and each.attempt_group == job.attempt_group
             ],
-            "next_job": next(iter(in_turn), None),
-            "undoable": last_decision(call.context, job),
-            "comments": [each.model_dump() for each in read_comments(home, job.id)],
+            "next_job": next((each for each in in_turn if each.settled), None),
+            "commit_message": default_message(context, job) if has_message else "",
+            "review": review,
+            "reviewing_agents": _reviewing_agents(context, job),
+            "findings": findings,
+            "notes": [
+                each.model_dump()
+                for each in (*read_comments(context.home, job.id), *findings)
+                if each.fate is None
+            ],
         },
     )
-
-
-class FilePage(Commits):
-    page: Count = 0
-
-
-def file_list(call: Call) -> View:
-    wanted = call.arguments(FilePage)
-    try:
-        changes = changes_of(call.job().repository, wanted.base, wanted.head)
-    except GitError as error:
-        raise unreadable_commits(error) from error
-    first = wanted.page * _FILES_PER_PAGE
-    indexes = range(len(changes))[first : first + _FILES_PER_PAGE]
-    return View(
-        "files.html",
-        {
-            "changes": changes,
-            "indexes": indexes,
-            "tree": file_tree(changes, indexes),
-            "page": wanted.page,
-        },
-    )
-
-
-class Rows(OneFile):
-    """With `stop`, only those rows are wanted, to fill a gap in a file that is on screen."""
-
-    layout: Literal["unified", "split"] = "unified"
-    start: Count = 0
-    stop: Count | None = None
-    unfold: bool = False
-
-
-def one_file(call: Call) -> View:
-    wanted = call.arguments(Rows)
-    diff = call.file(wanted)
-    rows = list(window(diff, wanted.start, wanted.stop, wanted.unfold)) if diff.has_lines else []
-    return View(
-        "file.html" if wanted.stop is None else "rows.html",
-        {
-            "job_id": call.job_id,
-            "wanted": wanted,
-            "diff": diff,
-            "rows": rows,
-            "split": wanted.layout == "split" and len(diff.versions) == 2,
-        },
-    )
-
-
-class Image(OneFile):
-    side: Side
-
-
-def image(call: Call) -> Response:
-    wanted = call.arguments(Image)
-    version = call.file(wanted).version(wanted.side)
-    if version is None or version.image_type is None:
-        raise SidebranchError("INVALID_ARGUMENT", "That file is no image. Reload the page.")
-    return Response(version.read(), media_type=version.image_type, headers=_IMAGE_HEADERS)
 
 
 class WholeText(Arguments):
@@ -200,7 +151,3 @@ def _chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while chunk := file.read(1 << 16):
             yield chunk
-
-
-def compare_page(_: Call) -> View:
-    return View("compare.html", {})

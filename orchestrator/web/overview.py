@@ -1,133 +1,88 @@
-"""The list of jobs, and the plot of what they cost."""
+"""The list of jobs."""
 
-from dataclasses import dataclass
-from datetime import date, timedelta
-from typing import Literal, NamedTuple
+from collections import Counter
+from collections.abc import Iterable
+from datetime import date
+from pathlib import PurePath
+from typing import Annotated, Literal
 
-from orchestrator.jobs.own_change import with_present_verdict
-from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.spending import spending_since
-from orchestrator.jobs.store import Store, repository_key
-from orchestrator.web.conflicts import forecast
-from orchestrator.web.page_call import Arguments, Call, Count, View
+from pydantic import AfterValidator, Field
 
-_DAYS = 30
-_COLOURS = 5
-_SEARCHED = 1000  # of the jobs that were decided
+from orchestrator.review.job_view import JobView
+from orchestrator.review.standing import STATES
+from orchestrator.web.costs import PERIODS, Period, costs, first_day
+from orchestrator.web.page_call import Arguments, Call, Count, Html
+from orchestrator.web.search import Query, search
+from orchestrator.web.signals import SECTIONS, Section, section_of
 
-Group = Literal["decide", "running", "done"]
+
+def _a_state(name: str) -> str:
+    if name and name not in SECTIONS and name not in STATES:
+        raise ValueError(f"choose one of {', '.join([*SECTIONS, *STATES])}")
+    return name
 
 
 class Filters(Arguments):
     token: str = ""
-    q: str = ""
-    show: Literal[Group, ""] = ""
+    q: Annotated[str, Field(max_length=1000)] = ""
+    show: Annotated[str, AfterValidator(_a_state)] = ""
     repo: str = ""
     agent: str = ""
     done: Count = 20  # how many decided jobs to list
+    period: Period = "30"
+    since: date | Literal[""] = ""
+    until: date | Literal[""] = ""
+
+    @property
+    def days(self) -> tuple[date | None, date]:
+        today = date.today()
+        if self.period == "dates":
+            return self.since or None, self.until or today
+        return first_day(self.period, today), today
 
 
-def _group(job: JobRecord) -> Group:
-    if not job.settled:
-        return "running"
-    return "decide" if job.review == "pending" else "done"
-
-
-def _matches(job: JobRecord, filters: Filters) -> bool:
-    facts = (job.id, job.name, job.prompt, job.status, job.review, job.run.agent, job.target)
-    text = " ".join(filter(None, facts)).casefold()
-    return (
-        filters.repo in ("", repository_key(job.common_dir))
-        and filters.agent in ("", job.run.agent)
-        and all(word in text for word in filters.q.casefold().split())
-    )
-
-
-def job_list(call: Call) -> View:
-    filters = call.arguments(Filters)
-    store = call.context.store
-    undecided = [
-        with_present_verdict(call.context, job)
-        for job in store.find(only_open=True, undecided=True)
-    ]
-    is_search = filters.q or filters.repo or filters.agent
-    decided = store.find(
-        reviews=("empty", "merged", "applied", "published", "discarded"),
-        limit=max(_SEARCHED if is_search else 0, filters.done + 1),
-    )
-    jobs = list({job.id: job for job in undecided + decided}.values())
-    groups: dict[Group, list[JobRecord]] = {"decide": [], "running": [], "done": []}
-    for job in jobs:
-        if _matches(job, filters) and filters.show in ("", _group(job)):
-            groups[_group(job)].append(job)
-    has_more = len(groups["done"]) > filters.done
-    del groups["done"][filters.done :]
-    pending = [job for job in undecided if job.settled]
-    return View(
+def job_list(call: Call) -> Html:
+    filters, context = call.arguments(Filters), call.context
+    open_views = call.views(context.store.find(only_open=True), with_running=False)
+    query = Query(filters.q.strip(), filters.show, filters.repo, filters.agent)
+    found = search(context, open_views, query, filters.done)
+    by_id, wanted = {view.job.id: view for view in open_views}, set(found.ids)
+    sections: dict[Section, list[JobView]] = {name: [] for name in SECTIONS}
+    undecided = [each for each, view in by_id.items() if section_of(view) != "done"]
+    for job_id in dict.fromkeys([*filter(wanted.__contains__, undecided), *found.ids]):
+        view = by_id.get(job_id) or JobView.of_record(context, context.store.get(job_id))
+        sections[section_of(view)].append(view)
+    spent = costs(context.store, *filters.days, filters.repo, filters.agent)
+    return Html(
         "list.html",
         {
             "filters": filters,
-            "groups": groups,
-            "has_more": has_more,
-            "has_jobs": bool(jobs),
-            "waiting": len(pending),
-            "repositories": {repository_key(job.common_dir): job.repository.root for job in jobs},
-            "agents": sorted({job.run.agent for job in jobs}),
-            "attempts": _attempts(undecided),
-            "forecast": forecast(pending),
-            "costs": costs(store),
+            "sections": sections,
+            "titles": SECTIONS,
+            "states": STATES.values(),
+            "found": found,
+            "is_complete": found.is_complete
+            and all(view.is_read for view in open_views if view.job.settled),
+            "waiting": sum(section_of(view) in ("decide", "new") for view in open_views),
+            "repositories": _short_names([*found.repositories, *spent.repositories, filters.repo]),
+            "agents": sorted({*found.agents, *spent.agents, filters.agent} - {""}),
+            "attempts": _attempts(by_id[each] for each in undecided),
+            "periods": PERIODS,
+            "costs": spent,
         },
     )
 
 
-def _attempts(jobs: list[JobRecord]) -> dict[str, list[str]]:
+def _short_names(paths: Iterable[str]) -> dict[str, str]:
+    """The folder's name, or its whole path where two have the same."""
+    names = {path: PurePath(path).name for path in sorted(paths) if path}
+    counts = Counter(names.values())
+    return {path: name if counts[name] == 1 else path for path, name in names.items()}
+
+
+def _attempts(views: Iterable[JobView]) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
-    for job in reversed(jobs):
+    for job in (view.job for view in views):
         if job.attempt_group:
-            groups.setdefault(job.attempt_group, []).append(job.id)
+            groups.setdefault(job.attempt_group, []).insert(0, job.id)
     return groups
-
-
-class Bar(NamedTuple):
-    """One agent's share of a day; `bottom` and `height` are fractions of the dearest day."""
-
-    column: int
-    day: date
-    agent: str
-    cost: float
-    bottom: float
-    height: float
-
-
-@dataclass(frozen=True)
-class Costs:
-    days: dict[date, float]
-    agents: dict[str, float]  # dearest first
-    bars: list[Bar]
-    unknown_runs: int
-
-    def colour(self, agent: str) -> int:
-        return min(list(self.agents).index(agent), _COLOURS - 1)
-
-
-def costs(store: Store) -> Costs:
-    first = date.today() - timedelta(_DAYS - 1)
-    days = {first + timedelta(offset): 0.0 for offset in range(_DAYS)}
-    agents: dict[str, float] = {}
-    shares: dict[tuple[date, str], float] = {}
-    unknown = 0
-    for row in spending_since(store, first):
-        day = date.fromisoformat(row.day)
-        if row.agent != "shell":  # which has no cost to know
-            unknown += row.unknown_runs
-        if row.cost_usd and day in days:
-            days[day] += row.cost_usd
-            agents[row.agent] = agents.get(row.agent, 0) + row.cost_usd
-            shares[day, row.agent] = shares.get((day, row.agent), 0) + row.cost_usd
-    highest = max(days.values())
-    stacked = dict.fromkeys(days, 0.0)
-    bars = []
-    for (day, agent), cost in shares.items():
-        bars.append(Bar((day - first).days, day, agent, cost, stacked[day], cost / highest))
-        stacked[day] += cost / highest
-    return Costs(days, dict(sorted(agents.items(), key=lambda x: -x[1])), bars, unknown)

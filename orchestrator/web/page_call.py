@@ -1,33 +1,23 @@
-"""What the page may send, and what a route's function is given."""
+"""What a route's function is given, and what it gives back."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
 from orchestrator.methods import invalid_arguments
+from orchestrator.review.job_view import JobView
 from orchestrator.service import Service
-from orchestrator.web.files import FileDiff, file_diff
-from sandbox.git.client import GitError
+from orchestrator.web.looks import Looks
 
-Commit = Annotated[str, Field(pattern="^([0-9a-f]{40}|[0-9a-f]{64})$")]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
+Answer = dict[str, Any]
 
 
 class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid")
-
-
-class Commits(Arguments):
-    base: Commit
-    head: Commit
-
-
-class OneFile(Commits):
-    index: Count
 
 
 A = TypeVar("A", bound=Arguments)
@@ -35,12 +25,17 @@ A = TypeVar("A", bound=Arguments)
 
 @dataclass(frozen=True)
 class Call:
-    """`given` is the query of a GET, or the JSON of a POST."""
+    """`given` is the query of a screen or a part, or the JSON of an action.
+
+    A screen that is asked for by GET has no `look`: reading a job takes in edits made by hand.
+    """
 
     service: Service
     context: Context
+    looks: Looks
     job_id: str
     given: object
+    look: Literal["now", "when due"] | None = None
 
     def arguments(self, model: type[A]) -> A:
         try:
@@ -51,22 +46,16 @@ class Call:
     def job(self) -> JobRecord:
         return self.context.store.get(self.job_id)
 
-    def file(self, which: OneFile) -> FileDiff:
-        try:
-            return file_diff(self.job().repository, which.base, which.head, which.index)
-        except GitError as error:
-            raise unreadable_commits(error) from error
-
-
-def unreadable_commits(error: GitError) -> SidebranchError:
-    return SidebranchError(
-        "GIT_FAILED",
-        "These changes can't be read. The job may have been purged or have expired, or its"
-        f" repository moved; run sidebranch there and reload. ({error.reason})",
-    )
+    def views(self, jobs: list[JobRecord], *, with_running: bool = True) -> list[JobView]:
+        views = [JobView.of_record(self.context, job) for job in jobs]
+        if self.look is None:
+            return views
+        wanted = [each for each in views if not each.is_read and (each.job.settled or with_running)]
+        read = self.looks.read(self.context, wanted, at_once=self.look == "now")
+        return [read.get(each.job.id, each) for each in views]
 
 
 @dataclass(frozen=True)
-class View:
+class Html:
     template: str
     values: dict[str, Any]

@@ -7,8 +7,9 @@ import jinja2
 from markupsafe import Markup
 
 from orchestrator.jobs.records import now
-from orchestrator.web.page_call import View
-from orchestrator.web.text import in_page_words, markdown, visible, without_terminal_codes
+from orchestrator.web.page_call import Html
+from orchestrator.web.signals import headline, signals
+from orchestrator.web.text import in_page_words, markdown, plural, visible, without_terminal_codes
 
 
 def money(dollars: float) -> str:
@@ -20,10 +21,6 @@ def duration(milliseconds: int) -> str:
     if minutes >= 60:
         return f"{minutes // 60}h {minutes % 60}m"
     return f"{minutes}m {seconds}s" if minutes else f"{seconds}s"
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def ago(moment: datetime) -> str:
@@ -51,9 +48,10 @@ def templates() -> jinja2.Environment:
     )
     for function in (money, duration, plural, ago, markdown, in_page_words, without_terminal_codes):
         environment.filters[function.__name__] = function
+    environment.globals.update(headline=headline, signals=signals)
     return environment
 
 
-def render(view: View, root: str) -> str:
+def render(html: Html, root: str) -> str:
     """`root` begins every path of the page's own."""
-    return templates().get_template(view.template).render(view.values, root=root)
+    return templates().get_template(html.template).render(html.values, root=root)

@@ -9,29 +9,35 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from orchestrator.errors import readable, worded_for
+from orchestrator.errors import worded_for
 from orchestrator.web.syntax import Span, highlight, lexer_named
 
-# Control characters, and those that hide or reorder text so that code reads other than it runs.
+# Control characters, those that hide or reorder text so that code reads other than it runs, and
+# the surrogates that stand for bytes which are not UTF-8.
 _UNSEEN = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060\u2066-\u2069\ufeff"
-    "\U000e0000-\U000e007f]"
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
+    r"\ud800-\udfff\U000e0000-\U000e007f]"
 )
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]{0,64}[A-Za-z]|\r(?=\n)")
 _LINKABLE = ("http://", "https://", "mailto:")
 
 
 def _code_point(match: re.Match[str]) -> str:
-    return f"U+{ord(match[0]):04X}"
+    code = ord(match[0])
+    return f"0x{code & 0xFF:02X}" if 0xDC80 <= code <= 0xDCFF else f"U+{code:04X}"
 
 
 def visible(text: str) -> str:
     """Spell out the characters that would not be seen."""
-    return _UNSEEN.sub(lambda match: f"<{_code_point(match)}>", readable(text))
+    return _UNSEEN.sub(lambda match: f"<{_code_point(match)}>", text)
 
 
 def without_terminal_codes(text: str) -> str:
     return _TERMINAL_CODES.sub("", text).replace("\r", "\n")
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def in_page_words(fault: object) -> str:

@@ -1,4 +1,4 @@
-"""The files of a diff between two commits. Commits never change, so all of this is cached."""
+"""The files of a diff between two trees. Trees never change, so all of this is cached."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ _IMAGE_TYPES = {
 
 @dataclass(frozen=True)
 class Version:
-    """A file as one commit has it."""
+    """A file as one tree has it."""
 
     repository: Repository
     path: str
@@ -57,11 +57,15 @@ class Version:
 
     @cached_property
     def _text(self) -> str:
-        return self.read().decode(errors="replace")
+        return self.read().decode(errors="surrogateescape")  # so that each stray byte is shown
 
     @cached_property
     def lines(self) -> list[str]:
         return self._text.removesuffix("\n").split("\n") if self._text else []
+
+    @cached_property
+    def is_all_crlf(self) -> bool:
+        return self._text.count("\r\n") == self._text.count("\n")
 
     def lacks_newline(self, index: int) -> bool:
         is_last = index == len(self.lines) - 1
@@ -116,6 +120,11 @@ class FileDiff:
         change = self.change
         return bool(change.insertions or change.deletions) and not self.too_large
 
+    @property
+    def shows_endings(self) -> bool:
+        """Carriage returns are noise only in a file that had them on every line, and still has."""
+        return not (self.old and self.old.lines and all(v.is_all_crlf for v in self.versions))
+
     @cached_property
     def blocks(self) -> list[Block]:
         """Both files from top to bottom."""
@@ -123,20 +132,39 @@ class FileDiff:
         old_count, new_count = (len(each.lines) if each else 0 for each in (old, new))
         if not old or not new or GITLINK in (old.mode, new.mode):
             return [Block(True, range(old_count), range(new_count))]
-        patch = old.repository.git.run("diff", *_DIFF_OPTIONS, old.blob, new.blob).stdout
         blocks = []
         old_at = new_at = 0
-        for file in PatchSet(patch.decode(errors="replace"), metadata_only=True):
-            for hunk in file:
-                removed = _lines_of(hunk.source_start, hunk.source_length)
-                added = _lines_of(hunk.target_start, hunk.target_length)
-                blocks.append(
-                    Block(False, range(old_at, removed.start), range(new_at, added.start))
-                )
-                blocks.append(Block(True, removed, added))
-                old_at, new_at = removed.stop, added.stop
+        for hunk in _hunks(old.repository, old.blob, new.blob):
+            same = Block(False, range(old_at, hunk.old.start), range(new_at, hunk.new.start))
+            blocks += [same, hunk]
+            old_at, new_at = hunk.old.stop, hunk.new.stop
         blocks.append(Block(False, range(old_at, old_count), range(new_at, new_count)))
         return [block for block in blocks if block.height]
+
+
+@lru_cache(maxsize=64)
+def _hunks(repository: Repository, old: str, new: str) -> list[Block]:
+    patch = repository.git.run("diff", *_DIFF_OPTIONS, old, new).stdout
+    return [
+        Block(
+            True,
+            _lines_of(hunk.source_start, hunk.source_length),
+            _lines_of(hunk.target_start, hunk.target_length),
+        )
+        for file in PatchSet(patch.decode(errors="replace"), metadata_only=True)
+        for hunk in file
+    ]
+
+
+def moved_line(repository: Repository, old: str, new: str, line: int) -> int:
+    """Where a line of one blob is in another, or else the nearest to what has replaced it."""
+    moved = line
+    for hunk in _hunks(repository, old, new) if old != new else ():
+        if line > hunk.old.stop:
+            moved = line + hunk.new.stop - hunk.old.stop
+        elif line > hunk.old.start:
+            return max(min(hunk.new.start + line - hunk.old.start, hunk.new.stop), 1)
+    return moved
 
 
 def _lines_of(start: int, length: int) -> range:
@@ -144,11 +172,13 @@ def _lines_of(start: int, length: int) -> range:
     return range(start - 1, start - 1 + length) if length else range(start, start)
 
 
-def _version(repository: Repository, commit: str, path: str) -> Version:
+def find_version(repository: Repository, tree: str, path: str) -> Version | None:
     git = repository.git.with_options("--literal-pathspecs")
-    entry = git.fields("ls-tree", "-z", "--long", "--full-tree", commit, "--", path)[0]
-    mode, _, blob, size = entry.partition("\t")[0].split()
-    return Version(repository, path, mode, blob, 0 if mode == GITLINK else int(size))
+    for entry in git.fields("ls-tree", "-z", "--long", "--full-tree", tree, "--", path):
+        mode, kind, blob, size = entry.partition("\t")[0].split()
+        if kind != "tree":
+            return Version(repository, path, mode, blob, 0 if mode == GITLINK else int(size))
+    return None
 
 
 @lru_cache(maxsize=8)
@@ -160,8 +190,8 @@ def file_diff(repository: Repository, base: str, head: str, index: int) -> FileD
     change = changes[index]
     return FileDiff(
         change,
-        None if change.change == "added" else _version(repository, base, change.paths[0]),
-        None if change.change == "deleted" else _version(repository, head, change.path),
+        None if change.change == "added" else find_version(repository, base, change.paths[0]),
+        None if change.change == "deleted" else find_version(repository, head, change.path),
     )
 
 

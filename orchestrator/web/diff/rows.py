@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from markupsafe import Markup
 
-from orchestrator.web.files import Block, FileDiff, Version
+from orchestrator.web.diff.files import Block, FileDiff, Version
 from orchestrator.web.syntax import Ranges, Span, changed_words, pair_lines
 from orchestrator.web.text import code_html
 
@@ -104,17 +104,19 @@ class _Source(NamedTuple):
     position: int
     text: str
     spans: list[Span]
+    shows_ending: bool
 
 
-def _sources(version: Version | None, indexes: range) -> list[_Source]:
+def _sources(version: Version | None, indexes: range, shows_endings: bool) -> list[_Source]:
     if not version or not indexes:
         return []
     spans = version.spans(indexes.start, indexes.stop)
-    return [_Source(version, at, version.lines[at], spans[at - indexes.start]) for at in indexes]
+    return [_Source(version, at, version.lines[at], spans[at - indexes.start], shows_endings) for at in indexes]
 
 
 def _lines(diff: FileDiff, block: Block) -> Lines:
-    old, new = _sources(diff.old, block.old), _sources(diff.new, block.new)
+    old = _sources(diff.old, block.old, diff.shows_endings)
+    new = _sources(diff.new, block.new, diff.shows_endings)
     if not block.changed:
         return Lines(False, [(_line(a), _line(b)) for a, b in zip(old, new, strict=True)])
     pairs: list[tuple[Line | None, Line | None]] = []
@@ -130,15 +132,13 @@ def _lines(diff: FileDiff, block: Block) -> Lines:
 
 def _replacement(old: _Source, new: _Source) -> tuple[Line, Line]:
     removed, added = changed_words(old.text[:_LONGEST_LINE], new.text[:_LONGEST_LINE])
-    # Carriage returns are noise, until they are what changed.
-    show_ending = old.text.endswith("\r") != new.text.endswith("\r")
-    return _line(old, removed, show_ending), _line(new, added, show_ending)
+    return _line(old, removed), _line(new, added)
 
 
-def _line(source: _Source, marked: Ranges | None = None, show_ending: bool = False) -> Line:
+def _line(source: _Source, marked: Ranges | None = None) -> Line:
     cut_chars = max(0, len(source.text) - _LONGEST_LINE)
     spans = [("", source.text[:_LONGEST_LINE])] if cut_chars else source.spans
-    if show_ending and source.text.endswith("\r"):
+    if source.shows_ending and source.text.endswith("\r"):
         spans = [*spans, ("", "\r")]
     lacks_newline = source.version.lacks_newline(source.position)
     return Line(source.position + 1, code_html(spans, marked or ()), lacks_newline, cut_chars)

@@ -1,0 +1,175 @@
+"""One view of a job: where it stands, what it holds, and what can be done with it.
+
+The terminal and every screen of the page draw this, and work out none of it for themselves.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import CheckResult, Job, Strategy
+from orchestrator.jobs.own_change import UNDECIDED
+from orchestrator.jobs.records import JobRecord
+from orchestrator.review.decision import Landing, Undoable, landing_of, undoable
+from orchestrator.review.standing import State, UnderWay, state_of
+from sandbox.git.client import GitError
+from sandbox.git.repository import Repository
+from sandbox.overlay.lineage import Lineage, with_overlay
+
+Action = Literal[
+    "merge", "publish", "discard", "kill", "call-off", "follow-up", "check", "review", "undo"
+]
+_KINDS_OF_LOCK: dict[str, UnderWay] = {
+    "merge": "merge",
+    "queue": "merge",
+    "check": "check",
+    "command": "command",
+}
+
+
+class Trees(NamedTuple):
+    """The two sides of a diff. Unlike commits, they stay the same for the same files."""
+
+    base: str
+    head: str
+
+
+class Clash(NamedTuple):
+    """A pending job that conflicts with this one."""
+
+    job: JobRecord
+    paths: list[str]
+
+
+def _trees(repository: Repository, base: str, head: str) -> Trees:
+    return Trees(*repository.trees(base, head))
+
+
+@lru_cache(256)
+def _on_disk(repository: Repository, lineage: Lineage) -> str:
+    return repository.trees(with_overlay(repository, lineage))[0]
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
+
+
+def under_way(context: Context, job_id: str) -> UnderWay | None:
+    held = {lock.stem.partition("-")[0] for lock in context.home.job_files(job_id).trials()}
+    return next((kind for name, kind in _KINDS_OF_LOCK.items() if name in held), None)
+
+
+@dataclass(frozen=True)
+class JobView:
+    """Until it `is_read`, it has only the record: no edit by hand, no blocker and no conflict."""
+
+    job: JobRecord
+    under_way: UnderWay | None
+    landing: Landing | None
+    undoable: Undoable | None
+    is_read: bool
+    is_damaged: bool = False
+    blockers: Sequence[SidebranchError] = ()
+    strategies: Sequence[Strategy] = ()
+    clashes: Sequence[Clash] = ()
+
+    @classmethod
+    def of_record(cls, context: Context, job: JobRecord) -> "JobView":
+        """It reads no worktree and changes nothing."""
+        is_whole = job.settled and job.review not in UNDECIDED and not job.has_worktree
+        decided = landing_of(context, job), undoable(context, job)
+        return cls(job, under_way(context, job.id), *decided, is_read=is_whole)
+
+    @cached_property
+    def public(self) -> Job:
+        return self.job.public()
+
+    @cached_property
+    def state(self) -> State:
+        return state_of(self.public, [each.code for each in self.blockers], self.under_way)
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.job.review in UNDECIDED
+
+    @property
+    def target(self) -> str | None:
+        """Where it has landed, or else where it is to land."""
+        return (self.landing and self.landing.branch) or self.job.target
+
+    @cached_property
+    def checks(self) -> list[CheckResult]:
+        """A failure on what would land takes the place of the pass on the job by itself."""
+        results = {each.name: each for each in self.job.current_checks}
+        if self.job.checks_passed is not False:
+            for blocker in self.blockers:
+                for each in blocker.details.get("checks", ()):
+                    results[each["name"]] = CheckResult(**each)
+        return list(results.values())
+
+    @cached_property
+    def change(self) -> Trees | None:
+        """Its own, or the one that landed. None if git no longer has it."""
+        lineage = self.landing.change if self.landing else self.job.lineage
+        try:
+            repository = self.job.repository
+            return _trees(repository, lineage.base, lineage.head) if repository.exists else None
+        except GitError:
+            return None
+
+    @cached_property
+    def on_disk(self) -> str | None:
+        """The tree that its agent finds, which also has the user's uncommitted work."""
+        try:
+            return self.change and _on_disk(self.job.repository, self.job.lineage)
+        except GitError:
+            return None
+
+    @cached_property
+    def since_follow_up(self) -> Trees | None:
+        """From the files that the latest follow-up began on, to those that are there now."""
+        run = next((run for run in reversed(self.job.runs) if run.kind == "follow_up"), None)
+        if not (run and self.on_disk):
+            return None
+        try:
+            return _trees(self.job.repository, run.start_commit or self.on_disk, self.on_disk)
+        except GitError:
+            return None
+
+    @property
+    def stage(self) -> str:
+        """Changes when the job is decided, comes back, gets a follow-up, or settles."""
+        job = self.job
+        return _digest(job.review, job.asked_run, job.last_operation_id)
+
+    @property
+    def content(self) -> str:
+        return _digest(self.change)
+
+    @property
+    def version(self) -> str:
+        """What an action names, so that it is done only to what the person saw."""
+        return f"{self.stage}-{self.content}"
+
+    @cached_property
+    def actions(self) -> frozenset[Action]:
+        job = self.job
+        is_whole = job.settled and not self.is_damaged
+        is_idle = is_whole and self.under_way not in ("merge", "check")
+        has_change = self.is_undecided and bool(job.files_changed)
+        offered: dict[Action, object] = {
+            "merge": is_idle and self.is_undecided,
+            "publish": is_idle and has_change and not job.scratch,
+            "discard": self.is_undecided or not job.settled or job.has_branch or job.has_worktree,
+            "kill": not job.settled,
+            "call-off": job.settled and self.under_way,
+            "follow-up": not job.settled or (is_idle and job.review != "discarded"),
+            "check": is_idle and self.is_undecided and job.check_commands,
+            "review": is_whole and has_change,
+            "undo": self.undoable,
+        }
+        return frozenset(action for action, is_offered in offered.items() if is_offered)

@@ -1,0 +1,65 @@
+"""Several jobs abreast, each as its own screen shows it; then each file as each job changed it."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from orchestrator.errors import SidebranchError
+from orchestrator.review.forecast import changes_of
+from orchestrator.review.job_view import JobView
+from orchestrator.web.job_page import Turn, turns_of
+from orchestrator.web.page_call import Arguments, Call, Html
+from sandbox.git.changes import Change
+from sandbox.git.client import GitError
+
+_MOST_JOBS = 64
+_MOST_FILES = 500
+
+
+class Compared(Arguments):
+    jobs: str = ""
+
+
+class Column(NamedTuple):
+    view: JobView
+    turn: Turn
+    changes: tuple[Change, ...]
+
+
+def _column(call: Call, view: JobView) -> Column:
+    changes: tuple[Change, ...] = ()
+    with suppress(GitError):  # purged or expired, and git has collected it
+        changes = changes_of(view.job.repository, *view.change) if view.change else ()
+    return Column(view, turns_of(call.context, view.job, 1)[0], changes)
+
+
+def compare(call: Call) -> Html:
+    ids = dict.fromkeys(filter(None, call.arguments(Compared).jobs.split(",")))
+    if not 0 < len(ids) <= _MOST_JOBS:
+        message = f"A comparison takes 1 to {_MOST_JOBS} jobs. Select them in the list."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    views = call.views([call.context.store.get(each) for each in ids])
+    if call.look:
+        call.context.store.mark_seen(view.job for view in views)
+    columns = [_column(call, view) for view in views]
+    by_path: dict[str, dict[str, tuple[int, Change]]] = {}
+    for column in columns:
+        for index, change in enumerate(column.changes):
+            by_path.setdefault(change.path, {})[column.view.job.id] = index, change
+    files = [
+        (path, by_path[path], _is_same_in_all(by_path[path], len(columns)))
+        for path in sorted(by_path)[:_MOST_FILES]
+    ]
+    return Html(
+        "compare.html",
+        {
+            "columns": columns,
+            "files": files,
+            "more_files": len(by_path) - len(files),
+            "is_complete": all(view.is_read for view in views),
+        },
+    )
+
+
+def _is_same_in_all(changes: dict[str, tuple[int, Change]], jobs: int) -> bool:
+    results = {(change.mode, change.blob) for _, change in changes.values()}
+    return len(changes) == jobs > 1 and len(results) == 1

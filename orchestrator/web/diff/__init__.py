@@ -1,0 +1,1 @@
+"""The files and rows of a diff."""

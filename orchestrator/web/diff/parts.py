@@ -1,0 +1,107 @@
+"""The routes that give a diff, a part at a time."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+from starlette.responses import Response
+
+from orchestrator.errors import SidebranchError
+from orchestrator.review.forecast import changes_of
+from orchestrator.web.diff.files import FileDiff, Side, file_diff, file_tree
+from orchestrator.web.diff.rows import window
+from orchestrator.web.page_call import Arguments, Call, Count, Html
+from sandbox.git.client import GitError
+
+_FILES_PER_PAGE = 3000
+# Even opened in a tab of its own, an SVG then runs nothing and fetches nothing.
+_IMAGE_HEADERS = {
+    "content-security-policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'",
+    "content-disposition": "attachment",
+}
+
+
+ObjectId = Annotated[str, Field(pattern="^([0-9a-f]{40}|[0-9a-f]{64})$")]
+
+
+class Sides(Arguments):
+    base: ObjectId
+    head: ObjectId
+
+
+class OneFile(Sides):
+    index: Count
+
+
+def _unreadable(error: GitError) -> SidebranchError:
+    return SidebranchError(
+        "GIT_FAILED",
+        "These changes can't be read. The job may have been purged or have expired, or its"
+        f" repository moved; run sidebranch there and reload. ({error.reason})",
+    )
+
+
+def file_of(call: Call, which: OneFile) -> FileDiff:
+    try:
+        return file_diff(call.job().repository, which.base, which.head, which.index)
+    except GitError as error:
+        raise _unreadable(error) from error
+
+
+class FilePage(Sides):
+    page: Count = 0
+
+
+def file_list(call: Call) -> Html:
+    wanted = call.arguments(FilePage)
+    try:
+        changes = changes_of(call.job().repository, wanted.base, wanted.head)
+    except GitError as error:
+        raise _unreadable(error) from error
+    first = wanted.page * _FILES_PER_PAGE
+    indexes = range(len(changes))[first : first + _FILES_PER_PAGE]
+    return Html(
+        "files.html",
+        {
+            "changes": changes,
+            "indexes": indexes,
+            "tree": file_tree(changes, indexes),
+            "page": wanted.page,
+        },
+    )
+
+
+class Rows(OneFile):
+    """With `stop`, only those rows are wanted, to fill a gap in a file that is on screen."""
+
+    layout: Literal["unified", "split"] = "unified"
+    start: Count = 0
+    stop: Count | None = None
+    unfold: bool = False
+
+
+def one_file(call: Call) -> Html:
+    wanted = call.arguments(Rows)
+    diff = file_of(call, wanted)
+    rows = list(window(diff, wanted.start, wanted.stop, wanted.unfold)) if diff.has_lines else []
+    return Html(
+        "file.html" if wanted.stop is None else "rows.html",
+        {
+            "job_id": call.job_id,
+            "wanted": wanted,
+            "diff": diff,
+            "rows": rows,
+            "split": wanted.layout == "split" and len(diff.versions) == 2,
+        },
+    )
+
+
+class Image(OneFile):
+    side: Side
+
+
+def image(call: Call) -> Response:
+    wanted = call.arguments(Image)
+    version = file_of(call, wanted).version(wanted.side)
+    if version is None or version.image_type is None:
+        raise SidebranchError("INVALID_ARGUMENT", "That file is no image. Reload the page.")
+    return Response(version.read(), media_type=version.image_type, headers=_IMAGE_HEADERS)

@@ -1,0 +1,59 @@
+"""Holding an action to the version of a job that the person saw."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import Field
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.own_change import Damaged
+from orchestrator.review.inspection import look_at
+from orchestrator.review.job_view import Action, JobView
+from orchestrator.web.page_call import Arguments
+
+Version = Annotated[str, Field(pattern="^[0-9a-f]{12}-[0-9a-f]{12}$")]
+_JUDGING = ("merge", "publish", "discard")  # a verdict on the files; the others are on the job
+
+
+class Seen(Arguments):
+    version: Version
+
+
+def as_seen(context: Context, job_id: str, action: Action, version: str) -> JobView:
+    """The job as it is now, if `action` would still do what the person meant by it."""
+    view, (stage, content) = JobView.of_record(context, context.job(job_id)), version.split("-")
+    if view.job.settled:
+        try:
+            view = JobView.of_record(context, look_at(context, job_id).job)
+        except Damaged:
+            if action != "discard":
+                raise
+            view = replace(view, is_damaged=True)
+    if action not in view.actions:
+        raise too_late(view, action)
+    is_judged = action in _JUDGING and view.is_undecided and not view.is_damaged
+    if is_judged and content != view.content:
+        message = "The job's files have changed since you saw them. Read the new diff first."
+        raise SidebranchError("HEAD_MOVED", message)
+    if stage != view.stage:
+        raise too_late(view, action)
+    return view
+
+
+def too_late(view: JobView, action: Action) -> SidebranchError:
+    job = view.job
+    if job.review in ("merged", "applied", "discarded"):
+        fact = f"It was already {job.review}."
+    elif not job.settled:
+        fact = "It has had a follow-up since, and runs again."
+    elif view.under_way and action != "call-off":
+        fact = f"A {view.under_way} is under way. Wait for it, or call it off."
+    elif action in ("kill", "call-off", "follow-up"):
+        fact = "It had already finished."
+    elif action == "undo":
+        fact = "That was already undone."
+    else:
+        fact = f"It has changed since you saw it, and is now “{view.state.label}”."
+    again = " Confirm again if you still want this." * (action in view.actions)
+    return SidebranchError("JOB_CHANGED", fact + again)
