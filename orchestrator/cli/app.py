@@ -27,6 +27,7 @@ SECTIONS = {
         "compare": "look",
         "check": "try_job",
         "exec": "try_job",
+        "preview": "preview_job",
         "path": "look",
         "web": "long_lived",
     },

@@ -176,6 +176,7 @@ class JobRecord(Model):
     setup: str | None = None
     setup_inputs: list[str] = []
     format: str | None = None
+    preview: str | None = None
     check_commands: dict[str, str] = {}  # the caller's, then the repository's
     given_checks: list[str] | None = None  # None in format 1, where each is its own name
     fix_attempts: int = 0

@@ -16,6 +16,7 @@ class RepositoryCommands(Section):
     setup: ShellCommand | None = None
     setup_inputs: list[Annotated[str, Field(pattern=r"^[^\x00\n]+$")]] = []
     format: ShellCommand | None = None
+    preview: ShellCommand | None = None
     checks: dict[str, ShellCommand] = {}
     network: Network | None = None
 

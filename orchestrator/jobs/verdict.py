@@ -30,6 +30,7 @@ def commands_of(job: JobRecord) -> RepositoryCommands:
         setup=job.setup,
         setup_inputs=job.setup_inputs,
         format=job.format,
+        preview=job.preview,
         checks=checks,
         network=job.network,
     )
@@ -50,7 +51,7 @@ def hold_to(job: JobRecord, commands: RepositoryCommands, callers: Sequence[str]
         job.given_checks, job.passed_trees = list(callers), []
     job.setup, job.check_commands = commands.setup, checks
     job.setup_inputs, job.format = commands.setup_inputs, commands.format
-    job.network = commands.network
+    job.network, job.preview = commands.network, commands.preview
 
 
 def take_present_commands(store: Store, job: JobRecord) -> None:

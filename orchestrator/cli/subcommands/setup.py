@@ -133,6 +133,7 @@ def trust(call: Call, yes: bool) -> None:
     listing = section("Setup", _commands(before))
     listing += section("Format", _commands({"format": commands.format}))
     listing += section("Checks", _commands(commands.checks))
+    listing += section("Preview, when you ask for one", _commands({"preview": commands.preview}))
     network = commands.network.model_dump(exclude_defaults=True) if commands.network else {}
     listing += section(
         "Network", _commands({key: json.dumps(each) for key, each in network.items()})
