@@ -97,7 +97,9 @@ def outcome(job: Job, result: "Review | None" = None) -> list[str]:
     """The head of a review, which needs no look at git."""
     lines = [
         title(job),
-        facts(state(job, result), agent(job), text.duration(job.duration_ms), cost(job), changes(job)),
+        facts(
+            state(job, result), agent(job), text.duration(job.duration_ms), cost(job), changes(job)
+        ),
     ]
     if job.error:
         lines += ["", *wrap(f"{advice(job.error)} [{job.error.code}]", f"{CROSS} ")]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from orchestrator.jobs.context import Context
@@ -39,7 +40,9 @@ def _operations(context: Context, job: JobRecord) -> Iterator[tuple[str, Any, An
 def landing_of(context: Context, job: JobRecord) -> Landing | None:
     if job.review not in ("merged", "applied"):
         return None
-    for _, operation, entry in _operations(context, job):  # it may have been kept, and removed later
+    for _, operation, entry in _operations(
+        context, job
+    ):  # it may have been kept, and removed later
         before, merge = entry.get("lineage", {}), operation.get("merge") or {}
         if before.get("base") != before.get("head"):
             change = Lineage(before["base"], before["head"])
@@ -51,9 +54,8 @@ def landing_of(context: Context, job: JobRecord) -> Landing | None:
 
 def undoable(context: Context, job: JobRecord) -> Undoable | None:
     """The operation that decided the job, for as long as it can be undone."""
-    if job.review in ("merged", "applied", "discarded"):
-        state, operation, _ = next(_operations(context, job), ("", {}, {}))
-        if state == "done":
-            facts = (operation[key] for key in ("id", "kind", "description"))
-            return Undoable._make((*facts, len(operation["entries"])))
+    for state, operation, _ in islice(_operations(context, job), 1):
+        if state == "done" and job.review in ("merged", "applied", "discarded"):
+            jobs = len(operation["entries"])
+            return Undoable(operation["id"], operation["kind"], operation["description"], jobs)
     return None

@@ -31,7 +31,9 @@ def failed_merge(context: Context, proposal: Proposal) -> SidebranchError | None
 def _outcomes(folder: Path, kind: str, mention: str) -> Iterator[tuple[float, Any]]:
     for path in folder.glob(f"{kind}-*"):
         with suppress(FileNotFoundError):  # it is renamed when its caller has been told
-            if path.suffix in (".json", ".told") and mention.encode() in (data := path.read_bytes()):
+            if path.suffix in (".json", ".told") and mention.encode() in (
+                data := path.read_bytes()
+            ):
                 yield path.stat().st_mtime, json.loads(data)
 
 

@@ -21,7 +21,16 @@ from sandbox.git.repository import Repository
 from sandbox.overlay.lineage import Lineage, with_overlay
 
 Action = Literal[
-    "merge", "publish", "discard", "kill", "call-off", "follow-up", "check", "review", "undo"
+    "merge",
+    "publish",
+    "discard",
+    "kill",
+    "call-off",
+    "follow-up",
+    "check",
+    "review",
+    "preview",
+    "undo",
 ]
 _KINDS_OF_LOCK: dict[str, UnderWay] = {
     "merge": "merge",
@@ -170,6 +179,7 @@ class JobView:
             "follow-up": not job.settled or (is_idle and job.review != "discarded"),
             "check": is_idle and self.is_undecided and job.check_commands,
             "review": is_whole and has_change,
+            "preview": is_whole and self.is_undecided and job.preview,
             "undo": self.undoable,
         }
         return frozenset(action for action, is_offered in offered.items() if is_offered)

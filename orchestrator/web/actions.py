@@ -9,6 +9,7 @@ from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.jobs.models import Problem, Strategy
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.operations.merge.queue_call import merge_many
+from orchestrator.previews.control import start_preview, stop_preview
 from orchestrator.publishing.publish_job import publish_job
 from orchestrator.review.job_view import Action, JobView
 from orchestrator.review.results import AFTER_A_MERGE
@@ -48,7 +49,9 @@ def _afterwards(call: Call, job_id: str) -> JobView:
     return JobView.of_record(call.context, call.context.store.get(job_id))
 
 
-def _landed(view: JobView, commit: str | None, warnings: Sequence[Problem], lost: list[str]) -> Notice:
+def _landed(
+    view: JobView, commit: str | None, warnings: Sequence[Problem], lost: list[str]
+) -> Notice:
     warnings = [each for each in warnings if each.code in AFTER_A_MERGE]
     if commit:
         return Notice("Merged", f"into {view.target} as {commit[:8]}.", "good", warnings, lost)
@@ -169,6 +172,16 @@ def check(call: Call) -> Answer:
     if failed := sum(not each.passed for each in result.job.checks):
         return _say(Notice(f"{plural(failed, 'check')} failed.", tone="bad"))
     return _say(Notice("The checks passed", "on the job by itself."))
+
+
+def preview(call: Call) -> Answer:
+    start_preview(call.service.context(to_change=True), _begin(call, "preview").job.id)
+    return _say()  # the screen shows how it goes
+
+
+def end_preview(call: Call) -> Answer:
+    has_run = stop_preview(call.context, call.job().id)
+    return _say(Notice("The preview was stopped." if has_run else "The preview had already ended."))
 
 
 class Review(Seen):

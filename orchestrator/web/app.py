@@ -54,6 +54,8 @@ ACTIONS: dict[str, Action] = {
     "/jobs/{job}/follow-up": actions.follow_up,
     "/jobs/{job}/check": actions.check,
     "/jobs/{job}/review": actions.review,
+    "/jobs/{job}/preview": actions.preview,
+    "/jobs/{job}/stop-preview": actions.end_preview,
     "/jobs/{job}/add-comment": comments.add_comment,
     "/jobs/{job}/change-comment": comments.change_comment,
     "/jobs/{job}/dismiss": findings.dismiss,

@@ -16,6 +16,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import JobFiles
 from orchestrator.jobs.records import JobRecord, RunRecord, now
 from orchestrator.operations.merge.commit import default_message
+from orchestrator.previews.state import PreviewFiles
 from orchestrator.web.notes.comments import read_comments
 from orchestrator.web.notes.findings import findings_of
 from orchestrator.web.page_call import Arguments, Call, Count, Html
@@ -78,7 +79,9 @@ def _reviewing_agents(context: Context, job: JobRecord) -> list[str]:
     return sorted(names, key=lambda name: name == job.run.agent)
 
 
-def _latest_review(context: Context, job: JobRecord, open_jobs: list[JobRecord]) -> JobRecord | None:
+def _latest_review(
+    context: Context, job: JobRecord, open_jobs: list[JobRecord]
+) -> JobRecord | None:
     """The job that reviews it now, or that last did."""
     reviews = [each for each in open_jobs if each.reviews and each.reviews.job_id == job.id]
     reviews += map(context.store.get, list(job.outside_reviews)[-1:])
@@ -100,6 +103,7 @@ def job_page(call: Call) -> Html:
     # On down the list, then from its top again.
     in_turn = sorted(others, key=lambda each: each.created_at > job.created_at)
     findings = findings_of(context.home, view)
+    preview = PreviewFiles.of(context.home, job.id)
     has_message = view.is_read and "merge" in view.actions
     return Html(
         "job.html",
@@ -116,6 +120,8 @@ def job_page(call: Call) -> Html:
             ],
             "next_job": next((each for each in in_turn if each.settled), None),
             "commit_message": default_message(context, job) if has_message else "",
+            "preview": preview.read(),
+            "preview_output": _excerpt(preview.output, from_end=True),
             "review": review,
             "reviewing_agents": _reviewing_agents(context, job),
             "findings": findings,
@@ -129,7 +135,7 @@ def job_page(call: Call) -> Html:
 
 
 class WholeText(Arguments):
-    part: Literal["activity", "prompt", "summary"]
+    part: Literal["activity", "prompt", "summary", "preview"]
     run: Count = 0
 
 
@@ -138,6 +144,7 @@ def whole_text(call: Call) -> Response:
     files = call.context.home.job_files(call.job().id)
     path = {
         "activity": files.activity,
+        "preview": PreviewFiles.of(call.context.home, call.job_id).output,
         "prompt": files.prompt(wanted.run),
         "summary": files.summary(wanted.run),
     }[wanted.part]

@@ -166,7 +166,9 @@ def _texts(context: Context, view: JobView) -> Iterator[str]:
 
 
 def _remove(index: sqlite3.Connection, job_id: str) -> None:
-    index.execute("DELETE FROM words WHERE rowid = (SELECT number FROM jobs WHERE id = ?)", (job_id,))
+    index.execute(
+        "DELETE FROM words WHERE rowid = (SELECT number FROM jobs WHERE id = ?)", (job_id,)
+    )
     index.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
 
 

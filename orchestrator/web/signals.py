@@ -42,7 +42,9 @@ def section_of(view: JobView) -> Section:
 def headline(view: JobView, blocker: SidebranchError) -> str:
     if blocker.code == "MERGE_CONFLICT":
         return f"Conflicts with {view.target or 'your checkout'}"
-    return _HEADLINES.get(blocker.code, "Can't be read" if view.is_damaged else "Can't be merged yet")
+    return _HEADLINES.get(
+        blocker.code, "Can't be read" if view.is_damaged else "Can't be merged yet"
+    )
 
 
 def signals(view: JobView) -> list[Signal]:
@@ -62,7 +64,9 @@ def signals(view: JobView) -> list[Signal]:
         what = "Approved" if is_approved else "Changes requested"
         found.append(Signal("good" if is_approved else "busy", f"{what} by {verdict.agent}"))
     blockers = (each for each in view.blockers if each.code not in _SAID_OTHERWISE)
-    found += dict.fromkeys(Signal("bad" if view.is_damaged else "busy", headline(view, each)) for each in blockers)
+    found += dict.fromkeys(
+        Signal("bad" if view.is_damaged else "busy", headline(view, each)) for each in blockers
+    )
     # Attempts at one task are meant to exclude each other.
     names = [
         other.name

@@ -1,87 +1,28 @@
 """Chromium on real jobs. The `page` fixture fails a test on any console error."""
 
-import re
+from functools import partial
 
 from playwright.sync_api import expect
 
 from tests.support.world import HOLD
-from tests.web.support import assert_accessible
-
-EDIT = "sed -i 's/^5$/five/' app.txt"
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def added_lines(page):
-    return page.locator(".text.ins")
-
-
-def open_job(page, site, job):
-    page.goto(site.job_url(job))
-    expect(page.locator("#verdict .line").first).to_be_visible()
+from tests.web.support import EDIT, added_lines, assert_accessible, main_path, open_job, press
 
 
 def test_watch_comment_follow_up_merge_and_undo(world, site, page):
-    start = world.git("rev-parse", "main")
-    page.goto(site.url)
-    expect(page.get_by_text("No jobs yet")).to_be_visible()
-
     prompt = f"Spell out five\n$ {EDIT}\n$ {HOLD}\n$ echo 'Spelled **five** out.'"
-    job = world.start(prompt, agent="scripted", name="spell", checks=["grep five app.txt"])
-    page.get_by_role("region", name="Running").get_by_role("link", name="spell").click()
-    expect(page.locator("#activity")).to_contain_text("holding")
-    expect(added_lines(page)).to_have_text(["five"])
-    assert_accessible(page)
-    world.release(world.job(job.id))
-    expect(page.locator(".markdown strong")).to_have_text("five")
-    expect(page.get_by_text("Ready to merge")).to_be_visible()
-    expect(page.locator(".check")).to_contain_text("passed")
-
-    press(page, "Comment on added line 5")
-    page.get_by_label("Comment on line 5").and_(page.locator("textarea")).fill("Six too.")
-    assert_accessible(page)
-    press(page, "Save comment")
-    expect(page.locator(".thread p")).to_have_text("Six too.")
-    page.reload()
-    expect(page.locator(".thread p")).to_have_text("Six too.")
-
-    press(page, "Follow up 1 comment")
-    page.get_by_label("Message to scripted").fill("$ sed -i 's/^6$/six/' app.txt")
-    assert_accessible(page)
-    press(page, "Send")
-    expect(added_lines(page)).to_have_text(["five", "six"])
-    expect(page.locator(".thread")).to_have_count(0)
-    sent = site.get(f"/jobs/{job.id}/text", part="prompt", run=1).text
-    assert sent.endswith("app.txt:5\n```\nfive\n```\nSix too.")
-    expect(page.get_by_text("Ready to merge")).to_be_visible()
-    page.get_by_label("Changes to show").select_option("Since the last follow-up")
-    expect(added_lines(page)).to_have_text(["six"])
-
-    press(page, "Merge")
-    page.get_by_label("Commit message").fill("Spell out two numbers")
-    assert_accessible(page)
-    press(page, "Confirm merge")
-    expect(page.locator("#outcome")).to_contain_text("Merged into main")
-    assert world.git("log", "--format=%s", f"{start}..main") == "Spell out two numbers"
-    assert "4\nfive\nsix\n7" in world.read("app.txt")
-    assert_accessible(page)
-    page.reload()
-    expect(added_lines(page)).to_have_text(["five", "six"])
-
-    press(page, "Undo merge")
-    expect(page.get_by_role("dialog")).to_contain_text("spell into main")
-    press(page, "Confirm undo")
-    expect(page.get_by_text("Ready to merge")).to_be_visible()
-    assert "five" not in world.read("app.txt")
-    assert world.job(job.id).review == "pending"
+    start = partial(world.start, prompt, agent="scripted")
+    for _ in main_path(world, site, page, start, "$ sed -i 's/^6$/six/' app.txt"):
+        assert_accessible(page)
 
 
 def test_a_merge_is_pinned_to_the_screen_and_refusals_are_explained(world, site, page):
     job = world.run(EDIT)
     open_job(page, site, job)
+    world.api.follow_up_job(job.id, HOLD)
+    expect(page.locator("#heading .state")).to_have_text("Running")
     world.write({"unseen.txt": "surprise\n"}, cwd=job.worktree)
+    world.release(job)
+    expect(page.locator("#stale")).to_be_visible()
     press(page, "Merge")
     press(page, "Confirm merge")
     expect(page.get_by_role("dialog")).to_contain_text("HEAD_MOVED")
@@ -157,29 +98,6 @@ def test_the_keyboard_alone_kills_comments_discards_and_undoes(world, site, page
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
 
 
-def test_comments_span_lines_keep_their_drafts_and_can_be_changed(world, site, page):
-    open_job(page, site, world.run(EDIT))
-    press(page, "Show 12 unchanged lines")
-    page.locator("[data-side=new]", has_text="12").click()
-    page.keyboard.type("draft")
-    page.locator("[data-side=new]", has_text="14").click(modifiers=["Shift"])
-    page.locator("#layout").dispatch_event("click")
-    expect(page.locator("table.split textarea")).to_have_value("draft")
-    expect(page.locator("table.split textarea")).to_be_focused()
-    press(page, "Save comment")
-    expect(page.locator(".thread p")).to_have_text("draft")
-
-    page.reload()
-    press(page, "Edit")
-    page.get_by_label(re.compile("Comment on lines 12.14")).fill("better")
-    press(page, "Save comment")
-    expect(page.locator(".thread p")).to_have_text("better")
-    press(page, "Follow up 1 comment")
-    expect(page.locator("#outbox pre")).to_have_text("12\n13\n14")
-    page.get_by_role("dialog").get_by_role("button", name="Delete").click()
-    expect(page.locator(".comment")).to_have_count(0)
-
-
 def test_the_list_puts_decisions_first_and_compares_attempts(world, site, page):
     other = world.make_repo(world.root / "other")
     world.api.merge_job(world.run("echo x > x.txt", name="landed").id)
@@ -204,13 +122,6 @@ def test_the_list_puts_decisions_first_and_compares_attempts(world, site, page):
     expect(page.get_by_text("No job matches")).to_be_visible()
     page.reload()
     page.get_by_role("link", name="Clear the filters").click()
-
-    # What the reader has selected and focused stays so while the list changes.
-    page.get_by_label("Select roman").check()
-    world.run("echo y > y.txt", name="newest")
-    expect(names.first).to_have_text("newest")
-    expect(page.get_by_label("Select roman")).to_be_checked()
-    expect(page.get_by_label("Select roman")).to_be_focused()
 
     page.get_by_role("link", name="Compare 2 attempts").first.click()
     expect(added_lines(page)).to_have_count(3)
@@ -253,7 +164,7 @@ def test_html_from_an_agent_or_a_repository_stays_text(world, site, page):
     expect(page.locator(".images img")).to_have_js_property("naturalWidth", 40)
     expect(page.locator("#made")).to_have_count(0)
     assert_accessible(page)
-    for url in (site.url, f"{site.origin}/{site.token}/compare?jobs={job.id}"):
+    for url in (site.url, site.compare_url(job)):
         page.goto(url)
         expect(page.locator("main")).to_contain_text(tag)
         expect(page.locator("#made")).to_have_count(0)
@@ -286,7 +197,7 @@ def test_nothing_overflows_a_phone(world, site, page):
     name = "a-very-long-name-" * 6
     job = world.run(f"{EDIT}; echo {name * 3} | tee {name}.txt", checks=[f"true {name}"])
     page.set_viewport_size({"width": 360, "height": 740})
-    compare = f"{site.origin}/{site.token}/compare?jobs={job.id}"
+    compare = site.compare_url(job)
     for url, last in ((site.url, ".job-row"), (compare, ".text"), (site.job_url(job), ".text")):
         page.goto(url)
         expect(page.locator(last).first).to_be_attached()

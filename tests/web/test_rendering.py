@@ -1,6 +1,5 @@
 """Diffs, code and Markdown as HTML, on real commits."""
 
-import html
 import os
 import random
 import re
@@ -13,16 +12,13 @@ from hypothesis import strategies as st
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.store import Store
 from orchestrator.review.forecast import changes_of
-from orchestrator.web.files import file_diff, file_tree
-from orchestrator.web.overview import costs
-from orchestrator.web.rows import window
+from orchestrator.web.diff.files import file_diff, file_tree, moved_line
+from orchestrator.web.costs import costs, first_day
+from orchestrator.web.diff.rows import window
 from orchestrator.web.syntax import changed_words, highlight, lexer_for_file, pair_lines
 from orchestrator.web.text import code_html, markdown
 from sandbox.git.repository import Repository
-
-
-def text_of(markup):
-    return html.unescape(re.sub("<[^>]*>", "", str(markup)))
+from tests.web.support import text_of
 
 
 def diff_of(world, before, after, name="file.py"):
@@ -74,8 +70,33 @@ def test_what_would_be_invisible_is_spelled_out(world):
     diff = diff_of(world, "a = 1\nb = 2\r\n", "a = 1\r\nb = '\u202e'\r\n" + "c" * 6000 + "\n")
     first, second, third = next(window(diff)).new
     assert text_of(first.html) == "a = 1U+000D"
-    assert text_of(second.html) == "b = 'U+202E'"
+    assert text_of(second.html) == "b = 'U+202E'U+000D"
     assert third.cut_chars == 1000
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "shown"),
+    [
+        (b"caf\xe9\n", b"caf\xe8\n", ["caf0xE9", "caf0xE8"]),
+        (b"a\n", b"a\nb\r\n", ["a", "a", "bU+000D"]),
+        (b"", b"a\r\n", ["aU+000D"]),
+        (b"a\r\n", b"a\r\nb\n", ["aU+000D", "aU+000D", "b"]),
+        (b"a\r\n", b"b\r\n", ["a", "b"]),
+    ],
+)
+def test_bytes_and_line_endings_can_be_told_apart(world, before, after, shown):
+    parts = window(diff_of(world, before, after))
+    assert [text_of(line.html) for part in parts for line in (*part.old, *part.new)] == shown
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_line_is_followed_into_another_version(world, seed):
+    chance, old = random.Random(seed), [f"line {n}" for n in range(60)]
+    new = [each for line in old for each in chance.choice([[line]] * 4 + [[], ["x", line], ["y"]])]
+    diff = diff_of(world, "\n".join(old) + "\n", "\n".join(new) + "\n")
+    moved = [moved_line(diff.old.repository, diff.old.blob, diff.new.blob, n) for n in range(1, 61)]
+    assert moved == sorted(moved) and moved[0] >= 1 and moved[-1] <= len(new)
+    assert all(new[at - 1] == line for line, at in zip(old, moved, strict=True) if line in new)
 
 
 def test_each_kind_of_file_is_shown(world, site):
@@ -99,7 +120,7 @@ def test_each_kind_of_file_is_shown(world, site):
         "app.txt": "file → executable",
         "link.png": "symbolic link",
         "blob.bin": "Binary file, 2 Bytes",
-        os.fsdecode(b"caf\xe9"): "caf\ufffd",
+        os.fsdecode(b"caf\xe9"): "caf0xE9",
         "huge.txt": "Too large to show",
     }
     assert shown.keys() == expected.keys()
@@ -162,7 +183,7 @@ def test_the_plot_stacks_agents_and_counts_unknown_costs_apart(world):
     for run, (age, agent, cost) in enumerate([*rows, (0, "agy", None), (0, "shell", None)]):
         values = ("job", run, str(today - timedelta(age)), agent, "repo", cost)
         store.database.execute("INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?)", values)
-    plot = costs(store)
+    plot = costs(store, today - timedelta(29), today, "", "")
     assert list(plot.agents.items()) == [("codex", 5.0), ("claude", 1.0)]
     assert [(bar.column, bar.bottom, bar.height) for bar in plot.bars] == [
         (28, 0, 0.5),
@@ -170,3 +191,7 @@ def test_the_plot_stacks_agents_and_counts_unknown_costs_apart(world):
         (29, 0.25, 0.75),
     ]
     assert plot.unknown_runs == 1
+    earlier = costs(store, None, today - timedelta(1), "repo", "codex")
+    assert (earlier.first, earlier.repositories) == (today - timedelta(30), {"repo": 11.0})
+    assert costs(store, date.min, date.max, "", "").columns == 54
+    assert first_day("week", date(2026, 1, 1)) == date(2025, 12, 29)

@@ -2,20 +2,17 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from orchestrator.web.app import ACTIONS, PAGES
+from orchestrator.web.app import ACTIONS, PARTS, SCREENS
 from tests.support.world import SIDEBRANCH, wait_until
-from tests.web.support import Site
-
-EDIT = "sed -i 's/^5$/five/' app.txt"
+from tests.web.support import EDIT, Site
 
 
 def every_route(job):
-    routes = [("GET", path) for path in (*PAGES, "/static/job.js")]
-    routes += [("POST", path) for path in ACTIONS]
+    routes = [("GET", path) for path in (*SCREENS, *PARTS, "/static/job.js")]
+    routes += [("POST", path) for path in (*SCREENS, *ACTIONS)]
     return [(method, path.format(job=job.id)) for method, path in routes]
 
 
@@ -54,8 +51,8 @@ def test_get_changes_nothing(world, site):
     before = state()
     for path in ACTIONS:
         assert site.get(path.format(job=job.id)).status == 405
-    for path in ("/", "/compare", f"/jobs/{job.id}"):
-        assert site.get(path).status == 200
+    for reply in (site.get("/"), site.get("/compare", jobs=job.id), site.get(f"/jobs/{job.id}")):
+        assert reply.status == 200 and "Ready to merge" not in reply.text
     assert site.part(job, "files").status == site.part(job, "file", index=0).status == 200
     assert site.get(f"/jobs/{job.id}/text", part="prompt").text == EDIT
     assert state() == before
@@ -72,12 +69,14 @@ def test_bad_input_is_refused_by_name(world, site):
         (site.part(job, "image", index=0, side="new"), "no image"),
         (site.get(f"/jobs/{job.id}/text", part="../../sidebranch.db"), "part: "),
         (site.get("/", show="everything"), "show: "),
+        (site.get("/", period="dates", since="soon"), "since"),
+        (site.get("/compare"), "Select them in the list"),
     ):
         assert reply.status == 400 and cause in reply.text
     merge = f"/{site.token}/jobs/{job.id}/merge"
     for answer, cause in (
-        (site.post(f"/jobs/{job.id}/merge"), "expected_head"),
-        (site.post(f"/jobs/{job.id}/follow-up"), "Write a command"),
+        (site.post(f"/jobs/{job.id}/merge"), "version"),
+        (site.post(f"/jobs/{job.id}/follow-up", version=site.version(job)), "Write a command"),
         (site.post(f"/jobs/{job.id}/change-comment", id="gone"), "already sent or deleted"),
         (site.comment(job, 21, "past the end"), "no such line"),
         (site.comment(job, 5, " \n"), "text: "),
@@ -87,15 +86,14 @@ def test_bad_input_is_refused_by_name(world, site):
         (json.loads(site.request("POST", merge, "[]").body), "arguments"),
         (json.loads(site.request("POST", merge, " " * (8 << 20) + "{}").body), "8 MiB"),
     ):
-        assert cause in answer["error"]["message"]
+        assert cause in answer["html"] and answer["refused"]
 
 
 def test_code_quoted_to_a_shell_job_is_not_run(world, site):
     job = world.run("printf 'touch quoted\\n```\\n' > a.sh")
     sent = site.comment(job, 2, "touch commented\n$(touch substituted) \\", first_line=1)["id"]
     kept = site.comment(job, 1, "for later")["id"]
-    answer = site.post(f"/jobs/{job.id}/follow-up", message="touch asked", comment_ids=[sent])
-    assert answer == {"sent": 1}
+    assert "1 comment" in site.act(job, "follow-up", message="touch asked", note_ids=[sent])
 
     job = world.wait(job.id)
     assert world.git("diff", "--name-only", "main", job.head_commit).split() == ["a.sh", "asked"]
@@ -109,8 +107,7 @@ def test_comments_outlive_a_refused_follow_up_and_the_server(world, site):
     job = world.run(EDIT)
     comment = site.comment(job, 5, "Why a word?")["id"]
     world.api.discard_job(job.id)
-    answer = site.post(f"/jobs/{job.id}/follow-up", message="true", comment_ids=[comment])
-    assert "discarded" in answer["error"]["message"]
+    assert "already discarded" in site.act(job, "follow-up", message="true", note_ids=[comment])
     with Site.serving(world) as other:
         assert other.token != site.token
         assert "Why a word?" in other.get(f"/jobs/{job.id}").text
@@ -146,10 +143,3 @@ def test_next_to_review_goes_round_all_waiting_jobs(world, site):
     ids = [world.run(f"touch {name}").id for name in "abc"]
     for here, there in zip(ids, [ids[2], ids[0], ids[1]], strict=True):
         assert f'/jobs/{there}" data-key="n"' in site.get(f"/jobs/{here}").text
-
-
-def test_a_job_whose_repository_is_gone_does_not_break_the_list(world, site):
-    jobs = [world.run(EDIT), world.run("sed -i 's/^5$/V/' app.txt")]
-    Path(world.repo).rename(world.root / "moved")
-    assert all(job.name in site.get("/").text for job in jobs)
-    assert "repository moved" in site.part(jobs[0], "files").text

@@ -111,7 +111,10 @@ def _sources(version: Version | None, indexes: range, shows_endings: bool) -> li
     if not version or not indexes:
         return []
     spans = version.spans(indexes.start, indexes.stop)
-    return [_Source(version, at, version.lines[at], spans[at - indexes.start], shows_endings) for at in indexes]
+    return [
+        _Source(version, at, version.lines[at], spans[at - indexes.start], shows_endings)
+        for at in indexes
+    ]
 
 
 def _lines(diff: FileDiff, block: Block) -> Lines:

@@ -1,197 +1,294 @@
-// Comments on lines. The server keeps them; this shows each below its line, and edits them.
+// Comments, findings and drafts. Each is shown below its line; at the top of its file, if that has
+// changed since; or else above the diff. The server keeps the first two, and the browser the drafts.
 
-import { currentFile } from "./changes.js";
-import { fold, load, placeOf, reveal } from "./files.js";
-import { $, $$, announce, element, explained, on, onSubmit, post, shortcuts } from "./page.js";
+import { currentFile, filesByPath } from "./changes.js";
+import { fold, load, onRows, placeOf, reveal } from "./files.js";
+import { keep, keptUnder } from "./kept.js";
+import { refresh } from "./live.js";
+import {
+  $,
+  $$,
+  announce,
+  around,
+  element,
+  explained,
+  on,
+  onSubmit,
+  post,
+  shortcuts,
+} from "./page.js";
+import { onPick } from "./picking.js";
 
-const heading = $("#heading");
-const jobPath = `/jobs/${heading.dataset.job}`;
+/**
+ * @typedef {object} Note
+ * @property {string} id
+ * @property {string} path
+ * @property {string} blob
+ * @property {boolean} removed
+ * @property {number} first_line
+ * @property {number} line
+ * @property {string} quote
+ * @property {string} text
+ * @property {string} [by] the reviewer, for a finding
+ * @property {string} [severity]
+ * @property {Record<string, number>} [other_blobs]
+ * @property {{ base: string, head: string, index: string }} [file] where a new comment was begun
+ * @property {number} [origin] the line at which it was begun
+ */
 
-// Open forms, by id. Each outlives the rows around it, which a change of layout replaces.
+const view = $("#heading").dataset;
+const jobPath = `/jobs/${view.job}`;
+
+/**
+ * By id. Each form outlives the rows around it, which a change of layout replaces.
+ * @type {Map<string, { note: Note, form: HTMLFormElement }>}
+ */
 const drafts = new Map();
-let comments = [];
-let listed;
-let refresh;
-let writingIn; // keeps the focus while its rows are replaced
+/** @type {Note[]} */
+let notes = [];
+let listed = "";
+/** Keeps the focus while its rows are replaced. @type {HTMLElement | null} */
+let writingIn = null;
 
-export const commentIds = () => comments.map((comment) => comment.id);
+export const noteIds = () => notes.map((note) => note.id);
 
-const sideOf = (anchor) => (anchor.removed ? "old" : "new");
+/** @param {Note} draft */
+const isWritten = ({ id, text }) => text !== (notes.find((note) => note.id === id)?.text ?? "");
+export const hasDrafts = () => [...drafts.values()].some(({ note }) => isWritten(note));
+
+/** @param {Note} note */
+const sideOf = (note) => (note.removed ? "old" : "new");
+/** @param {Note} note */
 const linesOf = ({ first_line, line }) =>
   first_line < line ? `lines ${first_line}–${line}` : `line ${line}`;
 
-// The path counts too, as files with equal content share a blob.
-const isIn = (anchor, { dataset }) =>
-  dataset[sideOf(anchor)] === anchor.blob && dataset[`${sideOf(anchor)}Path`] === anchor.path;
-
-function numberFor(anchor, table) {
-  const numbers = $$(`[data-side=${sideOf(anchor)}]`, table);
-  return numbers.find((number) => Number(number.textContent) === anchor.line);
+/**
+ * Its line in the version of the file that the table has, if it has one there.
+ * @param {Note} note
+ * @param {HTMLElement} [table]
+ */
+function lineIn(note, table) {
+  const blob = table?.dataset[sideOf(note)];
+  return blob && blob === note.blob ? note.line : note.other_blobs?.[blob];
 }
 
-function card(comment, ...more) {
-  const place = element("span", { className: "quiet small" }, ...more, linesOf(comment));
-  const remove = element("button", { type: "button", className: "plain" }, "Delete");
+/**
+ * @param {Note} note
+ * @param {HTMLElement} table
+ */
+function numberFor(note, table) {
+  const line = String(lineIn(note, table));
+  return $$(`[data-side=${sideOf(note)}]`, table).find((number) => number.textContent === line);
+}
+
+/**
+ * @param {string} label
+ * @param {() => unknown} press
+ */
+function button(label, press) {
+  return element("button", { type: "button", className: "plain", onclick: press }, label);
+}
+
+/**
+ * Away from its line, it names its file and quotes its code.
+ * @param {Note} note
+ * @param {"on its line" | "elsewhere" | "outbox"} place
+ */
+function card(note, place) {
+  const about = [
+    note.by ? `${note.by}, ${note.severity}` : place !== "outbox" && "Not sent yet",
+    place === "on its line" ? !note.by && linesOf(note) : `${note.path}, ${linesOf(note)}`,
+  ];
+  const refusal = element("div", { role: "alert" });
+  const remove = () =>
+    explained(refusal, async () => {
+      const next =
+        around(".file", made) ?? $(place === "outbox" ? "#follow-up-dialog textarea" : "#changes");
+      await post(`${jobPath}/${note.by ? "dismiss" : "change-comment"}`, { id: note.id });
+      await refresh();
+      next.focus({ preventScroll: true });
+      announce(note.by ? "Finding dismissed" : "Comment deleted");
+    });
+  /** @type {HTMLElement} */
   const made = element(
     "div",
-    { className: "comment" },
-    element("div", { className: "comment-head" }, place, remove),
-    element("p", {}, comment.text),
-  );
-  remove.addEventListener("click", () =>
-    explained(made.lastChild, async () => {
-      const file = made.closest(".file");
-      await post(`${jobPath}/change-comment`, { id: comment.id });
-      await refresh();
-      (file ?? $("#follow-up-dialog textarea")).focus({ preventScroll: true });
-      announce("Comment deleted");
-    }),
+    { className: note.by ? "comment finding" : "comment" },
+    element(
+      "div",
+      { className: "comment-head" },
+      element("span", { className: "quiet small" }, about.filter(Boolean).join(" · ")),
+      note.by || place === "outbox" ? "" : button("Edit", () => write({ ...note })),
+      button(note.by ? "Dismiss" : "Delete", remove),
+    ),
+    place === "on its line" || !note.quote ? "" : element("pre", {}, note.quote),
+    element("p", {}, note.text),
+    refusal,
   );
   return made;
 }
 
-function editableCard(comment) {
-  const made = card(comment, "Not sent yet · ");
-  const edit = element("button", { type: "button", className: "plain" }, "Edit");
-  edit.addEventListener("click", () =>
-    openDraft(comment, (text) => post(`${jobPath}/change-comment`, { id: comment.id, text })),
-  );
-  $("button", made).before(edit);
-  return made;
+/**
+ * @param {Note} note
+ * @param {boolean} isOnItsLine
+ */
+function drawn(note, isOnItsLine) {
+  const form = drafts.get(note.id)?.form;
+  if (!form) return card(note, isOnItsLine ? "on its line" : "elsewhere");
+  const where = isOnItsLine ? "" : ` of ${note.path}, as it was`;
+  $("label span", form).textContent = `Comment on ${linesOf(note)}${where}`;
+  Object.assign($("pre", form), { hidden: isOnItsLine, textContent: note.quote });
+  return form;
 }
 
-function draw(within = $("#diff")) {
-  for (const row of $$("tr.thread", within)) row.remove();
-  const anchors = [...comments.filter(({ id }) => !drafts.has(id)), ...drafts.values()];
-  for (const table of $$("table.code", within)) {
-    for (const anchor of anchors.filter((each) => isIn(each, table)).reverse()) {
-      const row = numberFor(anchor, table)?.closest("tr");
-      if (!row) {
-        reveal(table, sideOf(anchor), anchor.line);
-        continue;
-      }
-      const cell = element("td", { className: sideOf(anchor) }, anchor.form ?? editableCard(anchor));
-      cell.colSpan = $$("col", table).length;
+const everyNote = () => [
+  ...notes.filter(({ id }) => !drafts.has(id)),
+  ...[...drafts.values()].map(({ note }) => note),
+];
+
+/** @param {HTMLElement} file */
+function drawIn(file) {
+  const table = $("table.code", file);
+  for (const thread of $$(".thread", file)) thread.remove();
+  for (const note of everyNote().toReversed()) {
+    if (filesByPath.get(note.path) !== file) continue;
+    const line = lineIn(note, table);
+    const row = line && numberFor(note, table)?.closest("tr");
+    if (row) {
+      const colSpan = $$("col", table).length;
+      const cell = element("td", { className: sideOf(note), colSpan }, drawn(note, true));
       row.after(element("tr", { className: "thread" }, cell));
+    } else if (line) {
+      reveal(table, sideOf(note), line);
+    } else {
+      $(".file-body", file)?.prepend(element("div", { className: "thread" }, drawn(note, false)));
     }
   }
   writingIn?.focus({ preventScroll: true });
 }
 
-function drawOutbox() {
-  const cards = comments.map((comment) => {
-    const made = card(comment, `${comment.path}, `);
-    made.lastChild.before(element("pre", {}, comment.quote));
-    return made;
+function draw() {
+  const isKnown = $("#diff").dataset.head || !view.all;
+  const elsewhere = everyNote().filter((note) => isKnown && !filesByPath.has(note.path));
+  $("#elsewhere").replaceChildren(...elsewhere.map((note) => drawn(note, false)));
+  for (const file of $$(".file:not(.unloaded)")) drawIn(file);
+  writingIn?.focus({ preventScroll: true });
+}
+
+/** @param {Note} note */
+const keepDraft = (note) => keep(`draft ${note.id}`, isWritten(note) ? note : undefined);
+
+/** @param {Note} note */
+function addDraft(note) {
+  /** @type {HTMLTemplateElement} */
+  const template = $("#comment-form");
+  const form = $("form", document.importNode(template.content, true)).closest("form");
+  const field = form.querySelector("textarea");
+  const close = () => {
+    const table = around("table", form);
+    drafts.delete(note.id);
+    keep(`draft ${note.id}`);
+    draw();
+    if (table) numberFor(note, table)?.focus({ preventScroll: true });
+  };
+  field.value = note.text;
+  field.addEventListener("input", () => keepDraft(Object.assign(note, { text: field.value })));
+  $("[data-cancels]", form).addEventListener("click", close);
+  form.addEventListener(
+    "keydown",
+    (event) => event.key === "Escape" && !isWritten(note) && close(),
+  );
+  onSubmit(form, async ({ text }) => {
+    const { id, file, first_line, line } = note;
+    if (file)
+      await post(`${jobPath}/add-comment`, { ...file, side: sideOf(note), first_line, line, text });
+    else await post(`${jobPath}/change-comment`, { id, text });
+    keep(`draft ${id}`);
+    await refresh();
+    close();
+    announce("Comment saved");
   });
-  const hint = cards.length
+  drafts.set(note.id, { note, form });
+}
+
+/** @param {Note} note */
+function write(note) {
+  if (!drafts.has(note.id)) addDraft(note);
+  draw();
+  $("textarea", drafts.get(note.id).form).focus();
+}
+
+/**
+ * @param {import("./picking.js").Pick} pick
+ * @param {boolean} extend
+ */
+function commentOn({ table, side, origin, end }, extend) {
+  const [blob, path] = [table.dataset[side], table.dataset[`${side}Path`]];
+  const here = everyNote().filter(
+    (note) => note.file && note.blob === blob && note.path === path && sideOf(note) === side,
+  );
+  const { base, head, index } = placeOf(around(".file", table));
+  const id = `new-${Date.now()}-${drafts.size}`;
+  const note = (extend
+    ? here.at(-1)
+    : here.find((each) => each.line === end && origin === end)) ?? {
+    id,
+    path,
+    blob,
+    origin,
+    removed: side === "old",
+    file: { base, head, index },
+    first_line: 0,
+    line: 0,
+    quote: "",
+    text: "",
+  };
+  if (extend || !note.line) {
+    [note.first_line, note.line] = [Math.min(note.origin, end), Math.max(note.origin, end)];
+    const numbers = $$(`[data-side=${side}]`, table).filter(
+      ({ textContent }) =>
+        note.first_line <= Number(textContent) && Number(textContent) <= note.line,
+    );
+    const codeOf = (/** @type {HTMLElement} */ number) =>
+      table.matches(".split")
+        ? number.parentElement.nextElementSibling
+        : number.closest("tr").lastElementChild;
+    note.quote = numbers
+      .slice(0, 40)
+      .map((number) => codeOf(number).textContent)
+      .join("\n");
+    keepDraft(note);
+  }
+  write(note);
+}
+
+/** Show the notes that the page's heading lists, if they have changed. */
+export function showNotes() {
+  if (listed === view.notes) return;
+  listed = view.notes;
+  notes = JSON.parse(listed);
+  draw();
+  const hint = notes.length
     ? "These comments go with it:"
     : "Click a line's number to comment on it. Comments go with the message.";
+  const cards = notes.map((note) => card(note, "outbox"));
   $("#outbox").replaceChildren(element("p", { className: "quiet" }, hint), ...cards);
 }
 
-function label(draft) {
-  $("label span", draft.form).textContent = `Comment on ${linesOf(draft)}`;
+for (const note of keptUnder("draft ")) addDraft(note);
+onRows(drawIn);
+onPick(commentOn);
+document.addEventListener("diff", draw);
+for (const type of /** @type {const} */ (["focusin", "pointerdown"])) {
+  on(type, "*", (target) => (writingIn = around("form.comment :is(textarea, button)", target)));
 }
-
-function openDraft(anchor, save) {
-  if (!drafts.has(anchor.id)) {
-    const form = $("#comment-form").content.firstElementChild.cloneNode(true);
-    const draft = { ...anchor, form };
-    const close = () => {
-      const table = form.closest("table");
-      drafts.delete(draft.id);
-      draw();
-      if (table) numberFor(draft, table)?.focus({ preventScroll: true });
-    };
-    $("textarea", form).value = anchor.text ?? "";
-    $("[data-cancels]", form).addEventListener("click", close);
-    form.addEventListener("keydown", (event) => {
-      if (event.key === "Escape" && $("textarea", form).value === (anchor.text ?? "")) close();
-    });
-    onSubmit(form, async ({ text }) => {
-      await save(text, draft);
-      await refresh();
-      close();
-      announce("Comment saved");
-    });
-    label(draft);
-    drafts.set(draft.id, draft);
-    draw();
-  }
-  $("textarea", drafts.get(anchor.id).form).focus();
-}
-
-function commentAt(number, extend) {
-  const { side } = number.dataset;
-  const table = number.closest("table");
-  const [blob, path] = [table.dataset[side], table.dataset[`${side}Path`]];
-  const line = Number(number.textContent);
-  const begun = [...drafts.values()].findLast(
-    (draft) => draft.blob === blob && draft.path === path && !draft.text,
-  );
-  if (extend && begun) {
-    begun.first_line = Math.min(begun.first_line, line);
-    begun.line = Math.max(begun.line, line);
-    label(begun);
-    draw();
-    $("textarea", begun.form).focus();
-    return;
-  }
-  const { job, ...file } = placeOf(number.closest(".file"));
-  const id = [path, blob, line].join();
-  openDraft({ id, path, blob, removed: side === "old", first_line: line, line }, (text, draft) => {
-    const lines = { first_line: draft.first_line, line: draft.line };
-    return post(`/jobs/${job}/add-comment`, { ...file, side, ...lines, text });
-  });
-}
-
-function moveByLine(number, event) {
-  const isDown = event.key === "ArrowDown";
-  let next;
-  if (event.key === "ArrowLeft" || event.key === "ArrowRight") {
-    next = $$("[data-side]", number.closest("tr")).find((each) => each !== number);
-  } else if (isDown || event.key === "ArrowUp") {
-    let row = number.closest("tr");
-    while (!next && (row = isDown ? row.nextElementSibling : row.previousElementSibling)) {
-      next = $(`[data-side=${number.dataset.side}]`, row) ?? $("[data-side]", row);
-    }
-  }
-  if (!next) return;
-  event.preventDefault();
-  for (const each of $$("[data-side][tabindex='0']", number.closest("table"))) each.tabIndex = -1;
-  next.tabIndex = 0;
-  next.focus();
-}
-
-export const hasDrafts = () =>
-  [...drafts.values()].some(({ form, text }) => $("textarea", form).value !== (text ?? ""));
-
-/** Show the comments that the page's heading lists, if they have changed. */
-export function showComments() {
-  if (listed === heading.dataset.comments) return;
-  listed = heading.dataset.comments;
-  comments = JSON.parse(listed);
-  draw();
-  drawOutbox();
-}
-
-export function startComments(refreshPage) {
-  refresh = refreshPage;
-  showComments();
-  on("rows", ".file", (file) => draw(file));
-  on("click", "[data-side]", (number, event) => commentAt(number, event.shiftKey));
-  on("keydown", "[data-side]", moveByLine);
-  for (const type of ["focusin", "pointerdown"]) {
-    on(type, "*", (target) => (writingIn = target.closest("form.comment :is(textarea, button)")));
-  }
-  addEventListener("beforeunload", (event) => hasDrafts() && event.preventDefault());
-  shortcuts.c = async () => {
-    const file = currentFile();
-    if (!file) return;
-    if (file.matches(".unloaded")) await load(file);
-    fold(file, false);
-    const number = document.activeElement.closest("[data-side]") ?? $(".number [tabindex='0']", file);
-    if (number) commentAt(number, false);
-  };
-}
+on("click", "[data-restores]", async ({ dataset }) => {
+  await explained($("#outcome"), () => post(`${jobPath}/change-comment`, { id: dataset.restores }));
+  await refresh();
+});
+shortcuts.c = async () => {
+  const file = currentFile();
+  if (!file) return;
+  if (file.matches(".unloaded")) await load(file);
+  fold(file, false);
+  (around("[data-side]", document.activeElement) ?? $(".number [tabindex='0']", file))?.click();
+};

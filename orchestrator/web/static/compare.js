@@ -1,29 +1,23 @@
-// Several jobs abreast, again every few seconds while one of them runs.
+// Several jobs abreast.
 
-import { forgetFiles, watchFiles } from "./files.js";
-import { $, $$, explained, on, parse, post } from "./page.js";
+import { onRows, retryFiles, watchFiles } from "./files.js";
+import { onRefresh, refresh } from "./live.js";
+import { $$ } from "./page.js";
 
-const AGAIN_MS = 5000;
-const comparison = $("#comparison");
-const job_ids = (new URLSearchParams(location.search).get("jobs") ?? "").split(",").filter(Boolean);
+/** @type {WeakSet<Element>} */
+const watched = new WeakSet();
 
-let states;
-
-async function compare() {
-  const { html, running } = await post("/comparison", { job_ids });
-  const content = parse(html);
-  const fresh = $$(".state", content).map((state) => state.textContent).join();
-  if (fresh !== states) {
-    states = fresh;
-    forgetFiles();
-    comparison.replaceChildren(content);
-    watchFiles(comparison);
-  }
-  if (running) setTimeout(() => explained($("#outcome"), compare), AGAIN_MS);
+function watchNewFiles() {
+  const files = $$(".file").filter((file) => !watched.has(file));
+  for (const file of files) watched.add(file);
+  watchFiles(files);
+  retryFiles();
 }
 
 // Comments belong to one job's page.
-on("rows", ".file", (file) => {
+onRows((file) => {
   for (const number of $$("[data-side]", file)) number.replaceWith(number.textContent);
 });
-explained(comparison, compare);
+onRefresh(watchNewFiles);
+watchNewFiles();
+refresh();

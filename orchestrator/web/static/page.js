@@ -1,91 +1,147 @@
-// What every page has: requests, live regions, dialogs, shortcuts and the theme.
+// What every page has: requests, dialogs, shortcuts and the theme.
 
 export const root = document.body.dataset.root;
+
+/**
+ * @template {HTMLElement} [T=HTMLElement]
+ * @param {string} selector
+ * @param {ParentNode} within
+ * @returns {T}
+ */
 export const $ = (selector, within = document) => within.querySelector(selector);
-export const $$ = (selector, within = document) => [...within.querySelectorAll(selector)];
 
-const POLL_MS = 1000;
-const OFFLINE = "Can't reach sidebranch. If it stopped, start it again and open its new URL.";
+/**
+ * @template {HTMLElement} [T=HTMLElement]
+ * @param {string} selector
+ * @param {ParentNode} within
+ * @returns {T[]}
+ */
+export const $$ = (selector, within = document) =>
+  [...within.querySelectorAll(selector)].map((each) => /** @type {T} */ (each));
 
+/**
+ * @template {HTMLElement} [T=HTMLElement]
+ * @param {string} selector
+ * @param {Element} inner
+ * @returns {T}
+ */
+export const around = (selector, inner) => inner?.closest(selector);
+
+const OFFLINE = "Can't reach sidebranch, so this may be out of date. Trying again…";
+const OLD_ADDRESS =
+  "This tab's URL is old, as sidebranch was started again. Open the URL that it printed; what you typed is kept.";
+
+/** `shown` says why, as the server put it. */
 export class Refusal extends Error {
-  constructor({ code, message, paths }) {
-    super(message);
-    Object.assign(this, { code, paths: paths ?? [] });
+  /** @param {Node | string} shown */
+  constructor(shown) {
+    super(typeof shown === "string" ? shown : shown.textContent.trim());
+    this.shown =
+      typeof shown === "string" ? element("p", { className: "notice bad" }, shown) : shown;
   }
 }
 
-/** Children that are strings become text, never markup. */
+/**
+ * Children that are strings become text, never markup.
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Partial<HTMLElementTagNameMap[Tag]>} properties
+ * @param {(Node | string)[]} children
+ */
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
   return made;
 }
 
-/** Only for what the server rendered, which has escaped all that it did not write. */
+/**
+ * Only for what the server rendered, which has escaped all that it did not write.
+ * @param {string} html
+ */
 export function parse(html) {
   return element("template", { innerHTML: html }).content;
 }
 
+/**
+ * @template {HTMLElement} [T=HTMLElement]
+ * @template {keyof DocumentEventMap} [Type=keyof DocumentEventMap]
+ * @param {Type} type
+ * @param {string} selector
+ * @param {(target: T, event: DocumentEventMap[Type]) => unknown} handler
+ */
 export function on(type, selector, handler) {
   document.addEventListener(type, (event) => {
-    const target = event.target.closest?.(selector);
-    if (target) handler(target, event);
+    const target = event.target instanceof Element && around(selector, event.target);
+    if (target) handler(/** @type {T} */ (target), event);
   });
 }
 
+/** @param {string} text */
 export function announce(text) {
   $("#announcer").textContent = text;
 }
 
-async function request(url, options) {
+/**
+ * @param {string} url
+ * @param {RequestInit} [options]
+ */
+export async function request(url, options) {
   let response, text;
   try {
     response = await fetch(url, options);
     text = await response.text();
   } catch {
-    throw new Refusal({ code: "OFFLINE", message: OFFLINE });
+    throw new Refusal(OFFLINE);
   }
   if (response.ok) return text;
-  if (response.status === 401) throw new Refusal({ code: "OFFLINE", message: OFFLINE });
-  const refusal = $("#refusal", parse(text));
-  throw new Refusal({
-    code: refusal?.dataset.code ?? `HTTP ${response.status}`,
-    message: refusal?.textContent ?? "sidebranch failed. Its terminal has the details.",
-  });
+  if (response.status === 401) throw new Refusal(OLD_ADDRESS);
+  throw new Refusal(
+    $("#refusal", parse(text)) ?? "sidebranch failed. Its terminal has the details.",
+  );
 }
 
+/**
+ * @param {string} path
+ * @param {Record<string, unknown>} query
+ */
 export async function get(path, query) {
-  return parse(await request(`${root}${path}?${new URLSearchParams(query)}`));
+  const pairs = Object.entries(query).map(([name, value]) => [name, String(value)]);
+  return parse(await request(`${root}${path}?${new URLSearchParams(pairs)}`));
 }
 
-export async function post(path, body = {}) {
+/**
+ * Resolves to what the server has to say of it.
+ * @param {string} path
+ * @param {object} body
+ */
+export async function post(path, body) {
   const options = { method: "POST", body: JSON.stringify(body) };
-  const answer = JSON.parse(await request(root + path, options));
-  if (answer.error) throw new Refusal(answer.error);
-  return answer;
+  const { refused, html = "" } = JSON.parse(await request(root + path, options));
+  if (refused) throw new Refusal(parse(html));
+  return parse(html);
 }
 
-export function notice(tone, title, message, paths = []) {
-  const items = paths.slice(0, 20).map((path) => element("li", {}, element("code", {}, path)));
-  if (paths.length > 20) items.push(element("li", {}, `and ${paths.length - 20} more`));
-  const list = items.length ? element("ul", { className: "paths" }, ...items) : "";
-  const heading = element("strong", {}, title);
-  return element("div", { className: `notice ${tone}` }, heading, " ", message, list);
-}
-
-/** Run `work`; if it is refused, say why in `place`. Resolves to whether it went through. */
+/**
+ * Run `work`; if it is refused, say why in `place`. Resolves to whether it went through.
+ * @param {Element} place
+ * @param {() => Promise<unknown>} work
+ */
 export async function explained(place, work) {
   try {
     await work();
     return true;
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
-    place.replaceChildren(notice("bad", error.code, error.message, error.paths));
+    place.replaceChildren(error.shown);
     return false;
   }
 }
 
-/** Handle a form: one submission at a time, with any refusal shown inside it. */
+/**
+ * Handle a form: one submission at a time, with any refusal shown inside it.
+ * @param {HTMLFormElement} form
+ * @param {(fields: Record<string, FormDataEntryValue>) => Promise<unknown>} work
+ */
 export function onSubmit(form, work) {
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
@@ -97,84 +153,25 @@ export function onSubmit(form, work) {
   });
 }
 
-/** Make `old` like `fresh` in place, so that focus, selection, scroll and open folds survive. */
-function morph(old, fresh) {
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (fresh.data.startsWith(old.data)) old.appendData(fresh.data.slice(old.length));
-    else old.data = fresh.data;
-    return;
-  }
-  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    const value = fresh.getAttribute(name);
-    if (name === "open" || name === "selected" || value === old.getAttribute(name)) continue;
-    if (value === null) old.removeAttribute(name);
-    else old.setAttribute(name, value);
-  }
-  const key = (node) => node.id || node.nodeName;
-  const spare = Map.groupBy(old.childNodes, key);
-  const wanted = [...fresh.childNodes].map((child) => {
-    const twin = spare.get(key(child))?.shift();
-    if (twin && !twin.isEqualNode(child)) morph(twin, child);
-    return twin ?? child;
-  });
-  for (const node of [...spare.values()].flat()) node.remove();
-  // Moving an element would take its focus, so text makes way for it instead.
-  let next = old.firstChild;
-  for (const node of wanted) {
-    while (next && next !== node && node.parentNode === old && next.nodeType === Node.TEXT_NODE) {
-      next = next.nextSibling;
-      (next?.previousSibling ?? old.lastChild).remove();
-    }
-    if (node === next) next = next.nextSibling;
-    else old.insertBefore(node, next);
-  }
-}
-
 /**
- * Keep the `data-live` regions as the server has them, while the tab is in view. Returns a function
- * that does so at once. Polling holds no connection open: a browser allows six to a server.
+ * Keys with a function. Any other key presses or focuses the element with that `data-key`.
+ * @type {Record<string, () => unknown>}
  */
-export function keepLive(afterChange) {
-  let last;
-  let asked = 0;
-  let shown = 0;
-  async function refresh() {
-    const turn = ++asked;
-    const html = await request(location.href).catch((error) => {
-      if ($("#offline").textContent !== error.message) $("#offline").textContent = error.message;
-    });
-    if (html === undefined || turn < shown) return;
-    shown = turn;
-    $("#offline").textContent = "";
-    if (html === last) return;
-    last = html;
-    const page = parse(html);
-    document.title = $("title", page).textContent;
-    for (const fresh of $$("[data-live]", page)) morph(document.getElementById(fresh.id), fresh);
-    afterChange();
-  }
-  async function poll() {
-    if (!document.hidden) await refresh();
-    setTimeout(poll, POLL_MS);
-  }
-  setTimeout(poll, POLL_MS);
-  document.addEventListener("visibilitychange", () => document.hidden || refresh());
-  return refresh;
-}
-
-/** Keys with a function. Any other key presses or focuses the element with that `data-key`. */
 export const shortcuts = {};
 
-document.addEventListener("keydown", (event) => {
+/** @type {HTMLInputElement} */
+const useKeys = $("#use-keys");
+
+on("keydown", "*", (focused, event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
-    if (!event.target.form) return;
-    event.preventDefault();
-    event.target.form.requestSubmit();
+    const form = focused.closest("form");
+    if (form) event.preventDefault();
+    form?.requestSubmit();
     return;
   }
-  const isTyping = event.target.matches?.("textarea, select, input:not([type=checkbox])");
+  const isTyping = focused.matches("textarea, select, input:not([type=checkbox])");
   const isChord = event.ctrlKey || event.metaKey || event.altKey;
-  if (isTyping || isChord || $("dialog[open]") || !$("#use-keys").checked) return;
+  if (isTyping || isChord || $("dialog[open]") || !useKeys.checked) return;
   const target = $$("[data-key]").find((each) => each.dataset.key === event.key);
   if (!target && !shortcuts[event.key]) return;
   event.preventDefault();
@@ -183,13 +180,14 @@ document.addEventListener("keydown", (event) => {
   else target.click();
 });
 
-$("#use-keys").checked = localStorage.getItem("keys") !== "false";
-on("change", "#use-keys", (box) => localStorage.setItem("keys", box.checked));
+useKeys.checked = localStorage.getItem("keys") !== "false";
+on("change", "#use-keys", () => localStorage.setItem("keys", String(useKeys.checked)));
 
 on("click", "[data-opens]", (button) => {
-  const dialog = document.getElementById(button.dataset.opens);
+  /** @type {HTMLDialogElement} */
+  const dialog = $(`#${button.dataset.opens}`);
   $(".refusal", dialog)?.replaceChildren();
-  dialog.dispatchEvent(new CustomEvent("opening", { detail: button }));
+  dialog.dispatchEvent(new Event("opening"));
   dialog.showModal();
 });
 on("click", "[data-closes]", (button) => button.closest("dialog").close());

@@ -1,0 +1,1 @@
+"""A job's app, running where a person can try it."""

@@ -1,0 +1,35 @@
+// Sending an action, and showing what the server says came of it.
+
+import { refresh } from "./live.js";
+import { $, post, Refusal } from "./page.js";
+
+/**
+ * The answer appears on a screen that already shows its effect. A refusal appears in `dialog`,
+ * unless that has been closed. Resolves to whether it went through.
+ * @param {string} path
+ * @param {object} body
+ * @param {HTMLDialogElement} [dialog]
+ * @param {() => void} [whenDone] runs before the screen is drawn again
+ */
+export async function act(path, body, dialog, whenDone) {
+  let said, isDone;
+  $("#outcome").replaceChildren();
+  try {
+    [said, isDone] = [await post(path, body), true];
+    dialog?.close();
+    whenDone?.();
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    [said, isDone] = [error.shown, false];
+  }
+  await refresh();
+  if (dialog?.open && !isDone) {
+    $(".refusal", dialog).replaceChildren(said);
+    return false;
+  }
+  $("#outcome").replaceChildren(said);
+  const hasLostFocus = document.activeElement.matches("body, dialog:not([open]) *");
+  if (hasLostFocus) $("#outcome").focus({ preventScroll: true });
+  $("#outcome").firstElementChild?.scrollIntoView({ block: "nearest" });
+  return isDone;
+}

@@ -1,0 +1,79 @@
+// What a person typed or chose on a job's screen, or in the list. It outlives the page.
+
+import { $, $$, on } from "./page.js";
+
+const KEPT_MS = 30 * 24 * 3600 * 1000;
+const FIELDS = "[name]:is([data-kept], [data-kept] *)";
+
+const job = $("#heading")?.dataset.job;
+// A selection in the list belongs to its tab.
+const storage = job ? localStorage : sessionStorage;
+const prefix = `kept ${job ?? "list"} `;
+
+/** @param {string} name */
+export function kept(name) {
+  return JSON.parse(storage.getItem(prefix + name))?.value;
+}
+
+/**
+ * The values whose names begin with this.
+ * @param {string} start
+ */
+export function keptUnder(start) {
+  const keys = Object.keys(storage).filter((key) => key.startsWith(prefix + start));
+  return keys.map((key) => kept(key.slice(prefix.length)));
+}
+
+/**
+ * With no value, it is forgotten.
+ * @param {string} name
+ * @param {unknown} [value]
+ */
+export function keep(name, value) {
+  try {
+    if (value === undefined) storage.removeItem(prefix + name);
+    else storage.setItem(prefix + name, JSON.stringify({ at: Date.now(), value }));
+  } catch {
+    // The browser's storage is full, so leaving would lose it.
+    addEventListener("beforeunload", askFirst);
+  }
+}
+
+/** @param {Event} event */
+const askFirst = (event) => event.preventDefault();
+
+/** @param {HTMLInputElement} field */
+const nameOf = (field) => `field ${field.form?.dataset.action ?? ""} ${field.name}`;
+
+/** @type {WeakSet<Element>} */
+const restored = new WeakSet();
+
+/** For the fields that are new on screen. */
+export function restoreFields() {
+  for (const field of /** @type {HTMLInputElement[]} */ ($$(FIELDS))) {
+    const value = restored.has(field) ? undefined : kept(nameOf(field));
+    restored.add(field);
+    if (value === undefined) continue;
+    if (field.type === "checkbox") field.checked = value;
+    else if (field.type === "radio") field.checked = field.value === value;
+    else field.value = value;
+  }
+}
+
+/**
+ * Once it has been sent.
+ * @param {HTMLFormElement} form
+ */
+export function forgetFields(form) {
+  for (const field of /** @type {HTMLInputElement[]} */ ($$("[name]", form))) keep(nameOf(field));
+  form.reset();
+}
+
+on("input", FIELDS, (/** @type {HTMLInputElement} */ field) => {
+  keep(nameOf(field), field.type === "checkbox" ? field.checked : field.value);
+});
+
+for (const key of Object.keys(storage).filter((each) => each.startsWith("kept "))) {
+  if (Date.now() - JSON.parse(storage.getItem(key)).at > KEPT_MS) storage.removeItem(key);
+}
+restoreFields();

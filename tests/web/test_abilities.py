@@ -1,0 +1,114 @@
+"""Steering, checking, reviewing, previewing and calling off, from a job's screen."""
+
+import json
+from urllib.request import urlopen
+
+from playwright.sync_api import expect
+
+from tests.support.world import wait_until
+from tests.web.support import AGENT_CONFIG, EDIT, added_lines, assert_accessible, open_job, press
+
+
+def test_steer_then_watch_the_checks_and_call_off_a_merge(world, site, page):
+    gate = world.share_folder() / "closed"
+    check = f"while [ -e {gate} ]; do echo che''cking; sleep 0.2; done"
+    job = world.start_held(EDIT, checks=[check])
+    open_job(page, site, job)
+    press(page, "Steer")
+    page.get_by_label("Next command").fill("echo more > more.txt")
+    page.get_by_label("Wait until this turn ends").check()
+    press(page, "Send")
+    expect(page.locator("#conversation")).to_contain_text("that shell has not had yet")
+    world.release(job)
+    expect(added_lines(page)).to_have_text(["five", "more"])
+
+    gate.touch()
+    press(page, "Run the checks")
+    expect(page.locator("#activity-live")).to_contain_text("checking")
+    gate.unlink()
+    expect(page.locator("#outcome")).to_contain_text("The checks passed")
+
+    gate.touch()
+    tip = world.commit({"other.txt": ""})
+    press(page, "Merge")
+    press(page, "Confirm merge")
+    expect(page.get_by_role("dialog").get_by_role("button", name="Cancel")).to_have_count(0)
+    press(page, "Close")
+    expect(page.locator("#verdict")).to_contain_text("A merge is under way")
+    assert "Merging" in site.rows()[job.name] and "merging" in world.cli("show", job.id).stdout
+    press(page, "Call off the merge")
+    expect(page.locator("#outcome")).to_contain_text("was called off")
+    expect(page.get_by_text("Ready to merge")).to_be_visible()
+    assert world.git("rev-parse", "main") == tip and not world.processes("sleep")
+
+
+def test_findings_are_on_their_lines_to_send_on_or_dismiss(confined_world, site, page):
+    world = confined_world
+    findings = [
+        {"path": "app.txt", "line": 7, "severity": "high", "text": "<b>Why</b> a word?"},
+        {"path": "README.md", "line": 1, "severity": "low", "text": "Not in the diff."},
+    ]
+    answer = json.dumps({"decision": "request_changes", "findings": findings})
+    critic = json.dumps(["sh", "-c", 'echo "$0"', answer, "{prompt_file}"])
+    world.configure(f"{AGENT_CONFIG}[agents.critic]\ncommand = {critic}\n")
+    world.write({"app.txt": "mine\nmine\n" + world.read("app.txt")})
+    job = world.run(f"$ {EDIT}", agent="scripted")
+    open_job(page, site, job)
+    press(page, "Ask for a review")
+    press(page, "Start the review")
+    expect(page.locator("#standing")).to_contain_text("Changes requested by critic")
+    expect(page.locator("tr:has(.text.ins) + .thread p")).to_have_text("<b>Why</b> a word?")
+    assert_accessible(page)
+    assert "Why</b> a word?" in world.cli("show", job.id).stdout
+    assert "Changes requested by critic" in site.rows()[job.name]
+
+    page.locator("#elsewhere").get_by_role("button", name="Dismiss").click()
+    press(page, "Bring back")
+    page.locator("#elsewhere").get_by_role("button", name="Dismiss").click()
+    expect(page.locator("#elsewhere")).to_be_empty()
+    press(page, "Send the findings on")
+    press(page, "Send")
+    expect(page.locator(".findings")).to_contain_text("Sent on")
+    sent = site.get(f"/jobs/{job.id}/text", part="prompt", run=1).text
+    assert sent.endswith("app.txt:7 (high, found by critic)\n```\nfive\n```\n<b>Why</b> a word?")
+    assert "README" not in sent
+
+
+# Answers with all that it was sent and all that it was started with.
+ECHO = """
+import http.server, os
+class Echo(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("content-type", "text/plain")
+        self.end_headers()
+        self.wfile.write(f"{self.path} {self.headers} {os.environ}".encode())
+print("echo is up", flush=True)
+http.server.ThreadingHTTPServer(("127.0.0.1", int(os.environ["SIDEBRANCH_PORT"])), Echo).serve_forever()
+"""
+
+
+def test_a_preview_runs_from_a_button_and_never_gets_the_token(world, site, browser):
+    world.commit({"echo.py": ECHO, ".sidebranch.toml": 'preview = "python3 echo.py"'})
+    world.cli("trust", "--yes")
+    job = world.run(EDIT)
+    with browser.new_context() as context:
+        page = context.new_page()
+        open_job(page, site, job)
+        press(page, "Preview")
+        with context.expect_page() as opened:
+            page.locator("#previewed a").click()
+        app = opened.value
+        expect(app.locator("body")).to_contain_text("User-Agent")
+        assert site.token not in app.content()
+        assert app.evaluate("[opener, document.referrer, localStorage.length]") == [None, "", 0]
+        page.bring_to_front()
+        expect(page.locator("#preview-output")).to_contain_text("echo is up")
+
+        world.write({"later.txt": ""}, cwd=job.worktree)
+        expect(page.get_by_role("button", name="Restart the preview")).to_be_visible()
+        with urlopen(app.url) as reply:
+            assert reply.status == 200
+        press(page, "Stop the preview")
+        expect(page.locator("#previewed")).to_contain_text("has ended")
+        wait_until(lambda: not world.processes("echo.py"), "the app to end")
