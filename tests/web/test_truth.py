@@ -11,6 +11,7 @@ from tests.web.support import EDIT, words_of
 def everywhere(site, job):
     """The job's words in the list, on its own screen, and in a comparison."""
     own = site.screen(f"/jobs/{job.id}").partition("<dialog")[0]
+    own = re.sub('<pre id="activity".*?</pre>', "", own, flags=re.S)
     return site.rows()[job.name], words_of(own), words_of(site.screen("/compare", jobs=job.id))
 
 
