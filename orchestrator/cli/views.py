@@ -8,7 +8,7 @@ from orchestrator.cli import text
 from orchestrator.cli.layout import fit, output_tail, section, table, terminal_size, wrap
 from orchestrator.cli.text import ALERT, CROSS, TICK, advice, bold, cyan, dim, line, safe
 from orchestrator.jobs.models import Job, Verdict
-from orchestrator.review.standing import state_of
+from orchestrator.review.standing import UnderWay, state_of
 
 if TYPE_CHECKING:
     from orchestrator.review.results import FileChange, Review
@@ -31,10 +31,8 @@ def succeeded(job: Job) -> bool:
     return job.status == "completed" and job.checks_passed is not False
 
 
-def state(job: Job, result: "Review | None" = None) -> str:
-    """A review knows more than the job's record: what blocks it, and what runs for it."""
-    known = ([each.code for each in result.blockers], result.under_way) if result else ([], None)
-    word, _, tone = state_of(job, *known)
+def state(job: Job, blockers: Sequence[str] = (), under_way: UnderWay | None = None) -> str:
+    word, _, tone = state_of(job, blockers, under_way)
     return _TONES[tone](word)
 
 
@@ -93,12 +91,16 @@ def job_fields(job: Job) -> str:
     return "\t".join(words[f] if f is None or isinstance(f, bool) else line(f) for f in fields)
 
 
-def outcome(job: Job, result: "Review | None" = None) -> list[str]:
+def outcome(job: Job, blockers: Sequence[str] = (), under_way: UnderWay | None = None) -> list[str]:
     """The head of a review, which needs no look at git."""
     lines = [
         title(job),
         facts(
-            state(job, result), agent(job), text.duration(job.duration_ms), cost(job), changes(job)
+            state(job, blockers, under_way),
+            agent(job),
+            text.duration(job.duration_ms),
+            cost(job),
+            changes(job),
         ),
     ]
     if job.error:
@@ -108,7 +110,7 @@ def outcome(job: Job, result: "Review | None" = None) -> list[str]:
 
 def review(result: "Review", *, with_prompt: bool) -> list[str]:
     job = result.job
-    lines = outcome(job, result)
+    lines = outcome(job, [each.code for each in result.blockers], result.under_way)
     if with_prompt:
         cut = "…" if len(job.prompt) >= 200 else ""
         lines += section("Prompt", wrap(safe(job.prompt) + cut, "  "))

@@ -89,6 +89,7 @@ class _AppWatch:
                 # Not 127.0.0.1, so that the app's cookies are not sent to the review page.
                 life.preview.url = f"http://localhost:{self._relay.server_address[1]}/"
                 life.preview.status = "running"
+                life.log(f"[It listens. Open it at {life.preview.url}]\n")
                 life.files.write(life.preview)
         return signal.SIGTERM if life.stop() else None
 

@@ -77,11 +77,12 @@ class ComparedFile(Model):
 
 
 class Comparison(Model):
-    """`more_files` counts those that did not fit."""
+    """`more_files` counts those that did not fit. `blocked_by` has blockers' codes, by job id."""
 
     jobs: list[Job]
     files: list[ComparedFile]
     more_files: int = 0
+    blocked_by: dict[str, list[str]] = {}
 
 
 class Merged(Model):

@@ -57,6 +57,9 @@ def signals(view: JobView) -> list[Signal]:
         found.append(Signal("good", "Checks passed"))
     elif job.check_commands and job.stale_cause:
         found.append(Signal("busy", job.stale_cause.removesuffix(".")))
+    if job.reviews and (given := job.run.verdict):
+        what = "Approved" if given.decision == "approve" else "Requested changes to"
+        found.append(Signal("quiet", f"{what} job {job.reviews.job_id}"))
     if not view.is_undecided:
         return found
     if verdict := job.verdict:

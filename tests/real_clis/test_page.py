@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.support.real_clis import script
 from tests.support.world import HOLD
-from tests.web.support import EDIT, Site, launched, main_path, strict_tab
+from tests.web.support import EDIT, Site, chromium, main_path, strict_tab
 
 
 def test_the_main_path_shows_what_the_cli_did_and_cost(confined_world):
@@ -16,7 +16,7 @@ def test_the_main_path_shows_what_the_cli_did_and_cost(confined_world):
     follow_up = script("RUN: sed -i 's/^6$/six/' app.txt")
     with (
         Site.serving(world) as site,
-        launched("chromium") as browser,
+        chromium() as browser,
         strict_tab(browser, site) as page,
     ):
         for step in main_path(world, site, page, start, follow_up):

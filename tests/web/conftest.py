@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.web.support import AGENT_CONFIG, Site, launched, strict_tab
+from tests.web.support import AGENT_CONFIG, Site, chromium, strict_tab
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def site(world):
 
 @pytest.fixture(scope="module")
 def browser():
-    with launched("chromium") as browser:
+    with chromium() as browser:
         yield browser
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
+from playwright.sync_api import expect, sync_playwright
+
 from tests.support.tools import require
 from tests.support.world import SIDEBRANCH, wait_until
 
@@ -118,16 +120,11 @@ class Site:
 
 
 @contextmanager
-def launched(name):
-    from playwright.sync_api import expect, sync_playwright
-
-    program = require(name)
+def chromium():
+    program = require("chromium")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        if name == "chromium":
-            yield playwright.chromium.launch(executable_path=program)
-        else:  # Debian's own build, which speaks WebDriver BiDi
-            yield playwright.firefox.launch(channel="moz-firefox", executable_path=program)
+        yield playwright.chromium.launch(executable_path=program)
 
 
 @contextmanager
@@ -175,8 +172,6 @@ def main_path(world, site, page, start_job, follow_up):
 
     The job is to write "five" and hold, and the follow-up to write "six".
     """
-    from playwright.sync_api import expect
-
     start = world.git("rev-parse", "main")
     page.goto(site.url)
     expect(page.get_by_text("No jobs yet")).to_be_visible()

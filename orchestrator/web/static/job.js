@@ -16,47 +16,55 @@ const range = $("#range");
 
 /** The view whose files are on screen. */
 let shown = { ...view };
+/** The view whose files are to be. */
+let chosen = shown;
+/** The stage at which those were up for a decision, and the last at which more was asked for. */
+let [judgedAt, followedUpAt] = ["", ""];
 /** The trees that are on screen, or on their way there. */
-let drawn = "";
+let drawing = { trees: "", isLoaded: Promise.resolve(true) };
 
 /** @param {DOMStringMap} wanted */
 async function show(wanted) {
   const trees = (range.value === "since" && wanted.since) || wanted.all;
   $("#unreadable").hidden = Boolean(trees);
   $("#diff").hidden = !trees;
-  if (trees && trees !== drawn) {
+  if (trees !== drawing.trees) {
     const [base, head] = trees.split(" ");
-    drawn = trees;
-    const isLoaded = await showDiff(view.job, base, head);
-    if (!isLoaded && drawn === trees) drawn = "";
-    if (!isLoaded) return;
-  } else if (trees && trees !== `${$("#diff").dataset.base} ${$("#diff").dataset.head}`) {
-    return; // still loading
+    drawing = { trees, isLoaded: trees ? showDiff(view.job, base, head) : Promise.resolve(true) };
   }
+  const mine = drawing;
+  if (!(await mine.isLoaded)) mine.trees = "to be tried again";
+  if (mine !== drawing || mine.trees !== trees) return;
+  if (wanted.read && wanted.undecided) judgedAt = wanted.stage;
+  else if (wanted.content !== shown.content) judgedAt = "";
   shown = wanted;
   if (shown.content === view.content) $("#stale").hidden = true;
 }
 
 /** A diff that someone may be judging is never swapped under them. */
 function followFiles() {
-  const isJudged = shown.read && shown.undecided;
+  const isJudged = judgedAt && judgedAt !== followedUpAt;
   const isInUse = isDiffInUse() || $("dialog[open]") || (shown.read && hasDrafts());
   const isDecided = view.settled && !view.undecided;
-  if (!view.read) {
-    show(shown);
-  } else if (view.content === shown.content) {
-    // While a follow-up runs, the files that were read before it stay the ones to judge.
-    show({ ...view, undecided: view.undecided || (view.settled ? "" : shown.undecided) });
-  } else if (isDecided || !(isJudged || isInUse)) {
-    show({ ...view });
-  } else {
-    $("#stale").hidden = false;
-    show(shown);
+  if (view.read) {
+    if (view.content === chosen.content || isDecided || !(isJudged || isInUse))
+      chosen = { ...view };
+    else $("#stale").hidden = false;
   }
+  return show(chosen);
 }
 
-const standing = () => `${view.stage} ${$("#heading .state").textContent}`;
-let lastStanding = standing();
+const state = () => $("#heading .state").textContent;
+let announced = state();
+/** How the job stood when the last answer was shown; empty until that is known. */
+let answeredAt = "";
+
+function dropOldAnswer() {
+  if (!view.read) return;
+  const standing = `${view.stage} ${state()} ${view.settled && view.content}`;
+  if (answeredAt && answeredAt !== standing) $("#outcome").replaceChildren();
+  answeredAt = standing;
+}
 
 onRefresh((isNews) => {
   retryFiles();
@@ -65,11 +73,18 @@ onRefresh((isNews) => {
   range.hidden = !view.since;
   restoreFields();
   showNotes();
-  if (!view.read || standing() === lastStanding) return;
-  lastStanding = standing();
-  $("#outcome").replaceChildren(); // it spoke of the job as it was
-  announce(`This job is now: ${$("#heading .state").textContent}`);
+  dropOldAnswer();
+  if (view.read && announced !== state()) announce(`This job is now: ${state()}`);
+  if (view.read) announced = state();
 });
+
+/** @type {typeof act} */
+async function actOnJob(action, ...rest) {
+  const isDone = await act(`${path}/${action}`, ...rest);
+  answeredAt = "";
+  dropOldAnswer();
+  return isDone;
+}
 
 const version = () => `${view.stage}-${shown.content}`;
 
@@ -89,10 +104,10 @@ for (const form of /** @type {HTMLFormElement[]} */ ($$("form[data-action]"))) {
       message instanceof HTMLTextAreaElement && message.value === message.defaultValue;
     if (isUnedited || fields.strategy === "apply") delete body.message;
     if (action === "follow-up") body.note_ids = noteIds();
-    const isDone = await act(`${path}/${action}`, body, dialog, () => {
+    const isDone = await actOnJob(action, body, dialog, () => {
       forgetFields(form);
       if (action !== "follow-up") return;
-      shown = { ...shown, undecided: "" }; // its result was asked for, so it replaces this diff
+      followedUpAt = judgedAt; // its result was asked for, so it replaces this diff
       scrollTo(0, 0);
     });
     // They have now been told what became of the job, but have not read its new files.
@@ -103,14 +118,17 @@ for (const form of /** @type {HTMLFormElement[]} */ ($$("form[data-action]"))) {
 on("click", "[data-acts]", async (button) => {
   if (button.ariaBusy) return;
   button.ariaBusy = "true";
-  await act(`${path}/${button.dataset.acts}`, { version: version() }, button.closest("dialog"));
+  await actOnJob(button.dataset.acts, { version: version() }, button.closest("dialog"));
   button.ariaBusy = null;
 });
 on("click", "[data-update]", () => $("[name=update]:not(:checked)")?.click());
-on("click", "#stale button", () => show({ ...view }));
-on("change", "#range", () => show(shown));
+on("click", "#stale button", () => {
+  chosen = { ...view };
+  show(chosen);
+});
+on("change", "#range", () => show(chosen));
 
 range.hidden = !view.since;
 showNotes();
 // The first files go before the look, which has the whole worktree to read.
-show(shown).then(() => setTimeout(refresh, 100));
+show(chosen).then(() => setTimeout(refresh, 100));

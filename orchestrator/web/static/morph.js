@@ -3,7 +3,7 @@
 import { $$ } from "./page.js";
 
 /** What the person has set, and the server can't know. */
-const THEIRS = ["open", "selected", "aria-busy"];
+const THEIRS = ["open", "selected", "style", "aria-busy"];
 
 /**
  * Focus, selection, ticks, scroll and open folds survive. An element with an id stays the same one,
