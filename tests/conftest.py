@@ -14,7 +14,10 @@ from tests.support.tools import IS_LONG, require
 from tests.support.warm import Template
 from tests.support.world import World
 
-AGENT_CLIS = {"codex", "claude", "gemini", "agy", "gh", "glab"}
+AGENT_CLIS = {
+    *("codex", "claude", "gemini", "agy", "opencode", "copilot", "qwen", "kimi"),
+    *("gh", "glab"),
+}
 KEPT_VARIABLES = ("CI", "TMPDIR", "PYTEST_", "SIDEBRANCH_TEST_", "COVERAGE_")
 
 

@@ -29,6 +29,7 @@ from sandbox.overlay.lineage import Lineage
 SUMMARY_CHARS = 4000
 OUTPUT_BYTES = 1 << 30
 _LISTED_CHARS = 400
+_LISTED_ANSWER_CHARS = 2000
 _SHOWN_RUNS = 10
 
 
@@ -414,7 +415,7 @@ class JobRecord(Model):
             checks_passed=self.checks_passed,
             confinement=self.back_end if confined else "none",
             warnings=list(self.current_warnings),
-            answer=self.run.answer,
+            answer=self._shown_answer(listed),
             verdict=self._shown_verdict(listed),
             reviews=self.reviews.job_id if self.reviews else None,
             after=self.after,
@@ -428,6 +429,11 @@ class JobRecord(Model):
             finished_at=self.run.finished_at if self.settled else None,
             duration_ms=self.duration_ms,
         )
+
+    def _shown_answer(self, listed: bool) -> Any:
+        """Whole or not at all, since a part would not fit its schema."""
+        answer = self.run.answer
+        return None if listed and len(json.dumps(answer)) > _LISTED_ANSWER_CHARS else answer
 
     def _shown_verdict(self, listed: bool) -> Verdict | None:
         if not ((verdict := self.verdict) and listed):

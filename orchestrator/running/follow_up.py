@@ -157,6 +157,10 @@ def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
     if is_held(context.home.job_files(job.id).command_lock):
         raise limits.command_runs(job)
     repository = job.repository
+    if update and job.reviews:
+        cause = f"update: job {job.id} reviews job {job.reviews.job_id} as it was at the start."
+        step = NextStep("Leave update out, or ask for a new review with {reviews}.")
+        raise SidebranchError("INVALID_ARGUMENT", cause, step)
     if update and not (job.target and repository.resolve(f"refs/heads/{job.target}")):
         message = f"update: job {job.id} has no target branch to bring in. Leave update out."
         raise SidebranchError("INVALID_ARGUMENT", message)

@@ -28,7 +28,7 @@ each_agent_if_long = pytest.mark.parametrize("name", ACP_AGENTS if IS_LONG else 
 
 
 def in_worktree(world, client, name, **arguments):
-    """A job that has only answered. The mock must be told absolute paths, and now they are known."""
+    """A job that has only answered. The mock needs absolute paths, which are now known."""
     job = completed(client, run(client, name, "RUN: touch first.txt", "SAY: Began.", **arguments))
     return job, world.job(job["id"]).worktree
 

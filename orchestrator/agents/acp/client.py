@@ -3,7 +3,7 @@
 import base64
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from orchestrator.jobs.records import name_some
 _VERSION = 1
 _LOGIN_NEEDED, _UNKNOWN_METHOD = -32000, -32601
 _LOOKS = ("read", "search", "think")
+_IMAGE_CHUNK_BYTES = 3 << 16  # base64 pads nothing in a multiple of three
 _MOST_NUDGES = 5
 _NUDGE = "That was refused, as this job's access does not allow it. Go on without it."
 
@@ -78,12 +79,13 @@ class _Client:
         capabilities = hello["agentCapabilities"]
         self._configure(self._open_session(capabilities))
         images = self._request.images if capabilities["promptCapabilities"].flag("image") else {}
-        result = self._prompt(self._request.prompt, *(_image(*each) for each in images.items()))
+        result = self._prompt(self._request.prompt, images)
         for _ in range(_MOST_NUDGES):  # a refusal ends some agents' turn, with the task undone
             if not self._was_refused or self._is_cancelled or str(self._reader.answer):
                 break
-            result = self._prompt(_NUDGE)
-        lines = self._reader.end_turn(result.text("stopReason"), was_refused=self._was_refused)
+            result = self._prompt(_NUDGE, {})
+        is_our_doing = self._was_refused or self._is_cancelled
+        lines = self._reader.end_turn(result.text("stopReason"), is_our_doing=is_our_doing)
         self._process.log(filter(None, lines))
 
     def _open_session(self, capabilities: Event) -> Event:
@@ -142,11 +144,13 @@ class _Client:
         options.update(_options(changed))  # another model has other efforts
         return True
 
-    def _prompt(self, text: str, *more: dict[str, str]) -> Event:
+    def _prompt(self, text: str, images: Mapping[Path, str]) -> Event:
         self._reader.begin_prompt()
         self._was_refused, self._process.wind_down = False, self._cancel
-        prompt = [{"type": "text", "text": text}, *more]
-        result = self._call("session/prompt", sessionId=self._session, prompt=prompt)
+        self._last_id += 1
+        for piece in _prompt_call(self._last_id, self._session, text, images):
+            self._process.send(piece)
+        result = self._result()
         self._reader.count(result)
         return result
 
@@ -161,12 +165,14 @@ class _Client:
         raise _Ended
 
     def _send(self, **message: Any) -> None:
-        line = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False)
-        self._process.send(encoded(f"{line}\n"))
+        self._process.send(_json(jsonrpc="2.0", **message) + b"\n")
 
     def _call(self, method: str, **params: Any) -> Event:
         self._last_id += 1
         self._send(id=self._last_id, method=method, params=params)
+        return self._result()
+
+    def _result(self) -> Event:
         for response in self._responses:
             if response.count("id") == self._last_id:
                 if response["error"]:
@@ -253,6 +259,21 @@ def _choices(option: Event) -> Iterator[tuple[str, str]]:
             yield choice.text("value"), choice.text("name")
 
 
-def _image(path: Path, media_type: str) -> dict[str, str]:
-    data = base64.b64encode(path.read_bytes()).decode()
-    return {"type": "image", "mimeType": media_type, "data": data}
+def _json(**fields: Any) -> bytes:
+    return encoded(json.dumps(fields, ensure_ascii=False))
+
+
+def _prompt_call(
+    number: int, session: str, text: str, images: Mapping[Path, str]
+) -> Iterator[bytes]:
+    """In pieces, so that no image stays in our memory while the turn runs."""
+    params = {"sessionId": session, "prompt": [{"type": "text", "text": text}]}
+    end = b"]}}"
+    yield _json(jsonrpc="2.0", id=number, method="session/prompt", params=params).removesuffix(end)
+    for path, media_type in images.items():
+        yield b", " + _json(type="image", mimeType=media_type, data="").removesuffix(b'"}')
+        with path.open("rb") as file:
+            while chunk := file.read(_IMAGE_CHUNK_BYTES):
+                yield base64.b64encode(chunk)
+        yield b'"}'
+    yield end + b"\n"

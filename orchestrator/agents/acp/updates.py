@@ -118,15 +118,15 @@ class SessionReader(StreamReader):
             growth = tokens.beyond(self.ledger.tokens) if covers == "process" else tokens
             self.ledger.add(self.model, growth, one_request=False)
 
-    def end_turn(self, stop_reason: str, *, was_refused: bool) -> list[str]:
+    def end_turn(self, stop_reason: str, *, is_our_doing: bool) -> list[str]:
         """Several agents end a failed turn as they end any other."""
         self.ended, lines = True, self.end_message()
         pattern = self._agent.error_text
         if pattern and re.match(pattern, self._last_text):
             self.answer = Excerpt(str(self.answer).removesuffix(self._last_text.strip()))
             self.fail(self._last_text)
-        elif was_refused:
-            pass  # the job is warned of that
+        elif is_our_doing:
+            pass  # the job tells of the stop, or warns of the refusal
         elif stop_reason in _CUT_SHORT:
             lines += self.fail(f"{_CUT_SHORT[stop_reason]}.")
         elif self._agent.fails_silently and not str(self.answer):
