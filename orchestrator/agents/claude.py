@@ -201,9 +201,9 @@ class _Reader(StreamReader):
         for denial in event.each("permission_denials"):
             lines += self.deny(describe_call(denial.text("tool_name"), denial["tool_input"]))
         if event.flag("is_error"):
-            self.status = event.count("api_error_status") or None
             self._over_budget = event.text("subtype") == "error_max_budget_usd"
-            lines += self.fail(event.text("result") or "\n".join(event.texts("errors")))
+            said = event.text("result") or "\n".join(event.texts("errors"))
+            lines += self.fail(said, event.count("api_error_status") or None)
         elif event.text("result"):
             self.answer = Excerpt(event.text("result"))
         return lines

@@ -107,7 +107,8 @@ class StreamReader(Reader):
             self._denied.append(what)
         return [f"denied: {what}"]
 
-    def fail(self, message: str) -> list[str]:
+    def fail(self, message: str, status: int | None = None) -> list[str]:
+        self.status = status
         self.error = clip(message) or "it reported an error and gave no reason."
         return [f"error: {self.error}"]
 

@@ -216,7 +216,7 @@ def _ignored_arguments(
     given = {
         "model": job.run.model,
         "reasoning_effort": job.reasoning_effort,
-        "max_cost_usd": job.max_cost_usd,
+        "max_cost_usd": None if job.reviewer else job.max_cost_usd,
     }
     if unknown := [name for name, value in given.items() if value and name in agent.ignores]:
         yield f"{' and '.join(unknown)}, which {agent.name} does not take"

@@ -21,7 +21,7 @@ def servers(world):
 @pytest.mark.quick
 def test_listing_is_small_flat_and_described(mcp):
     tools = mcp.tools()
-    assert len(METHODS) == 17 and len(tools) == 28 and set(tools) > METHODS
+    assert len(METHODS) == 18 and len(tools) == 29 and set(tools) > METHODS
     shown = [[tool.name, tool.description, tool.input_schema] for tool in tools.values()]
     assert len(json.dumps(shown)) < 20_000
     for name, tool in tools.items():

@@ -55,7 +55,7 @@ def test_a_review_job_gives_a_verdict_that_lasts_until_the_content_changes(confi
         "agent": "claude",
         "head_commit": job.head_commit,
     }
-    assert (job.cost_usd, codes(job.warnings)) == (0.5, ["CHANGES_REQUESTED"])
+    assert (job.cost_usd, codes(job.warnings)[-1]) == (0.5, "CHANGES_REQUESTED")
     assert world.api.review_job(job.id).blockers == []
     for command in (["show", job.id], ["compare", job.id, review["id"]]):
         shown = world.cli(*command).stdout

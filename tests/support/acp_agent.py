@@ -27,8 +27,8 @@ def receive():
     return record("client", json.loads(line)) if line else sys.exit()
 
 
-def update(kind, **fields):
-    params = {"sessionId": "s1", "update": {"sessionUpdate": kind, **fields}}
+def update(name, **fields):
+    params = {"sessionId": "s1", "update": {"sessionUpdate": name, **fields}}
     send(method="session/update", params=params)
 
 

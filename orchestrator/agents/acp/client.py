@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.acp.agent import AcpAgent
+from orchestrator.agents.acp.defaults import AcpAgent
 from orchestrator.agents.acp.updates import EDITS, SessionReader, ToolCall
 from orchestrator.agents.base import Failure, Process, Report, Request, StartProcess, encoded
 from orchestrator.agents.events import Event
@@ -60,9 +60,8 @@ class _Client:
         try:
             self._converse()
         except _Refusal as refusal:
-            self._reader.status = refusal.status
             self._process.log([*filter(None, self._reader.end_message())])
-            self._process.log(self._reader.fail(str(refusal)))
+            self._process.log(self._reader.fail(str(refusal), refusal.status))
         except _Ended:
             pass
         self._process.wind_down = None

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.agents.acp.agent import AcpAgent
+from orchestrator.agents.acp.defaults import AcpAgent
 from orchestrator.agents.base import AgentState, Request
 from orchestrator.agents.events import Event, Journal
 from orchestrator.agents.ledger import Tokens
@@ -119,8 +119,8 @@ class Kimi(AcpAgent):
                 tokens = Tokens(fresh + written + read, read, output)
                 reader.ledger.add(reader.model, tokens, one_request=True)
             elif event.text("type") == "turn.ended" and event.text("reason") == "failed":
-                reader.status = event["error"]["details"].count("statusCode") or None
-                reader.fail(event["error"].text("message"))
+                error = event["error"]
+                reader.fail(error.text("message"), error["details"].count("statusCode") or None)
 
 
 ACP_AGENTS: tuple[AcpAgent, ...] = (OpenCode(), Copilot(), Qwen(), Kimi())

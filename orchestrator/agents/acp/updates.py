@@ -4,7 +4,7 @@ import re
 import time
 from dataclasses import dataclass, field, replace
 
-from orchestrator.agents.acp.agent import AcpAgent
+from orchestrator.agents.acp.defaults import AcpAgent
 from orchestrator.agents.base import Failure, Report, Request
 from orchestrator.agents.events import Event, Journal
 from orchestrator.agents.ledger import Tokens
