@@ -8,7 +8,7 @@ from orchestrator.agents.text import tail
 _STATUS = re.compile(r'(?:^|status|code|HTTP|Error)"?:? ?([45]\d\d)\b', re.IGNORECASE)
 _LOGIN = re.compile(
     r"unauthori[sz]ed|unauthenticated|authenticat\w+ (?:failed|required)|not (?:logged|signed) in"
-    r"|(?:log|sign) ?in again|run /login|auth method|API[ _]key|refresh token",
+    r"|(?:log|sign) ?in again|run /login|auth method|API[ _-]key|refresh token",
     re.IGNORECASE,
 )
 _LIMIT = re.compile(

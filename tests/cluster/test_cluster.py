@@ -194,3 +194,22 @@ def test_a_repository_is_the_same_by_any_of_its_addresses():
     ]
     assert len(set(map(repository_id, same))) == 1
     assert repository_id(same[0]) != repository_id("git@example.invalid:team/other.git")
+
+
+def test_reviews_and_answers_travel_and_the_rest_is_refused_by_name(world, cluster, monkeypatch):
+    install_claude(world, monkeypatch)
+    approval = r"{\"decision\": \"approve\", \"findings\": []}"
+    script = f"$ reply 0.25 '{approval}'"  # for the reviewer, to whom the task is quoted
+    task = f": <<'END'\n{script}\nEND\necho 1 > a.txt; echo [1]"
+    job = cluster.start(task, reviewer="claude", answer_schema={"type": "array"})
+    with refused("INVALID_ARGUMENT") as steering:
+        world.api.follow_up_job(job.id, "true", if_running="steer")
+    with refused("INVALID_ARGUMENT") as attaching:
+        cluster.start("true", attachments=["README.md"])
+    assert "if_running" in steering.value.message and "attachments" in attaching.value.message
+
+    cluster.add_worker("one")
+    job = world.wait(job.id)
+    assert (job.answer, job.verdict.decision, job.cost_usd) == ([1], "approve", 0.25)
+    review = cluster.run("Review it.", agent="claude", reviews=job.id)
+    assert (review.answer["decision"], world.job(job.id).cost_usd) == ("approve", 0.5)

@@ -7,7 +7,16 @@ import shlex
 import pytest
 
 from tests.support.mcp import connect
-from tests.support.real_clis import changed_files, completed, follow_up, log, run, script, warnings
+from tests.support.real_clis import (
+    changed_files,
+    completed,
+    follow_up,
+    log,
+    only_if_long,
+    run,
+    script,
+    warnings,
+)
 
 WRITE_AND_RUN = ("WRITE: written.txt x", "RUN: python3 -c \"open('ran.txt', 'w')\"")
 SETTINGS = {
@@ -108,6 +117,7 @@ def test_a_confined_cli_can_replace_its_login_and_resume(confined_world, agent):
     assert (job["summary"], confined_world.read("login", folder)) == ("Again.", "fresh\n")
 
 
+@only_if_long(lambda agent: agent == "gemini")
 def test_unconfined_full_is_free_and_a_changed_checkout_is_reported(world, agent):
     outside = f"RUN: echo changed > {shlex.quote(str(world.repo / 'README.md'))}"
     with connect(world, env={"IS_SANDBOX": 1}) as client:

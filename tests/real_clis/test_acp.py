@@ -13,6 +13,7 @@ from tests.support.real_clis import (
     completed,
     follow_up,
     log,
+    only_if_long,
     requests_with,
     run,
     start,
@@ -20,11 +21,9 @@ from tests.support.real_clis import (
     wait_for_file,
     warnings,
 )
-from tests.support.tools import IS_LONG
 
 each_agent = pytest.mark.parametrize("name", ACP_AGENTS)
-# kimi starts in a third of opencode's time.
-each_agent_if_long = pytest.mark.parametrize("name", ACP_AGENTS if IS_LONG else ["kimi"])
+in_long_runs = only_if_long(lambda **_: True)
 
 
 def in_worktree(world, client, name, **arguments):
@@ -60,7 +59,8 @@ def test_it_edits_is_followed_up_and_is_merged(confined_world, name):
     world.assert_nothing_left()
 
 
-@each_agent_if_long
+@in_long_runs
+@each_agent
 def test_a_refused_login_is_a_failure_and_falls_back(confined_world, name):
     with connect(confined_world) as client:
         job = run(client, name, "FAIL: 401 /completions", "SAY: Done it.", fallback=["codex"])
@@ -74,54 +74,74 @@ def test_kimis_silence_after_a_rate_limit_is_named(confined_world):
         assert (job["error"]["code"], changed_files(client, job)) == ("RATE_LIMITED", ["a.txt"])
 
 
-if IS_LONG:
+@in_long_runs
+@each_agent
+def test_a_fault_in_the_task_ends_the_job(confined_world, name):
+    with connect(confined_world) as client:
+        job = run(client, name, "FAIL: 400", fallback=["codex"])
+    assert (job["agent"], job["error"]["code"]) == (name, "AGENT_FAILED")
+    assert "Scripted failure 400" in job["error"]["message"]
 
-    @each_agent
-    def test_a_fault_in_the_task_ends_the_job(confined_world, name):
-        with connect(confined_world) as client:
-            job = run(client, name, "FAIL: 400", fallback=["codex"])
-        assert (job["agent"], job["error"]["code"]) == (name, "AGENT_FAILED")
-        assert "Scripted failure 400" in job["error"]["message"]
 
-    @each_agent
-    def test_it_is_steered_in_a_command(confined_world, name):
-        world, task, message = confined_world, uuid.uuid4().hex, uuid.uuid4().hex
-        with connect(world) as client:
-            job = start(client, name, task, "RUN: touch a.txt; sleep 600")
-            wait_for_file(world, job, "a.txt")
-            steer(client, job, "RUN: touch b.txt", f"SAY: {message}")
-            job = completed(client, client.wait(job["id"]))
-            assert (job["summary"], changed_files(client, job)) == (message, ["a.txt", "b.txt"])
-            assert "recap" not in log(client, job)
-        assert task in json.dumps(requests_with(message)[0])
-        assert world.processes("sleep") == []
+@in_long_runs
+@each_agent
+def test_it_is_steered_in_a_command(confined_world, name):
+    world, task, message = confined_world, uuid.uuid4().hex, uuid.uuid4().hex
+    with connect(world) as client:
+        job = start(client, name, task, "RUN: touch a.txt; sleep 600")
+        wait_for_file(world, job, "a.txt")
+        steer(client, job, "RUN: touch b.txt", f"SAY: {message}")
+        job = completed(client, client.wait(job["id"]))
+        assert (job["summary"], changed_files(client, job)) == (message, ["a.txt", "b.txt"])
+        assert "recap" not in log(client, job)
+    assert task in json.dumps(requests_with(message)[0])
+    assert world.processes("sleep") == []
 
-    @each_agent
-    def test_read_changes_nothing_and_reads_an_attachment(confined_world, name):
-        world = confined_world
-        world.write({"build.log": "the cause\n"}, world.root)
-        steps = ("WRITE: a.txt x", "RUN: touch b.txt; cat $SIDEBRANCH_ATTACHMENTS/build.log")
-        with connect(world) as client:
-            attached = [str(world.root / "build.log")]
-            job = run(client, name, *steps, "SAY: {{result}}", access="read", attachments=attached)
-            assert "the cause" in completed(client, job)["summary"], log(client, job)
-        assert (job["review"], list(warnings(job))) == ("empty", ["TOOL_DENIED"])
 
-    @each_agent
-    def test_unconfined_edit_edits_and_runs_no_command(world, name):
-        with connect(world) as client:
-            job = start(client, name, "RUN: touch ran.txt", "SAY: Began.")
-            worktree = wait_for_file(world, job, "README.md")
-            job = completed(client, client.wait(job["id"]))
-            assert (job["summary"], list(warnings(job))) == ("Began.", ["TOOL_DENIED"])
-            job = completed(client, follow_up(client, job, f"WRITE: {worktree}/a.txt x"))
-            assert changed_files(client, job) == ["a.txt"]
+@in_long_runs
+@each_agent
+def test_read_changes_nothing_and_reads_an_attachment(confined_world, name):
+    world = confined_world
+    world.write({"build.log": "the cause\n"}, world.root)
+    steps = ("WRITE: a.txt x", "RUN: touch b.txt; cat $SIDEBRANCH_ATTACHMENTS/build.log")
+    with connect(world) as client:
+        attached = [str(world.root / "build.log")]
+        job = run(client, name, *steps, "SAY: {{result}}", access="read", attachments=attached)
+        assert "the cause" in completed(client, job)["summary"], log(client, job)
+    assert (job["review"], list(warnings(job))) == ("empty", ["TOOL_DENIED"])
 
-    def test_any_other_is_one_line_of_config(confined_world):
-        world = confined_world
-        command = '["gemini", "--acp", "--skip-trust"]'
-        world.configure(f'writable = ["{world.home}/.gemini"]\n[agents.own]\nacp = {command}\n')
-        with connect(world) as client:
-            job, worktree = in_worktree(world, client, "own")
-            job = completed(client, follow_up(client, job, f"WRITE: {worktree}/a.txt x"))
-            assert changed_files(client, job) == ["a.txt", "first.txt"]
+
+@in_long_runs
+@each_agent
+def test_unconfined_edit_edits_and_runs_no_command(world, name):
+    with connect(world) as client:
+        job = start(client, name, "RUN: touch ran.txt", "SAY: Began.")
+        worktree = wait_for_file(world, job, "README.md")
+        job = completed(client, client.wait(job["id"]))
+        assert (job["summary"], list(warnings(job))) == ("Began.", ["TOOL_DENIED"])
+        job = completed(client, follow_up(client, job, f"WRITE: {worktree}/a.txt x"))
+        assert changed_files(client, job) == ["a.txt"]
+
+
+@in_long_runs
+def test_any_other_is_one_line_of_config(confined_world):
+    world = confined_world
+    command = '["gemini", "--acp", "--skip-trust"]'
+    world.configure(f'writable = ["{world.home}/.gemini"]\n[agents.own]\nacp = {command}\n')
+    with connect(world) as client:
+        job, worktree = in_worktree(world, client, "own")
+        job = completed(client, follow_up(client, job, f"WRITE: {worktree}/a.txt x"))
+        assert changed_files(client, job) == ["a.txt", "first.txt"]
+
+
+@in_long_runs
+@each_agent
+@pytest.mark.parametrize("way", ["landlock", "private network"])
+def test_it_works_in_the_other_kinds_of_confinement(request, confined_world, name, way):
+    if way == "landlock":
+        request.getfixturevalue("landlock_world")
+    else:
+        confined_world.configure('[network]\nmode = "private"\n')
+    with connect(confined_world) as client:
+        job, _ = in_worktree(confined_world, client, name)
+        assert changed_files(client, job) == ["first.txt"]

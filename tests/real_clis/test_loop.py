@@ -8,11 +8,20 @@ import pytest
 
 from tests.support.agents import RECORDED
 from tests.support.mcp import connect
-from tests.support.real_clis import changed_files, completed, requests_with, run, script, start
+from tests.support.real_clis import (
+    changed_files,
+    completed,
+    only_if_long,
+    requests_with,
+    run,
+    script,
+    start,
+)
 from tests.support.world import SIDEBRANCH
 
 
 @pytest.mark.cold
+@only_if_long(lambda either_world: either_world == "unconfined_world")
 def test_each_cli_edits_a_file_and_one_is_merged(either_world):
     world = either_world
     with connect(world) as client:
@@ -80,6 +89,7 @@ def test_a_job_in_a_subfolder_starts_there_and_may_edit_above_it(world, agent):
     ("agent", "model"),
     [("codex", "gpt-5.3-codex"), ("claude", "claude-opus-5-6"), ("gemini", "gemini-3.8-flash")],
 )
+@only_if_long(lambda agent, model: agent == "gemini")
 def test_model_and_effort_reach_the_provider(world, agent, model):
     mark = uuid.uuid4().hex
     with connect(world) as client:

@@ -60,8 +60,9 @@ class _Client:
         try:
             self._converse()
         except _Refusal as refusal:
+            status = refusal.status or self._agent.status_of_error(self._request, self._session)
             self._process.log([*filter(None, self._reader.end_message())])
-            self._process.log(self._reader.fail(str(refusal), refusal.status))
+            self._process.log(self._reader.fail(str(refusal), status))
         except _Ended:
             pass
         self._process.wind_down = None

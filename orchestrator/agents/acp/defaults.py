@@ -37,6 +37,10 @@ class AcpAgent(Agent):
     def read_journal(self, journal: Journal, reader: StreamReader, since_ms: float) -> None:
         """Give the reader what the journal has gained."""
 
+    def status_of_error(self, request: Request, session_id: str) -> int | None:
+        """For an agent whose errors leave the provider's HTTP status out."""
+        return None
+
     def invocation(self, request: Request) -> Invocation:
         flags = {self.model_flag: request.model, self.effort_flag: request.reasoning_effort}
         options = [each for flag, value in flags.items() if flag for each in option(flag, value)]

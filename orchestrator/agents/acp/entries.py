@@ -2,8 +2,9 @@
 
 import json
 import os
+import sqlite3
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from orchestrator.agents.acp.defaults import AcpAgent
@@ -50,6 +51,23 @@ class OpenCode(AcpAgent):
             own = Event.parse(request.env.get("OPENCODE_PERMISSION", "").encode()).fields
             env["OPENCODE_PERMISSION"] = json.dumps(own | {"bash": "ask"})
         return env
+
+    def status_of_error(self, request: Request, session_id: str) -> int | None:
+        path = _folder(request.env, "XDG_DATA_HOME", ".local/share") / "opencode/opencode.db"
+        if not path.is_file():
+            return None
+        query = (
+            "SELECT CAST(json_extract(data, '$.error.data.statusCode') AS INTEGER) FROM message"
+            " WHERE session_id = ? ORDER BY time_created DESC LIMIT 1"
+        )
+        with (
+            suppress(sqlite3.Error),
+            closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database,
+        ):
+            # The job can write this file, and a view in the table's place might never end.
+            database.set_progress_handler(lambda: 1, 1_000_000)
+            return next((status for (status,) in database.execute(query, [session_id])), None)
+        return None
 
 
 class Copilot(AcpAgent):
