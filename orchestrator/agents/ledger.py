@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from orchestrator.agents.prices import price
 from orchestrator.jobs.models import Usage
 
 # Providers charge more for a long request. A sum of requests is priced in parts of this size.
@@ -35,9 +36,10 @@ class Ledger:
             return
         self.tokens = self.tokens.plus(tokens)
         parts = 1 if one_request else max(1, math.ceil(tokens.input / _SHORT_REQUEST_TOKENS))
-        price = _price(model, Tokens(*(count // parts for count in tokens))) if model else None
         # With one request unpriced, the sum is unknown.
-        self._cost = None if price is None or self._cost is None else self._cost + price * parts
+        if self._cost is not None:
+            each = price(model, *(count // parts for count in tokens)) if model else None
+            self._cost = None if each is None else self._cost + each * parts
 
     @property
     def cost(self) -> float | None:
@@ -50,17 +52,3 @@ def as_usage(tokens: Tokens) -> Usage | None:
     return Usage(
         input_tokens=tokens.input, cached_input_tokens=tokens.cached, output_tokens=tokens.output
     )
-
-
-def _price(model: str, tokens: Tokens) -> float | None:
-    import genai_prices  # its table takes a good part of a second to load
-
-    usage = genai_prices.Usage(
-        input_tokens=tokens.input,
-        cache_read_tokens=min(tokens.cached, tokens.input),
-        output_tokens=tokens.output,
-    )
-    try:
-        return float(genai_prices.calc_price(usage, model).total_price)
-    except LookupError:
-        return None
