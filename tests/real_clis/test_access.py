@@ -36,6 +36,7 @@ def allow_everything(world):
     world.write({SETTINGS[name]: text for name, text in texts.items()}, world.home)
 
 
+@only_if_long(lambda agent, either_world: (agent, either_world) == ("gemini", "confined_world"))
 def test_read_changes_nothing_whatever_the_users_settings_allow(either_world, agent):
     allow_everything(either_world)
     plan_mode = ["CALL: enter_plan_mode {}", "CALL: exit_plan_mode {}"] * (agent == "gemini")
@@ -62,6 +63,7 @@ def test_unconfined_edit_runs_commands_only_in_the_clis_own_sandbox(world, agent
 
 
 @pytest.mark.parametrize("way", ["bubblewrap", "landlock", "private network"])
+@only_if_long(lambda agent, way: way == "bubblewrap")
 def test_confined_edit_runs_commands_and_commits(request, confined_world, agent, way):
     if way == "landlock":
         request.getfixturevalue("landlock_world")
@@ -106,6 +108,7 @@ def test_confined_full_can_change_its_worktree_and_nothing_else(confined_world, 
     assert world.git("status", "--porcelain") == ""
 
 
+@only_if_long(lambda agent: agent == "gemini")
 def test_a_confined_cli_can_replace_its_login_and_resume(confined_world, agent):
     # A file stands in for the login: the mock has no token to refresh.
     folder = (confined_world.home / SETTINGS[agent]).parent

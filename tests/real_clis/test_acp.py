@@ -68,6 +68,7 @@ def test_a_refused_login_is_a_failure_and_falls_back(confined_world, name):
     assert (job["agent"], job["summary"]) == ("codex", "Done it.")
 
 
+@in_long_runs
 def test_kimis_silence_after_a_rate_limit_is_named(confined_world):
     with connect(confined_world) as client:
         job = run(client, "kimi", "RUN: touch a.txt", "FAIL: 429")

@@ -64,7 +64,11 @@ def test_a_refusal_is_named_and_the_work_so_far_kept(world, one_model, status, c
     assert job["cost_usd"] > 0
 
 
-@only_if_long(lambda agent, either_world: (agent == "codex") == (either_world == "confined_world"))
+@only_if_long(
+    lambda agent, either_world: (
+        agent == "gemini" or (agent == "codex") == (either_world == "confined_world")
+    )
+)
 def test_a_killed_job_keeps_its_work_and_cost_and_can_go_on(either_world, one_model):
     world = either_world
     hold = "RUN: setsid sleep 600 >/dev/null 2>&1 & touch a.txt; sleep 600"
@@ -84,7 +88,7 @@ def test_a_killed_job_keeps_its_work_and_cost_and_can_go_on(either_world, one_mo
         assert (job["summary"], job["usage"]["input_tokens"]) == ("Went on.", 2000)
 
 
-@only_if_long(lambda agent: agent == "gemini")
+@only_if_long(lambda agent: agent != "codex")
 def test_a_budget_stops_a_job_while_it_runs(world, one_model):
     with connect(world) as client:
         reply = completed(client, run(client, one_model, "SAY: One reply."))["cost_usd"]

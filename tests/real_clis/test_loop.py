@@ -60,6 +60,7 @@ def test_the_installed_clis_are_listed(world):
 @pytest.mark.parametrize(
     ("agent", "size"), [("codex", 10**6), ("claude", 2**20), ("gemini", 2**20)]
 )
+@only_if_long(lambda agent, size: agent == "gemini")
 def test_a_long_prompt_that_looks_like_a_command_arrives_whole(world, agent, size):
     filler = f"{uuid.uuid4().hex} " * (size // 33) + "end"
     with connect(world) as client:
@@ -76,6 +77,7 @@ def test_codex_reads_a_prompt_over_its_own_limit_from_a_file(either_world):
         assert completed(client, job)["summary"].endswith("200000")
 
 
+@only_if_long(lambda agent: agent == "gemini")
 def test_a_job_in_a_subfolder_starts_there_and_may_edit_above_it(world, agent):
     world.commit({"src/a.txt": "a\n"})
     with connect(world) as client:
@@ -120,6 +122,7 @@ def as_client(name, world, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["claude", "codex"])
+@only_if_long(lambda name: name == "codex")
 def test_a_real_cli_as_the_client_starts_and_merges_a_job(world, name, monkeypatch):
     task = {"agent": "shell", "prompt": "echo delegated > new.txt", "name": "errand"}
     prompt = script(
