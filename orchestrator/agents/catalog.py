@@ -1,12 +1,15 @@
 """Which agents there are, and choosing one."""
 
+import os
 import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 from orchestrator.agents import BUILT_IN, Agent, find_agent
+from orchestrator.agents.events import Event, read_file
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Access, AgentInfo, AgentList
@@ -14,6 +17,8 @@ from orchestrator.jobs.settings import Settings
 from sandbox.confinement.back_ends import probe
 
 _MODEL = re.compile(r"[A-Za-z0-9][\w.:/@\[\]-]{0,127}")
+_NPM_PACKAGE = re.compile(r".*/node_modules/(@[^/]+/)?[^/]+")
+_VERSION = re.compile(r"\d+\.\d+[\w.+-]*", re.ASCII)
 
 
 def _names(settings: Settings) -> list[str]:
@@ -68,12 +73,18 @@ def _first_installed() -> str:
 
 
 def _version(agent: Agent) -> str | None:
+    # Several take seconds to tell, so npm's record comes first.
+    program = os.path.realpath(shutil.which(agent.executable) or "")
+    if package := _NPM_PACKAGE.match(program):
+        record = Event.parse(read_file(Path(package[0], "package.json")))
+        if found := _VERSION.match(record.text("version")):
+            return found[0]
     with suppress(OSError, subprocess.TimeoutExpired):
         result = subprocess.run(
             [agent.executable, "--version"], input=b"", capture_output=True, cwd="/", timeout=20
         )
-        if found := re.search(rb"\d+\.\d+[\w.+-]*", result.stdout):
-            return found[0].decode()
+        if found := _VERSION.search(result.stdout.decode(errors="replace")):
+            return found[0]
     return None
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator.agents.base import (
@@ -46,7 +47,7 @@ class Claude(Agent):
     def state(self, env: Mapping[str, str]) -> AgentState:
         # .claude.json, which lists MCP servers, is in this folder only under CLAUDE_CONFIG_DIR.
         # Otherwise it is in HOME, which a job can't write.
-        return guard(
+        state = guard(
             own_folder(env),
             always=("settings.json", "agents/", "commands/", "plugins/", "skills/"),
             if_present=(
@@ -54,6 +55,11 @@ class Claude(Agent):
                 *("output-styles", "rules", "settings.local.json"),
             ),
         )
+        # Data, not code: its built-in plugins write there on every run.
+        store = own_folder(env) / "plugins/store"
+        with suppress(OSError):
+            store.mkdir(exist_ok=True)
+        return replace(state, writable=(*state.writable, store))
 
     def invocation(self, request: Request) -> Invocation:
         env: dict[str, str | None] = dict.fromkeys(_PARENT_VARIABLES)

@@ -16,11 +16,12 @@ from tests.support.tools import IS_LONG
 HARNESS_HOME = Path.home()
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.real_cli)
     if not IS_LONG:
+        config.hook.pytest_deselected(items=list(filter(_is_long, items)))
         items[:] = [item for item in items if not _is_long(item)]
 
 
