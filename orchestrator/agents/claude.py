@@ -57,6 +57,8 @@ class Claude(Agent):
         )
         # Data, not code: its built-in plugins write there on every run.
         store = own_folder(env) / "plugins/store"
+        if store.is_symlink():  # an earlier job may have aimed it anywhere
+            return state
         with suppress(OSError):
             store.mkdir(exist_ok=True)
         return replace(state, writable=(*state.writable, store))
