@@ -196,7 +196,7 @@ def _plan_apply(proposal: Proposal, conflicts: list[str]) -> None:
 
 
 def _applies(proposal: Proposal) -> bool:
-    if proposal.target.checkout is None:
+    if proposal.target.checkout is None or proposal.target.stacked:
         return False
     try:
         plan_update(proposal.target.checkout, proposal.change, None, merge_branches)

@@ -17,21 +17,21 @@ def sort_out(context: Context, checks: StackChecks, whole: Stack) -> Sorted:
     Such a job is only a suspect unless what lies beneath it has passed the same check, since the
     target may fail that by itself. A suspect gets a second try, on top of all that has passed.
     """
-    order, stack, retried = list(whole.works), whole, set[str]()
+    order, stack, retried = list(whole.works), whole, dict[str, Stack]()
     failed: dict[str, Stack] = {}  # each job, at the top of the stack that failed
     while stack.proposals:
         suspects = [job_id for job_id, each in failed.items() if not _is_proven(checks, each)]
         if culprit := _first_failure(checks, stack, [failed[each] for each in suspects]):
             failed[culprit.top.job.id] = culprit
         elif again := [each for each in suspects if each not in retried]:
-            retried.update(again)
+            retried |= {each: failed.pop(each) for each in again}
             stacked = [job.id for job in stack.jobs]
             order = list(dict.fromkeys([*stacked, *order]))
-            failed = {job_id: each for job_id, each in failed.items() if job_id not in again}
         else:
             break
         rest = [each for each in order if each not in failed]
         stack = stack_up(context, whole.works, whole.requests, rest)
+        failed |= {each: retried[each] for each in stack.refused if each in retried}
     refusals = {job_id: _blame(checks, each, whole) for job_id, each in failed.items()}
     return Sorted([each for each in order if each not in failed], refusals, checks.passed)
 
@@ -44,9 +44,12 @@ def _first_failure(checks: StackChecks, stack: Stack, suspects: list[Stack]) -> 
         return stack.lowest(1)
     if not checks.failures(stack):
         return None
-    heights = range(1, len(stack.proposals))
-    below = bisect_left(heights, True, key=lambda each: bool(checks.failures(stack.lowest(each))))
-    return stack.lowest(below + 1)
+    parts = [stack.lowest(height + 1) for height in range(len(stack.proposals))]
+    passed = checks.passed
+    known = max((n + 1 for n, part in enumerate(parts) if part.subject in passed), default=0)
+    return parts[
+        bisect_left(parts, True, known, len(parts) - 1, key=lambda p: bool(checks.failures(p)))
+    ]
 
 
 def _failed_commands(checks: StackChecks, stack: Stack) -> set[str | None]:
