@@ -3,7 +3,9 @@
 import argparse
 import os
 from importlib import import_module
+from pathlib import Path
 
+from benchmarks import real_project
 from benchmarks.setting import isolated_world
 
 GROUPS = {
@@ -15,6 +17,7 @@ GROUPS = {
     "queue": "footprint",
     "huge": "loop",
     "growth": "footprint",
+    "confinement": "confinement",
     "review_page": "review_page",
     "cluster": "cluster",
 }
@@ -23,13 +26,20 @@ OPTIONAL = ("review_page", "cluster")  # they need Chromium and Temporal
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("groups", nargs="*", help=f"{', '.join(GROUPS)}. Default: all but the last two")
 parser.add_argument("--rounds", type=int, default=7)
+parser.add_argument(
+    "--project", type=Path, action="append", default=[], help="measure this npm or uv repository"
+)
 arguments = parser.parse_args()
 if unknown := set(arguments.groups) - set(GROUPS):
     parser.error(f"no such group: {', '.join(unknown)}")
 
 print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}\n")
 print("| Measure | sidebranch | Baseline | Ratio | Target |\n| --- | --: | --: | --: | --- |")
-for name in arguments.groups or [each for each in GROUPS if each not in OPTIONAL]:
+for source in arguments.project:
+    with isolated_world(can_install=True) as world:
+        real_project.measure(world, arguments.rounds, source.resolve())
+usual = [] if arguments.project else [each for each in GROUPS if each not in OPTIONAL]
+for name in arguments.groups or usual:
     measure = getattr(import_module(f"benchmarks.{GROUPS[name]}"), name)
     with isolated_world() as world:
         measure(world, arguments.rounds)

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import statistics
 import subprocess
@@ -16,12 +17,13 @@ import psutil
 from tests.support.world import World, wait_until
 
 # PATH holds only these, so no agent CLI can be found.
-PROGRAMS = ("git", "bwrap", "bash", "sh", "env", "date", "sleep", "head", "yes", "sed")
+PROGRAMS = ("git", "bwrap", "bash", "sh", "env", "date", "sleep", "head", "yes", "sed", "touch")
+BACKGROUND = ("sandbox.trash", "orchestrator.running.refill", "orchestrator.running.ahead")
 FILE_BYTES = 4096
 
 
 @contextmanager
-def isolated_world():
+def isolated_world(*, can_install=False):
     before = dict(os.environ)
     world = World(Path(tempfile.mkdtemp(prefix="benchmark-")).resolve())
     programs = world.home / "bin"
@@ -30,6 +32,8 @@ def isolated_world():
         (programs / name).symlink_to(shutil.which(name) or sys.exit(f"{name} is needed on PATH"))
     os.environ.clear()
     os.environ.update(world.variables(), PATH=str(programs))
+    if can_install:
+        _lend_installers(programs, before)
     world.confinement = "required"
     world.furnish()
     try:
@@ -38,6 +42,17 @@ def isolated_world():
         world.clear_away()
         os.environ.clear()
         os.environ.update(before)
+
+
+def _lend_installers(programs, variables):
+    search = os.pathsep.join([str(Path(sys.executable).parent), variables["PATH"]])
+    for name in ("node", "npm", "uv"):
+        if found := shutil.which(name, path=search):
+            (programs / name).symlink_to(found)
+    (programs / "python3").symlink_to(Path(sys.executable).resolve())
+    ways_out = re.compile(r"(?i).*(_proxy|_certs?|_cert_file|_registry|_index)")
+    os.environ.update({name: each for name, each in variables.items() if ways_out.fullmatch(name)})
+    os.environ.update(npm_config_audit="false", npm_config_update_notifier="false")
 
 
 def file_name(number):
@@ -82,7 +97,7 @@ def await_quiet(world):
     def is_quiet():
         before = {each.pid: cpu_seconds([each]) for each in world.processes()}
         time.sleep(0.7)
-        busy = any(map(world.processes, ("sandbox.trash", "orchestrator.running.refill")))
+        busy = any(map(world.processes, BACKGROUND))
         after = {each.pid: cpu_seconds([each]) for each in world.processes()}
         return (
             not busy

@@ -10,7 +10,7 @@ from tests.support.world import codes, refused, wait_until
 
 INSTALL = (
     "mkdir -p node_modules; cat lock .env > node_modules/got 2>&1; pwd > node_modules/path;"
-    " echo $(env | grep -c -e _JOB_ID= -e _PORT=) $(nice) > node_modules/for"
+    " echo $(env | grep -c -e _JOB_ID= -e _PORT=) > node_modules/for"
 )
 
 
@@ -59,7 +59,7 @@ def test_a_job_takes_a_spare_as_it_is_and_keeps_its_path(either_world):
     assert not has_set_up
     assert Path(job.worktree) in spares
     assert world.read("node_modules/path", job.worktree) == f"{job.worktree}\n"
-    assert world.read("node_modules/for", job.worktree) == "0 19\n"
+    assert world.read("node_modules/for", job.worktree) == "0\n"
     assert [each.path for each in world.api.review_job(job.id).files] == ["new"]
     assert (codes(job.warnings), job.checks_passed) == ([], True)
 
@@ -78,15 +78,15 @@ def test_what_has_changed_is_never_served_from_a_spare(world, monkeypatch):
     project = Project(world)
 
     def new_command():
-        project.setup += "; echo new >> node_modules/got"
+        project.setup += "; echo more >> node_modules/got"
         project.declare()
 
     changes = [
         (lambda: world.write({"lock": "2\n"}), "2\nA\n"),
         (lambda: world.write({".env": "B\n"}), "2\nB\n"),
-        (new_command, "2\nB\nnew\n"),
-        (lambda: monkeypatch.setenv("NODE_ENV", "production"), "2\nB\nnew\n"),
-        ((world.repo / ".env").unlink, "2\ncat: .env: No such file or directory\nnew\n"),
+        (new_command, "2\nB\nmore\n"),
+        (lambda: monkeypatch.setenv("NODE_ENV", "production"), "2\nB\nmore\n"),
+        ((world.repo / ".env").unlink, "2\ncat: .env: No such file or directory\nmore\n"),
     ]
     project.with_spares()
     for change, expected in changes:
@@ -126,6 +126,14 @@ def test_where_no_spare_is_set_up(world, cause):
         project.run("true", base=base)
         project.await_quiet()
     assert (project.kept, project.setups.count) == ([], 3 if cause == "fails" else 2)
+
+
+@pytest.mark.cold
+def test_spares_are_set_up_at_the_lowest_priority(world):
+    Project(world).run("true")
+    wait_until(
+        lambda: [each.nice() for each in world.processes("orchestrator.running.ahead")] == [19]
+    )
 
 
 def test_a_spares_setup_gives_way_to_a_jobs_and_ends_at_a_prune(world):

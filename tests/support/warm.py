@@ -2,7 +2,8 @@
 
 Imports are most of the cost of a job or a server, and so of the suite. A fork is still a process of
 its own, with the arguments, environment, folder, session and descriptors that `Popen` was given.
-The product has no part in this. Tests marked `cold`, and a long run, start every process anew.
+The product has no part in this. Tests marked `cold`, and a long run, start every process anew, and
+only there does a process lower its priority.
 """
 
 import atexit
@@ -155,6 +156,8 @@ def _import_all():
         if model.__module__.startswith("orchestrator."):
             model.model_rebuild()
         models += model.__subclasses__()
+    # Beside busy tests, work at the lowest priority would hardly move.
+    os.nice = os.sched_setscheduler = lambda *_: 0
     gc.freeze()
     gc.enable()
 
