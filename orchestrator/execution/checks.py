@@ -10,7 +10,6 @@ from orchestrator.execution.environment.other_code import (
 )
 from orchestrator.execution.rewrite import restore_due_files
 from orchestrator.execution.run_context import RunContext
-from orchestrator.execution.settle import subject_of_run
 from orchestrator.execution.setup import (
     is_as_good_as_new,
     may_have_stale_build,
@@ -19,6 +18,7 @@ from orchestrator.execution.setup import (
     run_setup,
 )
 from orchestrator.execution.surroundings import run_users_command, surroundings
+from orchestrator.jobs.commit_message import FORMAT_MESSAGE
 from orchestrator.jobs.findings import count_changes, is_cache
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.overwrite import written_files
@@ -160,7 +160,7 @@ def _format(context: RunContext, command: str) -> None:
         fixed = own.intersection(written_files(job, before.tree, after.tree))
         if fixed:
             tree = with_paths_from(repository, lineage.head, after.tree, fixed)
-            head = repository.commit_work(tree, [lineage.head], subject_of_run(context))
+            head = repository.commit_work(tree, [lineage.head], FORMAT_MESSAGE)
             job.lineage, job.run.head_commit = replace(lineage, head=head), head
             job.run.due_tree = with_paths_from(repository, before.tree, after.tree, fixed)
             pin(job)

@@ -6,8 +6,12 @@ from orchestrator.execution.environment.other_code import bring_included_files
 from orchestrator.execution.rewrite import reset
 from orchestrator.execution.run_context import RunContext
 from orchestrator.execution.setup import keep_setup_apart, needs_setup, note_set_up, run_setup
+from orchestrator.jobs.commit_message import (
+    merge_message,
+    subject_of,
+)
 from orchestrator.jobs.own_change import follow_people
-from orchestrator.jobs.workspace import Workspace, pin, subject_of
+from orchestrator.jobs.workspace import Workspace, pin
 from sandbox.overlay.lineage import rebased, updated, with_overlay
 from sandbox.system.deletion import delete_folder
 from sandbox.worktree.submodules import populate
@@ -70,7 +74,7 @@ def _bring_in_target(context: RunContext) -> None:
                 repository, job.lineage, upstream, subject_of(job.prompt)
             )
         else:
-            job.lineage, conflicts = updated(repository, job.lineage, upstream)
+            job.lineage, conflicts = updated(repository, job.lineage, upstream, merge_message(job))
         job.conflicted = list(dict.fromkeys([*job.conflicted, *conflicts]))
         job.run.conflicts = conflicts
         pin(job)

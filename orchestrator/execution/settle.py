@@ -5,9 +5,9 @@ from pathlib import Path
 
 from orchestrator.errors import NextStep
 from orchestrator.execution.ahead.places import finish_hand_over
-from orchestrator.execution.prompts import task_of
 from orchestrator.execution.rewrite import move_branch
 from orchestrator.execution.run_context import RunContext
+from orchestrator.jobs.commit_message import FIX_MESSAGE, note_subjects
 from orchestrator.jobs.findings import count_changes, note_elsewhere
 from orchestrator.jobs.models import ReviewState
 from orchestrator.jobs.overwrite import (
@@ -18,7 +18,7 @@ from orchestrator.jobs.overwrite import (
     written_files,
 )
 from orchestrator.jobs.records import JobRecord, name_some, problem
-from orchestrator.jobs.workspace import Found, drop_pins, keep_and_name, pin, subject_of
+from orchestrator.jobs.workspace import Found, drop_pins, keep_and_name, pin
 from sandbox.overlay.lineage import with_overlay
 from sandbox.system.deletion import delete_folder
 from sandbox.worktree.delete import delete_worktree
@@ -44,7 +44,7 @@ def commit_work(context: RunContext) -> None:
 
     base = job.lineage.base
     job.lineage = workspace.separator.after_run(
-        job.lineage, start, tip, tree, subject_of_run(context)
+        job.lineage, start, tip, tree, _message_of_run(context)
     )
     run.head_commit, job.seen_tip = job.lineage.head, tip
     pin(job)
@@ -59,13 +59,11 @@ def commit_work(context: RunContext) -> None:
         job.warn(problem("NO_OUTPUT", message, NextStep("{log} shows what it did.")))
 
 
-def subject_of_run(context: RunContext) -> str:
-    job = context.job
-    return (
-        "Fix the failing checks"
-        if job.run.kind == "fix" and not job.run.is_for_findings
-        else subject_of(task_of(context, len(job.runs) - 1))
-    )
+def _message_of_run(context: RunContext) -> str:
+    job, run = context.job, context.job.run
+    note_subjects(context.files, job)
+    is_fix = run.kind == "fix" and not run.is_for_findings
+    return FIX_MESSAGE if is_fix else run.proposed_message or run.subject or ""
 
 
 def take_back_preparation(context: RunContext) -> None:

@@ -8,7 +8,8 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import NextStep
-from orchestrator.jobs.records import AdvisedProblem, JobRecord, name_some, problem
+from orchestrator.jobs.commit_message import squash_message
+from orchestrator.jobs.records import SUMMARY_CHARS, AdvisedProblem, JobRecord, name_some, problem
 from sandbox.git.changes import list_changes
 from sandbox.git.risks import RISK_CODES, find_risks
 from sandbox.system.paths import parents_of, walk
@@ -57,6 +58,7 @@ def count_changes(job: JobRecord) -> None:
     job.files_changed = len(changes)
     job.insertions = sum(change.insertions for change in changes)
     job.deletions = sum(change.deletions for change in changes)
+    job.commit_message = squash_message(job)[:SUMMARY_CHARS] if changes else None
     found = [problem(*risk) for risk in find_risks(repository, base, head, changes)]
     if job.lineage.holds_uncommitted:
         cause = (

@@ -112,6 +112,7 @@ class Job(Model):
     created_at: datetime
     finished_at: datetime | None
     duration_ms: int | None
+    commit_message: str | None = None
     answer: Any = None
     verdict: Verdict | None = None
     reviews: str | None = None

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs import states
+from orchestrator.jobs.commit_message import note_subjects, subject_of
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.verdict import follow_content, take_present_commands
-from orchestrator.jobs.workspace import Found, Workspace, pin, subject_of
+from orchestrator.jobs.workspace import Found, Workspace, pin
 from sandbox.git.client import GitError
 from sandbox.git.registry import Worktree
 from sandbox.git.three_way import merge_trees
@@ -76,6 +77,7 @@ def _damage(job: JobRecord, error: Exception) -> Damaged:
 def _settled_work(context: Context, job: JobRecord) -> Work:
     workspace, seen = Workspace.of(context.home, job), job.model_copy(deep=True)
     workspace.put_back()
+    note_subjects(workspace.files, seen)
     if job.has_worktree and workspace.worktree.exists and not is_held(workspace.files.command_lock):
         workspace.import_private_git(seen)  # left by a settle that failed
     found = workspace.look()
@@ -86,6 +88,8 @@ def _settled_work(context: Context, job: JobRecord) -> Work:
     if seen.lineage != job.lineage:
         _recount(seen, job)
         follow_content(seen)
+    elif seen.files_changed and seen.commit_message is None:  # as in format 1
+        count_changes(seen)
     if seen.review in UNDECIDED:
         take_present_commands(context.store, seen)
     # A person's edit on top of the user's uncommitted lines is not on the branch, and may be taken

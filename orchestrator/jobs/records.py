@@ -102,6 +102,15 @@ class SetUp(Model):
     has_built: bool = False  # more than dependencies, and so perhaps from the job's source
 
 
+class Publication(Model):
+    """Where a job was last pushed, and how."""
+
+    remote: str
+    branch: str
+    squash: bool = False
+    commit: str
+
+
 class Reviewed(Model):
     """The job, and the change of it, that a job reviews."""
 
@@ -133,6 +142,8 @@ class RunRecord(Run):
     cost_source: CostSource | None = None
     summary: str | None = None  # the first SUMMARY_CHARS
     summary_chars: int = 0
+    subject: str | None = None  # the first line of its prompt, with no secret in it
+    proposed_message: str | None = None  # the agent's, for what it left uncommitted
     cli_error: str = ""  # in the CLI's own words
     exit_code: int | None = None
     stdout_bytes: int = 0
@@ -212,6 +223,7 @@ class JobRecord(Model):
     files_changed: int = 0
     insertions: int = 0
     deletions: int = 0
+    commit_message: str | None = None  # the first SUMMARY_CHARS of a squash's
     checks: list[CheckResult] = []
     tested: Tested | None = None  # None in format 1, where they speak of the last run
     passed_trees: list[str] = []  # by the present commands, on a fresh checkout or its equal
@@ -220,6 +232,7 @@ class JobRecord(Model):
     warnings: list[AdvisedProblem] = []
     last_operation_id: str | None = None
     pr_url: str | None = None
+    publication: Publication | None = None
 
     @property
     def run(self) -> RunRecord:
@@ -374,9 +387,10 @@ class JobRecord(Model):
 
     def forget_answers(self) -> None:
         """For a purge: the schema, and what agents answered, found and reported."""
-        self.answer_schema = None
+        self.answer_schema = self.commit_message = None
         for run in self.paid_runs:
             run.answer, run.verdict, run.cli_error = None, None, ""
+            run.subject = run.proposed_message = None
 
     def public(self, *, listed: bool = False) -> Job:
         """The job as callers see it; `listed` cuts its texts short, for a list of many."""
@@ -424,6 +438,8 @@ class JobRecord(Model):
             ],
             last_operation_id=self.last_operation_id,
             pr_url=self.pr_url,
+            commit_message=self.commit_message
+            and self.commit_message[: _LISTED_CHARS if listed else None],
             created_at=self.created_at,
             finished_at=self.run.finished_at if self.settled else None,
             duration_ms=self.duration_ms,

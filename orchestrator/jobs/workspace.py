@@ -31,8 +31,6 @@ from sandbox.worktree.include import copy_included
 from sandbox.worktree.private_git import abandon_private_git, close_private_git
 from sandbox.worktree.submodules import follow_folder
 
-_SUBJECT_CHARS = 72
-
 
 def slug(text: str, length: int) -> str:
     plain = "".join(
@@ -97,11 +95,6 @@ def drop_traces(
     beside = side_folders(worktree_root, job_id) if worktree_root else ()
     for folder in (home.job_files(job_id).root, *beside):
         delete_folder(folder)
-
-
-def subject_of(prompt: str) -> str:
-    line = " ".join(prompt.strip().partition("\n")[0].split())
-    return line if len(line) <= _SUBJECT_CHARS else line[: _SUBJECT_CHARS - 1] + "…"
 
 
 class Found(NamedTuple):

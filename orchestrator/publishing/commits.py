@@ -3,14 +3,13 @@
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.review.proposal import needs_uncommitted
-from sandbox.git.repository import Repository
 from sandbox.git.restack import restack
 from sandbox.git.three_way import merge_trees
 from sandbox.landing.checkout_update import Step
-from sandbox.overlay.lineage import OVERLAY_MESSAGE, Lineage
+from sandbox.overlay.lineage import Lineage, has_overlay
 
 
-def publishable(job: JobRecord, target_tips: list[str]) -> Lineage:
+def publishable(job: JobRecord, target: str | None, target_tips: list[str]) -> Lineage:
     """`head` is the commit to push, and `base` what it sits on.
 
     That is the branch as it is, unless its base is no commit of the target's (the first of
@@ -21,7 +20,7 @@ def publishable(job: JobRecord, target_tips: list[str]) -> Lineage:
     if (
         (is_on_target or not target_tips)
         and repository.is_ancestor(base, head)
-        and not _has_captured_work(repository, head)
+        and not has_overlay(repository, head, "--remotes")
         and not job.lineage.holds_uncommitted
     ):
         return Lineage(base, head)
@@ -31,7 +30,7 @@ def publishable(job: JobRecord, target_tips: list[str]) -> Lineage:
     if conflicts and not job.lineage.holds_uncommitted:
         raise SidebranchError(
             "MERGE_CONFLICT",
-            f"Job {job.id} conflicts with {job.target} in {name_some(conflicts)}. Have that"
+            f"Job {job.id} conflicts with {target} in {name_some(conflicts)}. Have that"
             " resolved with `sidebranch follow-up --update`, then publish.",
             paths=conflicts,
         )
@@ -39,7 +38,7 @@ def publishable(job: JobRecord, target_tips: list[str]) -> Lineage:
     conflicts = conflicts or needs_uncommitted(job, Step(*change), onto, onto_tree)
     if not conflicts:
         moved = restack(repository, head, base=base, onto=onto)
-        if not _has_captured_work(repository, moved):
+        if not has_overlay(repository, moved, "--remotes"):
             return Lineage(onto, moved)
     where = f" in {name_some(conflicts)}" if conflicts else ""
     raise SidebranchError(
@@ -48,9 +47,3 @@ def publishable(job: JobRecord, target_tips: list[str]) -> Lineage:
         " pushed. Commit it, then publish again.",
         paths=conflicts,
     )
-
-
-def _has_captured_work(repository: Repository, head: str) -> bool:
-    """Also finds another job's capture, which a job started from its branch would carry."""
-    search = ("--fixed-strings", f"--grep={OVERLAY_MESSAGE}", "-1")
-    return bool(repository.git.text("rev-list", *search, head, "--not", "--remotes", "--"))

@@ -1,17 +1,25 @@
 """Pushing a job's own changes, and opening a pull request for them."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs import states
+from orchestrator.jobs.commit_message import split_trailers, squash_message
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Job, Model, Problem
 from orchestrator.jobs.own_change import current_work
-from orchestrator.jobs.records import JobRecord, now, problem
+from orchestrator.jobs.records import JobRecord, Publication, name_some, now, problem
 from orchestrator.jobs.workspace import pin_prefix
-from orchestrator.operations.merge.commit import default_message
 from orchestrator.publishing.commits import publishable
 from orchestrator.publishing.pull_request import NotOpened, PullRequest, describe
 from orchestrator.publishing.remote import Remote, choose_remote
+from orchestrator.review.target import started_from
+from orchestrator.review.users_commits import as_users_commits, lacks_identity, message_to_land
+from sandbox.git.authorship import Author
 from sandbox.git.repository import HIDDEN_BRANCHES
+from sandbox.git.restack import read_commits
+from sandbox.overlay.lineage import Lineage
 from sandbox.system.locks import locked
 
 
@@ -26,39 +34,57 @@ class Published(Model):
     warnings: list[Problem]
 
 
+class _Base(NamedTuple):
+    """What a request is based on. `tips` are as for `publishable`."""
+
+    remote: Remote
+    branch: str | None
+    tips: list[str]
+    pushed: str  # for git, what is known to be there
+
+
 def publish_job(
-    context: Context, job_id: str, *, remote: str | None, draft: bool, title: str | None
+    context: Context,
+    job_id: str,
+    *,
+    remote: str | None = None,
+    draft: bool = False,
+    title: str | None = None,
+    branch: str | None = None,
+    squash: bool | None = None,
 ) -> Published:
+    """`remote`, `branch` and `squash` default to what they were the last time."""
     job_id = context.job(job_id, to_change=True).id
     with locked(context.home.job_lock(job_id)):
         job = _ready_to_publish(context, context.store.get(job_id))
-        repository, branch = job.repository, job.branch.removeprefix(HIDDEN_BRANCHES)
-        destination = choose_remote(repository, remote, job.target)
-        base_branch = job.target and destination.name_for(job.target)
-        remote_tip = destination.tip(base_branch) if base_branch else None
-        local_tip = repository.resolve(f"refs/heads/{job.target}") if job.target else None
-        pushed = publishable(job, [tip for tip in (local_tip, remote_tip) if tip])
-        if len(set(repository.trees(pushed.base, pushed.head))) == 1:
-            raise _nothing_to_publish(job)
-        warnings = [*_unpushed(job, destination, pushed.base, remote_tip), *_unfinished(job)]
+        last, below = job.publication, _published_below(context, job)
+        if remote is None and (known := last or below):
+            remote = known.remote
+        destination = choose_remote(job.repository, remote, job.target)
+        base = _base_of(job, destination, below)
+        branch = _branch_name(job, branch, base)
+        squash = bool(last and last.squash) if squash is None else squash
+        pushed = _commits_to_push(context, job, base, squash)
+        warnings = [*_unpushed(job, base, pushed.base), *_unfinished(job)]
+        subject, _, body = split_trailers(squash_message(job))[0].partition("\n")
         request = PullRequest(
-            forge=destination.forge,
+            forge=base.remote.forge(for_pushing=False),
+            source=destination.forge(for_pushing=True),
             branch=branch,
-            base=base_branch,
-            title=title or default_message(context, job).partition("\n")[0],
-            body=describe(job),
+            base=base.branch,
+            title=title or subject,
+            body=describe(job, body.strip()),
             draft=draft,
         )
-
-        last_push = f"{pin_prefix(job.id)}published/{destination.name}"
-        destination.push(pushed.head, branch, replacing=repository.resolve(last_push))
-        repository.set_refs({last_push: pushed.head})
-        with context.store.edit(job.id) as job:
-            states.set_review(job, "published")
-            job.touched_at = now()
-
+        publication = Publication(
+            remote=destination.name,
+            branch=branch,
+            squash=squash,
+            commit=pushed.head,
+        )
+        job = _push(context, job, destination, publication)
         try:
-            if job.pr_url is None and (url := request.open(repository.root)):
+            if job.pr_url is None and (url := request.open(job.repository.root)):
                 with context.store.edit(job.id) as job:
                     job.pr_url = url
         except NotOpened as fault:
@@ -78,10 +104,101 @@ def _ready_to_publish(context: Context, job: JobRecord) -> JobRecord:
     job = current_work(context, job).job
     if job.review not in ("pending", "published") or not job.files_changed:
         raise _nothing_to_publish(job)
-    for other in map(context.store.get, job.builds_on):
-        if other.review not in ("merged", "applied", "empty"):
-            message = f"Job {job.id} builds on job {other.id}. Merge that first, then publish."
+    return job
+
+
+def _published_below(context: Context, job: JobRecord) -> Publication | None:
+    """That of the job on whose request this one's is based."""
+    others = [
+        other
+        for other in map(context.store.get, job.builds_on)
+        if other.review not in ("merged", "applied", "empty")
+    ]
+    for other in others:
+        if other.review != "published" or not other.publication:
+            message = f"Job {job.id} builds on job {other.id}. Publish or merge that first."
             raise SidebranchError("DEPENDENCY_UNMERGED", message, job_ids=[other.id])
+    beneath = {each for other in others for each in _all_below(context, other)}
+    tops = [other for other in others if other.id not in beneath]
+    if tops[1:]:
+        ids = [other.id for other in tops]
+        message = (
+            f"Job {job.id} builds on {name_some(ids)}, and a pull request has only one base."
+            " Merge all but one of them first."
+        )
+        raise SidebranchError("DEPENDENCY_UNMERGED", message, job_ids=ids)
+    return tops[0].publication if tops else None
+
+
+def _all_below(context: Context, job: JobRecord) -> set[str]:
+    found, rest = set[str](), list(job.builds_on)
+    while rest:
+        if (job_id := rest.pop()) not in found:
+            found.add(job_id)
+            rest += context.store.get(job_id).builds_on
+    return found
+
+
+def _base_of(job: JobRecord, destination: Remote, below: Publication | None) -> _Base:
+    if below:
+        if below.remote != destination.name:
+            message = f"What job {job.id} builds on went to {below.remote}. Publish it there too."
+            raise SidebranchError("INVALID_ARGUMENT", message)
+        return _Base(destination, below.branch, [below.commit], below.commit)
+    remote, pushed = destination.parent(job.target), f"--remotes={destination.name}"
+    if not job.target:
+        return _Base(remote, None, [], pushed)
+    branch = remote.name_for(job.target)
+    tips = job.repository.resolve(f"refs/heads/{job.target}"), remote.tip(branch)
+    return _Base(remote, branch, list(filter(None, tips)), tips[1] or pushed)
+
+
+def _own_name(job: JobRecord) -> str:
+    return job.branch.removeprefix(HIDDEN_BRANCHES)
+
+
+def _branch_name(job: JobRecord, given: str | None, base: _Base) -> str:
+    if given is None:
+        return job.publication.branch if job.publication else _own_name(job)
+    is_valid = not given.startswith(("-", "refs/")) and given != "HEAD" and given.isprintable()
+    if not (is_valid and job.repository.git.holds("check-ref-format", f"refs/heads/{given}")):
+        message = f"{given[:100]!r} can't be a branch's name. Give one such as fix/login."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    if given in (base.branch, job.target):
+        message = f"{given} is what the pull request is based on. Name a new branch."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    return given
+
+
+def _commits_to_push(context: Context, job: JobRecord, base: _Base, squash: bool) -> Lineage:
+    author = Author.of((started_from(job) or job.repository).git)
+    if missing := lacks_identity(author):
+        raise missing
+    own = publishable(job, base.branch, base.tips)
+    before, after = job.repository.trees(own.base, own.head)
+    if before == after:
+        raise _nothing_to_publish(job)
+    if not squash:
+        return Lineage(own.base, as_users_commits(job, author, own.head, own.base))
+    # Dated as the job's last commit, the same content gives the same commit again.
+    [head] = read_commits(job.repository, "-1", job.lineage.head)
+    dates = {name: value for name, value in head.identity.items() if name.endswith("DATE")}
+    author = replace(author, git=author.git.with_env(**dates))
+    return Lineage(own.base, author.commit(after, [own.base], message_to_land(context, job)))
+
+
+def _push(context: Context, job: JobRecord, remote: Remote, new: Publication) -> JobRecord:
+    last_push, last = f"{pin_prefix(job.id)}published/{remote.name}", job.publication
+    is_renamed = new.branch != (last.branch if last else _own_name(job))
+    replacing = None if is_renamed else job.repository.resolve(last_push)
+    if replacing is None and new.branch != _own_name(job):
+        replacing = ""  # or a name that is in use would add the job to somebody's branch
+    remote.push(new.commit, new.branch, replacing=replacing)
+    job.repository.set_refs({last_push: new.commit})
+    with context.store.edit(job.id) as job:
+        states.set_review(job, "published")
+        job.publication, job.touched_at = new, now()
+        job.pr_url = None if is_renamed else job.pr_url
     return job
 
 
@@ -90,14 +207,13 @@ def _nothing_to_publish(job: JobRecord) -> SidebranchError:
     return SidebranchError("NOTHING_TO_MERGE", message, NextStep("{list} shows others."))
 
 
-def _unpushed(job: JobRecord, remote: Remote, base: str, remote_tip: str | None) -> list[Problem]:
-    known = remote_tip or f"--remotes={remote.name}"
-    number = int(job.repository.git.text("rev-list", "--count", base, "--not", known, "--"))
+def _unpushed(job: JobRecord, base: _Base, commit: str) -> list[Problem]:
+    number = int(job.repository.git.text("rev-list", "--count", commit, "--not", base.pushed, "--"))
     if not number:
         return []
     commits = "1 commit" if number == 1 else f"{number} commits"
     message = (
-        f"The branch also holds {commits} of yours that {remote.name} lacked, below the job's."
+        f"The branch also holds {commits} of yours that {base.remote.name} lacked, below the job's."
         f" Push {job.target or 'them'} to keep that out of the pull request."
     )
     return [problem("UNPUSHED_COMMITS", message)]

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
-from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.records import SUMMARY_CHARS, JobRecord
 from orchestrator.publishing.remote import Forge
 from sandbox.git.client import REPOSITORY_VARIABLES
+from sandbox.git.secrets import without_secrets
 
 _SECONDS = 120
+_PROMPT_CHARS = 200  # that a record holds
 
 
 class NotOpened(Exception):
@@ -21,7 +23,10 @@ class NotOpened(Exception):
 
 @dataclass(frozen=True)
 class PullRequest:
+    """It is opened in `forge`, for a branch that is in `source`: the same, or a fork."""
+
     forge: Forge | None
+    source: Forge | None
     branch: str
     base: str | None
     title: str
@@ -31,6 +36,17 @@ class PullRequest:
     @property
     def _host(self) -> str:
         return self.forge.host if self.forge else ""
+
+    @property
+    def _fork(self) -> Forge | None:
+        source = self.source
+        is_fork = source and self.forge and source.path.lower() != self.forge.path.lower()
+        return source if is_fork else None
+
+    @property
+    def _head(self) -> str:
+        """As GitHub names it."""
+        return f"{self._fork.path.partition('/')[0]}:{self.branch}" if self._fork else self.branch
 
     def open(self, checkout: Path) -> str | None:
         """Its URL, or None if no command for this forge is installed."""
@@ -49,13 +65,14 @@ class PullRequest:
         return None
 
     def _gh(self) -> list[str]:
-        argv = ["gh", "pr", "create", "--head", self.branch]
+        argv = ["gh", "pr", "create", "--head", self._head]
         argv += ["--base", self.base] if self.base else []
         return [*argv, "--body", self.body, *self._shared_options()]
 
     def _glab(self) -> list[str]:
         argv = ["glab", "mr", "create", "--yes", "--source-branch", self.branch]
         argv += ["--target-branch", self.base] if self.base else []
+        argv += ["--head", self.source.url] if self.source else []
         return [*argv, "--description", self.body, *self._shared_options()]
 
     def _shared_options(self) -> list[str]:
@@ -67,17 +84,18 @@ class PullRequest:
         """The page on which a person can open it."""
         if self.forge is None:
             return None
+        source = self._fork or self.forge  # these two forms begin where the branch is
         if "gitlab" in self._host:
             title = f"Draft: {self.title}" if self.draft else self.title
             fields = {"source_branch": self.branch, "target_branch": self.base, "title": title}
             query = {f"merge_request[{name}]": value for name, value in fields.items() if value}
-            return f"{self.forge.url}/-/merge_requests/new?{urlencode(query)}"
+            return f"{source.url}/-/merge_requests/new?{urlencode(query)}"
         if self._host == "bitbucket.org":
             query = {"source": self.branch, **({"dest": self.base} if self.base else {})}
-            return f"{self.forge.url}/pull-requests/new?{urlencode(query)}"
-        span = f"{self.base}...{self.branch}" if self.base else self.branch
+            return f"{source.url}/pull-requests/new?{urlencode(query)}"
+        span = f"{self.base}...{self._head}" if self.base else self._head
         query = {"expand": "1", "title": self.title}
-        return f"{self.forge.url}/compare/{quote(span)}?{urlencode(query)}"
+        return f"{self.forge.url}/compare/{quote(span, safe='/:')}?{urlencode(query)}"
 
 
 def _create(argv: list[str], checkout: Path) -> str:
@@ -105,17 +123,28 @@ def _create(argv: list[str], checkout: Path) -> str:
     raise NotOpened(f"{argv[0]} said: {(result.stderr or result.stdout).strip()[-1000:]}")
 
 
-def describe(job: JobRecord) -> str:
+def describe(job: JobRecord, change: str) -> str:
     """The request's text. In a code block, an agent's words can't mention people, close issues
     or run GitLab's quick actions."""
     checks = [
         f"{'passed' if each.passed else 'FAILED'}: {each.name}" for each in job.current_checks
     ]
-    parts = {"Task": job.prompt, "Summary": job.run.summary or "", "Checks": "\n".join(checks)}
+    parts = {
+        "Change": change[:SUMMARY_CHARS],
+        "Task": _whole_words(job.prompt) if len(job.prompt) >= _PROMPT_CHARS else job.prompt,
+        "Summary": job.run.summary or "",
+        "Checks": "\n".join(checks),
+    }
     return "\n\n".join(f"### {name}\n\n{_fenced(text)}" for name, text in parts.items() if text)
 
 
+def _whole_words(cut: str) -> str:
+    """Half of a secret can't be recognised."""
+    return re.sub(r"\S*\Z", "…", cut, count=1)
+
+
 def _fenced(text: str) -> str:
+    text = without_secrets(text)
     # GitLab knows only fences of three backticks, so the text gives way and not the fence.
     quoted = re.sub("`{3,}", lambda run: "'" * len(run[0]), text.replace("\0", "").strip())
     return f"```text\n{quoted}\n```"

@@ -1,7 +1,12 @@
 """Choosing a git remote, and pushing to it."""
 
+import os
 import re
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import urlsplit
 
 from orchestrator.errors import SidebranchError
@@ -9,6 +14,12 @@ from sandbox.git.client import Git, GitError
 from sandbox.git.repository import Repository
 
 _PUSH_SECONDS = 600
+_SSH_SECONDS = 10
+_SSH_ONLY = {
+    "ssh.github.com": "github.com",
+    "altssh.gitlab.com": "gitlab.com",
+    "altssh.bitbucket.org": "bitbucket.org",
+}
 _SCP_FORM = re.compile(r"(?:[^/@]+@)?([^/:]+):(?!//)(.+)")
 
 
@@ -25,8 +36,8 @@ class Forge:
         return f"{self.scheme}://{self.host}/{self.path}"
 
 
-def forge_of(url: str) -> Forge | None:
-    """None for a folder on this machine."""
+def forge_of(url: str, real_host: Callable[[str], str] = str) -> Forge | None:
+    """None for a folder on this machine. `real_host` resolves an SSH alias."""
     if short := _SCP_FORM.fullmatch(url):
         url = f"ssh://{short[1]}/{short[2]}"
     try:
@@ -38,7 +49,27 @@ def forge_of(url: str) -> Forge | None:
         return None
     if parts.scheme in ("http", "https"):
         return Forge(parts.netloc.rpartition("@")[2], path, parts.scheme)
-    return Forge(parts.hostname, path)  # an SSH port is not the web's
+    host = real_host(parts.hostname) if "ssh" in parts.scheme else parts.hostname
+    return Forge(_SSH_ONLY.get(host, host), path)  # an SSH port is not the web's
+
+
+def _ssh_host(repository: Repository, alias: str) -> str:
+    """As ssh reads the user's config. It connects to nothing for that."""
+    own = os.environ.get("GIT_SSH_COMMAND") or _setting(repository, "core.sshCommand")
+    for ssh in filter(None, (own, "ssh")) if alias[0].isalnum() else ():
+        with suppress(subprocess.TimeoutExpired):
+            settings = subprocess.run(
+                ["sh", "-c", f'{ssh} -G "$1"', "sh", alias],
+                cwd=repository.root,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_SSH_SECONDS,
+            ).stdout.decode(errors="replace")
+            if found := re.search(r"^hostname ([\w.-]+)$", settings, re.MULTILINE):
+                # A tunnel or a bare address is only the way in to a host that has a name.
+                is_way_in = "." in alias and re.fullmatch(r"localhost|[\d.]+", found[1])
+                return alias if is_way_in else found[1]
+    return alias
 
 
 @dataclass(frozen=True)
@@ -46,10 +77,33 @@ class Remote:
     repository: Repository
     name: str
 
-    @property
-    def forge(self) -> Forge | None:
-        expanded = _git(self.repository).text("remote", "get-url", "--push", "--", self.name)
-        return forge_of(expanded) or forge_of(_setting(self.repository, f"remote.{self.name}.url"))
+    def forge(self, *, for_pushing: bool) -> Forge | None:
+        repository, options = self.repository, ["--push"] * for_pushing
+        expanded = _git(repository).text("remote", "get-url", *options, "--", self.name)
+        keys = [f"remote.{self.name}.{key}" for key in (*["pushurl"] * for_pushing, "url")]
+        urls = [expanded, *(_setting(repository, key) for key in keys)]
+        forges = (forge_of(url, partial(_ssh_host, repository)) for url in urls)
+        return next(filter(None, forges), None)
+
+    def parent(self, target: str | None) -> "Remote":
+        """The remote of which this one is a fork, or else itself."""
+        repository = self.repository
+        names = _git(repository).text("remote").split()
+        chosen = [
+            name
+            for name in names
+            for tool in ("gh", "glab")
+            if _setting(repository, f"remote.{name}.{tool}-resolved") == "base"
+        ]
+        tracked = _setting(repository, f"branch.{target}.remote")
+        wanted = [*chosen, *([tracked] if tracked != self.name else []), "upstream"]
+        for other in (Remote(repository, name) for name in wanted if name in names):
+            ours, theirs = self.forge(for_pushing=True), other.forge(for_pushing=False)
+            is_fetched = repository.refs(f"refs/remotes/{other.name}/")
+            lacks_target = target and is_fetched and not other.tip(other.name_for(target))
+            if ours and theirs and ours.host == theirs.host and not lacks_target:
+                return other
+        return self
 
     def name_for(self, branch: str) -> str:
         """What a local branch is called here."""
@@ -63,10 +117,10 @@ class Remote:
         return self.repository.resolve(f"refs/remotes/{self.name}/{branch}")
 
     def push(self, commit: str, branch: str, *, replacing: str | None) -> None:
-        """Only `replacing`, which we pushed ourselves, may be overwritten."""
+        """Only `replacing`, which we pushed ourselves, may be overwritten. "" is no branch."""
         git, ref = _git(self.repository), f"refs/heads/{branch}"
         options = ["--no-follow-tags", "--recurse-submodules=no"]
-        if replacing and not self.repository.is_ancestor(replacing, commit):
+        if replacing == "" or (replacing and not self.repository.is_ancestor(replacing, commit)):
             options.append(f"--force-with-lease={ref}:{replacing}")
         try:
             if (self.repository.common_dir / "lfs" / "objects").is_dir():
@@ -77,6 +131,9 @@ class Remote:
             reason = "\n".join(
                 each for each in error.reason.splitlines() if not each.startswith("hint:")
             )
+            if replacing == "" and "stale info" in reason:
+                message = f"{self.name} has a branch {branch} already. Choose another name."
+                raise SidebranchError("INVALID_ARGUMENT", message) from error
             raise SidebranchError(
                 "GIT_FAILED",
                 f"The push to {self.name} failed: {reason}\nIf {branch} has new commits there,"

@@ -11,6 +11,7 @@ from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.review.selection import select
 from orchestrator.review.target import DETACHED, Target, local_changes, refusal
+from orchestrator.review.users_commits import lacks_identity
 from sandbox.git.authorship import Author
 from sandbox.git.three_way import changed_paths, merge_branches, merge_preferring_ours, merge_trees
 from sandbox.landing.checkout_update import CheckoutUpdate, Step, plan_update
@@ -133,10 +134,8 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
         if not waiting:  # else it conflicts only for the lack of them
             _plan_commit(proposal, conflicts)
         proposal.author = Author.of(target.users_git(job))
-        if missing := proposal.author.missing:
-            commands = " and ".join(f"`git config --global {key} …`" for key in missing)
-            message = f"The commit needs your identity. Run {commands}."
-            refusals.append(SidebranchError("INVALID_CONFIG", message))
+        if missing := lacks_identity(proposal.author):
+            refusals.append(missing)
     return proposal
 
 

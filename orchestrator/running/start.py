@@ -32,6 +32,7 @@ from orchestrator.running.launcher import Launcher, Supervisor
 from orchestrator.running.starting_point import branch_prefix, find_starting_point, scratch_checkout
 from orchestrator.running.to_cluster import sent_to_cluster
 from sandbox.git.repository import Checkout
+from sandbox.git.secrets import without_secrets
 
 _NAME_CHARS = 100
 
@@ -265,5 +266,9 @@ def _new_id(context: Context) -> str:
 def _name(request: StartRequest, job_id: str, index: int) -> str:
     if request.exact_name:
         return request.exact_name.replace("{id}", job_id)
-    name = readable(" ".join((request.name or "").split())) or slug(request.prompt, 32) or "job"
+    name = (
+        readable(" ".join((request.name or "").split()))
+        or slug(without_secrets(request.prompt[:1000]), 32)
+        or "job"
+    )
     return f"{name}-{index + 1}" if request.attempts else name

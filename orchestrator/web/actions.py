@@ -5,9 +5,9 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.commit_message import squash_message
 from orchestrator.jobs.models import Job, Strategy
 from orchestrator.jobs.records import JobRecord
-from orchestrator.operations.merge.commit import default_message
 from orchestrator.review.forecast import changes_of
 from orchestrator.web.comments import (
     LONGEST_COMMENT,
@@ -41,7 +41,7 @@ def look(call: Call) -> Answer:
         "trees": job.repository.trees(base, head),
         "settled": review.job.review is not None,
         "strategies": review.strategies,
-        "message": default_message(call.context, job) if can_merge else "",
+        "message": squash_message(job) if can_merge else "",
         "html": View("verdict.html", {"review": review, "names": names, "can_merge": can_merge}),
     }
 

@@ -1,10 +1,13 @@
 """Commits that are the user's own: their name, and their signature if they sign."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from sandbox.git.client import Git, GitError, GitTimeout
+from sandbox.git.repository import OWN_AUTHOR, Repository
+from sandbox.git.restack import Commit, read_commits
 
 SIGNING_SECONDS = 30.0
 
@@ -38,6 +41,48 @@ class Author:
         ]
         signs = settings.get("commit.gpgsign", "").lower() not in ("", "false", "no", "off", "0")
         return cls(git, missing, signs)
+
+    @cached_property
+    def _committer(self) -> tuple[str, str]:
+        name, _, rest = self.git.text("var", "GIT_COMMITTER_IDENT").partition(" <")
+        return name, rest.partition(">")[0]
+
+    def adopt(
+        self,
+        repository: Repository,
+        head: str,
+        known: Sequence[str],
+        reword: Callable[[Commit], str],
+    ) -> str:
+        """Make each commit of `head` that `known` lacks the user's. One that already is, stays.
+
+        An author who is not also the committer was named on purpose, and keeps the credit.
+        """
+        new: dict[str, str] = {}
+        for commit in read_commits(repository, "--topo-order", "--reverse", head, "--not", *known):
+            identity, message = commit.identity, reword(commit)
+            parents = [new.get(each, each) for each in commit.parents]
+            author, committer = (
+                (identity[f"GIT_{role}_NAME"], identity[f"GIT_{role}_EMAIL"])
+                for role in ("AUTHOR", "COMMITTER")
+            )
+            is_theirs = committer == self._committer and author != OWN_AUTHOR
+            is_unchanged = is_theirs and (parents, message) == (commit.parents, commit.message)
+            if is_unchanged and (not self.signs or self._is_signed(commit)):
+                continue
+            keeps_author = is_theirs or author not in (committer, OWN_AUTHOR)
+            kept = {
+                name: value
+                for name, value in identity.items()
+                if name.endswith("DATE") or (keeps_author and "AUTHOR" in name)
+            }
+            as_then = replace(self, git=self.git.with_env(**kept))
+            new[commit.id] = as_then.commit(commit.tree, parents, message)
+        return new.get(head, head)
+
+    def _is_signed(self, commit: Commit) -> bool:
+        header = self.git.run("cat-file", "commit", commit.id).stdout.partition(b"\n\n")[0]
+        return b"\ngpgsig" in header
 
     def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
         arguments = [part for parent in parents for part in ("-p", parent)]

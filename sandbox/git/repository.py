@@ -10,10 +10,11 @@ from sandbox.git.client import Git, GitError
 from sandbox.system.paths import sync
 
 HIDDEN_BRANCHES = "refs/sidebranch/heads/"
+OWN_AUTHOR = ("sidebranch", "sidebranch@localhost")
 _OWN_IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
-    for part, value in (("NAME", "sidebranch"), ("EMAIL", "sidebranch@localhost"))
+    for part, value in zip(("NAME", "EMAIL"), OWN_AUTHOR, strict=True)
 }
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 _MOST_KNOWN_TREES = 10_000

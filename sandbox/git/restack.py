@@ -16,7 +16,7 @@ _IDENTITY = {
 _FORMAT = "%x00".join(["%H", "%T", "%P", *_IDENTITY.values(), "%B"])
 
 
-class _Commit(NamedTuple):
+class Commit(NamedTuple):
     id: str
     tree: str
     parents: list[str]
@@ -24,23 +24,23 @@ class _Commit(NamedTuple):
     message: str
 
 
-def _read(repository: Repository, *revisions: str) -> Iterator[_Commit]:
+def read_commits(repository: Repository, *revisions: str) -> Iterator[Commit]:
     options = ("--no-commit-header", "--encoding=UTF-8", f"--format={_FORMAT}%x00")
     listing = os.fsdecode(repository.git.run("rev-list", *options, *revisions, "--").stdout)
     for entry in listing.split("\0\n")[:-1]:
         commit, tree, parents, *identity, message = entry.split("\0")
-        yield _Commit(
+        yield Commit(
             commit, tree, parents.split(), dict(zip(_IDENTITY, identity, strict=True)), message
         )
 
 
-def _chain(repository: Repository, head: str, since: str, exclude: Sequence[str]) -> list[_Commit]:
+def _chain(repository: Repository, head: str, since: str, exclude: Sequence[str]) -> list[Commit]:
     """Oldest first: `head`, and those of its first parents that descend from `since`."""
     if head == since:
         return []
     excluded = (f"^{commit}" for commit in (since, *exclude))
-    known = {each.id: each for each in _read(repository, "--ancestry-path", head, *excluded)}
-    chain = [known.get(head) or next(_read(repository, "-1", head))]
+    known = {each.id: each for each in read_commits(repository, "--ancestry-path", head, *excluded)}
+    chain = [known.get(head) or next(read_commits(repository, "-1", head))]
     while chain[-1].parents and chain[-1].parents[0] in known:
         chain.append(known[chain[-1].parents[0]])
     return chain[::-1]

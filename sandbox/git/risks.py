@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from sandbox.git.changes import ABSENT, GITLINK, SYMLINK, Change, open_patch
 from sandbox.git.repository import Repository
+from sandbox.git.secrets import KNOWN_KEY
 
 _TEXTS = {
     "TESTS_DELETED": "Tests were deleted",
@@ -49,11 +50,7 @@ _SKIP = re.compile(
     rb"pytest\.(mark\.)?(skip|xfail)|unittest\.skip|\.skipTest\(|\bt\.Skip(f|Now)?\(|#\[ignore"
     rb"|@(Disabled|Ignore)\b|\b(it|test|describe)\.(skip|only)\b|\bx(it|test|describe)\("
 )
-_SECRET = re.compile(
-    rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY|\b(A[KS]IA[0-9A-Z]{16}|gh[pousr]_[A-Za-z0-9]{36}"
-    rb"|github_pat_\w{40}|glpat-[\w-]{20}|xox[abprs]-[\w-]{20}|AIza[\w-]{35}|npm_[A-Za-z0-9]{36}"
-    rb"|sk-(ant-|proj-)[\w-]{30}|sk-[A-Za-z0-9]{40}|[sr]k_live_\w{20})"
-)
+_SECRET = re.compile(KNOWN_KEY.encode())
 
 
 def find_risks(

@@ -50,6 +50,12 @@ def overlay_commit(repository: Repository, base: str, tree: str) -> str | None:
     return repository.commit(tree, [base], OVERLAY_MESSAGE)
 
 
+def has_overlay(repository: Repository, head: str, known: str) -> bool:
+    """In what `known` lacks. It may be another branch's, from which this one was started."""
+    search = ("--fixed-strings", f"--grep={OVERLAY_MESSAGE}", "-1")
+    return bool(repository.git.text("rev-list", *search, head, "--not", known, "--"))
+
+
 def with_overlay(repository: Repository, lineage: Lineage) -> str:
     """A commit of what the worktree should hold: the head, with the overlay on top."""
     if lineage.overlay is None or lineage.head == lineage.base:
@@ -100,13 +106,15 @@ def _has_own_commits(repository: Repository, lineage: Lineage, shared: str) -> b
     return lineage.head != lineage.base and repository.is_ancestor(lineage.head, shared)
 
 
-def updated(repository: Repository, lineage: Lineage, upstream: str) -> tuple[Lineage, list[str]]:
+def updated(
+    repository: Repository, lineage: Lineage, upstream: str, message: str
+) -> tuple[Lineage, list[str]]:
     """Merge `upstream` into the branch. The paths returned are left with conflict markers."""
     if repository.is_ancestor(upstream, lineage.head):
         return lineage, []
     moved = including(repository, lineage, upstream)
     merged = merge_branches(repository, lineage.base, lineage.head, moved.base)
-    head = repository.commit(merged.tree, [lineage.head, moved.base], "Bring in the target")
+    head = repository.commit_work(merged.tree, [lineage.head, moved.base], message)
     return replace(moved, head=head), merged.conflicts
 
 

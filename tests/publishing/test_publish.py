@@ -2,45 +2,13 @@
 
 import pytest
 
-from orchestrator.publishing.publish_job import publish_job
 from orchestrator.publishing.remote import forge_of
-from orchestrator.service import Service
-from tests.cli.support import as_json, stand_in
+from tests.cli.support import as_json
+from tests.publishing.support import everything_in, forge, host_at, publish
 from tests.support.tools import require
 from tests.support.world import codes, refused
 
 EDIT_LINE_2 = "sed 's/^2$/two/' app.txt > new; mv new app.txt"
-
-
-@pytest.fixture
-def origin(world):
-    path = world.root / "origin.git"
-    world.git("init", "-q", "--bare", path)
-    world.git("remote", "add", "origin", "../origin.git")
-    world.git("push", "-q", "-u", "origin", "main")
-    return path
-
-
-def host_at(world, origin, url):
-    """Give origin a forge's URL, while git still reaches only the local folder."""
-    world.git("remote", "set-url", "origin", url)
-    world.git("config", f"url.{origin}.insteadOf", url)
-
-
-def forge(world, monkeypatch, name, answer):
-    """Returns a function that gives the arguments of the stand-in's calls."""
-    record = world.root / f"{name}.calls"
-    stand_in(world, monkeypatch, name, f"printf '%s\\0' \"$@\" >> '{record}'; {answer}")
-    return lambda: record.read_text(encoding="utf-8").split("\0") if record.exists() else []
-
-
-def publish(world, job, remote=None, draft=False, title=None):
-    context = Service(world.repo, "cli").context(to_change=True)
-    return publish_job(context, job.id, remote=remote, draft=draft, title=title)
-
-
-def everything_in(world, origin):
-    return world.git("cat-file", "--batch-all-objects", "--batch", cwd=origin)
 
 
 @pytest.mark.quick

@@ -20,6 +20,7 @@ IS_LONG = bool(os.environ.get("SIDEBRANCH_TEST_LONG"))
 INSTALLED = {
     "node": TOOLS / "conda/bin/node",
     "jj": TOOLS / "conda/bin/jj",
+    "gh": TOOLS / "gh/bin/gh",
     "npm": TOOLS / "conda/bin/npm",
     "temporal": TOOLS / "conda/bin/temporal",
     "mcp-inspector": PACKAGES / ".bin/mcp-inspector",

@@ -1,5 +1,7 @@
 """Sending a job out for review."""
 
+from typing import Any
+
 import click
 
 from orchestrator.cli import views
@@ -15,11 +17,14 @@ from orchestrator.cli.text import ALERT, TICK, bold, line, safe
 @click.option("--remote", metavar="NAME", help="Default: the one that the target is pushed to.")
 @click.option("--draft", is_flag=True, help="Open the pull request as a draft.")
 @click.option("-t", "--title", help="Default: the subject that a merge would use.")
-def publish(call: Call, job: str, remote: str | None, draft: bool, title: str | None) -> None:
+@click.option("--branch", metavar="NAME", help="Its name on the remote. Default: the job's branch.")
+@click.option("--squash/--no-squash", default=None, help="Push one commit, as a merge would make.")
+def publish(call: Call, job: str, **options: Any) -> None:
     """Push a job's own changes, and open a pull request.
 
     Your uncommitted files are never pushed. The request is opened with gh or glab; without them,
-    you get the URL to open. Publishing again updates it.
+    you get the URL to open. Publishing again updates it. A job that builds on a published one is
+    based on that one's branch.
 
     Examples:
     sidebranch publish fix-login --draft
@@ -28,7 +33,7 @@ def publish(call: Call, job: str, remote: str | None, draft: bool, title: str | 
 
     context = call.service.context(to_change=True)
     with busy(call, "Publishing"):
-        result = publish_job(context, job, remote=remote, draft=draft, title=title)
+        result = publish_job(context, job, **options)
     call.result(result)
     place = bold(line(f"{result.remote}/{result.branch}"))
     call.say(f"{TICK} Pushed {views.title(result.job)} to {place}")

@@ -1,45 +1,13 @@
-"""The commit that a merge lands, and its message."""
+"""The commits that a merge lands."""
 
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.jobs.workspace import subject_of
 from orchestrator.review.proposal import Proposal
 from orchestrator.review.stack import Stack
+from orchestrator.review.users_commits import as_users_commits, message_to_land
 from sandbox.git.restack import rewrite
 from sandbox.git.three_way import merge_branches, with_paths_from
-from sandbox.overlay.lineage import OVERLAY_MESSAGE
-
-_PROMPT_BYTES = 10_000
-
-
-def _log(job: JobRecord, *arguments: str) -> list[str]:
-    options = ("--no-commit-header", "--encoding=UTF-8", "--format=%s")
-    return job.repository.git.text("rev-list", *options, *arguments, "--").splitlines()
-
-
-def _prompt_subject(context: Context, job: JobRecord, run: int) -> str:
-    try:
-        with context.home.job_files(job.id).prompt(run).open("rb") as file:
-            return subject_of(file.read(_PROMPT_BYTES).decode(errors="replace"))
-    except FileNotFoundError:
-        return subject_of(job.prompt)
-
-
-def default_message(context: Context, job: JobRecord) -> str:
-    """The subject of the agent's only commit, else the first line of what it was asked."""
-    asked = [_prompt_subject(context, job, run) for run in range(len(job.runs))]
-    subjects = _log(job, "--no-merges", f"{job.lineage.base}..{job.lineage.head}")
-    # What an agent leaves uncommitted, we commit under its prompt.
-    ours = {*asked, OVERLAY_MESSAGE, "Fix the failing checks", ""}
-    ours.add("Mend the failing checks")  # in jobs of format 1
-    own = [subject for subject in subjects if subject not in ours]
-    if len(own) == 1:
-        return own[0]
-    heads = [run.head_commit for run in job.runs[:-1]]
-    merged = [index for index, head in enumerate(heads) if head == job.lineage.base]
-    has_landed = merged and job.last_operation_id
-    return asked[merged[-1] + 1 if has_landed else 0] or job.name
+from sandbox.overlay.lineage import has_overlay
 
 
 def make_commits(context: Context, stack: Stack) -> list[str]:
@@ -56,12 +24,12 @@ def _make_commit(
 ) -> str:
     job = proposal.job
     assert proposal.author
-    message = (request.message or "").strip() or default_message(context, job)
-    if context.settings.commit_trailers:
-        message += f"\n\nSidebranch-Job: {job.id}\nSidebranch-Agent: {job.run.agent}"
+    message = message_to_land(context, job, request.message)
     parents = [start] if start else []
     if start and request.strategy == "merge":
-        parents.append(_jobs_commits(proposal, start))
+        parents.append(
+            as_users_commits(job, proposal.author, _jobs_commits(proposal, start), start)
+        )
     return proposal.author.commit(proposal.tree, parents, message)
 
 
@@ -70,7 +38,7 @@ def _jobs_commits(proposal: Proposal, start: str) -> str:
     job, chosen = proposal.job, proposal.chosen
     repository, base, head = job.repository, job.lineage.base, job.lineage.head
     is_clean = chosen is None and repository.is_ancestor(base, start)
-    if is_clean and OVERLAY_MESSAGE not in _log(job, f"{start}..{head}"):
+    if is_clean and not has_overlay(repository, head, start):
         return head
 
     def moved(tree: str) -> str | None:

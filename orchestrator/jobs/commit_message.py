@@ -1,0 +1,89 @@
+"""The messages of a job's commits, and the one that a squash makes of them."""
+
+import re
+from contextlib import suppress
+
+from orchestrator.jobs.home import JobFiles
+from orchestrator.jobs.records import JobRecord
+from sandbox.git.repository import Repository
+from sandbox.git.secrets import without_secrets
+from sandbox.overlay.lineage import OVERLAY_MESSAGE
+
+FIX_MESSAGE = "Fix the failing checks"
+FORMAT_MESSAGE = "Format the changed files"
+_FORMAT_1_FIX_MESSAGE = "Mend the failing checks"
+_SUBJECT_CHARS = 72
+_PROMPT_CHARS = 10_000
+_MOST_COMMITS = 200
+_TRAILER = re.compile(r"(?:[\w-]+|BREAKING CHANGE): .+|\(cherry picked from .+")
+_UNFINISHED = re.compile(r"(fixup|squash|amend)! |wip\b", re.IGNORECASE)
+TAG = "commit-message"
+
+
+def subject_of(prompt: str) -> str:
+    text = without_secrets(prompt.strip()[:_PROMPT_CHARS])
+    line = " ".join(text.partition("\n")[0].split())
+    return line if len(line) <= _SUBJECT_CHARS else line[: _SUBJECT_CHARS - 1] + "…"
+
+
+def merge_message(job: JobRecord) -> str:
+    return f"Merge branch '{job.target}'" if job.target else "Merge the work that this builds on"
+
+
+def note_subjects(files: JobFiles, job: JobRecord) -> None:
+    """What an agent leaves uncommitted with no message, we commit under its prompt."""
+    for number, run in enumerate(job.runs):
+        if run.subject is None:
+            run.subject = subject_of(job.prompt)
+            with suppress(FileNotFoundError), files.prompt(number).open("rb") as file:
+                run.subject = subject_of(file.read(_PROMPT_CHARS).decode(errors="replace"))
+
+
+def take_proposal(summary: str) -> tuple[str, str | None]:
+    """An agent's report without the message that it was asked for, and that message."""
+    before, opening, rest = summary.rpartition(f"<{TAG}>")
+    proposal, closing, after = rest.partition(f"</{TAG}>")
+    message = without_secrets(proposal.strip().strip("`").strip()[:_PROMPT_CHARS])
+    if not (opening and closing and message):
+        return summary, None
+    return (before.rstrip() + after).strip() or message, message
+
+
+def split_trailers(message: str) -> tuple[str, list[str]]:
+    text, _, last = message.strip().rpartition("\n\n")
+    trailers = re.split(r"\n(?![ \t])", last)
+    is_block = text and all(_TRAILER.match(each) for each in trailers)
+    return (text.rstrip(), trailers) if is_block else (message.strip(), [])
+
+
+def with_trailers(message: str, trailers: list[str]) -> str:
+    text, own = split_trailers(message)
+    return f"{text}\n\n" + "\n".join(dict.fromkeys([*own, *trailers])) if trailers else message
+
+
+def read_messages(repository: Repository, *revisions: str, most: int) -> list[str]:
+    """Newest first, without merges."""
+    options = ("--no-commit-header", "--encoding=UTF-8", "--no-merges", "--format=%B%x00")
+    listing = repository.git.run("rev-list", *options, f"-{most}", *revisions, "--").stdout
+    return [each.strip() for each in listing.decode(errors="replace").split("\0")[:-1]]
+
+
+def squash_message(job: JobRecord) -> str:
+    """The first real message, then the others as a list, then the trailers of all."""
+    asked = [run.subject or subject_of(job.prompt) for run in job.runs]
+    ours = {"", *asked, subject_of(job.prompt), OVERLAY_MESSAGE, FORMAT_MESSAGE}
+    ours |= {FIX_MESSAGE, _FORMAT_1_FIX_MESSAGE}
+    span = f"{job.lineage.base}..{job.lineage.head}"
+    messages = map(without_secrets, read_messages(job.repository, span, most=_MOST_COMMITS)[::-1])
+    parts = [split_trailers(each) for each in dict.fromkeys(messages) if each not in ours]
+    texts = [text for text, _ in parts if not _UNFINISHED.match(text)]
+    first, *others = texts or [_first_unmerged_task(job, asked)]
+    text = "\n\n".join([first, *(f"* {each}" for each in others)])
+    return with_trailers(text, [each for _, trailers in parts for each in trailers])
+
+
+def _first_unmerged_task(job: JobRecord, asked: list[str]) -> str:
+    heads = [run.head_commit for run in job.runs[:-1]]
+    merged = [index for index, head in enumerate(heads) if head == job.lineage.base]
+    has_landed = merged and job.last_operation_id
+    return asked[merged[-1] + 1 if has_landed else 0] or job.name
