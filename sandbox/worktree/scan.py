@@ -1,8 +1,10 @@
 """Turning a checkout's files into a tree, as `git add -A` would, in one pass over them."""
 
+import hashlib
 import os
 import re
 import stat
+from collections import deque
 from dataclasses import dataclass, field
 
 from sandbox.git.index import Entry, nul_terminated, removals, set_entries
@@ -11,6 +13,7 @@ from sandbox.worktree.scratch_index import ScratchIndex
 LARGEST_NEW_FILE_BYTES = 100 << 20
 _MOST_ARGUMENTS = 50
 _FLAGGED = re.compile(rb"\0([hsS]) ([^\0]+)")
+_without_flags: deque[bytes] = deque(maxlen=256)  # indexes, which a review reads several times
 _CLOCK_LAG_SECONDS = 0.05  # files are stamped by a coarser clock
 
 
@@ -33,8 +36,14 @@ class Status:
 
 def unhide(scratch: ScratchIndex) -> bool:
     """Clear the flags by which git overlooks a file, but for those that a sparse checkout lacks."""
+    is_whole = scratch.index.exists() and not any(scratch.git_dir.glob("sharedindex.*"))
+    digest = hashlib.sha256(scratch.index.read_bytes()).digest() if is_whole else b""
+    if digest in _without_flags:
+        return False
     listing = scratch.git.run("ls-files", "-v", "-z").stdout
     flagged = {os.fsdecode(path): tag for tag, path in _FLAGGED.findall(b"\0" + listing)}
+    if digest and not flagged:
+        _without_flags.append(digest)
     is_sparse = (scratch.git_dir / "info/sparse-checkout").exists()
     paths = [
         path
