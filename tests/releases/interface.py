@@ -47,8 +47,9 @@ _LOWER_LIMITS = ("minimum", "exclusiveMinimum", "minLength", "minItems")
 _UPPER_LIMITS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 
 
-def _flatten(schema, name, definitions=None, **facts):
-    """A JSON schema as names and facts. A public `Job` within another is only named."""
+def _flatten(schema, name, definitions=None, outer=(), **facts):
+    """A JSON schema as names and facts. A public `Job` within another is only named, and so is a
+    class within itself."""
     is_top = definitions is None
     definitions = schema.get("$defs", {}) if is_top else definitions
     found, types = {name: facts}, set()
@@ -57,20 +58,22 @@ def _flatten(schema, name, definitions=None, **facts):
     for option in schema.get("anyOf", [schema]):
         if "$ref" in option:
             option = definitions[option["$ref"].rpartition("/")[2]]
-        if option.get("title") == "Job" and not is_top:
-            types.add("Job")
+        title = option.get("title") if "properties" in option else None
+        if title in ("Job", *outer) and not is_top:
+            types.add(title)
             continue
+        within = (*outer, title) if title else outer
         types.add(option.get("type", "any"))
         facts |= {k: option[k] for k in ("pattern", *_LOWER_LIMITS, *_UPPER_LIMITS) if k in option}
         if "enum" in option or "const" in option:
             facts["choices"] = option.get("enum") or [option["const"]]
         for key, field in option.get("properties", {}).items():
             required = {"required": True} if key in option.get("required", ()) else {}
-            found |= _flatten(field, f"{name}.{key}", definitions, **required)
+            found |= _flatten(field, f"{name}.{key}", definitions, within, **required)
         inner = [option.get("items"), option.get("additionalProperties")]
         for each in [*inner, *option.get("patternProperties", {}).values()]:
             if isinstance(each, dict):
-                found |= _flatten(each, f"{name}[]", definitions)
+                found |= _flatten(each, f"{name}[]", definitions, within)
     facts["types"] = sorted(types)
     return found
 
@@ -115,7 +118,7 @@ def _classes(is_wanted):
 
 
 def _class_with(fields):
-    """Of the models and dataclasses that declare these fields, the one with the fewest others."""
+    """Of the models, or else dataclasses, that declare these fields, the one with the fewest others."""
 
     def declares_them(node):
         return fields <= {each.target.id for each in node.body if isinstance(each, ast.AnnAssign)}
@@ -126,6 +129,7 @@ def _class_with(fields):
         if issubclass(each, BaseModel) or dataclasses.is_dataclass(each)
     ]
     assert found, f"no class has the fields {sorted(fields)}"
+    found = [each for each in found if issubclass(each, BaseModel)] or found
     return min(found, key=lambda each: len(inspect.get_annotations(each)))
 
 

@@ -160,7 +160,17 @@ def unpack(release, world, day):
     for note in world.state.rglob("*.ready"):
         for folder, time in json.loads(note.read_bytes())["folder_times"].items():
             os.utime(folder, ns=(time, time))
-    return move.json(answers)
+    return move.json(_later(answers, day - date.fromisoformat(answers["day"])))
+
+
+def _later(value, by, key=""):
+    """papercup's times are numbers, in milliseconds."""
+    if isinstance(value, dict):
+        return {name: _later(each, by, name) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_later(each, by) for each in value]
+    is_time = key in ("startedAt", "finishedAt") and isinstance(value, int)
+    return value + by.days * 86_400_000 if is_time else value
 
 
 def losses(then, now, ignored=(), path=""):

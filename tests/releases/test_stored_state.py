@@ -22,6 +22,8 @@ pytestmark = pytest.mark.parametrize("release", stored.RELEASES)
 # Today's code words these itself.
 WORDING = ("blockers[].message", "warnings[].message", "structured.note")
 VERDICT = ("warnings", "checks", "checks_passed", "blockers", "strategies")
+# A hash of the time of creation, which moves with the day.
+MOVED = ("requestId",)
 # These come about when a job is recovered, which is today.
 RECOVERY = ("finished_at", "duration_ms", "head_commit", "error.message")
 
@@ -85,7 +87,8 @@ def test_it_answers_as_it_did_and_its_confined_jobs_go_on(open_release):
     with stored.embedded_client(world) as (client, _):
         for tool, arguments, then in answers["tools"]:
             now = stored.call_tool(client, tool, arguments)
-            lost += [(tool, each) for each in stored.losses(then, now, WORDING + judged_anew(now))]
+            ignored = WORDING + MOVED + judged_anew(now)
+            lost += [(tool, each) for each in stored.losses(then, now, ignored)]
     assert lost == []
 
     jobs = [each["job"] for line, each in zip(lines, printed, strict=True) if line[0] == "show"]
