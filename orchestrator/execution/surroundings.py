@@ -3,9 +3,10 @@
 import codecs
 import os
 import signal
+import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -52,6 +53,16 @@ class Surroundings:
             wrapper=in_use().WRAPPER,
             descriptors=[policy.network.channel] if policy.network else [],
         )
+
+    def connect(self, port: int) -> socket.socket:
+        """To a port that the latest command serves. Raises `OSError` while it does not."""
+        if self.gateway:
+            return self.gateway.connect(port)
+        return socket.create_connection(("localhost", port))
+
+    def exposing(self, port: int) -> AbstractContextManager[None]:
+        """In the block, the user reaches at localhost what a command serves on `port`."""
+        return self.gateway.exposing(port) if self.gateway else nullcontext()
 
     def explain(self, context: RunContext, output: str) -> str:
         """Lines on what we closed to a command, for its output's end. The job is warned too."""

@@ -1,4 +1,4 @@
-"""The way out of a private network: an HTTP proxy, and a relay for each open port.
+"""The ways out of a private network, an HTTP proxy and a relay for each open port, and a way in.
 
 Their sockets listen inside, and threads of this process serve them from outside.
 """
@@ -8,12 +8,13 @@ import selectors
 import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from io import BufferedReader
 from itertools import count
 
 from sandbox.confinement.destinations import Destinations, Refused, is_loopback
+from sandbox.confinement.namespaces import socket_beside
 from sandbox.confinement.policy import PrivateNetwork
 from sandbox.confinement.users_proxy import is_direct, proxy_for
 
@@ -44,7 +45,7 @@ class Gateway:
             port: partial(self._relay, port) for port in destinations.ports
         }
         self._channel, self._theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._room = threading.Semaphore(_MOST_CONNECTIONS)
+        self._inside: socket.socket | None = None
         self.network = PrivateNetwork(self._theirs.fileno(), len(self._services))
 
     def variables(self, env: Mapping[str, str]) -> dict[str, str]:
@@ -73,13 +74,55 @@ class Gateway:
         with self._theirs:
             self._theirs.shutdown(socket.SHUT_RDWR)
 
+    def connect(self, port: int) -> socket.socket:
+        """To a port of the latest command's loopback. Raises `OSError` while nothing listens."""
+        if (inside := self._inside) is None:
+            raise ConnectionRefusedError("No command has started in the private network.")
+        for family in dict.fromkeys((socket.AF_INET, inside.family)):
+            address = "127.0.0.1" if family == socket.AF_INET else "::1"
+            with ExitStack() as failed:
+                server = failed.enter_context(socket_beside(inside, family))
+                if server.connect_ex((address, port)) == 0:
+                    server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    failed.pop_all()
+                    return server
+        raise ConnectionRefusedError(f"Nothing listens on port {port} of the private network.")
+
+    @contextmanager
+    def exposing(self, port: int) -> Iterator[None]:
+        """Relay this machine's 127.0.0.1:`port` to the same port inside."""
+
+        def relay(client: socket.socket, reader: BufferedReader) -> None:
+            with self.connect(port) as server:
+                _exchange(client, _stream(reader), server)
+
+        def serve() -> None:
+            with selectors.DefaultSelector() as selector:
+                for each in (listener, woken):
+                    selector.register(each, selectors.EVENT_READ)
+                while all(key.fileobj is listener for key, _ in selector.select()):
+                    _accept(listener, relay, room)
+
+        room = threading.Semaphore(_MOST_CONNECTIONS)
+        waker, woken = socket.socketpair()
+        with waker, woken, socket.create_server(("127.0.0.1", port)) as listener:
+            listener.setblocking(False)
+            (thread := threading.Thread(target=serve, daemon=True)).start()
+            try:
+                yield
+            finally:
+                waker.send(b".")
+                room.release()  # in case it waits for room
+                thread.join()
+
     def _serve(self) -> None:
+        room = threading.Semaphore(_MOST_CONNECTIONS)
         with self._channel, selectors.DefaultSelector() as selector, ExitStack() as listeners:
             selector.register(self._channel, selectors.EVENT_READ)
             while True:
                 for key, _ in selector.select():
                     if key.data:
-                        self._accept(*key.data)
+                        _accept(*key.data)
                         continue
                     message, numbers, *_ = socket.recv_fds(self._channel, 1, self.network.sockets)
                     if not message:
@@ -91,26 +134,12 @@ class Gateway:
                             sockets, self._services.items(), strict=True
                         ):
                             _listen(each, port)
-                            selector.register(each, selectors.EVENT_READ, (each, serve))
+                            selector.register(each, selectors.EVENT_READ, (each, serve, room))
+                        self._inside = sockets[0]
                     except (OSError, ValueError) as error:
                         answer = str(error)
                     with suppress(OSError):
                         self._channel.send(answer.encode())
-
-    def _accept(self, listener: socket.socket, serve: Callable[..., None]) -> None:
-        def run(client: socket.socket) -> None:
-            try:
-                with suppress(OSError, ValueError), client, client.makefile("rb") as reader:
-                    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    serve(client, reader)
-            finally:
-                self._room.release()
-
-        self._room.acquire()
-        try:
-            threading.Thread(target=run, args=(listener.accept()[0],), daemon=True).start()
-        except (OSError, RuntimeError):
-            self._room.release()
 
     def _relay(self, port: int, client: socket.socket, reader: BufferedReader) -> None:
         with _connect(self.destinations.addresses("localhost", port), port) as server:
@@ -162,6 +191,22 @@ class Gateway:
         with suppress(socket.gaierror):  # behind a proxy, often only that can look names up
             self.destinations.addresses(host, port)
         return _connect([proxy.host], proxy.port), proxy.headers
+
+
+def _accept(listener: socket.socket, serve: Callable[..., None], room: threading.Semaphore) -> None:
+    def run(client: socket.socket) -> None:
+        try:
+            with suppress(OSError, ValueError), client, client.makefile("rb") as reader:
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                serve(client, reader)
+        finally:
+            room.release()
+
+    room.acquire()
+    try:
+        threading.Thread(target=run, args=(listener.accept()[0],), daemon=True).start()
+    except (OSError, RuntimeError):
+        room.release()
 
 
 def _listen(listener: socket.socket, port: int) -> None:

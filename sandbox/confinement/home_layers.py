@@ -10,13 +10,13 @@ the caller's own. A mount lasts while a process holds its namespace, so it needs
 
 import os
 import shutil
-import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from sandbox.confinement.home_mounts import mount_home
+from sandbox.confinement.namespaces import opened_in_fork
 from sandbox.confinement.policy import HomeView, Policy
 from sandbox.confinement.startup_paths import startup_paths
 from sandbox.system.deletion import delete_folder
@@ -60,7 +60,10 @@ def layered_home(policy: Policy, shared: Path, own: Path) -> Iterator[HomeView]:
             if not (joined := _join(shared, borrowed)):
                 delete_folder(shared / "work")
             mount = partial(mount_home, str(home), str(shared), joined, str(own), paths)
-            namespaces = _in_fork(mount)
+            try:
+                namespaces = opened_in_fork(mount)
+            except OSError as error:
+                raise NoLayers(str(error)) from error
             for each in namespaces:
                 held.callback(os.close, each)
             users, mounted, ours = (f"/proc/{os.getpid()}/fd/{each}" for each in namespaces)
@@ -93,25 +96,6 @@ def _join(shared: Path, borrowed: ExitStack) -> list[int]:
     if is_mounted:
         raise NoLayers("another job has it mounted, in a container that we can't enter")
     return []
-
-
-def _in_fork(mount: Callable[[], list[int]]) -> list[int]:
-    """Returns its descriptors. A new interpreter would take longer than all the rest."""
-    ours, theirs = socket.socketpair()
-    with ours:
-        with theirs:
-            if (child := os.fork()) == 0:  # it takes no lock that another thread could have held
-                try:
-                    socket.send_fds(theirs, [b"mounted"], mount())
-                except OSError as error:
-                    theirs.send(os.fsencode(str(error)))
-                finally:
-                    os._exit(0)
-        message, descriptors, *_ = socket.recv_fds(ours, 300, 3)
-    os.waitpid(child, 0)
-    if not descriptors:
-        raise NoLayers(message.decode(errors="replace") or "the process that mounts it was ended")
-    return descriptors
 
 
 def _prepare_own(home: Path, own: Path, paths: Mapping[str, bool]) -> None:

@@ -6,9 +6,9 @@ import stat
 import struct
 from collections.abc import Iterable, Sequence
 
+from sandbox.confinement.namespaces import MOUNTS, USERS
 from sandbox.confinement.programs.kernel import call
 
-_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _BIND_ALL = 0x1000 | 0x4000
 _NO_SETUID_OR_DEVICES = 2 | 4
 _MOUNT_SETATTR, _AT_CWD, _RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
@@ -16,7 +16,7 @@ _MOUNT_SETATTR, _AT_CWD, _RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
 
 def _new_namespaces() -> None:
     user, group = os.geteuid(), os.getegid()
-    call("unshare", _NEW_USERS | _NEW_MOUNTS)
+    call("unshare", USERS | MOUNTS)
     maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "wb") as file:
@@ -126,13 +126,13 @@ def mount_home(
     """
     view, mounts = f"{shared}/view", _mount_points()
     if joined:
-        call("setns", joined[0], _NEW_USERS)
-        call("setns", joined[1], _NEW_MOUNTS)
+        call("setns", joined[0], USERS)
+        call("setns", joined[1], MOUNTS)
     else:
         _new_namespaces()
         _cover(home, f"{shared}/upper", f"{shared}/work", view, mounts)
     held = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt")]
-    call("unshare", _NEW_MOUNTS)
+    call("unshare", MOUNTS)
     for path in paths:
         _make_own(home, view, own, path, mounts)
     return [*held, os.open("/proc/self/ns/mnt", os.O_RDONLY)]

@@ -21,7 +21,10 @@ def state_intent(
 ) -> Operation:
     """Each job's operation reads as if it had landed alone. The lowest carries the others."""
     request, target, update = stack.request, stack.target, stack.top.update
-    index, files = _shares(stack, update.index if update else None), _shares(stack, update and update.files)
+    index, files = (
+        _shares(stack, update.index if update else None),
+        _shares(stack, update and update.files),
+    )
     olds = [target.tip, *commits[:-1]]
     for number, (operation, proposal) in enumerate(zip(operations, stack.proposals, strict=True)):
         old, commit = olds[number], commits[number] if commits else None

@@ -1,0 +1,49 @@
+"""Opening things in other namespaces. A process can't come back from one, so a fork goes there."""
+
+import fcntl
+import os
+import socket
+from collections.abc import Callable
+
+from sandbox.confinement.programs.kernel import call
+
+MOUNTS, USERS, _NETWORK = 0x20000, 0x10000000, 0x40000000
+_NETWORK_OF_SOCKET, _OWNER_OF_NAMESPACE = 0x894C, 0xB701
+_MOST_DESCRIPTORS = 3
+
+
+def opened_in_fork(action: Callable[[], list[int]]) -> list[int]:
+    """Return its descriptors, or raise `OSError`. A new interpreter would take much longer."""
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            if (child := os.fork()) == 0:  # it takes no lock that another thread could have held
+                try:
+                    socket.send_fds(theirs, [b"opened"], action())
+                except OSError as error:
+                    theirs.send(os.fsencode(str(error)))
+                finally:
+                    os._exit(0)
+        message, descriptors, *_ = socket.recv_fds(ours, 300, _MOST_DESCRIPTORS)
+    os.waitpid(child, 0)
+    if not descriptors:
+        raise OSError(message.decode(errors="replace") or "our helper process was ended")
+    for each in descriptors:
+        os.set_inheritable(each, False)
+    return descriptors
+
+
+def socket_beside(other: socket.socket, family: int) -> socket.socket:
+    """A new TCP socket in the network to which `other` belongs."""
+
+    def make() -> list[int]:
+        network = fcntl.ioctl(other.fileno(), _NETWORK_OF_SOCKET)
+        owner = fcntl.ioctl(network, _OWNER_OF_NAMESPACE)
+        if not os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user")):
+            call("setns", owner, USERS)
+        call("setns", network, _NETWORK)
+        return [socket.socket(family).detach()]
+
+    if other.fileno() < 0:
+        raise ConnectionRefusedError("The private network has ended.")
+    return socket.socket(fileno=opened_in_fork(make)[0])

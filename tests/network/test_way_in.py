@@ -1,0 +1,57 @@
+"""Reaching, from this machine, a server in a private network."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sandbox.confinement import bubblewrap
+from sandbox.confinement.destinations import Destinations
+from sandbox.confinement.gateway import Gateway
+from sandbox.confinement.home_layers import layered_home
+from sandbox.confinement.policy import Policy
+from tests.support.tools import require
+
+ECHO = """
+import socket, sys
+family = socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET
+server = socket.create_server((sys.argv[1], int(sys.argv[2])), family=family)
+print(flush=True)
+for _ in range(2):
+    with server.accept()[0] as client:
+        client.sendall(client.makefile("rb").read().upper())
+"""
+
+
+def echoed(connection):
+    with connection:
+        connection.sendall(b"hello")
+        connection.shutdown(socket.SHUT_WR)
+        with connection.makefile("rb") as reader:
+            return reader.read()
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
+def test_a_port_is_reached_only_while_it_is_exposed(empty_world, address):
+    require("bwrap")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    layers = layered_home(Policy(), empty_world.root / "shared", empty_world.root / "own")
+    with Gateway(Destinations(), {}) as gateway, layers as home:
+        with pytest.raises(ConnectionRefusedError):
+            gateway.connect(port)
+        policy = Policy(network=gateway.network, home=home)
+        argv = bubblewrap.wrap(policy, [sys.executable, "-c", ECHO, address, str(port)], Path("/"))
+        with subprocess.Popen(argv, pass_fds=gateway.network[:1], stdout=subprocess.PIPE) as server:
+            try:
+                server.stdout.readline()
+                assert echoed(gateway.connect(port)) == b"HELLO"
+                with gateway.exposing(port):
+                    assert echoed(socket.create_connection(("127.0.0.1", port))) == b"HELLO"
+            finally:
+                server.kill()
+        with pytest.raises(ConnectionRefusedError):
+            gateway.connect(port)
+    socket.create_server(("127.0.0.1", port)).close()  # it is free again
