@@ -10,7 +10,8 @@ from benchmarks.setting import isolated_world, report, timed
 from sandbox.confinement import bubblewrap, landlock
 from sandbox.confinement.destinations import Destinations
 from sandbox.confinement.gateway import Gateway
-from sandbox.confinement.home_layers import layered_home, tidy
+from sandbox.confinement.home_layers import layered_home
+from sandbox.confinement.home_settings import tidy
 from sandbox.confinement.policy import Policy
 
 

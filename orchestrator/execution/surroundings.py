@@ -18,13 +18,16 @@ from orchestrator.execution.confinement.admission import (
     is_private,
     settle_confinement,
 )
+from orchestrator.execution.confinement.caches import shared_home
 from orchestrator.execution.confinement.closed_paths import ClosedPaths
 from orchestrator.execution.confinement.job_policy import confine_job, missing_writable
 from orchestrator.execution.confinement.refusals import add_warning, explain_output, logged_since
-from orchestrator.execution.environment.variables import JOB_VARIABLE, job_environment
+from orchestrator.execution.environment.hard_links import for_older_pnpm
+from orchestrator.execution.environment.variables import job_environment
 from orchestrator.execution.run_context import RunContext, Stop, Stopped
 from orchestrator.jobs.records import problem
 from sandbox.confinement.back_ends import confine, in_use
+from sandbox.confinement.home_settings import keeping_settings
 from sandbox.confinement.policy import Policy
 from sandbox.confinement.protected import restore_protected
 from sandbox.system.command import Command, Running, Tail
@@ -44,7 +47,7 @@ class Surroundings:
     gateway: "Gateway | None" = None
 
     def command(self, argv: Sequence[str], cwd: Path) -> Command:
-        command = Command(argv, cwd, {**self.env, "PWD": str(cwd)}, marked_by=JOB_VARIABLE)
+        command = Command(argv, cwd, {**self.env, "PWD": str(cwd)})
         if (policy := self.confinement) is None:
             return command
         return replace(
@@ -93,7 +96,8 @@ def surroundings(
                 held.enter_context(_watching_git_settings(context))
         logged = (stamp(context.files.activity) or [0] * 4)[2]
         # codex's own sandbox lets it write there, and else to all of /tmp.
-        yield replace(around, env={**around.env, "TMPDIR": str(temporary)})
+        env = {**around.env, "TMPDIR": str(temporary)}
+        yield replace(around, env=for_older_pnpm(env, context.job.worktree))
         if around.confinement:
             said = f"{logged_since(context, logged)}\n{context.job.run.stderr_tail}"
             around.explain(context, said if agent else "")
@@ -194,11 +198,14 @@ def run_users_command(context: RunContext, around: Surroundings, text: str) -> O
         tail.add(chunk)
         context.events.log(decoder.decode(chunk))
 
-    if around.confinement and text == context.job.setup:  # its build may look for ../lib
-        parent = context.job.worktree.parent
-        around = replace(around, confinement=replace(around.confinement, open_to_links=(parent,)))
+    keeping: AbstractContextManager[None] = nullcontext()
+    if (policy := around.confinement) and text == context.job.setup:
+        parent = context.job.worktree.parent  # its build may look for ../lib
+        around = replace(around, confinement=replace(policy, open_to_links=(parent,)))
+        if policy.home:
+            keeping = keeping_settings(shared_home(context.home, context.job.common_dir), text)
     command = around.command(["/bin/sh", "-c", f"exec 2>&1\n{text}"], context.job.worktree)
-    with Running(command, watch) as running:
+    with keeping, Running(command, watch) as running:
         running.send(None)
         for _, chunk in running.output():
             take(chunk)

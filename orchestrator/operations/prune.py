@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.execution.confinement.caches import caches_of
+from orchestrator.execution.confinement.eviction import evict
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import ReviewState
 from orchestrator.jobs.overwrite import reason_to_keep, refuse_removal
@@ -13,6 +15,7 @@ from orchestrator.jobs.own_change import Work, current_work
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import Workspace
 from orchestrator.operations import operation_log
+from orchestrator.operations.clear_caches import clear_repositorys_caches
 from orchestrator.operations.leftovers import clear_leftovers
 from orchestrator.operations.operation_log import Entry, Operation
 from orchestrator.operations.removal import (
@@ -48,6 +51,8 @@ def prune_jobs(
 ) -> Pruned:
     cutoff = None if older_than is None else now() - _parse_age(older_than)
     repository = context.repository(cwd)
+    # First, since it may refuse.
+    cleared = clear_repositorys_caches(context, repository, dry_run) if caches else 0
     with turn_to_land(context, repository):
         jobs = context.store.find(common_dir=repository.common_dir, only_open=True)
     awaited = {other for job in jobs if not job.settled for other in job.after}
@@ -67,9 +72,14 @@ def prune_jobs(
                     kept.append(Kept(job_id=job.id, reason=reason_of(error)[:400]))
         finally:
             operation_id = conclude(context, operation)
+    cleared += clear_leftovers(context, repository, dry_run)
+    spared = caches_of(context.home, context.store.find(only_open=True))
+    # A dry run has counted them already.
+    spared |= {context.home.caches(repository.common_dir)} if caches else set()
+    cleared += evict(context.home, spared, dry_run=dry_run)
     return Pruned(
         jobs=[context.store.get(job_id).public(listed=True) for job_id in pruned],
-        bytes_freed=tally.bytes_freed + clear_leftovers(context, repository, dry_run),
+        bytes_freed=tally.bytes_freed + cleared,
         operation_id=operation_id,
         not_recoverable=tally.not_recoverable,
         kept=kept,

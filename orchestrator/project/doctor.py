@@ -146,6 +146,8 @@ def _agent(context: Context, agent: AgentInfo) -> tuple[str, Level, str]:
     if not agent.available:
         hint = known_agent(context.settings, agent.name).install_hint
         return agent.name, "note", f"Not installed. {hint}"
+    if agent.problem:
+        return agent.name, "warning", agent.problem
     limit = "" if agent.can_run_commands else "; unconfined, it runs commands only at full access"
     return agent.name, "ok", (agent.version or "Installed") + limit
 

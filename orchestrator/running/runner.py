@@ -11,7 +11,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from orchestrator.execution.activity import append_activity
-from orchestrator.execution.confinement.caches import using_caches
+from orchestrator.execution.confinement.caches import caches_of, using_caches
+from orchestrator.execution.confinement.eviction import evict_when_due
 from orchestrator.execution.execute import execute, recording_failure
 from orchestrator.execution.ports import claim_ports
 from orchestrator.execution.run_context import INTERRUPTED, RunContext, Stop, killed
@@ -84,11 +85,14 @@ def run_job(context: Context, job: JobRecord, supervisor: socket.socket) -> None
         refill.daemon = True
         refill.start()
         # Throughout, so that what setup leaves in the shared home is there for the agent.
-        with using_caches(context.home, job.common_dir) if job.confined else nullcontext():
+        with using_caches(context.home, job) if job.confined else nullcontext():
             execute(run_context)
         refill.cancel()
     finish(context, run_context)
     start_refill(run_context)
+    if job.confined:
+        home = context.home
+        evict_when_due(home, lambda: caches_of(home, [job, *context.store.find(only_open=True)]))
 
 
 def _begin(context: Context, run_context: RunContext) -> None:

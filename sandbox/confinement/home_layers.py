@@ -5,6 +5,7 @@ the caller's own. A mount lasts while a process holds its namespace, so it needs
 
     shared/upper, work, view   the overlay's folders, and where it is mounted
     shared/holders/NAME        locked by a process that holds the mount; says where to find it
+    shared/from-setup          see `home_settings`
     own/upper, work            the same folders for each start-up path
 """
 
@@ -21,9 +22,7 @@ from sandbox.confinement.policy import HomeView, Policy
 from sandbox.confinement.startup_paths import startup_paths
 from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import acquire, is_held, locked
-from sandbox.system.paths import is_folder
 
-_TIDIED_LEVELS = 4  # settings lie near the top, and below are caches of any size
 # bash reads only the first of these that exists, so an empty stand-in would hide the next.
 _STAND_INS = {".bash_profile": b". ~/.bash_login\n", ".bash_login": b". ~/.profile\n"}
 
@@ -56,6 +55,7 @@ def layered_home(policy: Policy, shared: Path, own: Path) -> Iterator[HomeView]:
     for name in ("upper", "view", "holders"):
         (shared / name).mkdir(0o700, parents=True, exist_ok=True)
     with ExitStack() as held:
+        held.callback(delete_folder, own / "work")  # so that `own` changes only by a command
         with locked(shared / "lock"), ExitStack() as borrowed:
             if not (joined := _join(shared, borrowed)):
                 delete_folder(shared / "work")
@@ -86,7 +86,7 @@ def _join(shared: Path, borrowed: ExitStack) -> list[int]:
         with suppress(OSError, ValueError):
             users, mounted, number = record.read_text(encoding="ascii").split()
             if os.stat(mounted).st_ino == int(number):
-                files = [borrowed.enter_context(open(each, "rb", 0)) for each in (users, mounted)]
+                files = [borrowed.enter_context(Path(each).open("rb")) for each in (users, mounted)]
                 if is_held(record):  # else its process id may be another's by now
                     return [each.fileno() for each in files]
         if is_held(record):
@@ -117,25 +117,3 @@ def _prepare_own(home: Path, own: Path, paths: Mapping[str, bool]) -> None:
         elif not (is_made or holds_files):
             with open(ours, "xb") as file:
                 file.write(_STAND_INS.get(path, b""))
-
-
-def tidy(shared: Path) -> None:
-    """While nobody uses it: keep what was downloaded, and drop what hides the user's own files."""
-    home, upper = Path.home(), shared / "upper"
-    folders = [Path()]
-    for folder in folders:
-        with suppress(OSError):
-            if "user.overlay.opaque" in os.listxattr(upper / folder):
-                os.removexattr(upper / folder, "user.overlay.opaque")
-            for entry in list(os.scandir(upper / folder)):
-                path = folder / entry.name
-                if not entry.is_dir(follow_symlinks=False):
-                    # An empty one is mostly a mount point, which the next start would make again.
-                    is_loose = str(folder) in (".", ".config") and os.lstat(entry).st_size
-                    if is_loose or os.path.lexists(home / path):
-                        os.unlink(entry)
-                elif not is_folder(home / path):
-                    if os.path.lexists(home / path):
-                        delete_folder(Path(entry))
-                elif len(path.parts) < _TIDIED_LEVELS:
-                    folders.append(path)

@@ -37,7 +37,7 @@ class Command:
     """With `winds_down`, a stop is a SIGINT to the main process alone, which ends the others.
 
     Processes named `wrapper` only confine the command, and pass no signal on. It inherits
-    `descriptors`. The variable `marked_by` has a value that only its own processes have.
+    `descriptors`.
     """
 
     argv: Sequence[str]
@@ -46,18 +46,17 @@ class Command:
     winds_down: bool = False
     wrapper: str | None = None
     descriptors: Sequence[int] = ()
-    marked_by: str | None = None
 
 
 class Running:
     """A command that has been started. Its input may depend on its output."""
 
     def __init__(self, command: Command, watch: Watch) -> None:
-        self._command, self._watch = command, watch
+        self._command, self._watch, self._mark = command, watch, new_mark()
         self._process = subprocess.Popen(
             command.argv,
             cwd=command.cwd,
-            env=command.env,
+            env={**command.env, **self._mark},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -126,7 +125,7 @@ class Running:
         self._process.kill()
         self._process.wait()
         signal_group(self._process.pid, signal.SIGKILL)
-        end_what_is_left(self._command)
+        end_what_is_left(self._mark)
 
     def __enter__(self) -> "Running":
         return self
@@ -142,10 +141,15 @@ class Running:
             self._end()
 
 
-def end_what_is_left(command: Command) -> None:
+def new_mark() -> dict[str, str]:
+    """A variable by which to find a command's daemons where we can't adopt them, as on macOS."""
+    return {} if adopts_orphans() else {"SIDEBRANCH_COMMAND": os.urandom(8).hex()}
+
+
+def end_what_is_left(mark: Mapping[str, str]) -> None:
     end_descendants()
-    if not adopts_orphans() and (name := command.marked_by):  # as on macOS
-        end_marked(name, command.env[name])
+    for name, value in mark.items():
+        end_marked(name, value)
 
 
 def _ask_to_stop(pid: int, command: Command, stop: signal.Signals) -> None:

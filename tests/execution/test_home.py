@@ -6,13 +6,10 @@ import sys
 
 import pytest
 
-from orchestrator.execution.confinement.caches import unused_caches
-from orchestrator.jobs.home import Home
-from sandbox.system.deletion import delete_folder
-from tests.support.commands import follow_up, trust
+from tests.support.commands import Counter, follow_up, trust
 from tests.support.jobless import files_under
 from tests.support.tools import require
-from tests.support.world import SIDEBRANCH, messages
+from tests.support.world import SIDEBRANCH, messages, wait_until
 
 
 @pytest.fixture
@@ -47,16 +44,9 @@ def test_tools_find_the_users_files_and_keep_their_downloads(world):
 def test_jobs_that_run_together_share_one_mount_and_outlive_its_maker(world):
     first = world.start_held("test ! -e ~/.tool/second; mkdir ~/.tool; echo 1 > ~/.tool/first")
     second = world.start_held("cat ~/.tool/first > seen; echo 2 > ~/.tool/second")
-    with unused_caches(Home(world.state), world.repo / ".git") as is_unused:
-        assert not is_unused
     assert world.release(first).status == "completed"
     assert output(world, "cat ~/.tool/*") == "1\n2"
     assert world.read("seen", world.release(second).worktree) == "1\n"
-
-    with unused_caches(Home(world.state), world.repo / ".git") as is_unused:
-        assert is_unused
-        delete_folder(Home(world.state).caches(world.repo / ".git"))
-    assert output(world, "test -e ~/.tool || echo cleared") == "cleared"
 
 
 def test_what_a_job_plants_is_its_own_even_while_it_runs(world, monkeypatch):
@@ -109,6 +99,32 @@ def test_the_users_settings_count_again_for_the_next_job(world):
     world.write({".npmrc": "new\n", ".late/file": "d\n"}, world.home)
     script = "cd; test ! -e .curlrc; cat .npmrc .m2/settings.xml .m2/jar .config/x/y/z .late/file"
     assert output(world, script).split() == ["new", "setup", "b", "c", "d"]
+
+
+def test_what_setup_leaves_ahead_is_there_for_the_job_and_its_merge(world):
+    world.write({".npmrc": "mine\n"}, world.home)
+    setups = Counter(world, "setups")
+    setup = (
+        f"{setups.command}; mkdir -p ~/.browsers; echo shared > ~/.browsers/a;"
+        "echo own > ~/.local/bin/tool; grep -q setup ~/.npmrc || echo setup >> ~/.npmrc;"
+        "ln -sfn .browsers ~/.link"
+    )
+    look = "cat ~/.link/a ~/.local/bin/tool ~/.npmrc"
+    checks = f'[checks]\nt = "{look} && grep setup ~/.npmrc"'
+    trust(world, f'setup = "{setup}"\nsetup_inputs = ["lock"]\n{checks}')
+    output(world, "echo spoiled > ~/.npmrc")
+    wait_until(lambda: not world.processes(), "the spares to be made")
+
+    job = world.run(f"touch a; {look}")
+    assert "[Setup, done ahead" in world.api.get_job_log(job.id).text
+    assert (job.summary.split(), job.checks_passed) == (["shared", "own", "mine", "setup"], True)
+    for number in range(2):  # the second finds the warm place as the first has left it
+        wait_until(lambda: not world.processes(), "the spares to be made")
+        world.commit({f"later{number}": ""})
+        count = setups.count
+        assert world.api.merge_job(job.id).commit
+        assert setups.count == count
+        world.api.undo_operation()
 
 
 def test_with_the_state_the_worktrees_and_the_checkout_in_the_home(world, monkeypatch):

@@ -127,7 +127,8 @@ def test_large_and_many_transfers_arrive_whole(confined_world):
     confined_world.configure(PRIVATE)
     job = confined_world.run(
         "cd $TMPDIR; head -c 3000000 /dev/urandom > f; sha1sum < f | cut -c-40;"
-        "curl -sT f public.test; echo; curl -sT - public.test < f; echo; curl -spT f public.test; echo;"
+        "curl -sT f public.test; echo; curl -sT - public.test < f; echo;"
+        "curl -spT f public.test; echo;"
         "curl -sZ 'public.test/[1-60]' public.test/large 2>&- | wc -c"
     )
     *digests, size = job.summary.split()

@@ -59,8 +59,8 @@ def test_jobs_serve_the_same_port_at_once_and_none_reaches_the_users(confined_wo
     with socket.create_server(("127.0.0.1", 0)) as users:
         port = users.getsockname()[1]
         serve = (
-            f"import socket, sys; s = socket.create_server(('127.0.0.1', {port})); print(flush=True);"
-            "s.accept()[0].send(sys.argv[1].encode())"
+            f"import socket, sys; s = socket.create_server(('127.0.0.1', {port}));"
+            "print(flush=True); s.accept()[0].send(sys.argv[1].encode())"
         )
         script = f'read < <({PYTHON} -c "{serve}" $SIDEBRANCH_JOB_ID); {HOLD}; {connecting(port)}'
         jobs = [world.start(script) for _ in range(count)]

@@ -17,6 +17,12 @@ def test_names_agents_and_works_outside_a_repository(world, monkeypatch):
     assert "install" in found["claude"][1]
 
 
+def test_warns_of_an_agent_whose_own_sandbox_can_not_start(unconfined_world, monkeypatch):
+    stand_in(unconfined_world, monkeypatch, "codex", "echo bwrap: No permissions >&2; exit 1")
+    level, message = findings(unconfined_world)["codex"]
+    assert level == "warning" and "own sandbox can't start" in message
+
+
 @pytest.mark.parametrize("folder", [".git/hooks", ".husky/_"])
 def test_warns_of_hooks_without_checks(world, folder):
     if folder != ".git/hooks":

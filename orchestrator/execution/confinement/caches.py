@@ -1,20 +1,21 @@
 """What a repository's confined jobs download and share, and who may use or clear it when."""
 
-import fcntl
 import os
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.jobs.home import Home
-from sandbox.confinement.home_layers import tidy
+from orchestrator.jobs.records import JobRecord
+from sandbox.confinement.home_settings import tidy
 from sandbox.confinement.policy import Policy, kind_of
+from sandbox.system.locks import acquire_shared, try_acquire
 
 # These link their files into a project, so they never use the user's stores. Outside the overlay
 # they can also share blocks with a worktree, on a file system that has that.
 _STORES = ("UV_CACHE_DIR", "pnpm_config_store_dir")
-_NO_HARD_LINKS = {"UV_LINK_MODE": "copy", "pnpm_config_package_import_method": "clone-or-copy"}
 # Moved wherever their usual place can't be written, as without a layered home.
 _MOVED = {
     "XDG_CACHE_HOME": ".cache",
@@ -25,7 +26,6 @@ _MOVED = {
     "npm_config_cache": ".npm",
     "PNPM_HOME": ".local/share/pnpm",
     "YARN_CACHE_FOLDER": ".cache/yarn",
-    "BUN_INSTALL_CACHE_DIR": ".bun/install/cache",
     "CARGO_HOME": ".cargo",
 }
 _CARGO_DOWNLOADS = ("registry", "git")
@@ -33,8 +33,25 @@ _CARGO_SETTINGS = ("config", "config.toml", "credentials", "credentials.toml")
 _BROWSERS = ("ms-playwright", "Cypress")
 
 
-def _lock(home: Home, common_dir: Path) -> Path:
-    return home.folder("locks") / f"caches-{home.caches(common_dir).name}"
+class Use(NamedTuple):
+    time: float
+    common_dir: Path | None
+
+
+def _lock(home: Home, caches: Path) -> Path:
+    """It also says which repository used them, and when."""
+    return home.folder("locks") / f"caches-{caches.name}"
+
+
+def last_use(home: Home, caches: Path) -> Use:
+    with suppress(FileNotFoundError):
+        if name := _lock(home, caches).read_bytes():
+            return Use(_lock(home, caches).stat().st_mtime, Path(os.fsdecode(name)))
+    return Use(0, None)
+
+
+def caches_of(home: Home, jobs: Iterable[JobRecord]) -> set[Path]:
+    return {home.caches(job.common_dir) for job in jobs}
 
 
 def shared_home(home: Home, common_dir: Path) -> Path:
@@ -43,25 +60,24 @@ def shared_home(home: Home, common_dir: Path) -> Path:
 
 
 @contextmanager
-def unused_caches(home: Home, common_dir: Path) -> Iterator[bool]:
-    """Whether nobody uses `home.caches(common_dir)`. If so, nobody can until the block ends."""
-    with _lock(home, common_dir).open("ab") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            yield False
-        else:
-            yield True
+def unused_caches(home: Home, caches: Path) -> Iterator[bool]:
+    """Whether nobody uses that folder. If so, nobody can until the block ends."""
+    with ExitStack() as held:
+        if (lock := try_acquire(_lock(home, caches))) is not None:
+            held.callback(os.close, lock)
+        yield lock is not None
 
 
 @contextmanager
-def using_caches(home: Home, common_dir: Path) -> Iterator[None]:
+def using_caches(home: Home, job: JobRecord) -> Iterator[None]:
     """It may be nested. The first to come tidies the shared home."""
-    with unused_caches(home, common_dir) as is_first:
+    caches = home.caches(job.common_dir)
+    with unused_caches(home, caches) as is_first:
         if is_first:
-            tidy(shared_home(home, common_dir))
-    with _lock(home, common_dir).open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
+            tidy(shared_home(home, job.common_dir), job.setup)
+    with open(acquire_shared(lock := _lock(home, caches)), "rb"):
+        with lock.open("r+b") as note:  # not emptied first, as others read it
+            note.write(os.fsencode(job.common_dir))
         yield
 
 
@@ -86,6 +102,8 @@ def move_caches(
         if kind_of(place_of(variable), rules) != "write"
     }
     env |= {variable: str(folder(variable.lower())) for variable in (*_STORES, *closed)}
+    if policy.home:  # no hard link can lead from there to a worktree, so jobs may share it
+        env["BUN_INSTALL_CACHE_DIR"] = str(folder("bun_install_cache_dir"))
     if users := closed.get("CARGO_HOME"):
         links = {name: users / name for name in _CARGO_SETTINGS}
         _link(folders["cargo_home"], links | {n: folder(f"cargo-{n}") for n in _CARGO_DOWNLOADS})
@@ -93,7 +111,7 @@ def move_caches(
         opened = [each for each in (*policy.writable, *policy.readable) if users in each.parents]
         names = (*_BROWSERS, *(each.relative_to(users).parts[0] for each in opened))
         _link(folders["xdg_cache_home"], {name: users / name for name in names})
-    return list(folders.values()), env | _NO_HARD_LINKS
+    return list(folders.values()), env
 
 
 def _link(folder: Path, targets: Mapping[str, Path]) -> None:

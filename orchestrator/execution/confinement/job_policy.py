@@ -53,7 +53,7 @@ def confine_job(
 ) -> tuple[Policy, dict[str, str]]:
     """Add its home, its caches and what the user has opened. They hold until `held` closes."""
     home, common_dir = context.home, context.job.common_dir
-    held.enter_context(using_caches(home, common_dir))
+    held.enter_context(using_caches(home, context.job))
     users = users_policy(context.settings)
     policy = policy.plus(
         writable=(context.files.environment, *users.writable, *state.writable),
@@ -73,11 +73,7 @@ def confine_job(
         temporary = context.files.temporary
         java = f"{env.get('JAVA_TOOL_OPTIONS', '')} -Djava.io.tmpdir={temporary}".strip()
         env |= {name: str(temporary) for name in ("TMP", "TEMP") if name in env}
-        # bun has no variable against hard links, and before Linux 6.10 nothing else stops one.
-        env |= {
-            "JAVA_TOOL_OPTIONS": java,
-            "BUN_INSTALL_CACHE_DIR": f"{context.files.environment}/bun",
-        }
+        env["JAVA_TOOL_OPTIONS"] = java
     return replace(policy, stores=tuple(stores)), env
 
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.execution.environment.checkout_paths import CheckoutPaths, read_text
+from orchestrator.execution.environment.hard_links import without_hard_links
 from orchestrator.execution.environment.nesting import marker
 from orchestrator.execution.environment.python import redirect_python
 from orchestrator.execution.run_context import RunContext
@@ -62,7 +63,7 @@ def job_environment(context: RunContext) -> dict[str, str]:
     # An agent's commit is not the user's to sign, and a signer may wait for ever.
     count = int(env.get("GIT_CONFIG_COUNT") or 0)
     return {
-        **env,
+        **without_hard_links(env, own),
         **_UNATTENDED,
         **marker(context.home),
         "GIT_CONFIG_COUNT": str(count + 1),

@@ -50,7 +50,8 @@ def test_only_what_is_named_can_be_written(empty_world, run):
     run(
         Policy(writable=(home / "open", home / "missing")),
         "cd; echo 1 > open/a; grep -q kept closed/a; (echo 1 > closed/a) || echo > open/refused;"
-        f"(echo 1 > {empty_world.root}/temporary) || true; grep -q '^CapEff:.0*$' /proc/self/status",
+        f"(echo 1 > {empty_world.root}/temporary) || true;"
+        "grep -q '^CapEff:.0*$' /proc/self/status",
     )
     assert (home / "open/a").read_text() == "1\n"
     assert (home / "closed/a").read_text() == "kept"

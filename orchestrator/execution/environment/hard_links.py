@@ -1,0 +1,29 @@
+"""Keeping installers from hard-linking a cache into a worktree.
+
+An edit in one job's `.venv` or `node_modules` would change every other's, and the user's.
+"""
+
+from pathlib import Path
+
+_COPIES = {
+    "UV_LINK_MODE": "copy",  # which still shares blocks where the file system can
+    "pnpm_config_package_import_method": "clone-or-copy",
+    "CONDA_ALWAYS_COPY": "true",
+    "MAMBA_ALWAYS_COPY": "true",
+}
+_PNPM_FILES = ("pnpm-lock.yaml", "pnpm-workspace.yaml")
+
+
+def without_hard_links(env: dict[str, str], own: Path) -> dict[str, str]:
+    """bun has no such variable, so its cache goes into the job's `own` folder."""
+    kept = {
+        name: value for name, value in env.items() if name.upper() not in map(str.upper, _COPIES)
+    }
+    return kept | _COPIES | {"BUN_INSTALL_CACHE_DIR": str(own / "bun")}
+
+
+def for_older_pnpm(env: dict[str, str], worktree: Path) -> dict[str, str]:
+    """Before version 11 it reads npm's variables. npm warns of them, so others go without."""
+    if not any(any(worktree.glob(f"{top}{name}")) for name in _PNPM_FILES for top in ("", "*/")):
+        return env
+    return env | {name[1:]: value for name, value in env.items() if name.startswith("pnpm_config_")}
