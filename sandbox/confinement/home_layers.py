@@ -86,9 +86,12 @@ def _join(shared: Path, borrowed: ExitStack) -> list[int]:
         with suppress(OSError, ValueError):
             users, mounted, number = record.read_text(encoding="ascii").split()
             if os.stat(mounted).st_ino == int(number):
-                files = [borrowed.enter_context(Path(each).open("rb")) for each in (users, mounted)]
+                found = []
+                for each in (users, mounted):
+                    found.append(os.open(each, os.O_RDONLY))
+                    borrowed.callback(os.close, found[-1])
                 if is_held(record):  # else its process id may be another's by now
-                    return [each.fileno() for each in files]
+                    return found
         if is_held(record):
             is_mounted = True
         else:

@@ -122,9 +122,9 @@ def test_what_setup_leaves_ahead_is_there_for_the_job_and_its_merge(world):
         wait_until(lambda: not world.processes(), "the spares to be made")
         world.commit({f"later{number}": ""})
         count = setups.count
-        assert world.api.merge_job(job.id).commit
-        assert setups.count == count
-        world.api.undo_operation()
+        merged = world.api.merge_job(job.id)
+        assert merged.commit and setups.count == count
+        world.api.undo_operation(merged.operation_id)
 
 
 def test_with_the_state_the_worktrees_and_the_checkout_in_the_home(world, monkeypatch):

@@ -181,9 +181,8 @@ def maven(user, monkeypatch):
     monkeypatch.setenv("MAVEN_OPTS", f"-Duser.home={user.home}")  # Java asks passwd, not HOME
 
     def named(group, name, version):
-        return (
-            f"<groupId>{group}</groupId><artifactId>{name}</artifactId><version>{version}</version>"
-        )
+        parts = {"groupId": group, "artifactId": name, "version": version}
+        return "".join(f"<{tag}>{text}</{tag}>" for tag, text in parts.items())
 
     def pom(text):
         return f"<project><modelVersion>4.0.0</modelVersion>{text}</project>"
@@ -200,7 +199,7 @@ def maven(user, monkeypatch):
     build = f"<build><extensions><extension>{named(*extension)}</extension></extensions></build>"
     user.world.commit({"pom.xml": pom(named("test", "app", "1") + build)})
     for options in ("", "--offline"):
-        script = f"mvn -B {options} validate; cd ~/.m2/repository/test/hello/1; ls *.jar"
+        script = f"mvn -B -q {options} validate; cd ~/.m2/repository/test/hello/1; ls *.jar"
         assert user.run(script) == "hello-1.jar"
 
 

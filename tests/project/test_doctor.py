@@ -1,5 +1,9 @@
 import pytest
 
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.home import Home
+from orchestrator.project.doctor import examine
+from sandbox.confinement.back_ends import BACK_ENDS
 from tests.cli.support import as_json, refusal, stand_in
 
 
@@ -49,10 +53,18 @@ def test_a_bad_config_is_one_error_among_the_other_findings(world):
     assert "max_runing" in found["config"][1] and found["repository"][0] == "ok"
 
 
-def test_says_how_to_get_confinement(world, monkeypatch):
-    stand_in(world, monkeypatch, "bwrap", "echo No permissions >&2; exit 1")
-    world.configure('confinement = "required"')
-    assert findings(world, status=1)["confinement"][0] == "error"
+def test_says_how_to_get_the_better_confinement(landlock_world):
+    found = findings(landlock_world)
+    assert found["confinement"] == ("ok", "landlock")
+    assert "Allow unprivileged user namespaces" in found["home"][1]
+
+
+def test_confinement_that_is_required_and_missing_is_an_error(confined_world, monkeypatch):
+    for back_end in BACK_ENDS:
+        monkeypatch.setattr(back_end, "probe", lambda: "Install it.")
+    report = examine(Context.at(Home(confined_world.state)))
+    errors = {each.name: each.message for each in report.findings if each.level == "error"}
+    assert errors == {"confinement": "Install it."}
 
 
 def test_install_names_a_missing_or_failing_client(world, monkeypatch):

@@ -16,9 +16,8 @@ _PNPM_FILES = ("pnpm-lock.yaml", "pnpm-workspace.yaml")
 
 def without_hard_links(env: dict[str, str], own: Path) -> dict[str, str]:
     """bun has no such variable, so its cache goes into the job's `own` folder."""
-    kept = {
-        name: value for name, value in env.items() if name.upper() not in map(str.upper, _COPIES)
-    }
+    names = {name.upper() for name in _COPIES}  # pnpm reads both cases
+    kept = {name: value for name, value in env.items() if name.upper() not in names}
     return kept | _COPIES | {"BUN_INSTALL_CACHE_DIR": str(own / "bun")}
 
 
