@@ -3,10 +3,12 @@
 import os
 import statistics
 import subprocess
+import time
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.setting import isolated_world, report, timed
+from benchmarks.setting import isolated_world, report
 from sandbox.confinement import bubblewrap, landlock
 from sandbox.confinement.destinations import Destinations
 from sandbox.confinement.gateway import Gateway
@@ -16,34 +18,49 @@ from sandbox.confinement.policy import Policy
 
 
 def confinement(world, rounds):
-    """Each is set up, runs `sh -c :` and is taken down, in turn with bubblewrap alone."""
+    """Each is set up, runs `sh -c echo` and is taken down, in turn with bubblewrap alone."""
     world.make_repo()
     files = (".bashrc", ".profile", ".local/bin/tool", ".cargo/bin/cargo", ".config/git/ignore")
     world.write(dict.fromkeys(files, "\n"), world.home)
     os.environ["PATH"] += f"{os.pathsep}{world.home / '.cargo/bin'}"
     plain, shared = Policy(writable=(world.repo,)), world.state / "shared"
 
-    def run(policy, back_end=bubblewrap):
-        argv = back_end.wrap(policy, ["sh", "-c", ":"], Path("/"))
-        subprocess.run(argv, check=True, pass_fds=policy.network[:1] if policy.network else ())
-
+    @contextmanager
     def with_home():
         tidy(shared)
         with layered_home(plain, shared, world.state / os.urandom(4).hex()) as home:
-            run(replace(plain, home=home))
+            yield replace(plain, home=home)
 
+    @contextmanager
     def with_network():
         with Gateway(Destinations(), {}) as gateway:
-            run(replace(plain, network=gateway.network))
+            yield replace(plain, network=gateway.network)
+
+    def alone():
+        return nullcontext(plain)
 
     measures = {
-        "A start: what the layered home adds": (with_home, 25),
-        "A start: what the private network adds": (with_network, 100),
-        "A start: Landlock, over bubblewrap": (lambda: run(plain, landlock), None),
+        "what the layered home adds": (with_home, bubblewrap, 25),
+        "what the private network adds": (with_network, bubblewrap, 100),
+        "Landlock, over bubblewrap": (alone, landlock, None),
     }
-    for title, (action, target) in measures.items():
-        added = [timed(action) - timed(lambda: run(plain)) for _ in range(rounds * 5)]
-        report(title, statistics.median(added) * 1000, "ms", target)
+    for title, (setting, back_end, target) in measures.items():
+        pairs = [(_run(setting, back_end), _run(alone, bubblewrap)) for _ in range(rounds * 5)]
+        for part, (name, most) in enumerate((("A start", target), ("An end", None))):
+            added = statistics.median(ours[part] - usual[part] for ours, usual in pairs)
+            report(f"{name}: {title}", added * 1000, "ms", most)
+
+
+def _run(setting, back_end):
+    """The seconds until the command has printed, and from then until all is taken down."""
+    began = time.perf_counter()
+    with setting() as policy:
+        argv = back_end.wrap(policy, ["sh", "-c", "echo"], Path("/"))
+        descriptors = policy.network[:1] if policy.network else ()
+        with subprocess.Popen(argv, stdout=subprocess.PIPE, pass_fds=descriptors) as process:
+            assert process.stdout.readline()
+            started = time.perf_counter()
+    return started - began, time.perf_counter() - started
 
 
 if __name__ == "__main__":

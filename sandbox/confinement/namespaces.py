@@ -3,7 +3,9 @@
 import fcntl
 import os
 import socket
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from sandbox.confinement.programs.kernel import call
 
@@ -25,12 +27,17 @@ def opened_in_fork(action: Callable[[], list[int]]) -> list[int]:
                 finally:
                     os._exit(0)
         message, descriptors, *_ = socket.recv_fds(ours, 300, _MOST_DESCRIPTORS)
-    os.waitpid(child, 0)
+    threading.Thread(target=_reap, args=(child,), daemon=True).start()  # its end takes a while
     if not descriptors:
         raise OSError(message.decode(errors="replace") or "our helper process was ended")
     for each in descriptors:
         os.set_inheritable(each, False)
     return descriptors
+
+
+def _reap(child: int) -> None:
+    with suppress(ChildProcessError):
+        os.waitpid(child, 0)
 
 
 def socket_beside(other: socket.socket, family: int) -> socket.socket:

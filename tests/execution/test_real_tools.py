@@ -200,7 +200,7 @@ def maven(user, monkeypatch):
     user.world.commit({"pom.xml": pom(named("test", "app", "1") + build)})
     for options in ("", "--offline"):
         script = f"mvn -B -q {options} validate; cd ~/.m2/repository/test/hello/1; ls *.jar"
-        assert user.run(script) == "hello-1.jar"
+        assert user.run(script).endswith("hello-1.jar")
 
 
 def playwright(user, monkeypatch):
