@@ -4,6 +4,7 @@ No mount holds a symbolic link, and without mounts no entry of a writable folder
 
     folder/links    the protected links, and where each leads
     folder/stamps   for each protected path, the stamps of the files at and below it
+    folder/open     the writable folders, which are left alone inside a protected one
     folder/copies   those files, under their own paths
 """
 
@@ -12,6 +13,7 @@ import json
 import os
 import shutil
 import stat
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,7 +32,10 @@ def save_protected(policy: Policy, folder: Path) -> None:
     if in_use().HAS_NAMESPACES or not policy.protected:
         return
     named = {path.resolve() for path in policy.protected}
-    loose = [path for path, rule in policy.rules().items() if rule.kind == "protected"]
+    rules = policy.rules()
+    loose = [path for path, rule in rules.items() if rule.kind == "protected"]
+    opened = {str(path): True for path, rule in rules.items() if rule.kind == "write"}
+    _write(folder / "open", opened)
     with locked(folder.parent):
         # What is there now may be the change of a run that is still going.
         earlier = {
@@ -40,7 +45,7 @@ def save_protected(policy: Policy, folder: Path) -> None:
         }
         stamps = {}
         for top in map(str, named.intersection(loose)):
-            other, stamps[top] = earlier.get(top) or (None, _stamps(Path(top)))
+            other, stamps[top] = earlier.get(top) or (None, _stamps(Path(top), opened))
             for file in map(Path, stamps[top]):
                 source = _saved(other, file) if other else file
                 with suppress(FileNotFoundError, PermissionError):
@@ -68,7 +73,7 @@ def restore_protected(folder: Path) -> dict[Path, Path]:
 
 
 def _restore(top: Path, before: dict[str, list[int]], folder: Path) -> dict[Path, Path]:
-    now, aside, kept = _stamps(top), _aside(top), {}
+    now, aside, kept = _stamps(top, _read(folder / "open")), _aside(top), {}
     # What is new goes first: it may be a link where a folder was.
     for name in (*now.keys() - before.keys(), *before):
         file, saved = Path(name), _saved(folder, Path(name))
@@ -85,11 +90,12 @@ def _restore(top: Path, before: dict[str, list[int]], folder: Path) -> dict[Path
     return kept
 
 
-def _stamps(top: Path) -> dict[str, list[int]]:
+def _stamps(top: Path, opened: Container[str]) -> dict[str, list[int]]:
     files = [str(top)]
     if not top.is_symlink():
         for parent, folders, names in os.walk(top):
             files += (os.path.join(parent, name) for name in (*folders, *names))
+            folders[:] = [each for each in folders if os.path.join(parent, each) not in opened]
     stamps = {}
     for file in files:
         with suppress(OSError):

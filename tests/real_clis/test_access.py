@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.mcp import connect
 from tests.support.real_clis import changed_files, completed, follow_up, log, run, script, warnings
+from tests.support.tools import IS_LONG
 
 WRITE_AND_RUN = ("WRITE: written.txt x", "RUN: python3 -c \"open('ran.txt', 'w')\"")
 SETTINGS = {
@@ -52,11 +53,19 @@ def test_unconfined_edit_runs_commands_only_in_the_clis_own_sandbox(world, agent
         assert "TOOL_DENIED" in warnings(job)
 
 
-@pytest.mark.parametrize("way", ["bubblewrap", "landlock", "private network"])
+@pytest.mark.parametrize(
+    ("agent", "way"),
+    [
+        (agent, way)
+        for agent in SETTINGS
+        for way, in_ci in (("bubblewrap", agent), ("landlock", "claude"), ("private", "codex"))
+        if IS_LONG or agent == in_ci
+    ],
+)
 def test_confined_edit_runs_commands_and_commits(request, confined_world, agent, way):
     if way == "landlock":
         request.getfixturevalue("landlock_world")
-    elif way == "private network":
+    elif way == "private":
         confined_world.configure('[network]\nmode = "private"\n')
     commit = "RUN: echo $(pwd) > where.txt && git add -A && git commit -m 'By the agent'"
     with connect(confined_world) as client:
