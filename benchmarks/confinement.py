@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.setting import isolated_world, report
 from sandbox.confinement import bubblewrap, landlock
-from sandbox.confinement.destinations import Destinations
+from sandbox.confinement.allowed_hosts import Destinations
 from sandbox.confinement.gateway import Gateway
 from sandbox.confinement.home_layers import layered_home
 from sandbox.confinement.home_settings import tidy

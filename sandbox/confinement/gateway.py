@@ -13,7 +13,7 @@ from functools import partial
 from io import BufferedReader
 from itertools import count
 
-from sandbox.confinement.destinations import Destinations, Refused, is_loopback
+from sandbox.confinement.allowed_hosts import Destinations, Refused, is_loopback
 from sandbox.confinement.namespaces import socket_beside
 from sandbox.confinement.policy import PrivateNetwork
 from sandbox.confinement.users_proxy import is_direct, proxy_for

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sandbox.confinement import bubblewrap
-from sandbox.confinement.destinations import Destinations
+from sandbox.confinement.allowed_hosts import Destinations
 from sandbox.confinement.gateway import Gateway
 from sandbox.confinement.home_layers import layered_home
 from sandbox.confinement.policy import Policy

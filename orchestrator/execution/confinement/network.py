@@ -8,7 +8,7 @@ from orchestrator.agents.base import Agent
 from orchestrator.agents.hosts import own_hosts
 from orchestrator.execution.run_context import RunContext
 from orchestrator.jobs.settings import Network
-from sandbox.confinement.destinations import Destinations, Refused, is_loopback, matches
+from sandbox.confinement.allowed_hosts import Destinations, Refused, is_loopback, matches
 from sandbox.confinement.gateway import Gateway
 
 
