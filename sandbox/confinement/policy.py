@@ -73,7 +73,8 @@ class Policy:
     `stores` are writable too, but other commands share them: no hard link may lead out of one.
     `binds` show a source at a destination that exists, and say whether it can be written. A back
     end without namespaces leaves them out, and does not hold `protected` in a writable folder.
-    It lets new symbolic links be made below `open_to_links`.
+    It lets new symbolic links be made below `open_to_links`. What changes in a protected folder is
+    then put back, but for the folders in `unwatched`.
     """
 
     writable: tuple[Path, ...] = ()
@@ -83,6 +84,7 @@ class Policy:
     binds: tuple[tuple[Path, Path, bool], ...] = ()
     stores: tuple[Path, ...] = ()
     open_to_links: tuple[Path, ...] = ()
+    unwatched: tuple[Path, ...] = ()
     home: HomeView | None = None
     network: PrivateNetwork | None = None
     has_terminal: bool = False  # one of its own, so it need not be kept from it

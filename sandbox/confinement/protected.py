@@ -4,7 +4,7 @@ No mount holds a symbolic link, and without mounts no entry of a writable folder
 
     folder/links    the protected links, and where each leads
     folder/stamps   for each protected path, the stamps of the files at and below it
-    folder/open     the writable folders, which are left alone inside a protected one
+    folder/open     the folders that are left alone inside a protected one
     folder/copies   those files, under their own paths
 """
 
@@ -32,9 +32,8 @@ def save_protected(policy: Policy, folder: Path) -> None:
     if in_use().HAS_NAMESPACES or not policy.protected:
         return
     named = {path.resolve() for path in policy.protected}
-    rules = policy.rules()
-    loose = [path for path, rule in rules.items() if rule.kind == "protected"]
-    opened = {str(path): True for path, rule in rules.items() if rule.kind == "write"}
+    loose = [path for path, rule in policy.rules().items() if rule.kind == "protected"]
+    opened = {str(path.parent.resolve() / path.name): True for path in policy.unwatched}
     _write(folder / "open", opened)
     with locked(folder.parent):
         # What is there now may be the change of a run that is still going.

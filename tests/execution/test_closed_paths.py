@@ -8,6 +8,7 @@ import pytest
 
 from tests.cli.support import stand_in
 from tests.support.commands import follow_up, trust
+from tests.support.tools import IS_LONG
 from tests.support.world import codes, messages
 
 
@@ -84,7 +85,7 @@ def test_a_file_in_tmp_that_the_prompt_names(closed_world):
     ("said", "hidden"),
     [
         ("API Error: Could not load AWS credentials", ".aws"),
-        ("Could not load the default credentials", ".config/gcloud"),
+        *[("Could not load the default credentials", ".config/gcloud")] * IS_LONG,
     ],
 )
 def test_a_hidden_login_is_named_and_can_be_shown(confined_world, monkeypatch, said, hidden):
