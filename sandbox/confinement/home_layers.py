@@ -5,25 +5,24 @@ the caller's own. A mount lasts while a process holds its namespace, so it needs
 
     shared/upper, work, view   the overlay's folders, and where it is mounted
     shared/holders/NAME        locked by a process that holds the mount; says where to find it
+    shared/from-setup          see `home_settings`
     own/upper, work            the same folders for each start-up path
 """
 
 import os
 import shutil
-import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from sandbox.confinement.home_mounts import mount_home
+from sandbox.confinement.namespaces import opened_in_fork
 from sandbox.confinement.policy import HomeView, Policy
 from sandbox.confinement.startup_paths import startup_paths
 from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import acquire, is_held, locked
-from sandbox.system.paths import is_folder
 
-_TIDIED_LEVELS = 4  # settings lie near the top, and below are caches of any size
 # bash reads only the first of these that exists, so an empty stand-in would hide the next.
 _STAND_INS = {".bash_profile": b". ~/.bash_login\n", ".bash_login": b". ~/.profile\n"}
 
@@ -56,11 +55,15 @@ def layered_home(policy: Policy, shared: Path, own: Path) -> Iterator[HomeView]:
     for name in ("upper", "view", "holders"):
         (shared / name).mkdir(0o700, parents=True, exist_ok=True)
     with ExitStack() as held:
+        held.callback(delete_folder, own / "work")  # so that `own` changes only by a command
         with locked(shared / "lock"), ExitStack() as borrowed:
             if not (joined := _join(shared, borrowed)):
                 delete_folder(shared / "work")
             mount = partial(mount_home, str(home), str(shared), joined, str(own), paths)
-            namespaces = _in_fork(mount)
+            try:
+                namespaces = opened_in_fork(mount)
+            except OSError as error:
+                raise NoLayers(str(error)) from error
             for each in namespaces:
                 held.callback(os.close, each)
             users, mounted, ours = (f"/proc/{os.getpid()}/fd/{each}" for each in namespaces)
@@ -83,9 +86,12 @@ def _join(shared: Path, borrowed: ExitStack) -> list[int]:
         with suppress(OSError, ValueError):
             users, mounted, number = record.read_text(encoding="ascii").split()
             if os.stat(mounted).st_ino == int(number):
-                files = [borrowed.enter_context(open(each, "rb", 0)) for each in (users, mounted)]
+                found = []
+                for each in (users, mounted):
+                    found.append(os.open(each, os.O_RDONLY))
+                    borrowed.callback(os.close, found[-1])
                 if is_held(record):  # else its process id may be another's by now
-                    return [each.fileno() for each in files]
+                    return found
         if is_held(record):
             is_mounted = True
         else:
@@ -93,25 +99,6 @@ def _join(shared: Path, borrowed: ExitStack) -> list[int]:
     if is_mounted:
         raise NoLayers("another job has it mounted, in a container that we can't enter")
     return []
-
-
-def _in_fork(mount: Callable[[], list[int]]) -> list[int]:
-    """Returns its descriptors. A new interpreter would take longer than all the rest."""
-    ours, theirs = socket.socketpair()
-    with ours:
-        with theirs:
-            if (child := os.fork()) == 0:  # it takes no lock that another thread could have held
-                try:
-                    socket.send_fds(theirs, [b"mounted"], mount())
-                except OSError as error:
-                    theirs.send(os.fsencode(str(error)))
-                finally:
-                    os._exit(0)
-        message, descriptors, *_ = socket.recv_fds(ours, 300, 3)
-    os.waitpid(child, 0)
-    if not descriptors:
-        raise NoLayers(message.decode(errors="replace") or "the process that mounts it was ended")
-    return descriptors
 
 
 def _prepare_own(home: Path, own: Path, paths: Mapping[str, bool]) -> None:
@@ -133,25 +120,3 @@ def _prepare_own(home: Path, own: Path, paths: Mapping[str, bool]) -> None:
         elif not (is_made or holds_files):
             with open(ours, "xb") as file:
                 file.write(_STAND_INS.get(path, b""))
-
-
-def tidy(shared: Path) -> None:
-    """While nobody uses it: keep what was downloaded, and drop what hides the user's own files."""
-    home, upper = Path.home(), shared / "upper"
-    folders = [Path()]
-    for folder in folders:
-        with suppress(OSError):
-            if "user.overlay.opaque" in os.listxattr(upper / folder):
-                os.removexattr(upper / folder, "user.overlay.opaque")
-            for entry in list(os.scandir(upper / folder)):
-                path = folder / entry.name
-                if not entry.is_dir(follow_symlinks=False):
-                    # An empty one is mostly a mount point, which the next start would make again.
-                    is_loose = str(folder) in (".", ".config") and os.lstat(entry).st_size
-                    if is_loose or os.path.lexists(home / path):
-                        os.unlink(entry)
-                elif not is_folder(home / path):
-                    if os.path.lexists(home / path):
-                        delete_folder(Path(entry))
-                elif len(path.parts) < _TIDIED_LEVELS:
-                    folders.append(path)
