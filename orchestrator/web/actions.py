@@ -117,6 +117,8 @@ def merge_several(call: Call) -> Answer:
 class Publish(Seen):
     title: Typed = None
     remote: Typed = None
+    branch: Typed = None
+    squash: bool = False
     draft: bool = False
 
 

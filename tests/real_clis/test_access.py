@@ -7,7 +7,17 @@ import shlex
 import pytest
 
 from tests.support.mcp import connect
-from tests.support.real_clis import changed_files, completed, follow_up, log, run, script, warnings
+from tests.support.real_clis import (
+    changed_files,
+    completed,
+    follow_up,
+    log,
+    only_if_long,
+    run,
+    script,
+    warnings,
+)
+from tests.support.tools import IS_LONG
 
 WRITE_AND_RUN = ("WRITE: written.txt x", "RUN: python3 -c \"open('ran.txt', 'w')\"")
 SETTINGS = {
@@ -27,6 +37,7 @@ def allow_everything(world):
     world.write({SETTINGS[name]: text for name, text in texts.items()}, world.home)
 
 
+@only_if_long(lambda agent, either_world: (agent, either_world) == ("gemini", "confined_world"))
 def test_read_changes_nothing_whatever_the_users_settings_allow(either_world, agent):
     allow_everything(either_world)
     plan_mode = ["CALL: enter_plan_mode {}", "CALL: exit_plan_mode {}"] * (agent == "gemini")
@@ -52,11 +63,19 @@ def test_unconfined_edit_runs_commands_only_in_the_clis_own_sandbox(world, agent
         assert "TOOL_DENIED" in warnings(job)
 
 
-@pytest.mark.parametrize("way", ["bubblewrap", "landlock", "private network"])
+@pytest.mark.parametrize(
+    ("agent", "way"),
+    [
+        (agent, way)
+        for agent in SETTINGS
+        for way, in_ci in (("bubblewrap", agent), ("landlock", "claude"), ("private", "codex"))
+        if IS_LONG or agent == in_ci
+    ],
+)
 def test_confined_edit_runs_commands_and_commits(request, confined_world, agent, way):
     if way == "landlock":
         request.getfixturevalue("landlock_world")
-    elif way == "private network":
+    elif way == "private":
         confined_world.configure('[network]\nmode = "private"\n')
     commit = "RUN: echo $(pwd) > where.txt && git add -A && git commit -m 'By the agent'"
     with connect(confined_world) as client:
@@ -97,6 +116,7 @@ def test_confined_full_can_change_its_worktree_and_nothing_else(confined_world, 
     assert world.git("status", "--porcelain") == ""
 
 
+@only_if_long(lambda agent: agent == "gemini")
 def test_a_confined_cli_can_replace_its_login_and_resume(confined_world, agent):
     # A file stands in for the login: the mock has no token to refresh.
     folder = (confined_world.home / SETTINGS[agent]).parent
@@ -108,6 +128,7 @@ def test_a_confined_cli_can_replace_its_login_and_resume(confined_world, agent):
     assert (job["summary"], confined_world.read("login", folder)) == ("Again.", "fresh\n")
 
 
+@only_if_long(lambda agent: agent == "gemini")
 def test_unconfined_full_is_free_and_a_changed_checkout_is_reported(world, agent):
     outside = f"RUN: echo changed > {shlex.quote(str(world.repo / 'README.md'))}"
     with connect(world, env={"IS_SANDBOX": 1}) as client:
