@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES
-from orchestrator.review.inspection import look_at, own_changes, readiness
+from orchestrator.jobs.own_change import UNDECIDED
+from orchestrator.review.inspection import assess, own_changes
 from orchestrator.review.results import ComparedFile, Comparison
 from sandbox.git.changes import Change
 
@@ -18,11 +19,14 @@ def compare_jobs(context: Context, job_ids: Sequence[str]) -> Comparison:
     if len(job_ids) > _MOST_JOBS:
         message = f"job_ids is over the limit of {_MOST_JOBS} entries. Compare fewer at a time."
         raise SidebranchError("LIMIT_EXCEEDED", message)
-    ranked = []
+    ranked, blocked_by, damaged = [], {}, set()
     for job_id in dict.fromkeys(context.job(each).id for each in job_ids):
-        work = look_at(context, job_id)
-        blockers, strategies = readiness(context, work)
+        work, (blockers, strategies) = assess(context, job_id)
         job = work.job
+        if blockers and job.review in UNDECIDED:
+            blocked_by[job.id] = [each.code for each in blockers]
+        if work.is_damaged:
+            damaged.add(job.id)
         rank = (
             bool(blockers),
             not strategies,
@@ -34,9 +38,11 @@ def compare_jobs(context: Context, job_ids: Sequence[str]) -> Comparison:
 
     by_path: dict[str, dict[str, Change]] = defaultdict(dict)
     for job in jobs:
-        for change in own_changes(job):
+        for change in () if job.id in damaged else own_changes(job):
             by_path[change.path][job.id] = change
-    result = Comparison(jobs=[job.public(listed=True) for job in jobs], files=[])
+    result = Comparison(
+        jobs=[job.public(listed=True) for job in jobs], files=[], blocked_by=blocked_by
+    )
     room = max(PAGE_BYTES - len(result.model_dump_json()), _LEAST_FILE_BYTES)
     # Where not all fit, those that most jobs touched tell the most.
     for path, changes in sorted(by_path.items(), key=lambda item: (-len(item[1]), item[0])):

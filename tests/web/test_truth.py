@@ -142,7 +142,9 @@ def test_publishing_pushes_what_was_seen(world, site):
     world.git("init", "-q", "--bare", world.root / "origin.git")
     world.git("remote", "add", "origin", world.root / "origin.git")
     world.git("push", "-q", "origin", "main")
-    assert "Pushed to origin/five" in site.act(job, "publish", remote=" ", branch="five", squash="on")
+    assert "Pushed to origin/five" in site.act(
+        job, "publish", remote=" ", branch="five", squash="on"
+    )
     assert "five" in world.git("show", "five:app.txt", cwd=world.root / "origin.git")
     assert says(site, job, "Published") == ALL
     assert json.loads(world.cli("show", job.id, "--json").stdout)["job"]["review"] == "published"

@@ -104,7 +104,7 @@ def compare(call: Call, jobs: tuple[str, ...]) -> None:
             cyan(job.id),
             line(job.name),
             views.agent(job),
-            views.state(job),
+            views.state(job, result.blocked_by.get(job.id, ())),
             f"{sum(check.passed for check in job.checks)}/{len(job.checks)}" * bool(job.checks),
             views.decision(job.verdict),
             views.lines_changed(job.insertions, job.deletions),
@@ -115,6 +115,8 @@ def compare(call: Call, jobs: tuple[str, ...]) -> None:
     ]
     headings = ("ID", "NAME", "AGENT", "STATE", "CHECKS", "VERDICT", "LINES", "COST", "TIME")
     call.say(*table(headings, rows, shrink=(1, 2), right=(7, 8)))
+    for job_id, codes in result.blocked_by.items():
+        call.say(f"{text.CROSS} {cyan(job_id)} can't merge yet: {', '.join(codes)}")
     if result.files:
         call.say("", *_file_matrix(result.jobs, result.files))
     if result.more_files:
