@@ -14,7 +14,7 @@ from orchestrator.review.inspection import glance
 from orchestrator.review.job_view import JobView
 
 _SECONDS_FOR_A_REQUEST = 0.3
-_REST = 3  # times as long as the last look took
+_REST = 4  # times as long as the last look took
 _FORGET_SECONDS = 10  # after a screen last asked
 
 
@@ -39,21 +39,15 @@ class Looks:
     def read(
         self, context: Context, recorded: Sequence[JobView], *, at_once: bool
     ) -> dict[str, JobView]:
-        """By id, as many as are known or there is time for. The next call gets further."""
+        """By id. Those for which there was no time are not read yet: the next call gets further."""
         start = time.monotonic()
         for job_id, look in self._looks.copy().items():
             if start - look.asked_at > _FORGET_SECONDS:
                 self._looks.pop(job_id, None)
-        known = {
-            each.job.id: last
-            for each in recorded
-            if (last := self._looks.get(each.job.id)) and last.is_of(each)
-        }
-        due_at = {job_id: look.due_at for job_id, look in known.items()}
-        for each in sorted(recorded, key=lambda each: due_at.get(each.job.id, 0)):
-            began = time.monotonic()
-            is_early = due_at.get(each.job.id, 0) > start and not at_once
-            if is_early or began > start + _SECONDS_FOR_A_REQUEST:
+        known = {each.job.id: self._last_look(each, start) for each in recorded}
+        in_turn = sorted(known.values(), key=lambda look: (look.view.is_read, look.due_at))
+        for each in (look.recorded for look in in_turn if at_once or look.due_at <= start):
+            if (began := time.monotonic()) > start + _SECONDS_FOR_A_REQUEST:
                 break
             if view := _read(context, each):
                 ended = time.monotonic()
@@ -62,6 +56,12 @@ class Looks:
             look.asked_at = time.monotonic()
         self._looks.update(known)
         return {job_id: look.view for job_id, look in known.items()}
+
+    def _last_look(self, recorded: JobView, now: float) -> _Look:
+        if (last := self._looks.get(recorded.job.id)) and last.is_of(recorded):
+            return replace(last, recorded=recorded)
+        # Reading a huge job slows the server, and so its own diff, which may be asked for next.
+        return _Look(recorded, recorded, now + recorded.job.files_changed // 1000 * 0.5, now)
 
 
 def _read(context: Context, recorded: JobView) -> JobView | None:

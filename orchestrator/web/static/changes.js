@@ -33,6 +33,7 @@ export async function showDiff(job, base, head, page = 0) {
     $(".tree > ul").replaceWith($("[data-tree]", content));
     $(".files", diff).replaceWith($(".files", content));
     const files = $$(".file", diff);
+    diff.classList.toggle("is-empty", files.length === 0);
     filesByPath.clear();
     for (const file of files) if (file.dataset.oldPath) filesByPath.set(file.dataset.oldPath, file);
     for (const file of files) filesByPath.set(file.textContent, file);

@@ -91,4 +91,4 @@ Object.assign(shortcuts, {
   x: () => currentRow()?.querySelector("input").click(),
 });
 showSelection();
-refresh();
+refresh("when due");
