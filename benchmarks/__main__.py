@@ -17,6 +17,7 @@ GROUPS = {
     "queue": "footprint",
     "huge": "loop",
     "growth": "footprint",
+    "replies": "replies",
     "confinement": "confinement",
     "review_page": "review_page",
     "cluster": "cluster",

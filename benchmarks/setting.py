@@ -17,7 +17,8 @@ import psutil
 from tests.support.world import World, wait_until
 
 # PATH holds only these, so no agent CLI can be found.
-PROGRAMS = ("git", "bwrap", "bash", "sh", "env", "date", "sleep", "head", "yes", "sed", "touch")
+PROGRAMS = ("git", "bwrap", "bash", "sh", "env", "date", "sleep", "head", "yes", "sed")
+PROGRAMS += ("touch", "cat", "rm")
 BACKGROUND = ("sandbox.trash", "orchestrator.running.refill", "orchestrator.running.ahead")
 FILE_BYTES = 4096
 

@@ -17,7 +17,6 @@ from orchestrator.jobs.context import Context, FrontEnd
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.models import (
     AgentList,
-    Awaited,
     JobPage,
     LogPage,
     ManyJobs,
@@ -27,23 +26,35 @@ from orchestrator.jobs.models import (
     Strategy,
 )
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.requests import MergeJob, MergeRequest, StartAttempts, StartJob, StartRequest
+from orchestrator.jobs.requests import (
+    MergeJob,
+    MergeRequest,
+    StartAttempts,
+    StartJob,
+    StartJobs,
+    StartRequest,
+)
 from orchestrator.jobs.store import Store
 from orchestrator.methods import public_method, taking
 from orchestrator.review.results import (
+    AwaitedReviews,
     Checked,
     Comparison,
     DiffPage,
     Discarded,
     Landed,
     Merged,
+    Planned,
     Pruned,
+    Published,
     Queued,
     Ran,
     Review,
+    Started,
     Undone,
 )
 from orchestrator.running.launcher import Launcher
+from orchestrator.running.limits import check_timeout
 from orchestrator.running.waiting import Wait, Watcher
 
 
@@ -69,19 +80,41 @@ class Orchestrator:
         recover(context)
         return context
 
-    def _start(self, request: StartRequest) -> list[JobRecord]:
+    def _start(self, *requests: StartRequest) -> list[JobRecord]:
         from orchestrator.running.start import start_jobs
 
-        return start_jobs(self._context(to_change=True), self._launcher, request)
+        return start_jobs(self._context(to_change=True), self._launcher, *requests)
 
     @public_method
     @taking(StartJob)
-    def start_job(self, given: StartJob) -> OneJob:
-        """Hand a task to a coding agent in its own git worktree and branch. Returns at once, and
-        the checkout is untouched until merge_job. Next: await_jobs, then review_job."""
-        options = dict(vars(given))
-        request = StartRequest(agents=[options.pop("agent")], **options)
-        return OneJob(job=self._start(request)[0].public())
+    def start_job(self, given: StartJob) -> Started:
+        """Hand one task to a coding agent, in its own git worktree. With wait_seconds, you get its
+        diff and blockers if it settles in time: then merge_job. Else await_jobs with_review."""
+        [job] = self._start_tasks([given], is_plan=False)
+        if not given.wait_seconds:
+            return Started(job=job.public())
+        return Started.of(
+            self.await_jobs([job.id], timeout_seconds=given.wait_seconds, with_review=True)
+        )
+
+    @public_method
+    @taking(StartJobs)
+    def start_jobs(self, given: StartJobs) -> Planned:
+        """Start several tasks at once, all or none. A task takes any argument of start_job, and its
+        after may name other tasks. The other arguments are defaults for all. Next: await_jobs
+        with_review, then merge_jobs."""
+        from orchestrator.running.inputs.plan import read_plan
+
+        tasks = read_plan(given)
+        jobs = self._start_tasks(tasks, is_plan=True)
+        if not (seconds := max(task.wait_seconds for task in tasks)):
+            return Planned(jobs=[job.public(listed=True) for job in jobs])
+        ids = [job.id for job in jobs]
+        return Planned(**dict(self.await_jobs(ids, timeout_seconds=seconds, with_review=True)))
+
+    def _start_tasks(self, tasks: list[StartJob], *, is_plan: bool) -> list[JobRecord]:
+        check_timeout(max(task.wait_seconds for task in tasks), "wait_seconds")
+        return self._start(*(task.as_request(is_task=is_plan) for task in tasks))
 
     @public_method
     @taking(StartAttempts)
@@ -101,10 +134,14 @@ class Orchestrator:
         *,
         until: Literal["all", "any"] = "all",
         timeout_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 45,
-    ) -> Awaited:
-        """Wait for jobs to settle. Running out of time is no error: call again with pending_ids.
-        Cancelling the wait leaves the jobs running."""
-        return Wait(self._context(), job_ids, until, timeout_seconds).block(self._watcher)
+        with_review: Annotated[
+            bool, Field(description="Add each one's files, blockers and diff")
+        ] = False,
+    ) -> AwaitedReviews:
+        """Wait for jobs to settle. If time runs out, call again with pending_ids."""
+        wait = Wait(self._context(), job_ids, until, timeout_seconds)
+        wait.block(self._watcher)
+        return wait.result(with_review=with_review)
 
     @public_method
     def find_jobs(
@@ -124,8 +161,8 @@ class Orchestrator:
 
     @public_method
     def review_job(self, job_id: arg.JobId, *, cursor: arg.Cursor = None) -> Review:
-        """Read before deciding: summary, cost, checks, warnings, changed files, what would block a
-        merge now, and the pending jobs that conflict with this one."""
+        """All about one job: summary, cost, checks, worktree, files, what blocks a merge, and the
+        pending jobs that conflict with it."""
         from orchestrator.review.inspection import review_job
 
         return review_job(self._context(), job_id, cursor)
@@ -163,10 +200,10 @@ class Orchestrator:
     def follow_up_job(
         self,
         job_id: arg.JobId,
-        prompt: Annotated[str, Field(min_length=1)],
+        prompt: Annotated[str | None, Field(min_length=1)] = None,
         *,
         update: Annotated[
-            bool, Field(description="First bring in the target's new commits and any conflicts")
+            bool, Field(description="First bring in what is new in its target and dependencies")
         ] = False,
         timeout_seconds: arg.Timeout | None = None,
         if_running: Annotated[
@@ -175,11 +212,12 @@ class Orchestrator:
         ] = "refuse",
     ) -> OneJob:
         """Continue a job's conversation in its worktree: ask for changes, or resolve a
-        MERGE_CONFLICT with update. Returns at once."""
+        MERGE_CONFLICT with update. No prompt is needed to update, or to start a job again after
+        DEPENDENCY_FAILED. Returns at once."""
         from orchestrator.execution.talk.inbox import Message
         from orchestrator.running.follow_up import follow_up
 
-        context, message = self._context(to_change=True), Message(prompt, timeout_seconds)
+        context, message = self._context(to_change=True), Message(prompt or "", timeout_seconds)
         job = follow_up(
             context, self._launcher, job_id, message, update=update, if_running=if_running
         )
@@ -266,6 +304,25 @@ class Orchestrator:
         return Queued(results=[Landed.of(*each) for each in results or ()], pending=results is None)
 
     @public_method
+    def publish_job(
+        self,
+        job_id: arg.JobId,
+        *,
+        remote: arg.Text | None = None,
+        draft: bool = False,
+        title: arg.Text | None = None,
+        branch: Annotated[arg.Text | None, Field(description="Its name on the remote")] = None,
+        squash: bool | None = None,
+    ) -> Published:
+        """Push a job's own changes and open a pull request, or update it. Publish a stack from the
+        bottom up."""
+        from orchestrator.publishing.publish_job import publish_job
+
+        options = {"remote": remote, "title": title, "branch": branch}
+        context = self._context(to_change=True)
+        return publish_job(context, job_id, draft=draft, squash=squash, **options)
+
+    @public_method
     def discard_job(self, job_id: arg.JobId) -> Discarded:
         """Drop a job: stop it, and remove its worktree and branch. Can be undone for 30 days."""
         from orchestrator.operations.discard import discard_job
@@ -333,6 +390,9 @@ class Service(Orchestrator):
 
     def start(self, request: StartRequest) -> list[JobRecord]:
         return self._start(request)
+
+    def start_tasks(self, tasks: list[StartJob], *, is_plan: bool) -> list[JobRecord]:
+        return self._start_tasks(tasks, is_plan=is_plan)
 
     @contextmanager
     def warm(self) -> Iterator[None]:

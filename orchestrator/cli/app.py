@@ -15,6 +15,7 @@ from orchestrator.errors import SidebranchError, named_failures, unforeseen
 SECTIONS = {
     "Run jobs": {
         "run": "run_jobs",
+        "plan": "run_jobs",
         "wait": "run_jobs",
         "follow-up": "run_jobs",
         "kill": "run_jobs",

@@ -13,6 +13,7 @@ from orchestrator.execution.prompts import full_prompt
 from orchestrator.execution.run_context import RunContext
 from orchestrator.execution.talk.conversation import Assignment, Ending, converse
 from orchestrator.jobs import states
+from orchestrator.jobs.commit_message import take_proposal
 from orchestrator.jobs.home import write_private
 from orchestrator.jobs.records import SUMMARY_CHARS, JobRecord, RunRecord, name_some, problem
 from sandbox.worktree.fingerprint import fingerprint
@@ -69,7 +70,10 @@ def _record(context: RunContext, ending: Ending) -> None:
     report, stop, run.answer = ending
     run.cli_error = report.cli_error
     run.model = run.chosen_model or report.model or run.model
-    if summary := (report.summary or "").strip():
+    summary = (report.summary or "").strip()
+    if job.access != "read" and job.answer_schema is None:
+        summary, run.proposed_message = take_proposal(summary)
+    if summary:
         write_private(context.files.summary(len(job.runs) - 1), summary)
         run.summary = summary[:SUMMARY_CHARS].encode(errors="replace").decode()
         run.summary_chars = len(summary)

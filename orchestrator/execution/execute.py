@@ -1,5 +1,6 @@
 """Running a job until it settles: its run, and the fixes, fallbacks and messages that follow."""
 
+import shutil
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -101,7 +102,11 @@ def _run(context: RunContext) -> bool:
     context.checkpoint()
     if len(job.runs) > 1:
         context.events.log(f"\n[Run {len(job.runs)}: {run.kind.replace('_', '-')}, {run.agent}]\n")
-    try_another = run_agent(context)
+    if run.only_updates and not run.conflicts and not Inbox(context.files).waiting(job):
+        try_another = False
+        _keep_last_outcome(context)
+    else:
+        try_another = run_agent(context)
     commit_work(context)
     if not (try_another and job.fallback) or job.is_out_of_money:
         return False
@@ -113,6 +118,16 @@ def _run(context: RunContext) -> bool:
         keep_and_name(job, {f"what {run.agent} had done": run.head_commit})
     move_branch(context, files=with_overlay(job.repository, before))
     return True
+
+
+def _keep_last_outcome(context: RunContext) -> None:
+    """An update that needs no agent neither finishes its work nor replaces its report."""
+    *earlier, run = context.job.runs
+    number, last = [each for each in enumerate(earlier) if each[1].start_commit][-1]
+    if last.summary:
+        shutil.copy(context.files.summary(number), context.files.summary(len(earlier)))
+    run.summary, run.summary_chars, run.answer = last.summary, last.summary_chars, last.answer
+    states.end_run(run, last.status, last.error)
 
 
 def _add_run(context: RunContext, kind: RunKind, agent: str, model: str | None, task: str) -> None:

@@ -10,6 +10,7 @@ from orchestrator.execution.answers.fitting import instruction
 from orchestrator.execution.run_context import RunContext
 from orchestrator.execution.talk.handouts import attachments_of
 from orchestrator.execution.talk.inbox import Inbox
+from orchestrator.jobs.commit_message import TAG, recent_messages
 from orchestrator.jobs.home import JobFiles
 from orchestrator.jobs.models import Access
 from orchestrator.jobs.records import JobRecord, name_some
@@ -19,6 +20,7 @@ _RECAP_RUNS = 8
 _RECAP_CHARS = 20_000
 _FAILURE_CHARS = 6000
 _DIFF_BYTES = 60_000
+_EXAMPLE_CHARS = 300
 _SLASH = re.compile(r"/[\w:-]+(\s|$)")
 _CUT_SHORT = "A command that was running may have run in part, whatever its result says."
 
@@ -56,6 +58,7 @@ def full_prompt(context: RunContext, agent: Agent, resumes: bool) -> str:
         "" if resumes else context.briefing,
         _unfinished(context) if resumes else _recap(context),
         _update(job),
+        "" if agent.is_command else _message_request(job, resumes),
         _form_of_answer(job),
     ]
     return "\n\n".join([*(readable(note) for note in notes if note), task])
@@ -83,6 +86,20 @@ def after_misfit(answer: str, fault: str) -> str:
 
 def _form_of_answer(job: JobRecord) -> str:
     return "" if job.answer_schema is None else instruction(job.answer_schema)
+
+
+def _message_request(job: JobRecord, resumes: bool) -> str:
+    is_upkeep = job.run.only_updates or (job.run.kind == "fix" and not job.run.is_for_findings)
+    if job.access == "read" or job.answer_schema is not None or is_upkeep:
+        return ""
+    request = (
+        "If you leave changes uncommitted, end your final message with a commit message for them,"
+        f" between <{TAG}> and </{TAG}>."
+    )
+    if resumes or not (examples := recent_messages(job)):
+        return request
+    shown = "\n\n".join(quoted(clip(each, _EXAMPLE_CHARS)) for each in examples)
+    return f"{request} Write any commit message in the style of these recent ones:\n{shown}"
 
 
 def attachments_note(context: RunContext) -> str:
@@ -162,8 +179,14 @@ def _unfinished(context: RunContext) -> str:
 def _recap(context: RunContext) -> str:
     """The conversation so far, for an agent that can't resume it."""
     runs = context.job.runs
-    # A try that was replaced by a fallback has left nothing in the worktree.
-    kept = [number for number in range(len(runs) - 1) if runs[number + 1].kind != "fallback"]
+
+    def was_tried_again(number: int) -> bool:  # and so has left nothing in the worktree
+        return runs[number + 1].kind == "fallback" or (
+            not runs[number].start_commit
+            and task_of(context, number) == task_of(context, number + 1)
+        )
+
+    kept = [number for number in range(len(runs) - 1) if not was_tried_again(number)]
     parts = []
     for number in dict.fromkeys([*kept[:1], *kept[-_RECAP_RUNS:]]):
         parts.append("You were asked:\n" + quoted_task(context.files, context.job, number))

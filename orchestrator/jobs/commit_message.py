@@ -12,6 +12,8 @@ from sandbox.overlay.lineage import OVERLAY_MESSAGE
 FIX_MESSAGE = "Fix the failing checks"
 FORMAT_MESSAGE = "Format the changed files"
 _FORMAT_1_FIX_MESSAGE = "Mend the failing checks"
+_OURS = ("", "Empty start", OVERLAY_MESSAGE, FORMAT_MESSAGE, FIX_MESSAGE, _FORMAT_1_FIX_MESSAGE)
+_EXAMPLES = 5
 _SUBJECT_CHARS = 72
 _PROMPT_CHARS = 10_000
 _MOST_COMMITS = 200
@@ -61,20 +63,26 @@ def with_trailers(message: str, trailers: list[str]) -> str:
     return f"{text}\n\n" + "\n".join(dict.fromkeys([*own, *trailers])) if trailers else message
 
 
-def read_messages(repository: Repository, *revisions: str, most: int) -> list[str]:
+def _read_messages(repository: Repository, *revisions: str, most: int) -> list[str]:
     """Newest first, without merges."""
     options = ("--no-commit-header", "--encoding=UTF-8", "--no-merges", "--format=%B%x00")
     listing = repository.git.run("rev-list", *options, f"-{most}", *revisions, "--").stdout
     return [each.strip() for each in listing.decode(errors="replace").split("\0")[:-1]]
 
 
+def recent_messages(job: JobRecord) -> list[str]:
+    """Examples for an agent. They have no trailers, which name other people."""
+    start = job.capture.head if job.capture else job.lineage.base
+    messages = _read_messages(job.repository, start, most=_EXAMPLES)
+    return [split_trailers(each)[0] for each in messages if each not in _OURS]
+
+
 def squash_message(job: JobRecord) -> str:
     """The first real message, then the others as a list, then the trailers of all."""
     asked = [run.subject or subject_of(job.prompt) for run in job.runs]
-    ours = {"", *asked, subject_of(job.prompt), OVERLAY_MESSAGE, FORMAT_MESSAGE}
-    ours |= {FIX_MESSAGE, _FORMAT_1_FIX_MESSAGE}
+    ours = {*_OURS, *asked, subject_of(job.prompt)}
     span = f"{job.lineage.base}..{job.lineage.head}"
-    messages = map(without_secrets, read_messages(job.repository, span, most=_MOST_COMMITS)[::-1])
+    messages = map(without_secrets, _read_messages(job.repository, span, most=_MOST_COMMITS)[::-1])
     parts = [split_trailers(each) for each in dict.fromkeys(messages) if each not in ours]
     texts = [text for text, _ in parts if not _UNFINISHED.match(text)]
     first, *others = texts or [_first_unmerged_task(job, asked)]

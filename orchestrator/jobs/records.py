@@ -128,6 +128,7 @@ class RunRecord(Run):
     chosen_model: str | None = None  # `model` may be only what the CLI reported
     update: bool = False
     leaves_base: bool = False  # the update drops what the base has and the target lacks
+    only_updates: bool = False  # so its agent is needed only for conflicts
     update_to: str | None = None  # the target's commit, for a worker
     conflicts: list[str] = []  # that the update left for the agent
     review_before: ReviewState | None = None  # when the follow-up was asked for

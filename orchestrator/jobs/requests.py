@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from orchestrator import arguments as arg
 from orchestrator.jobs.models import Access, Strategy
@@ -62,14 +62,44 @@ class StartOptions:
     runner: Literal["local", "cluster"] = "local"
 
 
+_Agent = Annotated[
+    arg.Text | None, Field(description="From list_agents, or agent:model; shell runs the prompt")
+]
+_WaitSeconds = Annotated[
+    float,
+    Field(ge=0, allow_inf_nan=False, description="Up to 45 is safe; then you get its diff too"),
+]
+_TASK = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string"},
+        "prompt": {"type": "string"},
+        "agent": {"type": "string"},
+        "after": {"type": "array", "items": {"type": "string"}},
+    },
+    "required": ["name", "prompt"],
+    "additionalProperties": True,
+}
+
+
 @dataclass(frozen=True)
 class StartJob(StartOptions):
     prompt: arg.Prompt
     _: KW_ONLY
-    agent: Annotated[
-        arg.Text | None,
-        Field(description="From list_agents, or agent:model; shell runs the prompt"),
-    ] = None
+    agent: _Agent = None
+    wait_seconds: _WaitSeconds = 0
+
+    def as_request(self, *, is_task: bool = False) -> "StartRequest":
+        options = {name: getattr(self, name) for name in StartOptions.__dataclass_fields__}
+        return StartRequest(self.prompt, [self.agent], is_task=is_task, **options)
+
+
+@dataclass(frozen=True)
+class StartJobs(StartOptions):
+    tasks: Annotated[list[Annotated[dict[str, Any], WithJsonSchema(_TASK)]], Field(min_length=1)]
+    _: KW_ONLY
+    agent: _Agent = None
+    wait_seconds: _WaitSeconds = 0
 
 
 @dataclass(frozen=True)
@@ -85,6 +115,7 @@ class StartRequest(StartOptions):
     prompt: str
     agents: list[str | None]  # one job each; None is the default agent
     attempts: bool = False
+    is_task: bool = False  # of a plan, whose other tasks may name it in `after`
     # For the compatibility tools.
     origin: Origin = field(default_factory=Origin)
     exact_name: str | None = None  # used as it is, with "{id}" filled in

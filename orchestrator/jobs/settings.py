@@ -83,6 +83,7 @@ class Settings(Section):
     worktrees_dir: Folder | None = None
     spare_worktrees: bool = True
     commit_trailers: bool = False
+    allow_publish: bool = False
     agents: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], CustomAgent] = {}
     notify: Notify = Notify()
     cluster: Cluster = Cluster()

@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 from orchestrator.errors import NextStep, SidebranchError, readable
@@ -66,6 +67,15 @@ class Store:
     def sync(self) -> None:
         """Make all that was committed outlast a power cut. SQLite holds no lock on this file."""
         sync([self._home.root / "sidebranch.db-wal"])
+
+    def all_below(self, job: JobRecord) -> list[str]:
+        """The jobs that it builds on, and those that they build on; the lowest first."""
+        graph, rest = {job.id: job.builds_on}, list(job.builds_on)
+        while rest:
+            if (job_id := rest.pop()) not in graph:
+                graph[job_id] = self.get(job_id).builds_on
+                rest += graph[job_id]
+        return list(TopologicalSorter(graph).static_order())[:-1]
 
     def has(self, job_id: str) -> bool:
         return bool(self.database.execute("SELECT 1 FROM jobs WHERE id = ?", (job_id,)).fetchone())

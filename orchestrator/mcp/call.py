@@ -17,13 +17,15 @@ from mcp import MCPError, types
 from mcp.server import ServerRequestContext
 from mcp.shared.message import ServerMessageMetadata
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from orchestrator.errors import SidebranchError
 from orchestrator.execution.activity import last_line
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.store import Store
+from orchestrator.mcp.lean import lean
+from orchestrator.mcp.results import result
 from orchestrator.reports import announce
 from orchestrator.service import Service
 from sandbox.git.repository import find_repository
@@ -38,6 +40,7 @@ class ServerState:
 
     service: Service
     scratch: bool = False
+    is_lean: bool = False
     is_closing: bool = False  # a call that ends now was not cancelled by its client
     # Apart from the default pool, which the stdio reader needs: slow methods must not starve it.
     threads: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(256))
@@ -70,6 +73,9 @@ class Call:
     async def work(self, function: Callable[[], T]) -> T:
         """Run blocking work on a thread. A cancellation waits for its end: no merge is torn."""
         return await anyio.to_thread.run_sync(function, limiter=self.state.threads)
+
+    def result_of(self, model: BaseModel) -> types.CallToolResult:
+        return result(lean(model) if self.state.is_lean else model.model_dump(mode="json"))
 
     async def enter_root(self, cwd: str | None = None) -> None:
         """Work from the client's first root that is in a repository, unless `cwd` says all."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,15 +10,18 @@ from mcp.types import CallToolResult
 from pydantic import BaseModel
 
 from orchestrator.errors import SidebranchError
-from orchestrator.jobs.models import Awaited
-from orchestrator.jobs.requests import StartOptions
+from orchestrator.jobs.models import OneJob
+from orchestrator.jobs.requests import StartJob, StartJobs, StartOptions
+from orchestrator.jobs.settings import load_settings
 from orchestrator.mcp.call import Call, reported
 from orchestrator.mcp.compat.common import notes_on
-from orchestrator.mcp.results import as_json, model_result, result
+from orchestrator.mcp.results import as_json, result
 from orchestrator.mcp.tool import Effect, Tool
 from orchestrator.reports import announce
 from orchestrator.reports.ask_files import status_of
 from orchestrator.reports.outcome import ASK_TOOLS
+from orchestrator.review.results import AwaitedReviews, Planned, Started
+from orchestrator.running.inputs.plan import read_plan
 from orchestrator.running.waiting import Wait
 from orchestrator.service import Service
 
@@ -30,28 +34,59 @@ def _method(title: str, effect: Effect, method: Callable[..., BaseModel]) -> Too
             call.report_log_of(arguments["job_id"])
         elif method is Service.merge_jobs:
             call.report_log_of(*arguments["job_ids"])
-        return await call.work(lambda: model_result(method(call.service, **arguments)))
+        return await call.work(lambda: call.result_of(method(call.service, **arguments)))
 
     return Tool(title, effect, run, method)
 
 
-async def _await_jobs(
-    call: Call, job_ids: list[str] | None, until: str, timeout_seconds: float
-) -> CallToolResult:
-    if job_ids is None:
-        await call.enter_root()
+async def _wait(
+    call: Call, job_ids: list[str] | None, until: str, timeout_seconds: float, with_review: bool
+) -> AwaitedReviews:
+    """As the method, but on no thread, and with progress."""
     context = await call.work(call.service.context)
     wait = await call.work(lambda: Wait(context, job_ids, until, timeout_seconds))
     await call.wait(context.store, wait.job_ids, wait.is_over, wait.seconds_left)
 
-    def finish() -> Awaited:
-        awaited = wait.result()
+    def finish() -> AwaitedReviews:
+        awaited = wait.result(with_review=with_review)
         for job in map(context.store.get, wait.job_ids):
             if job.status != "queued":  # one that settled just now is still to be told of
                 announce(context, job)
         return awaited
 
-    return model_result(await call.work(finish))
+    return await call.work(finish)
+
+
+async def _await_jobs(call: Call, **arguments: Any) -> CallToolResult:
+    if arguments["job_ids"] is None:
+        await call.enter_root()
+    return call.result_of(await _wait(call, **arguments))
+
+
+async def _start_job(call: Call, **arguments: Any) -> CallToolResult:
+    given = StartJob(**arguments)
+    if not given.scratch:
+        await call.enter_root(given.cwd)
+    [job] = await call.work(lambda: call.service.start_tasks([given], is_plan=False))
+    if not given.wait_seconds:
+        return call.result_of(Started(job=job.public()))
+    return call.result_of(Started.of(await _wait(call, [job.id], "all", given.wait_seconds, True)))
+
+
+async def _start_jobs(call: Call, **arguments: Any) -> CallToolResult:
+    tasks = read_plan(StartJobs(**arguments))
+    await call.enter_root(arguments["cwd"])
+    jobs = await call.work(lambda: call.service.start_tasks(tasks, is_plan=True))
+    if not (seconds := max(task.wait_seconds for task in tasks)):
+        return call.result_of(Planned(jobs=[job.public(listed=True) for job in jobs]))
+    awaited = await _wait(call, [job.id for job in jobs], "all", seconds, True)
+    return call.result_of(Planned(**dict(awaited)))
+
+
+def _allows_publishing() -> bool:
+    with suppress(SidebranchError):  # each call names what is wrong with the config
+        return load_settings().allow_publish
+    return False
 
 
 async def _kill_job(call: Call, job_id: str, signal: Any) -> CallToolResult:
@@ -59,6 +94,8 @@ async def _kill_job(call: Call, job_id: str, signal: Any) -> CallToolResult:
 
     def kill() -> CallToolResult:
         killed = call.service.kill_job(job_id, signal=signal).job
+        if call.state.is_lean:
+            return call.result_of(OneJob(job=killed))
         context = call.service.context()
         job = reported(context, context.store.get(killed.id))
         fields = status_of(job) | {"job": killed.model_dump(mode="json")}
@@ -74,11 +111,19 @@ async def _kill_job(call: Call, job_id: str, signal: Any) -> CallToolResult:
         return result(refusal, f"job not found: {job_id}", as_json(refusal), is_error=True)
 
 
+_AS_FOR_ONE_JOB = StartOptions.__dataclass_fields__.keys() - {"cwd"}
 TOOLS = [
-    _method("Start a job", "runs_agent", Service.start_job),
+    Tool("Start a job", "runs_agent", _start_job, Service.start_job),
+    Tool(
+        "Start a plan",
+        "runs_agent",
+        _start_jobs,
+        Service.start_jobs,
+        undescribed=_AS_FOR_ONE_JOB | {"agent", "wait_seconds"},
+    ),
     replace(
         _method("Start several attempts", "runs_agent", Service.start_attempts),
-        undescribed=StartOptions.__dataclass_fields__.keys() - {"cwd"},
+        undescribed=_AS_FOR_ONE_JOB,
     ),
     Tool("Wait for jobs", "reads", _await_jobs, Service.await_jobs),
     _method("Find jobs", "reads", Service.find_jobs),
@@ -92,6 +137,9 @@ TOOLS = [
     Tool("Stop a job", "destroys", _kill_job, Service.kill_job),
     _method("Merge a job", "destroys", Service.merge_job),
     _method("Merge several jobs", "destroys", Service.merge_jobs),
+    replace(
+        _method("Publish a job", "runs_agent", Service.publish_job), is_offered=_allows_publishing
+    ),
     _method("Discard a job", "destroys", Service.discard_job),
     _method("Undo an operation", "destroys", Service.undo_operation),
     _method("Prune jobs", "destroys", Service.prune_jobs),

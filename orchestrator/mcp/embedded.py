@@ -34,11 +34,12 @@ class EmbeddedServer:
         port: int | None = None,
         scratch: bool = False,
         tools: str | None = None,
+        lean: bool = False,
     ) -> None:
         self._service = Service(cwd, "mcp")
-        self._tools = choose_tools(tools)
+        self._tools = choose_tools(tools, lean=lean)
         self._port = port
-        self._scratch = scratch
+        self._scratch, self._is_lean = scratch, lean
         self._token = loopback.new_token()
         self._subscribers: list[Callable[[Job], object]] = []
         self._url: str | None = None
@@ -100,7 +101,10 @@ class EmbeddedServer:
                 stack.enter_context(service.warm())
             portal = stack.enter_context(start_blocking_portal())
             server = serving(
-                ServerState(service, self._scratch), self._tools, listener, self._token
+                ServerState(service, self._scratch, self._is_lean),
+                self._tools,
+                listener,
+                self._token,
             )
             stack.enter_context(portal.wrap_async_context_manager(server))
             self._url = f"http://{loopback.HOST}:{listener.getsockname()[1]}{PATH}"

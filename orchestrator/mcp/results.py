@@ -5,7 +5,6 @@ import re
 from typing import Any
 
 from mcp import types
-from pydantic import BaseModel
 
 from orchestrator.errors import SidebranchError
 
@@ -32,10 +31,6 @@ def result(
         structured_content=json.loads(whole),
         is_error=is_error,
     )
-
-
-def model_result(model: BaseModel) -> types.CallToolResult:
-    return result(model.model_dump(mode="json"))
 
 
 def refusal(error: SidebranchError) -> types.CallToolResult:

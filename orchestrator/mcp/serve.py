@@ -31,12 +31,13 @@ def serve(
     events: bool = False,
     scratch: bool = False,
     tools: str | None = None,
+    lean: bool = False,
 ) -> None:
     """Serve until the client leaves or a signal comes. Jobs run on."""
     if not http and (events or port):
         flag = "--events" if events else "--port"
         raise SidebranchError("INVALID_ARGUMENT", f"{flag} works only over HTTP. Add --http.")
-    chosen = choose_tools(tools)
+    chosen = choose_tools(tools, lean=lean)
     service = Service(directory, "mcp")
     with ExitStack() as stack:
         is_nested = is_inside_job(service.home)
@@ -44,13 +45,13 @@ def serve(
             with suppress(OSError):  # each call then names what is wrong with the state folder
                 stack.enter_context(listening(service.home, mirror_topic(), _mirror))
         if http:
-            _serve_http(directory, port, events, scratch, tools)
+            _serve_http(directory, events, port=port, scratch=scratch, tools=tools, lean=lean)
             return
         if not is_nested:
             stack.enter_context(service.warm())
         # Python's own handler would wait for the thread that reads stdin.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        anyio.run(_serve_stdio, ServerState(service, scratch), chosen)
+        anyio.run(_serve_stdio, ServerState(service, scratch, lean), chosen)
 
 
 def _mirror(event: dict[str, Any]) -> None:
@@ -78,13 +79,7 @@ async def _serve_stdio(state: ServerState, tools: list[Tool]) -> None:
         await server.run(receive, outgoing, server.create_initialization_options())
 
 
-def _serve_http(
-    directory: str | os.PathLike[str] | None,
-    port: int | None,
-    events: bool,
-    scratch: bool,
-    tools: str | None,
-) -> None:
+def _serve_http(directory: str | os.PathLike[str] | None, events: bool, **options: Any) -> None:
     from orchestrator.mcp.embedded import EmbeddedServer
 
     stopped, introduced = threading.Event(), threading.Event()
@@ -96,7 +91,7 @@ def _serve_http(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopped.set())
-    server = EmbeddedServer(directory, port=port, scratch=scratch, tools=tools)
+    server = EmbeddedServer(directory, **options)
     if events:
         server.subscribe(print_event)
     with server:

@@ -26,6 +26,7 @@ class Tool:
     refuse: Callable[[SidebranchError], types.CallToolResult] = refusal
     output_schema: Schema | None = None
     undescribed: Collection[str] = ()  # arguments that another tool has explained
+    is_offered: Callable[[], bool] = lambda: True
 
     @property
     def _function(self) -> Callable[..., object]:

@@ -41,11 +41,11 @@ class Installed(Model):
     tool_timeout_seconds: int
 
 
-def install_in(client: str) -> Installed:
+def install_in(client: str, *, lean: bool) -> Installed:
     """Installing again replaces the earlier entry."""
     require_installed(BUILT_IN[client])
     # By absolute path: a client's PATH need not have our environment on it.
-    server = python_command("orchestrator.cli", "serve")
+    server = python_command("orchestrator.cli", "serve", *["--lean"] * lean)
     {"claude": _claude, "codex": _codex, "gemini": _gemini}[client](server)
     return Installed(client=client, command=server, tool_timeout_seconds=_TOOL_SECONDS)
 

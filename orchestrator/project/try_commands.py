@@ -18,7 +18,7 @@ from orchestrator.jobs.records import JobRecord, RunRecord, name_some, now
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
 from orchestrator.jobs.verdict import hold_to
-from orchestrator.running.starting_point import find_starting_point
+from orchestrator.running.starting_point import StartingPoints
 from orchestrator.trials.background import Trial
 from orchestrator.trials.fresh_checkout import fresh_checkout
 from sandbox.git.repository import Checkout
@@ -85,7 +85,7 @@ def _throw_away_job(
 ) -> JobRecord:
     """It is never stored."""
     request = StartRequest("", [])
-    point = find_starting_point(checkout, request)
+    point = StartingPoints(context.settings.branch_prefix).find(checkout, request, None)
     job = JobRecord(
         id=secrets.token_hex(4),
         name="try",

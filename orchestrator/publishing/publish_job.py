@@ -7,13 +7,14 @@ from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs import states
 from orchestrator.jobs.commit_message import split_trailers, squash_message
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.models import Job, Model, Problem
+from orchestrator.jobs.models import Problem
 from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, Publication, name_some, now, problem
 from orchestrator.jobs.workspace import pin_prefix
 from orchestrator.publishing.commits import publishable
 from orchestrator.publishing.pull_request import NotOpened, PullRequest, describe
 from orchestrator.publishing.remote import Remote, choose_remote
+from orchestrator.review.results import Published
 from orchestrator.review.target import started_from
 from orchestrator.review.users_commits import as_users_commits, lacks_identity, message_to_land
 from sandbox.git.authorship import Author
@@ -21,17 +22,6 @@ from sandbox.git.repository import HIDDEN_BRANCHES
 from sandbox.git.restack import read_commits
 from sandbox.overlay.lineage import Lineage
 from sandbox.system.locks import locked
-
-
-class Published(Model):
-    """`url` is the request's, or else the page on which to open one."""
-
-    job: Job
-    remote: str
-    branch: str
-    commit: str
-    url: str | None
-    warnings: list[Problem]
 
 
 class _Base(NamedTuple):
@@ -118,7 +108,7 @@ def _published_below(context: Context, job: JobRecord) -> Publication | None:
         if other.review != "published" or not other.publication:
             message = f"Job {job.id} builds on job {other.id}. Publish or merge that first."
             raise SidebranchError("DEPENDENCY_UNMERGED", message, job_ids=[other.id])
-    beneath = {each for other in others for each in _all_below(context, other)}
+    beneath = {each for other in others for each in context.store.all_below(other)}
     tops = [other for other in others if other.id not in beneath]
     if tops[1:]:
         ids = [other.id for other in tops]
@@ -128,15 +118,6 @@ def _published_below(context: Context, job: JobRecord) -> Publication | None:
         )
         raise SidebranchError("DEPENDENCY_UNMERGED", message, job_ids=ids)
     return tops[0].publication if tops else None
-
-
-def _all_below(context: Context, job: JobRecord) -> set[str]:
-    found, rest = set[str](), list(job.builds_on)
-    while rest:
-        if (job_id := rest.pop()) not in found:
-            found.add(job_id)
-            rest += context.store.get(job_id).builds_on
-    return found
 
 
 def _base_of(job: JobRecord, destination: Remote, below: Publication | None) -> _Base:

@@ -146,14 +146,21 @@ def review_job(context: Context, job_id: str, cursor: str | None) -> Review:
     )
     room = max(PAGE_BYTES - len(review.model_dump_json()), _LEAST_FILE_BYTES)
     changes = () if view.is_damaged else own_changes(view.job)
-    for index in range(int(cursor or 0), len(changes)):
-        file = _public(changes[index])
-        room -= len(file.model_dump_json())
-        if room < 0 and review.files:
-            review.next_cursor = str(index)
-            break
-        review.files.append(file)
+    first = int(cursor or 0)
+    review.files = files_within(changes[first:], room)
+    if (following := first + len(review.files)) < len(changes):
+        review.next_cursor = str(following)
     return review
+
+
+def files_within(changes: Sequence[Change], room: int) -> list[FileChange]:
+    """As many as fit, and at least one."""
+    files: list[FileChange] = []
+    for file in map(_public, changes):
+        if (room := room - len(file.model_dump_json())) < 0 and files:
+            break
+        files.append(file)
+    return files
 
 
 def _public(change: Change) -> FileChange:

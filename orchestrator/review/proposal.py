@@ -243,9 +243,11 @@ def _unmerged_dependencies(
     if not waiting or _has_base(job, target):
         return None
     named = name_some(f"{other.id} ({other.review or other.status})" for other in waiting)
+    is_gone = any(other.review == "discarded" for other in waiting)
     return SidebranchError(
         "DEPENDENCY_UNMERGED",
-        f"Job {job.id} builds on {named}. Merge that first; undo brings back a discarded one.",
+        f"Job {job.id} builds on {named}. Merge that first or in the same call.",
+        NextStep("{undo} brings back a discarded one.") if is_gone else None,
         job_ids=[other.id for other in waiting],
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from orchestrator.errors import NextStep, SidebranchError
-from orchestrator.jobs.models import Job, Model, Problem, Strategy
+from orchestrator.jobs.models import Awaited, Job, ManyJobs, Model, OneJob, Problem, Strategy
 from orchestrator.review.standing import UnderWay
 
 # The warnings that may be news to whoever has just merged.
@@ -61,6 +61,43 @@ class Review(Model):
     conflicts_with: list[Conflict]
     under_way: UnderWay | None = None
     landed_on: str | None = None
+
+
+class _Sparse(Model):
+    """Its own fields that are None are left out of its JSON."""
+
+    @model_serializer(mode="wrap")
+    def _without_none(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialize(self).items() if value is not None}
+
+
+class Brief(_Sparse):
+    """Enough to decide on a settled job. `more_files` counts those that did not fit."""
+
+    files: list[FileChange] | None = None
+    more_files: int | None = None
+    blockers: list[Blocker] | None = None
+    diff: str | None = None
+
+
+class Started(Brief, OneJob):
+    """It has only `job`, unless that has settled within `wait_seconds`."""
+
+    @classmethod
+    def of(cls, awaited: "AwaitedReviews") -> "Started":
+        [job] = awaited.jobs
+        return cls(job=job, **dict((awaited.reviews or {}).get(job.id, ())))
+
+
+class AwaitedReviews(_Sparse, Awaited):
+    reviews: dict[str, Brief] | None = None
+
+
+class Planned(_Sparse, ManyJobs):
+    """It has only `jobs`, unless the call has waited."""
+
+    pending_ids: list[str] | None = None
+    reviews: dict[str, Brief] | None = None
 
 
 class DiffPage(Model):
@@ -136,6 +173,17 @@ class Ran(Model):
     job: Job
     exit_code: int | None
     output: str
+
+
+class Published(Model):
+    """`url` is the request's, or else the page on which to open one."""
+
+    job: Job
+    remote: str
+    branch: str
+    commit: str
+    url: str | None
+    warnings: list[Problem]
 
 
 class Discarded(Model):

@@ -9,7 +9,7 @@ from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.workspace import pin
 from orchestrator.running.inputs.review_jobs import material_file
 from sandbox.git.three_way import merge_branches
-from sandbox.overlay.lineage import with_base
+from sandbox.overlay.lineage import including, with_base
 from sandbox.system.locks import locked
 
 
@@ -54,8 +54,10 @@ def renewed_base(job: JobRecord, dependencies: list[JobRecord]) -> str | None:
         repository.is_ancestor(each.lineage.head, lineage.base) for each in with_changes
     )
     base = repository.resolve(f"refs/heads/{job.target}")
-    if is_current or lineage.holds_uncommitted or base is None:
+    if is_current or base is None:
         return None
+    if lineage.holds_uncommitted:  # so its base must stay
+        base = including(repository, lineage, base).base
     for other in with_changes:
         if other.review != "merged":
             base = _combined(job, base, other)
@@ -93,5 +95,5 @@ def _failed(other: JobRecord, fault: str) -> SidebranchError:
     return SidebranchError(
         "DEPENDENCY_FAILED",
         f"Job {other.id} ({other.name}), which this one waits for, {fault}.",
-        NextStep("Fix that, then start this job with {follow_up}."),
+        NextStep("Fix that, then start this job with {follow_up}, which needs no prompt."),
     )

@@ -38,20 +38,20 @@ def follow_up(
     update: bool,
     if_running: Delivery | Literal["refuse"],
 ) -> JobRecord:
-    limits.check_prompt(message.text)
+    if message.text:
+        limits.check_prompt(message.text)
     limits.check_timeout(message.timeout_seconds or 0)
     job = context.job(job_id, to_change=True)
     # Read before the job's own lock is taken, so that no two are held at once.
-    dependencies = [
-        present_state(context, each) for each in job.builds_on if update and job.has_begun
-    ]
+    below = context.store.all_below(job) if update and job.has_begun else []
+    dependencies = [present_state(context, each) for each in below]
     deadline = time.monotonic() + _SETTLING_SECONDS
     while True:
         with locked(context.home.job_lock(job.id)):
             job = context.store.get(job.id)
             if job.settled:
                 return _queue_again(context, launcher, job, message, update, dependencies)
-            if if_running == "refuse" or time.monotonic() > deadline:
+            if if_running == "refuse" or not message.text or time.monotonic() > deadline:
                 step = "Wait for it with {wait}, stop it with {kill}, or send this with {steer}."
                 raise SidebranchError(
                     "JOB_RUNNING", f"Job {job.id} is {job.status}.", NextStep(step)
@@ -72,6 +72,8 @@ def _queue_again(
 ) -> JobRecord:
     with ExitStack() as handover:
         _check_can_continue(context, job, update)
+        files, only_updates = context.home.job_files(job.id), job.has_begun and not message.text
+        prompt = message.text or _unspoken_prompt(files, job, update)
         # Started first, so that it loads while the worktree is read.
         is_local = job.runner == "local"
         supervisor = handover.enter_context(launcher.supervisor()) if is_local else None
@@ -89,6 +91,7 @@ def _queue_again(
                 timeout_seconds=message.timeout_seconds or job.run.timeout_seconds,
                 update=update,
                 update_to=update_to,
+                only_updates=only_updates and not Inbox(files).waiting(job),
                 leaves_base=bool(update_to) or (update and _must_leave_base(context, job)),
             )
         )
@@ -99,7 +102,7 @@ def _queue_again(
             job.forget("DEPENDENCY_CHANGED")
         states.queue_again(job)
         context.home.folder("data", job.id)
-        _write_prompt(context.home.job_files(job.id), job, message.text)
+        _write_prompt(files, job, prompt)
         if supervisor:
             job.supervisor_pid = supervisor.pid
             handover.enter_context(supervisor.taking(job, context.settings.max_running))
@@ -113,6 +116,15 @@ def _queue_again(
             _warn_dependents(context, job)
         announce(context, job)
     return job
+
+
+def _unspoken_prompt(files: JobFiles, job: JobRecord, update: bool) -> str:
+    if not job.has_begun:
+        return files.prompt(len(job.runs) - 1).read_bytes().decode()
+    if not update:
+        cause = f"prompt is missing, and job {job.id} has already had its turn."
+        raise SidebranchError("INVALID_ARGUMENT", cause, NextStep("Give one, or use {update}."))
+    return "true" if job.run.agent == "shell" else "Resolve the conflicts"
 
 
 def _write_prompt(files: JobFiles, job: JobRecord, prompt: str) -> None:
@@ -192,7 +204,8 @@ def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
 
 def _warn_dependents(context: Context, job: JobRecord) -> None:
     for other in context.store.find(common_dir=job.common_dir, only_open=True):
-        if job.id in other.after and other.status != "queued":
+        is_above = job.id in other.after or job.id in context.store.all_below(other)
+        if is_above and other.has_begun:
             message = f"Job {job.id} got a follow-up after this one had started from its result."
             other.warn(
                 problem("DEPENDENCY_CHANGED", message, NextStep("Bring that in with {update}."))

@@ -51,9 +51,9 @@ def command_runs(job: JobRecord) -> SidebranchError:
     return SidebranchError("JOB_RUNNING", f"A command runs in the worktree of job {job.id}.", step)
 
 
-def check_timeout(seconds: float) -> None:
+def check_timeout(seconds: float, name: str = "timeout_seconds") -> None:
     if seconds > TIMEOUT_SECONDS:
-        message = f"timeout_seconds is over the limit of 24 hours. Give at most {TIMEOUT_SECONDS}."
+        message = f"{name} is over the limit of 24 hours. Give at most {TIMEOUT_SECONDS}."
         raise SidebranchError("LIMIT_EXCEEDED", message)
 
 

@@ -1,154 +1,163 @@
-"""Starting jobs. All that can be refused is refused before anything is written."""
+"""Starting jobs, all of them or none."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
-from orchestrator.agents import Agent
-from orchestrator.agents.catalog import choose_agent, require_installed, require_read_guard
 from orchestrator.errors import SidebranchError, readable
-from orchestrator.execution.confinement.admission import admit_confinement, is_confined
+from orchestrator.execution.confinement.admission import admit_confinement
 from orchestrator.execution.talk.inbox import Inbox
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import JobFiles, write_private
+from orchestrator.jobs.models import ReviewState
 from orchestrator.jobs.records import (
     OUTPUT_BYTES,
-    AdvisedProblem,
     JobRecord,
     RunRecord,
     now,
     problem,
 )
 from orchestrator.jobs.requests import StartRequest
-from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
 from orchestrator.jobs.verdict import hold_to
 from orchestrator.jobs.workspace import drop_traces, jobs_folder, pin, slug
 from orchestrator.reports import announce
 from orchestrator.running import limits, queue
-from orchestrator.running.inputs.attachments import copy_attachments, find_attachments
-from orchestrator.running.inputs.review_jobs import find_subject, material_file
+from orchestrator.running.inputs.admit import Admitted, admit, ignored_arguments
+from orchestrator.running.inputs.attachments import copy_attachments
+from orchestrator.running.inputs.plan import naming_task
+from orchestrator.running.inputs.review_jobs import material_file
 from orchestrator.running.launcher import Launcher, Supervisor
-from orchestrator.running.starting_point import branch_prefix, find_starting_point, scratch_checkout
+from orchestrator.running.starting_point import (
+    StartingPoint,
+    StartingPoints,
+)
 from orchestrator.running.to_cluster import sent_to_cluster
-from sandbox.git.repository import Checkout
 from sandbox.git.secrets import without_secrets
 
-_NAME_CHARS = 100
+_After = Mapping[str, ReviewState | None]  # by job id
 
 
-def start_jobs(context: Context, launcher: Launcher, request: StartRequest) -> list[JobRecord]:
-    if subject := find_subject(context, request):
-        request = subject.applied_to(request)
-    _check_request(context, request)
-    attachments = find_attachments(context, request)
-    confined = is_confined(context.settings)
-    agents = [_admit_agent(context, request, choice, confined) for choice in request.agents]
-    for choice in request.fallback or ():
-        _admit_agent(context, request, choice, confined)
-    if request.reviewer is not None:
-        _admit_reviewer(context, request, confined)
-    checkout = subject.checkout if subject else _checkout(context, request)
-    commands, warnings = _repository_commands(context, request, checkout)
-    after = _dependencies(context, request, checkout)
-
+def start_jobs(context: Context, launcher: Launcher, *requests: StartRequest) -> list[JobRecord]:
+    """Several requests are the tasks of a plan."""
+    limits.check_room(context.store, sum(len(each.agents) for each in requests))
+    admitted = []
+    for request in requests:
+        with naming_task(request.name if request.is_task else None):
+            admitted.append(admit(context, request))
+    ids = _new_ids(context, admitted)
+    tasks = {
+        str(each.request.name): (job_id, each)
+        for each, (job_id, *_) in zip(admitted, ids, strict=True)
+        if each.request.is_task
+    }
+    jobs: list[tuple[JobRecord, Admitted]] = []
     with ExitStack() as stack:
-        # Started first, so that it loads while the checkout is captured.
-        local = agents if request.runner == "local" else []
+        # Started first, so that they load while the checkout is captured.
+        local = (
+            agent for each in admitted if each.request.runner == "local" for agent in each.agents
+        )
         supervisors = [stack.enter_context(launcher.supervisor()) for _ in local]
-        point = subject.starting_point if subject else find_starting_point(checkout, request)
-        prefix = branch_prefix(checkout.repository, context.settings.branch_prefix)
-        is_own = point.target in (None, checkout.branch) and checkout.head
-        makes_target = not (is_own or checkout.repository.resolve(f"refs/heads/{point.target}"))
-        group = secrets.token_hex(4) if request.attempts else None
-        jobs = []
-        for index, (agent, model) in enumerate(agents):
-            job_id = _new_id(context)
-            name = _name(request, job_id, index)
-            label = f"{slug(name, 60) or 'job'}-{job_id}"
-            run = RunRecord(
-                kind="first",
-                agent=agent.name,
-                model=model,
-                chosen_model=model,
-                timeout_seconds=request.timeout_seconds,
-            )
-            job = JobRecord(
-                id=job_id,
-                name=name,
-                prompt=request.prompt[:200].encode(errors="replace").decode(),
-                origin=request.origin,
-                created_at=now(),
-                touched_at=now(),
-                common_dir=checkout.repository.common_dir,
-                source=checkout.root,
-                subfolder=checkout.subfolder,
-                scratch=subject.job.scratch if subject else request.scratch,
-                target=point.target,
-                makes_target=makes_target,
-                branch=prefix + label,
-                worktree=jobs_folder(context.worktree_root, checkout.repository) / label,
-                worktree_root=context.worktree_root,
-                access=request.access,
-                confined=confined,
-                runner=request.runner,
-                reasoning_effort=request.reasoning_effort,
-                fix_attempts=request.fix_attempts,
-                fallback=list(request.fallback or ()),
-                max_cost_usd=request.max_cost_usd,
-                output_limit=limits.positive_variable("MCP_MAX_OUTPUT_BYTES")
-                or request.plain_output_limit
-                or OUTPUT_BYTES,
-                count_plain_output=request.plain_output_limit is not None,
-                takes_slash_commands=request.takes_slash_commands,
-                answer_schema=request.answer_schema,
-                reviews=subject.reviewed if subject else None,
-                reviewer=request.reviewer,
-                attempt_group=group,
-                after=[each.id for each in after],
-                builds_on=[each.id for each in after if each.review not in ("merged", "applied")],
-                runs=[run],
-                lineage=point.lineage,
-                capture=point.capture,
-                warnings=[*warnings, *point.warnings],
-            )
-            hold_to(job, commands, request.checks or [])
-            if job.runner == "local":
-                admit_confinement(context.settings, job)
-            if ignored := "; ".join(_ignored_arguments(request, job, agent, agents)):
-                job.warn(problem("ARGUMENT_IGNORED", f"Not used: {ignored}."))
-            jobs.append(job)
-
-        def furnish(files: JobFiles) -> None:
-            write_private(files.prompt(0), request.prompt)
-            copy_attachments(files, attachments)
-            Inbox(files).open()
-            if subject:
-                write_private(material_file(files), subject.material)
-
-        _launch(context, jobs, supervisors, furnish)
-    return jobs
+        points = StartingPoints(context.settings.branch_prefix)
+        for each, job_ids in zip(admitted, ids, strict=True):
+            with naming_task(each.request.name if each.request.is_task else None):
+                after = _dependencies(context, each, tasks)
+                given = each.subject.starting_point if each.subject else None
+                point = points.find(each.checkout, each.request, given)
+                group = secrets.token_hex(4) if each.request.attempts else None
+                for index, job_id in enumerate(job_ids):
+                    job = _new_record(context, each, point, after, job_id, index)
+                    job.attempt_group = group
+                    jobs.append((job, each))
+        _launch(context, jobs, supervisors)
+    return [job for job, _ in jobs]
 
 
-def _checkout(context: Context, request: StartRequest) -> Checkout:
-    return scratch_checkout(context.home) if request.scratch else context.checkout(request.cwd)
+def _new_record(
+    context: Context,
+    admitted: Admitted,
+    point: StartingPoint,
+    after: _After,
+    job_id: str,
+    index: int,
+) -> JobRecord:
+    request, checkout, subject = admitted.request, admitted.checkout, admitted.subject
+    (agent, model), name = admitted.agents[index], _name(request, job_id, index)
+    label = f"{slug(name, 60) or 'job'}-{job_id}"
+    run = RunRecord(
+        kind="first",
+        agent=agent.name,
+        model=model,
+        chosen_model=model,
+        timeout_seconds=request.timeout_seconds,
+    )
+    job = JobRecord(
+        id=job_id,
+        name=name,
+        prompt=request.prompt[:200].encode(errors="replace").decode(),
+        origin=request.origin,
+        created_at=now(),
+        touched_at=now(),
+        common_dir=checkout.repository.common_dir,
+        source=checkout.root,
+        subfolder=checkout.subfolder,
+        scratch=subject.job.scratch if subject else request.scratch,
+        target=point.target,
+        makes_target=point.makes_target,
+        branch=point.branch_prefix + label,
+        worktree=jobs_folder(context.worktree_root, checkout.repository) / label,
+        worktree_root=context.worktree_root,
+        access=request.access,
+        confined=admitted.confined,
+        runner=request.runner,
+        reasoning_effort=request.reasoning_effort,
+        fix_attempts=request.fix_attempts,
+        fallback=list(request.fallback or ()),
+        max_cost_usd=request.max_cost_usd,
+        output_limit=limits.positive_variable("MCP_MAX_OUTPUT_BYTES")
+        or request.plain_output_limit
+        or OUTPUT_BYTES,
+        count_plain_output=request.plain_output_limit is not None,
+        takes_slash_commands=request.takes_slash_commands,
+        answer_schema=request.answer_schema,
+        reviews=subject.reviewed if subject else None,
+        reviewer=request.reviewer,
+        after=list(after),
+        builds_on=[each for each, review in after.items() if review not in ("merged", "applied")],
+        runs=[run],
+        lineage=point.lineage,
+        capture=point.capture,
+        warnings=[*admitted.warnings, *point.warnings],
+    )
+    hold_to(job, admitted.commands, request.checks or [])
+    if job.runner == "local":
+        admit_confinement(context.settings, job)
+    if ignored := "; ".join(ignored_arguments(request, job, agent, admitted.agents)):
+        job.warn(problem("ARGUMENT_IGNORED", f"Not used: {ignored}."))
+    return job
+
+
+def _furnish(files: JobFiles, admitted: Admitted) -> None:
+    write_private(files.prompt(0), admitted.request.prompt)
+    copy_attachments(files, admitted.attachments)
+    Inbox(files).open()
+    if admitted.subject:
+        write_private(material_file(files), admitted.subject.material)
 
 
 def _launch(
-    context: Context,
-    jobs: list[JobRecord],
-    supervisors: list[Supervisor],
-    furnish: Callable[[JobFiles], None],
+    context: Context, new: list[tuple[JobRecord, Admitted]], supervisors: list[Supervisor]
 ) -> None:
     """Store the jobs and hand them over, all of them or none."""
+    jobs = [job for job, _ in new]
+    local = [job for job in jobs if job.runner == "local"]
     with ExitStack() as handovers:
         try:
-            for job, supervisor in zip(jobs, supervisors, strict=False):
+            for job, supervisor in zip(local, supervisors, strict=True):
                 handovers.enter_context(supervisor.taking(job, context.settings.max_running))
                 job.supervisor_pid = supervisor.pid
-            for job in jobs:
+            for job, admitted in new:
                 context.home.folder("data", job.id)
-                furnish(context.home.job_files(job.id))
+                _furnish(context.home.job_files(job.id), admitted)
                 pin(job)
                 if job.runner == "cluster":
                     handovers.enter_context(sent_to_cluster(context, job))
@@ -165,102 +174,31 @@ def _launch(
             announce(context, job)
 
 
-def _check_request(context: Context, request: StartRequest) -> None:
-    limits.check_prompt(request.prompt)
-    limits.check_timeout(request.timeout_seconds)
-    limits.check_room(context.store, len(request.agents))
-    limits.check_access(context, request.access, runs_callers_commands=bool(request.checks))
-    if request.scratch and request.runner == "cluster":
-        message = "A scratch job has no remote to travel through. Run it locally."
-        raise SidebranchError("INVALID_ARGUMENT", message)
-    for name in ("after", "fallback"):
-        if len(getattr(request, name) or ()) > limits.MOST_LISTED:
-            message = f"{name} is over the limit of {limits.MOST_LISTED} entries. Give fewer."
-            raise SidebranchError("LIMIT_EXCEEDED", message)
-    if len(request.name or "") > _NAME_CHARS:
-        message = f"name is over the limit of {_NAME_CHARS} characters. Give a shorter one."
-        raise SidebranchError("LIMIT_EXCEEDED", message)
-    limits.check_commands(request.checks or ())
-    if request.answer_schema is not None and request.reviews is None:
-        limits.check_answer_schema(request.answer_schema)
-
-
-def _admit_agent(
-    context: Context, request: StartRequest, choice: str | None, confined: bool
-) -> tuple[Agent, str | None]:
-    agent, model = choose_agent(context.settings, choice)
-    if agent.name == "shell":
-        limits.check_access(context, request.access, runs_callers_commands=True)
-    else:
-        limits.check_daily_budget(context)
-    if request.runner == "local":
-        require_installed(agent)
-        require_read_guard(agent, request.access, confined)
-    # What the call says wins over the default agent's model.
-    return agent, (model or request.model) if choice else (request.model or model)
-
-
-def _admit_reviewer(context: Context, request: StartRequest, confined: bool) -> None:
-    agent, _ = _admit_agent(context, replace(request, access="read"), request.reviewer, confined)
-    if agent.name == "shell":
-        message = (
-            "reviewer: shell has no script to run. Name an agent, or give the script in checks."
-        )
-        raise SidebranchError("INVALID_ARGUMENT", message)
-
-
-def _ignored_arguments(
-    request: StartRequest, job: JobRecord, agent: Agent, agents: list[tuple[Agent, str | None]]
-) -> Iterator[str]:
-    if request.model and all(model != request.model for _, model in agents):
-        yield f"model, since the agent was given with its own, {job.run.model}"
-    given = {
-        "model": job.run.model,
-        "reasoning_effort": job.reasoning_effort,
-        "max_cost_usd": None if job.reviewer else job.max_cost_usd,
-    }
-    if unknown := [name for name, value in given.items() if value and name in agent.ignores]:
-        yield f"{' and '.join(unknown)}, which {agent.name} does not take"
-    if job.fix_attempts and not (job.check_commands or job.reviewer):
-        yield "fix_attempts, since the job has no checks"
-    if job.reviewer and job.access == "read":
-        yield "reviewer, since a read job changes nothing"
-    if request.scratch and request.cwd and request.origin.tool == "start_job":
-        yield "cwd, since a scratch job has no repository"
-
-
-def _repository_commands(
-    context: Context, request: StartRequest, checkout: Checkout
-) -> tuple[RepositoryCommands, list[AdvisedProblem]]:
-    commands = read_commands(checkout)
-    if is_trusted(context.store, checkout.repository, commands):
-        return commands, []
-    fault = f"The commands in {checkout.root}/{CONFIG_NAME} are new or changed"
-    step = "A person must read them: run `sidebranch trust` there."
-    if request.skip_untrusted or request.access == "read":
-        return RepositoryCommands(), [
-            problem("CONFIG_NOT_TRUSTED", f"{fault}, so none ran. {step}")
-        ]
-    raise SidebranchError("CONFIG_NOT_TRUSTED", f"{fault}. {step}")
-
-
-def _dependencies(context: Context, request: StartRequest, checkout: Checkout) -> list[JobRecord]:
-    jobs = {
-        job.id: job for job in (context.job(each, to_change=True) for each in request.after or ())
-    }
-    for job in jobs.values():
-        if job.common_dir != checkout.repository.common_dir:
-            message = (
-                f"after: job {job.id} is in {job.repository.root}. Name jobs of this repository."
-            )
+def _dependencies(
+    context: Context, admitted: Admitted, tasks: Mapping[str, tuple[str, Admitted]]
+) -> _After:
+    """A task's name goes ahead of an earlier job's."""
+    after: dict[str, ReviewState | None] = {}
+    for name in admitted.request.after or ():
+        if name in tasks:
+            (job_id, task), review = tasks[name], None
+            repository = task.checkout.repository
+        else:
+            job = context.job(name, to_change=True)
+            job_id, review, repository = job.id, job.review, job.repository
+        if repository != admitted.checkout.repository:
+            message = f"after: {name} is in {repository.root}. Name jobs of this repository."
             raise SidebranchError("INVALID_ARGUMENT", message)
-    return list(jobs.values())
+        after[job_id] = review
+    return after
 
 
-def _new_id(context: Context) -> str:
-    while context.store.has(job_id := secrets.token_hex(4)):
-        pass
-    return job_id
+def _new_ids(context: Context, admitted: Sequence[Admitted]) -> list[list[str]]:
+    ids: set[str] = set()
+    while len(ids) < sum(len(each.agents) for each in admitted):
+        if not context.store.has(job_id := secrets.token_hex(4)):
+            ids.add(job_id)
+    return [[ids.pop() for _ in each.agents] for each in admitted]
 
 
 def _name(request: StartRequest, job_id: str, index: int) -> str:

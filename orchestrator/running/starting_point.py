@@ -1,6 +1,7 @@
 """Where a job starts from, and where it will merge."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from orchestrator.errors import SidebranchError
@@ -21,6 +22,34 @@ class StartingPoint:
     target: str | None
     capture: Capture | None = None
     warnings: list[AdvisedProblem] = field(default_factory=list)
+    makes_target: bool = False
+    branch_prefix: str = ""
+
+
+class StartingPoints:
+    """For one call, which captures a checkout only once."""
+
+    def __init__(self, wanted_prefix: str) -> None:
+        self._prefix = cache(lambda repository: _branch_prefix(repository, wanted_prefix))
+        self._found: dict[tuple[Path, str | None], StartingPoint] = {}
+
+    def find(
+        self, checkout: Checkout, request: StartRequest, given: StartingPoint | None
+    ) -> StartingPoint:
+        repository, key = checkout.repository, (checkout.git_dir, request.base)
+        if request.target is not None:
+            _check_branch_name(repository, request.target)
+        if not (given or key in self._found):
+            self._found[key] = _start_from(checkout, request.base)
+        point = given or self._found[key]
+        target = point.target if given else request.target or point.target
+        is_own = target in (None, checkout.branch) and checkout.head
+        return replace(
+            point,
+            target=target,
+            makes_target=not (is_own or repository.resolve(f"refs/heads/{target}")),
+            branch_prefix=self._prefix(repository),
+        )
 
 
 def scratch_checkout(home: Home) -> Checkout:
@@ -31,18 +60,16 @@ def scratch_checkout(home: Home) -> Checkout:
     return Checkout(Repository(home.scratch), home.scratch, None, "", None, None)
 
 
-def find_starting_point(checkout: Checkout, request: StartRequest) -> StartingPoint:
+def _start_from(checkout: Checkout, base: str | None) -> StartingPoint:
     repository = checkout.repository
-    if request.target is not None:
-        _check_branch_name(repository, request.target)
     if checkout.root:
         _check_include_file(checkout.root / ".worktreeinclude")
-    if request.base is not None:
-        commit, branch = _resolve_base(checkout, request.base)
-        return StartingPoint(Lineage(commit, commit), request.target or branch or checkout.branch)
+    if base is not None:
+        commit, branch = _resolve_base(checkout, base)
+        return StartingPoint(Lineage(commit, commit), branch or checkout.branch)
 
     head = checkout.head or repository.commit(repository.empty_tree(), [], "Empty start")
-    target = request.target or checkout.branch
+    target = checkout.branch
     if checkout.root is None:
         return StartingPoint(Lineage(head, head), target)
     snapshot = capture(checkout)
@@ -57,7 +84,7 @@ def find_starting_point(checkout: Checkout, request: StartRequest) -> StartingPo
     )
 
 
-def branch_prefix(repository: Repository, wanted: str) -> str:
+def _branch_prefix(repository: Repository, wanted: str) -> str:
     """What goes before a job's label, to make a branch's name that is free."""
     if (repository.root / ".jj").is_dir():
         # jj takes every branch for a bookmark, and abandons the commits of one that is deleted.

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.models import Awaited
+from orchestrator.review.results import AwaitedReviews
 from orchestrator.running.limits import check_timeout
 from sandbox.git.repository import find_repository
 
@@ -117,24 +117,28 @@ class Wait:
         one_settled = len(pending) < len(self.job_ids)
         return not pending or (self._until_any and one_settled) or not self.seconds_left
 
-    def result(self) -> Awaited:
+    def result(self, *, with_review: bool = False) -> AwaitedReviews:
         from orchestrator.jobs.own_change import with_present_verdict
 
         jobs = [with_present_verdict(self._context, self._store.get(each)) for each in self.job_ids]
         self._store.mark_seen(jobs)
-        return Awaited(
+        awaited = AwaitedReviews(
             jobs=[job.public(listed=len(jobs) > 1) for job in jobs],
             pending_ids=[job.id for job in jobs if not job.settled],
         )
+        if not with_review:
+            return awaited
+        from orchestrator.review.brief import with_reviews
 
-    def block(self, watcher: Watcher) -> Awaited:
+        return with_reviews(self._context, awaited)
+
+    def block(self, watcher: Watcher) -> None:
         if not self.is_over():
             changed = threading.Event()
             with watcher.subscribe(changed.set):
                 while not self.is_over():
                     changed.wait(self.seconds_left)
                     changed.clear()
-        return self.result()
 
 
 def _unseen_here(context: Context) -> list[str]:

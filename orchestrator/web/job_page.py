@@ -12,10 +12,10 @@ from orchestrator.agents import BUILT_IN
 from orchestrator.agents.catalog import known_agent
 from orchestrator.errors import SidebranchError
 from orchestrator.execution.talk.inbox import Inbox
+from orchestrator.jobs.commit_message import squash_message
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import JobFiles
 from orchestrator.jobs.records import JobRecord, RunRecord, now
-from orchestrator.operations.merge.commit import default_message
 from orchestrator.previews.state import PreviewFiles
 from orchestrator.web.notes.comments import read_comments
 from orchestrator.web.notes.findings import findings_of
@@ -119,7 +119,7 @@ def job_page(call: Call) -> Html:
                 if job.attempt_group and each.attempt_group == job.attempt_group
             ],
             "next_job": next((each for each in in_turn if each.settled), None),
-            "commit_message": default_message(context, job) if has_message else "",
+            "commit_message": squash_message(job) if has_message else "",
             "preview": preview.read(),
             "preview_output": _excerpt(preview.output, from_end=True),
             "review": review,

@@ -6,6 +6,7 @@ import subprocess
 import tomllib
 
 from tests.cli.support import as_json
+from tests.support.real_clis import requests_with, script
 
 DAY = 24 * 3600
 # Each runs unattended, waits for its servers even on a busy machine, and is told nothing of ours.
@@ -46,3 +47,35 @@ def test_the_client_then_starts_jobs_that_have_the_users_keys(world, agent):
     )
     assert result.returncode == 0 and "key" in result.stdout, (result.stdout, result.stderr)
     assert world.wait("key").summary.strip() == os.environ["ANTHROPIC_API_KEY"]
+
+
+def test_claude_lands_a_plan_in_three_calls_through_the_lean_server(world):
+    world.commit(
+        {"style": ""}, "docs(app): follow the house style\n\nSigned-off-by: A <a@b.invalid>"
+    )
+    as_json(world, "install", "claude", "--lean")
+    work = "Do:\nWRITE: api.txt x\nSAY: Done.<commit-message>feat(app): add it</commit-message>"
+    tasks = [
+        {"name": "api", "prompt": work, "agent": "codex"},
+        {"name": "use", "prompt": "cp api.txt use.txt", "after": ["api"]},
+    ]
+    calls = {
+        "start_jobs": {"tasks": tasks, "agent": "shell"},
+        "await_jobs": {"with_review": True, "timeout_seconds": 200},
+        "merge_jobs": {"job_ids": ["use", "api"]},
+    }
+    directives = (f"CALL: {tool} {json.dumps(arguments)}" for tool, arguments in calls.items())
+    result = subprocess.run(
+        CLIENTS["claude"],
+        input=script(*directives, "SAY: {{result}}"),
+        cwd=world.repo,
+        capture_output=True,
+        text=True,
+    )
+    assert result.stdout.count("operation_id") == 2, (result.stdout, result.stderr)
+    assert world.git("log", "-2", "--format=%s") == "cp api.txt use.txt\nfeat(app): add it"
+    assert world.job("api").summary == "Done."
+    [*_, last] = map(json.dumps, requests_with("+++ b/use.txt"))
+    assert "ask_codex" not in last and "base_commit" not in last
+    [asked, *_] = map(json.dumps, requests_with("> docs(app): follow the house style"))
+    assert "a@b.invalid" not in asked

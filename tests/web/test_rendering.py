@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.store import Store
 from orchestrator.review.forecast import changes_of
-from orchestrator.web.diff.files import file_diff, file_tree, moved_line
 from orchestrator.web.costs import costs, first_day
+from orchestrator.web.diff.files import file_diff, file_tree, moved_line
 from orchestrator.web.diff.rows import window
 from orchestrator.web.syntax import changed_words, highlight, lexer_for_file, pair_lines
 from orchestrator.web.text import code_html, markdown

@@ -1,5 +1,7 @@
 """The commands that keep running. MCP clients wait for `serve` to start, so import little here."""
 
+from typing import Any
+
 import click
 
 from orchestrator.cli.invocation import Call, command
@@ -23,18 +25,17 @@ port_option = click.option(
     metavar="GROUPS",
     help="Compatibility groups to offer: ask, delegate, extensions; or core for none.",
 )
-def serve(
-    call: Call, http: bool, port: int, events: bool, scratch: bool, tools: str | None
-) -> None:
+@click.option("--lean", is_flag=True, help="Only the core tools, with short results.")
+def serve(call: Call, **options: Any) -> None:
     """Run the MCP server, on stdio or HTTP.
 
     Examples:
-    sidebranch serve --tools core
+    sidebranch serve --lean
     sidebranch serve --http --port 8765 --events
     """
     from orchestrator.mcp.serve import serve
 
-    serve(call.directory, http=http, port=port, events=events, scratch=scratch, tools=tools)
+    serve(call.directory, **options)
 
 
 @command("web")

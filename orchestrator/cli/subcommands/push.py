@@ -29,11 +29,8 @@ def publish(call: Call, job: str, **options: Any) -> None:
     Examples:
     sidebranch publish fix-login --draft
     """
-    from orchestrator.publishing.publish_job import publish_job
-
-    context = call.service.context(to_change=True)
     with busy(call, "Publishing"):
-        result = publish_job(context, job, **options)
+        result = call.service.publish_job(job, **options)
     call.result(result)
     place = bold(line(f"{result.remote}/{result.branch}"))
     call.say(f"{TICK} Pushed {views.title(result.job)} to {place}")

@@ -2,7 +2,9 @@
 
 import json
 import sys
+import tomllib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 import click
@@ -17,6 +19,7 @@ from orchestrator.jobs.models import Access, Awaited, Job, ManyJobs, OneJob
 from orchestrator.running.limits import PROMPT_BYTES, TIMEOUT_SECONDS
 from orchestrator.running.waiting import Wait
 
+_PLAN_BYTES = 16 << 20
 detach_option = click.option("-d", "--detach", is_flag=True, help="Return at once.")
 
 
@@ -129,10 +132,40 @@ def run(
     return _after_start(call, jobs, detach)
 
 
+@command("plan")
+@click.argument("file", type=click.Path(readable=False, allow_dash=True))
+@detach_option
+def plan(call: Call, file: str, detach: bool) -> int:
+    """Start all the tasks of a TOML file, or none, and wait for them.
+
+    Each [[tasks]] has a name, a prompt and any other argument of start_job. Its `after` may name
+    other tasks. Keys above the first task are defaults for all. A FILE of "-" is stdin.
+
+    Examples:
+    sidebranch plan plan.toml
+    """
+    path = Path("/dev/stdin") if file == "-" else call.directory / file
+    jobs = call.service.start_jobs(**_plan_in(path)).jobs
+    return _after_start(call, jobs, detach, as_list=True)
+
+
+def _plan_in(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            text = file.read(_PLAN_BYTES + 1)
+        if len(text) > _PLAN_BYTES:
+            message = f"{path} is over the limit of 16 MiB. Put long material in other files."
+            raise SidebranchError("LIMIT_EXCEEDED", message)
+        return tomllib.loads(text.decode("utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        message = f"{path}: {error}. Give a TOML file in UTF-8, with a [[tasks]] for each task."
+        raise SidebranchError("INVALID_ARGUMENT", message) from None
+
+
 @command("follow-up")
 @job_argument
-@click.argument("prompt")
-@click.option("--update", is_flag=True, help="First bring in the target's new commits.")
+@click.argument("prompt", required=False)
+@click.option("--update", is_flag=True, help="First bring in its target and dependencies.")
 @click.option("--timeout-seconds", type=float, metavar="N", help="Default: as the last run.")
 @click.option(
     "--if-running",
@@ -141,18 +174,20 @@ def run(
     help="steer: tell the running turn now. queue: a new turn after it. Default: refuse.",
 )
 @detach_option
-def follow_up(call: Call, job: str, prompt: str, detach: bool, **options: Any) -> int:
+def follow_up(call: Call, job: str, prompt: str | None, detach: bool, **options: Any) -> int:
     """Continue a job's conversation in its worktree.
+
+    Without PROMPT, it only updates the job, or starts one that never began.
 
     Examples:
     sidebranch follow-up fix-login "Also cover the expired token"
-    sidebranch follow-up fix-login --update "Resolve the conflicts"
+    sidebranch follow-up fix-login --update
     sidebranch follow-up fix-login --if-running steer "Leave the schema alone"
     """
     context = call.service.context(to_change=True)
     before = context.job(job, to_change=True)
     already_read = log_size(context, before.id)
-    started = call.service.follow_up_job(before.id, _prompt(prompt), **options)
+    started = call.service.follow_up_job(before.id, prompt and _prompt(prompt), **options)
     verb = "Started" if before.settled else "Sent the message to"
     return _after_start(call, [started.job], detach, already_read, verb)
 
@@ -214,12 +249,21 @@ def kill(call: Call, job: str, signal: Literal["SIGTERM", "SIGINT"]) -> None:
 
 
 def _after_start(
-    call: Call, jobs: list[Job], detach: bool, log_offset: int = 0, verb: str = "Started"
+    call: Call,
+    jobs: list[Job],
+    detach: bool,
+    log_offset: int = 0,
+    verb: str = "Started",
+    *,
+    as_list: bool = False,
 ) -> int:
+    def as_result(jobs: list[Job]) -> OneJob | ManyJobs:
+        return ManyJobs(jobs=jobs) if as_list or jobs[1:] else OneJob(job=jobs[0])
+
     ids = [job.id for job in jobs]
     started = [f"{TICK} {verb} {views.title(job)} on {views.agent(job)}" for job in jobs]
     if detach:
-        call.result(OneJob(job=jobs[0]) if len(jobs) == 1 else ManyJobs(jobs=jobs))
+        call.result(as_result(jobs))
         if call.is_piped:
             call.say(*ids)
         else:
@@ -227,7 +271,7 @@ def _after_start(
         return 0
     call.note(*started)
     result, is_detached = _wait(call, ids, "all", None, log_offset)
-    call.result(OneJob(job=result.jobs[0]) if len(jobs) == 1 else ManyJobs(jobs=result.jobs))
+    call.result(as_result(result.jobs))
     call.note("")
     return _report(call, result.jobs, is_detached)
 
@@ -274,5 +318,8 @@ def _report_many(call: Call, jobs: list[Job]) -> None:
     waiting = [job.id for job in jobs if job.review == "pending"]
     commands = [("show JOB", "review one"), ("merge JOB", "land one")]
     if len(waiting) > 1:
-        commands.insert(0, (f"compare {' '.join(waiting)}", "see them side by side"))
+        if len({job.prompt for job in jobs}) == 1:
+            commands.insert(0, (f"compare {' '.join(waiting)}", "see them side by side"))
+        else:
+            commands[1] = (f"merge {' '.join(waiting)}", "land them all")
     call.say(*views.steps(*commands[: None if waiting else 1]))

@@ -65,17 +65,18 @@ def doctor(call: Call, tries: bool) -> int:
 
 @command("install")
 @click.argument("client", type=click.Choice(["claude", "codex", "gemini"]))
-def install(call: Call, client: str) -> None:
+@click.option("--lean", is_flag=True, help="Only the core tools, with short results.")
+def install(call: Call, client: str, lean: bool) -> None:
     """Register the MCP server with claude, codex or gemini.
 
     It holds for all your projects, with a tool time-out as long as the longest job.
 
     Examples:
-    sidebranch install claude
+    sidebranch install claude --lean
     """
     from orchestrator.project.install import install_in
 
-    result = install_in(client)
+    result = install_in(client, lean=lean)
     call.result(result)
     call.say(
         f"{TICK} Registered sidebranch with {bold(client)}",

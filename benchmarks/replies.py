@@ -1,0 +1,53 @@
+"""What an orchestrating agent pays, with `--lean`: calls, and the bytes of their structured half."""
+
+from benchmarks.setting import report
+from orchestrator.mcp.results import as_json
+from tests.support.mcp import connect
+
+
+class _Counting:
+    def __init__(self, server):
+        self._server, self.calls, self.size = server, 0, 0
+
+    def __call__(self, tool, **arguments):
+        reply = self._server.ok(tool, **arguments)
+        self.calls, self.size = self.calls + 1, self.size + len(as_json(reply).encode())
+        return reply
+
+    def report(self, title, calls, kilobytes):
+        report(title, self.calls, "calls", calls)
+        report(title, self.size / 1000, "KB", kilobytes)
+
+
+def _task(number, **arguments):
+    prompt = f"sed 's/^{number}$/edited/' app.txt > new; cat new > app.txt; rm new; echo {_REPORT}"
+    return {"name": f"task-{number}", "prompt": prompt, **arguments}
+
+
+_REPORT = "I changed the line as asked, and ran the tests, which pass. Nothing else was touched."
+
+
+def replies(world, _rounds):
+    world.make_repo()
+    with connect(world, "--lean") as server:
+        call = _Counting(server)
+        started = call("start_job", **_task(1), agent="shell", wait_seconds=45)
+        assert "+edited" in started["diff"]
+        assert call("merge_job", job_id=started["job"]["id"])["commit"]
+        call.report("a one-line change: start, see its diff, merge", 2, 1.5)
+
+        call = _Counting(server)
+        tasks = [_task(number) for number in (4, 7, 10, 13)]
+        tasks += [_task(16, after=["task-4"]), _task(19, after=["task-16"])]
+        planned = call("start_jobs", tasks=tasks, agent="shell", checks=["true"])
+        ids = [job["id"] for job in planned["jobs"]]
+        reviews = call("await_jobs", job_ids=ids, with_review=True)["reviews"]
+        assert all("+edited" in reviews[each]["diff"] for each in ids)
+        assert all(each["commit"] for each in call("merge_jobs", job_ids=ids)["results"])
+        call.report("six small tasks, two of them dependent: start, review, land", 3, 10)
+
+        for title in ("the list of tools", "the same with `publish_job`"):
+            options = {"mode": "json", "by_alias": True, "exclude_none": True}
+            listed = [tool.model_dump(**options) for tool in server.tools().values()]
+            report(title, len(as_json(listed).encode()) / 1000, "KB", 15)
+            world.configure("allow_publish = true")

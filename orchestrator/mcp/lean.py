@@ -1,0 +1,62 @@
+"""Results with only what the caller's next decision needs. `review_job` has the rest."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from orchestrator.jobs.models import Job, JobPage
+from orchestrator.review.results import (
+    Checked,
+    Comparison,
+    Discarded,
+    FileChange,
+    Merged,
+    Pruned,
+    Ran,
+    Review,
+)
+
+_ALWAYS = {"id", "name", "status", "review", "error", "warnings", "cost_usd"}
+_OF_A_RESULT = {"checks_passed", "verdict", "pr_url"}
+_OF_THE_AGENT = {"summary", "answer"}
+_TO_DECIDE = {"head_commit", "files_changed", "commit_message"}
+_ALSO = {
+    Comparison: {"agent", "model", "insertions", "deletions", "duration_ms"},
+    JobPage: {"agent", "repo"},
+}
+_WITH_NO_TURN = (Merged, Discarded, Pruned, Checked, Ran)  # the agent has said nothing new
+
+
+def lean(result: BaseModel) -> dict[str, Any]:
+    if isinstance(result, Review):
+        return result.model_dump(mode="json")
+    wanted = _ALWAYS | _OF_A_RESULT | _ALSO.get(type(result), set())
+    return _fields(result, wanted if isinstance(result, _WITH_NO_TURN) else wanted | _OF_THE_AGENT)
+
+
+def _fields(model: BaseModel, of_a_job: set[str]) -> dict[str, Any]:
+    if isinstance(model, Job):
+        return _job(model, of_a_job)
+    shown = model.model_dump(mode="json", exclude_none=True)
+    for name in shown:
+        value = getattr(model, name)
+        if isinstance(value, BaseModel):
+            shown[name] = _fields(value, of_a_job)
+        elif isinstance(value, list) and all(isinstance(each, Job | FileChange) for each in value):
+            shown[name] = [_fields(each, of_a_job) for each in value]
+        elif isinstance(value, dict) and all(isinstance(v, BaseModel) for v in value.values()):
+            shown[name] = {key: _fields(each, of_a_job) for key, each in value.items()}
+    if isinstance(model, FileChange):
+        return {name: value for name, value in shown.items() if value}
+    return {name: value for name, value in shown.items() if value not in (None, "", [], {})}
+
+
+def _job(job: Job, wanted: set[str]) -> dict[str, Any]:
+    is_undecided = job.review in ("pending", "published")
+    shown = job.model_dump(mode="json", include=wanted | (_TO_DECIDE if is_undecided else set()))
+    shown["checks"] = [each.model_dump() for each in job.checks if not each.passed]
+    return {
+        name: value
+        for name, value in shown.items()
+        if value is not None and (name == "answer" or value not in ("", []))
+    }

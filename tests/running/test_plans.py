@@ -1,0 +1,113 @@
+"""A whole plan in one call, and stacks that stay whole."""
+
+import json
+
+import pytest
+
+from tests.support.commands import follow_up
+from tests.support.world import codes, refused
+
+
+def task(name, prompt=None, **arguments):
+    return {"name": name, "prompt": prompt or f"touch {name}", **arguments}
+
+
+def run_plan(world, *tasks, **defaults):
+    return world.api.start_jobs(list(tasks), agent="shell", wait_seconds=100, **defaults).jobs
+
+
+@pytest.mark.quick
+def test_tasks_share_one_capture_and_wait_for_each_other_by_name(world):
+    earlier, _ = world.run("touch earlier"), world.run("touch other", name="a")
+    world.write({"mine": ""})
+    tasks = [
+        task("b", "test -e a -a -e earlier && touch b", after=["a", earlier.id]),
+        task("a", checks=["test -e a"], model=None),
+    ]
+    planned = world.api.start_jobs(tasks, agent="shell", checks=["test -e mine"], wait_seconds=100)
+    b, a = planned.jobs
+    assert (b.after, planned.pending_ids) == ([a.id, earlier.id], [])
+    checks = [(check.name, check.passed) for job in (a, b) for check in job.checks]
+    assert checks == [("test -e a", True), ("test -e mine", True)]
+    assert len({world.api._store.get(job.id).capture.snapshot for job in (a, b)}) == 1
+    assert codes(planned.reviews[b.id].blockers) == ["DEPENDENCY_UNMERGED"]
+    assert planned.reviews[a.id].diff == world.api.get_job_diff(a.id).diff
+
+
+def test_a_fault_in_one_task_starts_none_and_names_it(world):
+    faults = [
+        ("INVALID_ARGUMENT", "bad after loop after bad", {"after": ["loop"]}),
+        ("INVALID_ARGUMENT", "bad after bad", {"after": ["bad"]}),
+        ("JOB_NOT_FOUND", "nobody", {"after": ["nobody"]}),
+        ("INVALID_ARGUMENT", "promt: unknown", {"promt": "x"}),
+        ("INVALID_ARGUMENT", "prompt", {"prompt": None}),
+        ("INVALID_ARGUMENT", "timeout_seconds", {"timeout_seconds": -1}),
+        ("INVALID_ARGUMENT", "after", {"after": "good"}),
+        ("INVALID_ARGUMENT", "base", {"base": "nowhere"}),
+        ("INVALID_ARGUMENT", "of this repository", {"scratch": True, "after": ["good"]}),
+        ("AGENT_NOT_FOUND", "codex", {"agent": "codex"}),
+    ]
+    for code, text, arguments in faults:
+        with refused(code) as caught:
+            run_plan(world, task("good"), task("bad") | arguments, task("loop", after=["bad"]))
+        assert caught.value.details["task"] == "bad" and text in caught.value.message
+    for tasks in ([], [task("a"), task("a")], [{"prompt": "true"}]):
+        with refused("INVALID_ARGUMENT"):
+            run_plan(world, *tasks)
+    with refused("LIMIT_EXCEEDED"):
+        run_plan(world, *(task(str(number)) for number in range(257)))
+    assert world.api.find_jobs().jobs == [] and world.git("for-each-ref", "refs/sidebranch") == ""
+    world.assert_nothing_left()
+
+
+def test_the_command_reads_a_file_as_people_save_it(world):
+    text = "agent = 'shell'\n[[tasks]]\nname = 'a'\nprompt = 'touch a'\n"
+    world.write({"plan.toml": "\ufeff" + text.replace("\n", "\r\n")}, world.root)
+    [job] = json.loads(world.cli("plan", "../plan.toml", "--json").stdout)["jobs"]
+    assert (job["name"], job["review"]) == ("a", "pending")
+    for bad, cause in (("", "tasks"), ("[[", "TOML"), (f"self = 1\n{text}", "self")):
+        error = json.loads(world.cli("plan", "-", "--json", stdin=bad).stdout)["error"]
+        assert error["code"] == "INVALID_ARGUMENT" and cause in error["message"]
+
+
+def test_jobs_that_failed_through_a_dependency_start_again_with_no_prompt(world):
+    a, b, c = run_plan(
+        world, task("a", "false"), task("b", after=["a"]), task("c", "echo >> c", after=["b"])
+    )
+    assert (b.error.code, c.error.code) == ("DEPENDENCY_FAILED",) * 2
+    with refused("INVALID_ARGUMENT"):
+        world.api.follow_up_job(a.id)
+    world.api.follow_up_job(a.id, "touch a")
+    world.api.follow_up_job(b.id)
+    assert world.cli("follow-up", c.id).returncode == 0
+    assert all(each.commit for each in world.api.merge_jobs([c.id, b.id, a.id]).results)
+    assert [world.read(name) for name in "abc"] == ["", "", "\n"]
+
+
+@pytest.mark.parametrize("change", ["fixed", "updated", "merged", "on uncommitted work"])
+def test_an_update_brings_in_what_became_of_any_job_below(world, change):
+    holds = change == "on uncommitted work"
+    world.write({"mine": "1\n"} if holds else {})
+    top = "echo report; touch c" + "; echo 2 >> mine" * holds
+    a, b, c = run_plan(world, task("a"), task("b", after=["a"]), task("c", top, after=["b"]))
+    world.commit({"moved": ""})
+    follow_up(world, a, "echo fixed > a", update=change == "updated")
+    assert "DEPENDENCY_CHANGED" in codes(world.job(c.id).warnings)
+    if change == "merged":
+        world.api.merge_job(a.id)
+    c = follow_up(world, c, None, update=True)
+    assert (c.status, c.summary) == ("completed", "report")
+    assert "DEPENDENCY_CHANGED" not in codes(c.warnings)
+    assert [world.read(name, c.worktree) for name in ("a", "b", "moved")] == ["fixed\n", "", ""]
+    assert c.files_changed == 1 + holds
+    if not holds:
+        ids = [c.id, b.id, a.id][: 2 if change == "merged" else 3]
+        assert [each.error for each in world.api.merge_jobs(ids).results] == [None] * len(ids)
+        assert (world.read("a"), world.git("status", "-s")) == ("fixed\n", "")
+
+
+def test_an_update_alone_does_not_finish_a_failed_job(world):
+    job = world.run("touch a; false")
+    world.commit({"moved": ""})
+    job = follow_up(world, job, None, update=True)
+    assert (job.status, world.read("moved", job.worktree)) == ("failed", "")
