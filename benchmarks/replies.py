@@ -1,4 +1,4 @@
-"""What an orchestrating agent pays, with `--lean`: calls, and the bytes of their structured half."""
+"""What an orchestrating agent pays, with `--lean`: calls, and their structured results."""
 
 from benchmarks.setting import report
 from orchestrator.mcp.results import as_json

@@ -24,8 +24,7 @@ def _type(schema: dict[str, Any]) -> str:
 
 
 def _section(tool: Tool) -> list[str]:
-    listing = tool.listing
-    schema = listing.input_schema
+    listing, schema = tool.listing, tool.schema
     lines = [f"### `{tool.name}`", "", str(listing.description), ""]
     if schema["properties"]:
         lines += ["| Argument | Type | Default | Meaning |", "| --- | --- | --- | --- |"]

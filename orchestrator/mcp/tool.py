@@ -55,10 +55,18 @@ class Tool:
             raise invalid_arguments(error) from None
 
     @cached_property
-    def listing(self) -> types.Tool:
+    def schema(self) -> Schema:
         schema = _flat(self._arguments.model_json_schema())
         for name in self.undescribed:
             schema["properties"][name].pop("description", None)
+        return schema
+
+    @cached_property
+    def listing(self) -> types.Tool:
+        schema = self.schema
+        if self.described_by:  # the compatibility tools keep the schemas that they had
+            arguments = schema["properties"].items()
+            schema = schema | {"properties": {name: _short(each) for name, each in arguments}}
         return types.Tool(
             name=self.name,
             title=self.title,
@@ -82,3 +90,9 @@ def _flat(schema: Schema) -> Schema:
     if "properties" in schema:
         schema["properties"] = {name: _flat(each) for name, each in schema["properties"].items()}
     return schema
+
+
+def _short(argument: Schema) -> Schema:
+    """Without what a model takes for granted. A call that breaks such a bound is told so."""
+    obvious = ("minimum", "exclusiveMinimum", "minLength", "minItems", "pattern")
+    return {k: v for k, v in argument.items() if k not in obvious and (k != "default" or v)}
