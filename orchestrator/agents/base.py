@@ -59,10 +59,14 @@ class Invocation:
 
 @dataclass(frozen=True)
 class AgentState:
-    """What a confined CLI must be able to write, and the paths that it may only read."""
+    """What a confined CLI must be able to write, and the paths that it may only read.
+
+    Where no mount holds `protected`, changes there are put back, but for those in `unwatched`.
+    """
 
     writable: tuple[Path, ...] = ()
     protected: tuple[Path, ...] = ()
+    unwatched: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)

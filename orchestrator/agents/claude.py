@@ -4,7 +4,6 @@ import json
 import re
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator.agents.base import (
@@ -56,12 +55,7 @@ class Claude(Agent):
             ),
         )
         # Data, not code: its built-in plugins write there on every run.
-        store = own_folder(env) / "plugins/store"
-        if store.is_symlink():  # an earlier job may have aimed it anywhere
-            return state
-        with suppress(OSError):
-            store.mkdir(exist_ok=True)
-        return replace(state, writable=(*state.writable, store))
+        return replace(state, unwatched=(own_folder(env) / "plugins/store",))
 
     def invocation(self, request: Request) -> Invocation:
         env: dict[str, str | None] = dict.fromkeys(_PARENT_VARIABLES)

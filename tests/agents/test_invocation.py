@@ -91,7 +91,7 @@ def test_finding_an_agent():
 )
 def test_settings_are_protected_even_before_the_user_has_any(tmp_path, name, settings):
     state = BUILT_IN[name].state({"HOME": str(tmp_path)})
-    assert state.writable[0] == (tmp_path / settings).parent
+    assert state.writable == ((tmp_path / settings).parent,)
     assert tmp_path / settings in state.protected
     assert all(path.exists() for path in state.protected)
 
