@@ -118,7 +118,7 @@ def _classes(is_wanted):
 
 
 def _class_with(fields):
-    """Of the models, or else dataclasses, that declare these fields, the one with the fewest others."""
+    """Of the models, or else dataclasses, with these fields, the one with the fewest others."""
 
     def declares_them(node):
         return fields <= {each.target.id for each in node.body if isinstance(each, ast.AnnAssign)}
