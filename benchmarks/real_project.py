@@ -10,7 +10,7 @@ import psutil
 
 from benchmarks.loop import CLOCK, Delegated
 from benchmarks.setting import await_quiet, compare, report, timed
-from orchestrator.project.stacks import find_stacks
+from orchestrator.project.toolchains import find_toolchains
 from sandbox.system.deletion import disk_usage
 from sandbox.system.process import adopt_orphans
 from tests.support.commands import Counter, trust
@@ -25,13 +25,13 @@ class Project:
 
     def __init__(self, world, server):
         self.world, self.server, self.runs = world, server, Counter(world, "runs")
-        self.stack = find_stacks(world.repo)[0]
+        self.toolchain = find_toolchains(world.repo)[0]
         # Only a tree with both files fails, so the bad job passes in its own worktree.
         check = f"{self.runs.command}; ! test -e bad -a -e moved"
         trust(
             world,
-            f"setup = {json.dumps(self.stack.setup)}\n"
-            f"setup_inputs = {json.dumps(self.stack.setup_inputs)}\n"
+            f"setup = {json.dumps(self.toolchain.setup)}\n"
+            f"setup_inputs = {json.dumps(self.toolchain.setup_inputs)}\n"
             f"checks.trivial = {json.dumps(check)}\n",
         )
 
@@ -40,7 +40,7 @@ class Project:
 
         def add_and_install(folder):
             self.world.git("worktree", "add", "--detach", folder)
-            setup = ["sh", "-c", self.stack.setup]
+            setup = ["sh", "-c", self.toolchain.setup]
             subprocess.run(setup, cwd=folder, check=True, capture_output=True)
 
         with ThreadPoolExecutor(count) as pool:
@@ -93,7 +93,7 @@ def measure(world, rounds, source):
     world.git("clone", "-q", source, world.repo, cwd=world.root)
     with connect(world) as server:
         project, ours = Project(world, server), Delegated(server)
-        name = f"{source.name}, `{project.stack.setup}`"
+        name = f"{source.name}, `{project.toolchain.setup}`"
         project.by_hand()  # each side's cache is warm from now on
         project.merge()
         for title, mine, baseline, target in (

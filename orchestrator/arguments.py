@@ -14,7 +14,7 @@ def _without_nul(text: str) -> str:
 Text = Annotated[str, AfterValidator(_without_nul)]
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.:/@\[\]-]{0,127}$")]
 
-JobId = Annotated[Text, Field(description="Job id or name")]
+JobId = Text  # or its name, as the server's instructions say
 Cursor = Annotated[str | None, Field(description="next_cursor of the previous page")]
 Cwd = Annotated[Text | None, Field(description="A folder in the repository")]
 Prompt = Annotated[

@@ -1,7 +1,7 @@
 """Making a worktree ready for a run."""
 
 from orchestrator.errors import SidebranchError
-from orchestrator.execution.ahead.spares import take_spare
+from orchestrator.execution.ahead.supply import take_spare
 from orchestrator.execution.environment.other_code import bring_included_files
 from orchestrator.execution.rewrite import reset
 from orchestrator.execution.run_context import RunContext

@@ -10,7 +10,7 @@ import tomlkit
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Model
 from orchestrator.jobs.trust import CONFIG_NAME
-from orchestrator.project.stacks import Stack, find_stacks
+from orchestrator.project.toolchains import Toolchain, find_toolchains
 from sandbox.git.index import nul_terminated
 from sandbox.git.repository import Checkout
 
@@ -55,7 +55,7 @@ def initialize(checkout: Checkout, *, dry_run: bool) -> Initialized:
     if checkout.root is None:
         message = "A bare repository has no files to look at. Run init in one of its worktrees."
         raise SidebranchError("INVALID_ARGUMENT", message)
-    proposals = {CONFIG_NAME: _config(find_stacks(checkout.root)) + _NETWORK}
+    proposals = {CONFIG_NAME: _config(find_toolchains(checkout.root)) + _NETWORK}
     if patterns := _files_to_copy(checkout):
         lines = ["# Ignored files to copy into each worktree, where the agent can read them."]
         proposals[".worktreeinclude"] = "\n".join([*lines, *patterns, ""])
@@ -73,24 +73,24 @@ def _offer(path: Path, content: str, dry_run: bool) -> ProposedFile:
     return ProposedFile(path=path.name, content=content, exists=exists, written=written)
 
 
-def _config(stacks: list[Stack]) -> str:
-    if not stacks:
+def _config(toolchains: list[Toolchain]) -> str:
+    if not toolchains:
         return _NO_STACK
     document = tomlkit.document()
-    if setup := " && ".join(stack.setup for stack in stacks if stack.setup):
+    if setup := " && ".join(toolchain.setup for toolchain in toolchains if toolchain.setup):
         document.add(tomlkit.comment("Run in each new worktree, before the agent."))
         document.add("setup", tomlkit.string(setup))
-        if all(stack.setup_inputs for stack in stacks if stack.setup):
+        if all(toolchain.setup_inputs for toolchain in toolchains if toolchain.setup):
             document.add(tomlkit.comment("All that it reads. It runs again when one changes."))
-            inputs = [each for stack in stacks for each in stack.setup_inputs]
+            inputs = [each for toolchain in toolchains for each in toolchain.setup_inputs]
             document.add("setup_inputs", tomlkit.item(inputs))
         document.add(tomlkit.nl())
     document.add(tomlkit.comment("Run after the agent. A job merges only if they all pass."))
-    uses = Counter(name for stack in stacks for name in stack.checks)
+    uses = Counter(name for toolchain in toolchains for name in toolchain.checks)
     checks = {
-        name if uses[name] == 1 else f"{stack.name}-{name}": command
-        for stack in stacks
-        for name, command in stack.checks.items()
+        name if uses[name] == 1 else f"{toolchain.name}-{name}": command
+        for toolchain in toolchains
+        for name, command in toolchain.checks.items()
     }
     return document.as_string() + tomlkit.dumps({"checks": checks})
 

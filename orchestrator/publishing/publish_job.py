@@ -11,8 +11,8 @@ from orchestrator.jobs.models import Problem
 from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, Publication, name_some, now, problem
 from orchestrator.jobs.workspace import pin_prefix
-from orchestrator.publishing.commits import publishable
 from orchestrator.publishing.pull_request import NotOpened, PullRequest, describe
+from orchestrator.publishing.pushable import publishable
 from orchestrator.publishing.remote import Remote, choose_remote
 from orchestrator.review.results import Published
 from orchestrator.review.target import started_from

@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.errors import SidebranchError
 from orchestrator.execution.ahead.freshness import Wanted
 from orchestrator.execution.ahead.places import Refill
-from orchestrator.execution.ahead.spares import SPARES, count_current, make_spare
+from orchestrator.execution.ahead.supply import SPARES, count_current, make_spare
 from orchestrator.execution.run_context import RunContext, Stop, Stopped, Unattended, killed
 from orchestrator.execution.setup import is_setup_awaited
 from orchestrator.jobs.context import Context

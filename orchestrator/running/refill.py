@@ -21,7 +21,7 @@ _PAUSE_SECONDS = 2
 
 
 def start_refill(run_context: "RunContext") -> None:
-    from orchestrator.execution.ahead.spares import wants_spares
+    from orchestrator.execution.ahead.supply import wants_spares
     from orchestrator.jobs.workspace import spares_folder
     from orchestrator.running.ahead import start_setting_up
 

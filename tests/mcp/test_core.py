@@ -12,6 +12,7 @@ from tests.support.mcp import connect, raw_server, stderr_file, texts
 from tests.support.world import HOLD, wait_until
 
 METHODS = {name for name, _ in inspect.getmembers(Orchestrator) if not name.startswith("_")}
+METHODS.remove("publish_job")  # which is offered only with allow_publish
 
 
 def servers(world):
@@ -21,7 +22,7 @@ def servers(world):
 @pytest.mark.quick
 def test_listing_is_small_flat_and_described(mcp):
     tools = mcp.tools()
-    assert len(METHODS) == 18 and len(tools) == 29 and set(tools) > METHODS
+    assert len(METHODS) == 19 and len(tools) == 30 and set(tools) > METHODS
     shown = [[tool.name, tool.description, tool.input_schema] for tool in tools.values()]
     assert len(json.dumps(shown)) < 20_000
     for name, tool in tools.items():

@@ -30,4 +30,4 @@ def test_a_server_inside_a_job_offers_no_tools(either_world):
 
 
 def test_a_server_with_a_home_of_its_own_works_inside_a_job(world):
-    assert seen_from_a_job(world, world.root / "own") == [29, None]
+    assert seen_from_a_job(world, world.root / "own") == [30, None]

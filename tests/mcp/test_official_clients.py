@@ -51,7 +51,7 @@ def test_the_inspector_lists_and_calls_tools(world, transport):
             options = ["--tool-args-json", json.dumps(arguments), "--protocol-era", era]
             return inspect("tools/call", "--tool-name", tool, *options)["structuredContent"]
 
-        assert len(inspect("tools/list", "--strict")["tools"]) == 29
+        assert len(inspect("tools/list", "--strict")["tools"]) == 30
         job = call("start_job", "legacy", prompt="echo inspected", agent="shell")["job"]
         [job] = call("await_jobs", "modern", job_ids=[job["id"]])["jobs"]
         assert job["summary"] == "inspected"

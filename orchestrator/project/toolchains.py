@@ -19,16 +19,16 @@ _NODE_INPUTS = {
 
 
 @dataclass
-class Stack:
+class Toolchain:
     name: str
     setup: str | None = None
     checks: dict[str, str] = field(default_factory=dict)
     setup_inputs: list[str] = field(default_factory=list)
 
 
-def find_stacks(root: Path) -> list[Stack]:
+def find_toolchains(root: Path) -> list[Toolchain]:
     found = (finder(root) for finder in (_uv, _node, _cargo, _go, _pre_commit))
-    return [stack for stack in found if stack]
+    return [toolchain for toolchain in found if toolchain]
 
 
 def _table(path: Path, parse: Callable[[str], Any], key: str) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def _table(path: Path, parse: Callable[[str], Any], key: str) -> dict[str, Any]:
     return {}
 
 
-def _uv(root: Path) -> Stack | None:
+def _uv(root: Path) -> Toolchain | None:
     tools = _table(root / "pyproject.toml", tomllib.loads, "tool")
     is_unclaimed = (root / "pyproject.toml").exists() and not {"poetry", "pdm"} & tools.keys()
     if not (root / "uv.lock").exists() and not is_unclaimed:
@@ -49,21 +49,23 @@ def _uv(root: Path) -> Stack | None:
     def uses(tool: str, *files: str) -> bool:
         return tool in tools or any((root / name).exists() for name in files)
 
-    stack = Stack("uv", "uv sync", setup_inputs=["pyproject.toml", "uv.lock", ".python-version"])
+    toolchain = Toolchain(
+        "uv", "uv sync", setup_inputs=["pyproject.toml", "uv.lock", ".python-version"]
+    )
     if uses("maturin", "meson.build", "CMakeLists.txt", "Cargo.toml"):
-        stack.setup_inputs = []  # the install compiles the source
+        toolchain.setup_inputs = []  # the install compiles the source
     if uses("pytest", "pytest.ini", "conftest.py", "tests", "test"):
-        stack.checks["tests"] = f"{_uv_run(root, 'pytest')} -q"
+        toolchain.checks["tests"] = f"{_uv_run(root, 'pytest')} -q"
     if uses("ruff", "ruff.toml", ".ruff.toml"):
-        stack.checks["lint"] = f"{_uv_run(root, 'ruff')} check"
+        toolchain.checks["lint"] = f"{_uv_run(root, 'ruff')} check"
     if uses("mypy", "mypy.ini"):
         names_files = {"files", "packages", "modules"}.intersection(tools.get("mypy", ()))
-        stack.checks["types"] = _uv_run(root, "mypy") + ("" if names_files else " .")
+        toolchain.checks["types"] = _uv_run(root, "mypy") + ("" if names_files else " .")
     # Setup installs all that the checks need, or each would change the environment.
     hooks = _uv_run(root, "pre-commit") if (root / ".pre-commit-config.yaml").exists() else ""
-    choices = re.findall(r" --(?:group|extra) \S+", " ".join([*stack.checks.values(), hooks]))
-    stack.setup = "uv sync" + "".join(dict.fromkeys(choices))
-    return stack
+    choices = re.findall(r" --(?:group|extra) \S+", " ".join([*toolchain.checks.values(), hooks]))
+    toolchain.setup = "uv sync" + "".join(dict.fromkeys(choices))
+    return toolchain
 
 
 def _uv_run(root: Path, tool: str) -> str:
@@ -95,37 +97,41 @@ def _uv_run(root: Path, tool: str) -> str:
     return f"uv run --with {tool} {tool}"
 
 
-def _node(root: Path) -> Stack | None:
+def _node(root: Path) -> Toolchain | None:
     if not (root / "package.json").exists():
         return None
     if (root / "pnpm-lock.yaml").exists():
-        stack = Stack("pnpm", "pnpm install --frozen-lockfile")
+        toolchain = Toolchain("pnpm", "pnpm install --frozen-lockfile")
     elif (root / "yarn.lock").exists():
-        stack = Stack("yarn", "yarn install")
+        toolchain = Toolchain("yarn", "yarn install")
     else:
-        stack = Stack("npm", "npm ci" if (root / "package-lock.json").exists() else "npm install")
-    stack.setup_inputs = ["package.json", ".npmrc", *_NODE_INPUTS[stack.name]]
+        toolchain = Toolchain(
+            "npm", "npm ci" if (root / "package-lock.json").exists() else "npm install"
+        )
+    toolchain.setup_inputs = ["package.json", ".npmrc", *_NODE_INPUTS[toolchain.name]]
     scripts = _table(root / "package.json", json.loads, "scripts")
     hooks = (scripts.get(name, "") for name in ("preinstall", "install", "postinstall", "prepare"))
     if any(each and not _INSTALLS_GIT_HOOKS.fullmatch(str(each)) for each in hooks):
-        stack.setup_inputs = []  # the install may build from any file
+        toolchain.setup_inputs = []  # the install may build from any file
     for check, script in (("tests", "test"), ("lint", "lint"), ("types", "typecheck")):
         # `npm init` writes a test script that only fails.
         if script in scripts and "no test specified" not in str(scripts[script]):
-            stack.checks[check] = f"{stack.name} {script if script == 'test' else f'run {script}'}"
-    return stack
+            toolchain.checks[check] = (
+                f"{toolchain.name} {script if script == 'test' else f'run {script}'}"
+            )
+    return toolchain
 
 
-def _cargo(root: Path) -> Stack | None:
+def _cargo(root: Path) -> Toolchain | None:
     if not (root / "Cargo.toml").exists():
         return None
-    return Stack("cargo", "cargo fetch", {"tests": "cargo test"}, ["Cargo.toml", "Cargo.lock"])
+    return Toolchain("cargo", "cargo fetch", {"tests": "cargo test"}, ["Cargo.toml", "Cargo.lock"])
 
 
-def _go(root: Path) -> Stack | None:
+def _go(root: Path) -> Toolchain | None:
     if not (root / "go.mod").exists():
         return None
-    return Stack(
+    return Toolchain(
         "go",
         "go mod download",
         {"tests": "go test ./...", "vet": "go vet ./..."},
@@ -133,8 +139,8 @@ def _go(root: Path) -> Stack | None:
     )
 
 
-def _pre_commit(root: Path) -> Stack | None:
+def _pre_commit(root: Path) -> Toolchain | None:
     if not (root / ".pre-commit-config.yaml").exists():
         return None
     program = _uv_run(root, "pre-commit") if _uv(root) else "pre-commit"
-    return Stack("pre-commit", checks={"pre-commit": f"{program} run --all-files"})
+    return Toolchain("pre-commit", checks={"pre-commit": f"{program} run --all-files"})
