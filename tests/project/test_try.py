@@ -39,7 +39,9 @@ def test_it_runs_nothing_that_is_not_trusted(world):
         ("false", "`checks.t`"),
     ],
 )
-def test_it_names_the_setting_that_would_fix_a_failure(confined_world, command, setting):
+def test_it_names_the_setting_that_would_fix_a_failure(request, confined_world, command, setting):
+    if "~" in command:  # only there is the home closed
+        request.getfixturevalue("landlock_world")
     confined_world.commit({".gitignore": ".env\n"})
     confined_world.write({".env": ""})
     trust(confined_world, f'[checks]\nt = "{command}"\n')
