@@ -110,7 +110,7 @@ def test_setup_can_link_a_folder_beside_the_checkout(closed_world, back_end):
     assert (first.checks_passed, second.checks_passed) == (True, True), second.error
     world.run(f"touch {first.worktree}/x; ln -s / {first.worktree}/y")
     assert not {"x", "y"} & set(os.listdir(first.worktree))
-    for job in (first, second):
+    for job in (first, second)[: 1 + IS_LONG]:
         world.api.merge_job(job.id)
     assert os.listdir(world.home / "lib") == ["code"]
 

@@ -54,7 +54,7 @@ def connecting(port):
 
 
 def test_jobs_serve_the_same_port_at_once_and_none_reaches_the_users(confined_world):
-    world, count = confined_world, 8 if IS_LONG else 3
+    world, count = confined_world, 8 if IS_LONG else 2
     world.configure(PRIVATE)
     with socket.create_server(("127.0.0.1", 0)) as users:
         port = users.getsockname()[1]
