@@ -18,8 +18,8 @@ from pathlib import Path
 
 from sandbox.confinement.home_mounts import mount_home
 from sandbox.confinement.namespaces import opened_in_fork
-from sandbox.confinement.policy import HomeView, Policy
-from sandbox.confinement.startup_paths import startup_paths
+from sandbox.confinement.policy import HomeView, Policy, git_settings
+from sandbox.confinement.startup_paths import resolver, startup_paths
 from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import acquire, is_held, locked
 
@@ -42,7 +42,9 @@ def layered_home(policy: Policy, shared: Path, own: Path) -> Iterator[HomeView]:
     if not (nsenter := shutil.which("nsenter") or shutil.which("nsenter", path=os.defpath)):
         raise NoLayers("nsenter is missing; util-linux has it")
     # Inside these, the policy shows the real thing or nothing.
-    decided = tuple(f"{each}/" for each in (*policy.writable, *policy.readable, *policy.hidden))
+    fixed = [os.path.realpath(each) for each in git_settings() if each.exists()]
+    named = (*policy.writable, *policy.readable, *policy.hidden, *fixed)
+    decided = tuple(f"{each}/" for each in named)
     paths = {
         path: kind
         for path, kind in startup_paths(home).items()
@@ -77,6 +79,8 @@ def layered_home(policy: Policy, shared: Path, own: Path) -> Iterator[HomeView]:
             with suppress(FileNotFoundError), locked(shared / "lock"):
                 record.unlink()
                 held.close()
+                if not os.listdir(shared / "holders"):  # or the next start would have to
+                    delete_folder(shared / "work")
 
 
 def _join(shared: Path, borrowed: ExitStack) -> list[int]:
@@ -104,14 +108,16 @@ def _join(shared: Path, borrowed: ExitStack) -> list[int]:
 def _prepare_own(home: Path, own: Path, paths: Mapping[str, bool]) -> None:
     """A file is copied, and again once the user has changed theirs."""
     delete_folder(own / "work")
+    resolved = resolver()
     for path, holds_files in paths.items():
         real, ours = f"{home}/{path}", f"{own}/upper/{path}"
         if os.path.islink(real):
             continue
         is_made = os.path.exists(ours)
-        if os.path.realpath(ours) != ours or (is_made and os.path.isdir(ours) != holds_files):
+        if resolved(ours) != ours or (is_made and os.path.isdir(ours) != holds_files):
             raise NoLayers(f"{real} has changed its kind since the job last ran")
-        os.makedirs(ours if holds_files else os.path.dirname(ours), 0o700, exist_ok=True)
+        if not os.path.isdir(folder := ours if holds_files else os.path.dirname(ours)):
+            os.makedirs(folder, 0o700, exist_ok=True)
         if os.path.isfile(real):
             if not is_made or os.path.getctime(real) > os.path.getctime(ours):
                 with suppress(FileNotFoundError):

@@ -111,7 +111,7 @@ def _make_own(home: str, view: str, own: str, path: str, mounts: list[str]) -> N
     if not os.path.isdir(real):
         return _bind(upper, place)
     try:
-        _cover(real, upper, f"{own}/work/{path}", place, mounts)
+        _cover(real, upper, f"{own}/work/{os.urandom(4).hex()}", place, mounts)
     except OSError:
         _bind(real, place, read_only=True)
 

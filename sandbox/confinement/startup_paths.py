@@ -3,8 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import accumulate, islice
 from pathlib import Path
 
@@ -33,9 +34,10 @@ def startup_paths(home: Path) -> dict[str, bool]:
     """
     found: dict[str, bool] = {}
     top = f"{home}/"  # strings, since `Path` would add milliseconds to each start
-    for paths, is_folder in ((_folders(home), True), (_files(home), False)):
+    real = resolver()
+    for paths, is_folder in ((_folders(home, real), True), (_files(home), False)):
         for path in dict.fromkeys(map(str, paths)):
-            places = [os.path.realpath(path)]
+            places = [real(path)]
             if places != [path]:
                 ways = (top + each for each in _way_to(path.removeprefix(top)))
                 places += islice(filter(os.path.islink, ways), 1)
@@ -47,22 +49,36 @@ def startup_paths(home: Path) -> dict[str, bool]:
     }
 
 
+def resolver() -> Callable[[str], str]:
+    """`realpath` for many absolute paths, which looks at each folder once."""
+
+    @cache
+    def real(path: str) -> str:
+        folder, _, name = path.rpartition("/")
+        if not folder or name in ("", ".", "..") or os.path.islink(path):
+            return os.path.realpath(path)
+        return os.path.join(real(folder), name)
+
+    return real
+
+
 def _way_to(path: str) -> list[str]:
     return list(accumulate(path.split("/"), "{}/{}".format))
 
 
-def _folders(home: Path) -> Iterator[Path]:
+def _folders(home: Path, real: Callable[[str], str]) -> Iterator[Path]:
     [config, *_] = [*named_by(["XDG_CONFIG_HOME"]), home / ".config"]
     [data, *_] = [*named_by(["XDG_DATA_HOME"]), home / ".local/share"]
     yield from (config / "git", config / "fish", *(data / name for name in _TOOL_FOLDERS))
     yield from (Path(sys.prefix), Path(sys.base_prefix), INSTALLATION)
     for folder in dict.fromkeys([*(home / name for name in _PROGRAM_FOLDERS), *named_by(["PATH"])]):
-        if not os.path.realpath(folder).startswith(f"{home}/"):
+        if not real(str(folder)).startswith(f"{home}/"):
             continue
         yield _installation(folder, home)
         with suppress(OSError):
             links = [each for each in os.scandir(folder) if each.is_symlink()]
-            for target in map(Path, dict.fromkeys(map(os.path.realpath, links))):
+            targets = (real(os.path.join(folder, os.readlink(each))) for each in links)
+            for target in (Path(each) for each in targets if each.startswith(f"{home}/")):
                 is_in_bin = target.parent.name == "bin"
                 yield _installation(target.parent, home) if is_in_bin else target
 
