@@ -4,6 +4,7 @@ import json
 import re
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator.agents.base import (
@@ -46,7 +47,7 @@ class Claude(Agent):
     def state(self, env: Mapping[str, str]) -> AgentState:
         # .claude.json, which lists MCP servers, is in this folder only under CLAUDE_CONFIG_DIR.
         # Otherwise it is in HOME, which a job can't write.
-        return guard(
+        state = guard(
             own_folder(env),
             always=("settings.json", "agents/", "commands/", "plugins/", "skills/"),
             if_present=(
@@ -54,6 +55,13 @@ class Claude(Agent):
                 *("output-styles", "rules", "settings.local.json"),
             ),
         )
+        # Data, not code: its built-in plugins write there on every run.
+        store = own_folder(env) / "plugins/store"
+        if store.is_symlink():  # an earlier job may have aimed it anywhere
+            return state
+        with suppress(OSError):
+            store.mkdir(exist_ok=True)
+        return replace(state, writable=(*state.writable, store))
 
     def invocation(self, request: Request) -> Invocation:
         env: dict[str, str | None] = dict.fromkeys(_PARENT_VARIABLES)
@@ -201,9 +209,9 @@ class _Reader(StreamReader):
         for denial in event.each("permission_denials"):
             lines += self.deny(describe_call(denial.text("tool_name"), denial["tool_input"]))
         if event.flag("is_error"):
-            self.status = event.count("api_error_status") or None
             self._over_budget = event.text("subtype") == "error_max_budget_usd"
-            lines += self.fail(event.text("result") or "\n".join(event.texts("errors")))
+            said = event.text("result") or "\n".join(event.texts("errors"))
+            lines += self.fail(said, event.count("api_error_status") or None)
         elif event.text("result"):
             self.answer = Excerpt(event.text("result"))
         return lines

@@ -15,6 +15,7 @@ from orchestrator.errors import SidebranchError, named_failures, unforeseen
 SECTIONS = {
     "Run jobs": {
         "run": "run_jobs",
+        "plan": "run_jobs",
         "wait": "run_jobs",
         "follow-up": "run_jobs",
         "kill": "run_jobs",
@@ -27,6 +28,7 @@ SECTIONS = {
         "compare": "look",
         "check": "try_job",
         "exec": "try_job",
+        "preview": "preview_job",
         "path": "look",
         "web": "long_lived",
     },

@@ -29,6 +29,7 @@ from sandbox.overlay.lineage import Lineage
 SUMMARY_CHARS = 4000
 OUTPUT_BYTES = 1 << 30
 _LISTED_CHARS = 400
+_LISTED_ANSWER_CHARS = 2000
 _SHOWN_RUNS = 10
 
 
@@ -127,6 +128,7 @@ class RunRecord(Run):
     chosen_model: str | None = None  # `model` may be only what the CLI reported
     update: bool = False
     leaves_base: bool = False  # the update drops what the base has and the target lacks
+    only_updates: bool = False  # so its agent is needed only for conflicts
     update_to: str | None = None  # the target's commit, for a worker
     conflicts: list[str] = []  # that the update left for the agent
     review_before: ReviewState | None = None  # when the follow-up was asked for
@@ -187,6 +189,7 @@ class JobRecord(Model):
     setup: str | None = None
     setup_inputs: list[str] = []
     format: str | None = None
+    preview: str | None = None
     check_commands: dict[str, str] = {}  # the caller's, then the repository's
     given_checks: list[str] | None = None  # None in format 1, where each is its own name
     fix_attempts: int = 0
@@ -428,7 +431,7 @@ class JobRecord(Model):
             checks_passed=self.checks_passed,
             confinement=self.back_end if confined else "none",
             warnings=list(self.current_warnings),
-            answer=self.run.answer,
+            answer=self._shown_answer(listed),
             verdict=self._shown_verdict(listed),
             reviews=self.reviews.job_id if self.reviews else None,
             after=self.after,
@@ -444,6 +447,11 @@ class JobRecord(Model):
             finished_at=self.run.finished_at if self.settled else None,
             duration_ms=self.duration_ms,
         )
+
+    def _shown_answer(self, listed: bool) -> Any:
+        """Whole or not at all, since a part would not fit its schema."""
+        answer = self.run.answer
+        return None if listed and len(json.dumps(answer)) > _LISTED_ANSWER_CHARS else answer
 
     def _shown_verdict(self, listed: bool) -> Verdict | None:
         if not ((verdict := self.verdict) and listed):
