@@ -74,7 +74,7 @@ def confine_job(
         java = f"{env.get('JAVA_TOOL_OPTIONS', '')} -Djava.io.tmpdir={temporary}".strip()
         env |= {name: str(temporary) for name in ("TMP", "TEMP") if name in env}
         env["JAVA_TOOL_OPTIONS"] = java
-    return replace(policy, stores=tuple(stores)), env
+    return replace(policy, stores=tuple(stores), unwatched=state.unwatched), env
 
 
 def _own_folder(context: RunContext, *names: str) -> Path:
