@@ -16,7 +16,10 @@ _MOUNT_SETATTR, _AT_CWD, _RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
 
 def _new_namespaces() -> None:
     user, group = os.geteuid(), os.getegid()
-    call("unshare", USERS | MOUNTS)
+    try:
+        call("unshare", USERS | MOUNTS)
+    except OSError as error:  # which may be ENOSPC, and read as a full disk
+        raise OSError("this system allows us no user namespace of our own") from error
     maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "wb") as file:
