@@ -101,6 +101,7 @@ def _forget_texts(job: JobRecord) -> None:
         None,
         Origin(tool=job.origin.tool),
     )
+    job.forget_answers()
     for run in job.runs:
         run.summary, run.summary_chars, run.stderr_tail, run.conflicts = None, 0, "", []
         states.end_run(

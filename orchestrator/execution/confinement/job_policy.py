@@ -60,6 +60,7 @@ def confine_job(
         readable=users.readable,
         protected=state.protected,
     )
+    policy = replace(policy, unwatched=state.unwatched)
     if in_use().HAS_NAMESPACES:
         own = _own_folder(context, _OWN)
         policy = replace(policy, hidden=(*policy.hidden, own))
