@@ -93,7 +93,8 @@ def drop_traces(
     if repository.exists:
         drop_pins(repository, job_id)
     beside = side_folders(worktree_root, job_id) if worktree_root else ()
-    for folder in (home.job_files(job_id).root, *beside):
+    files = home.job_files(job_id)
+    for folder in (files.temporary, files.root, *beside):
         delete_folder(folder)
 
 

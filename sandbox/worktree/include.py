@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from sandbox.git.client import Git
 from sandbox.git.index import nul_terminated
 from sandbox.git.registry import Worktree, source_git_dir
 from sandbox.git.repository import Checkout, Repository
@@ -18,17 +19,32 @@ _FICLONE = 0x40049409
 
 
 def list_included(source: Path, repository: Repository) -> list[PurePosixPath]:
-    """The files that are both listed and ignored."""
+    """The ignored files that are listed, or that tracked hooks need."""
     patterns = source / ".worktreeinclude"
-    if not patterns.is_file():
+    may_have_hooks = b"hookspath" in (repository.common_dir / "config").read_bytes().lower()
+    if not (patterns.is_file() or may_have_hooks):
         return []
     git = Checkout(repository, source_git_dir(repository, source), source, "", None, None).git
-    listed = git.fields("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
+    listed = _beside_tracked_hooks(git) if may_have_hooks else []
+    if patterns.is_file():
+        options = ("--others", "--ignored", f"--exclude-from={patterns}")
+        listed = list(dict.fromkeys([*listed, *git.fields("ls-files", "-z", *options)]))
     # The "./" keeps a name that starts with a colon from being read as a pathspec.
     files = nul_terminated(f"./{path}" for path in listed if not path.endswith("/"))
     ignored = git.fields("check-ignore", "-z", "--stdin", "--no-index", stdin=files, ok=(0, 1))
 
     return list(map(PurePosixPath, ignored))
+
+
+def _beside_tracked_hooks(git: Git) -> list[str]:
+    """Such hooks run in a worktree too, and husky's fail without the ignored `.husky/_`."""
+    *_, named = "", *git.fields("config", "-z", "--local", "core.hooksPath", ok=(0, 1))
+    folder = os.path.normpath(named)
+    if os.path.isabs(folder) or folder.split("/")[0] in (".", ".."):
+        return []
+    files = git.with_options("--literal-pathspecs")
+    is_tracked = files.fields("ls-files", "-z", "--", folder)
+    return files.fields("ls-files", "-z", "--others", "--", folder) if is_tracked else []
 
 
 def included_digest(source: Path, repository: Repository) -> str:

@@ -149,6 +149,17 @@ def test_hooks_that_setup_installs_run_and_the_user_is_told_if_they_are_theirs(
     assert is_changed == (job.confinement == "none") == ("CHECKOUT_CHANGED" in codes(job.warnings))
 
 
+def test_a_tracked_hook_finds_its_ignored_helper(either_world):
+    world, hook = either_world, '#!/bin/sh\n. "$(dirname "$0")/_/husky.sh"\n'
+    world.write({".husky/_/.gitignore": "*", ".husky/_/husky.sh": "echo hooked\n"})
+    world.write({".husky/pre-commit": hook})
+    (world.repo / ".husky/pre-commit").chmod(0o755)
+    world.commit({".husky/pre-commit": hook})
+    world.git("config", "core.hooksPath", ".husky")
+    job = world.run("touch a; git add -A; git commit -qm A 2>&1")
+    assert (job.summary, job.files_changed, job.warnings) == ("hooked", 1, [])
+
+
 def test_under_landlock_a_clis_settings_are_put_back(landlock_world, monkeypatch):
     world = landlock_world
     world.write({".claude/settings.json": "{}"}, world.home)

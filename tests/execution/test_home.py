@@ -104,10 +104,11 @@ def test_the_users_settings_count_again_for_the_next_job(world):
 def test_what_setup_leaves_ahead_is_there_for_the_job_and_its_merge(world):
     world.write({".npmrc": "mine\n"}, world.home)
     setups = Counter(world, "setups")
+    folders = world.share_folder() / "folders"
     setup = (
         f"{setups.command}; mkdir -p ~/.browsers; echo shared > ~/.browsers/a;"
         "echo own > ~/.local/bin/tool; grep -q setup ~/.npmrc || echo setup >> ~/.npmrc;"
-        "ln -sfn .browsers ~/.link"
+        "ln -sfn .browsers ~/.link; echo $TMPDIR >> $TMPDIR/a; cat $TMPDIR/a >> " + str(folders)
     )
     look = "cat ~/.link/a ~/.local/bin/tool ~/.npmrc"
     checks = f'[checks]\nt = "{look} && grep setup ~/.npmrc"'
@@ -115,7 +116,7 @@ def test_what_setup_leaves_ahead_is_there_for_the_job_and_its_merge(world):
     output(world, "echo spoiled > ~/.npmrc")
     wait_until(lambda: not world.processes(), "the spares to be made")
 
-    job = world.run(f"touch a; {look}")
+    job = world.run(f"set -e; mv $TMPDIR/a .; {look}")
     assert "[Setup, done ahead" in world.api.get_job_log(job.id).text
     assert (job.summary.split(), job.checks_passed) == (["shared", "own", "mine", "setup"], True)
     for number in range(2):  # the second finds the warm place as the first has left it
@@ -125,6 +126,8 @@ def test_what_setup_leaves_ahead_is_there_for_the_job_and_its_merge(world):
         merged = world.api.merge_job(job.id)
         assert merged.commit and setups.count == count
         world.api.undo_operation(merged.operation_id)
+    world.api.prune_jobs()
+    assert not any(map(os.path.exists, folders.read_text().split()))
 
 
 def test_with_the_state_the_worktrees_and_the_checkout_in_the_home(world, monkeypatch):

@@ -82,10 +82,10 @@ class Place:
         draft.replace(self._note_file)
 
     def hand_over(self, files: JobFiles) -> None:
-        """The worktree is a job's from now on, and so are its environment and included files."""
+        """The worktree is a job's from now on, with all that setup left beside it."""
         if self.files.root.exists():
             delete_folder(files.environment)
-            for name in (self.files.included.name, "environment"):
+            for name in (self.files.included.name, "environment", "tmp"):
                 with suppress(FileNotFoundError):
                     (self.files.root / name).replace(files.root / name)
         self._forget()
