@@ -10,7 +10,6 @@ from orchestrator.jobs.models import Problem, Strategy
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.operations.merge.queue_call import merge_many
 from orchestrator.previews.control import start_preview, stop_preview
-from orchestrator.publishing.publish_job import publish_job
 from orchestrator.review.job_view import Action, JobView
 from orchestrator.review.results import AFTER_A_MERGE
 from orchestrator.review.standing import Tone
@@ -126,7 +125,7 @@ def publish(call: Call) -> Answer:
     wanted = call.arguments(Publish)
     job = _begin(call, "publish", wanted).job
     options = wanted.model_dump(exclude={"version"})
-    pushed = publish_job(call.service.context(to_change=True), job.id, **options)
+    pushed = call.service.publish_job(job.id, **options)
     place = f"to {pushed.remote}/{pushed.branch}."
     return _say(Notice("Pushed", place, warnings=pushed.warnings, link=pushed.url))
 

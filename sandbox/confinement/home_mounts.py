@@ -16,7 +16,10 @@ _MOUNT_SETATTR, _AT_CWD, _RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
 
 def _new_namespaces() -> None:
     user, group = os.geteuid(), os.getegid()
-    call("unshare", USERS | MOUNTS)
+    try:
+        call("unshare", USERS | MOUNTS)
+    except OSError as error:  # which may be ENOSPC, and read as a full disk
+        raise OSError("this system allows us no user namespace of our own") from error
     maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "wb") as file:
@@ -111,7 +114,7 @@ def _make_own(home: str, view: str, own: str, path: str, mounts: list[str]) -> N
     if not os.path.isdir(real):
         return _bind(upper, place)
     try:
-        _cover(real, upper, f"{own}/work/{path}", place, mounts)
+        _cover(real, upper, f"{own}/work/{os.urandom(4).hex()}", place, mounts)
     except OSError:
         _bind(real, place, read_only=True)
 
