@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.support.real_clis import script
 from tests.support.world import HOLD
-from tests.web.support import EDIT, Site, chromium, main_path, strict_tab
+from tests.web.support import EDIT, Site, assert_accessible, chromium, main_path, strict_tab
 
 
 def test_the_main_path_shows_what_the_cli_did_and_cost(confined_world):
@@ -20,6 +20,7 @@ def test_the_main_path_shows_what_the_cli_did_and_cost(confined_world):
         strict_tab(browser, site) as page,
     ):
         for step in main_path(world, site, page, start, follow_up):
+            assert_accessible(page)
             if step == "running":
                 expect(page.locator("#activity")).to_contain_text(EDIT)
         [job] = world.api.find_jobs().jobs

@@ -1,13 +1,11 @@
 """The main path in Firefox, in a long run."""
 
-from tests.support.tools import IS_LONG
 from tests.support.world import HOLD
 from tests.web.firefox import Firefox
-from tests.web.support import EDIT
-
-__test__ = IS_LONG
+from tests.web.support import EDIT, in_a_long_run
 
 
+@in_a_long_run
 def test_watch_comment_follow_up_compare_merge_and_undo(world, site):
     with Firefox.started(world.root / "profile") as fox:
         fox.call("Navigate", url=site.url)

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.web.app import ACTIONS, PARTS, SCREENS
 from tests.support.world import SIDEBRANCH, wait_until
-from tests.web.support import EDIT, Site
+from tests.web.support import EDIT, Site, in_a_long_run
 
 
 def every_route(job):
@@ -131,6 +131,7 @@ def test_it_prints_its_url_first_and_opens_the_browser(world, monkeypatch):
             server.terminate()
 
 
+@in_a_long_run
 def test_files_past_the_first_page_can_be_reached(world, site):
     job = world.run("seq 1000 4001 | xargs touch")
     first, second = (site.part(job, "files", page=page).text for page in (0, 1))
