@@ -67,7 +67,7 @@ def _search(context: Context, open_views: Sequence[JobView], query: Query, decid
     with search_index(context.home) as index:
         index.executescript(_SCHEMA)
         seconds = math.inf if any(query) else _SECONDS_UNASKED
-        is_complete = _catch_up(context, index, open_views, time.monotonic() + seconds)
+        is_complete = _catch_up(context, index, open_views, seconds)
         select = f"SELECT id FROM jobs WHERE {conditions} AND section"
         ids = index.execute(f"{select} IN ('decide', 'new', 'running')", values).fetchall()
         done = index.execute(
@@ -105,7 +105,7 @@ def _conditions(query: Query) -> tuple[str, list[str]]:
 
 
 def _catch_up(
-    context: Context, index: sqlite3.Connection, open_views: Sequence[JobView], deadline: float
+    context: Context, index: sqlite3.Connection, open_views: Sequence[JobView], seconds: float
 ) -> bool:
     """Returns whether it has."""
     for view in open_views:
@@ -127,6 +127,7 @@ def _catch_up(
     present = {job_id: zlib.crc32(each) for job_id, each in context.store.database.execute(records)}
     for job_id in stamps.keys() - present.keys():
         _remove(index, job_id)
+    deadline = time.monotonic() + seconds
     for job_id, stamp in present.items():
         if stamps.get(job_id) != stamp and job_id not in open_ids:
             _add(context, index, JobView.of_record(context, context.store.get(job_id)), stamp)

@@ -84,7 +84,8 @@ class Echo(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(f"{self.path} {self.headers} {os.environ}".encode())
 print("echo is up", flush=True)
-http.server.ThreadingHTTPServer(("127.0.0.1", int(os.environ["SIDEBRANCH_PORT"])), Echo).serve_forever()
+port = int(os.environ["SIDEBRANCH_PORT"])
+http.server.ThreadingHTTPServer(("127.0.0.1", port), Echo).serve_forever()
 """
 
 
