@@ -9,7 +9,7 @@ from orchestrator.jobs.home import write_private
 from orchestrator.jobs.own_change import UNDECIDED
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.trust import CONFIG_NAME
-from orchestrator.previews.state import Preview, PreviewFiles
+from orchestrator.previews.files import Preview, PreviewFiles
 from orchestrator.review.inspection import look_at
 from sandbox.overlay.lineage import with_overlay
 from sandbox.system.locks import acquire, is_held, locked
@@ -30,7 +30,7 @@ def start_preview(context: Context, job_id: str, idle_seconds: float = IDLE_SECO
         if last and last.is_alive and (last.command, last.tree) == (command, tree):
             return last
         _stop(files)
-        preview = Preview(job_id=job.id, status="starting", command=command, tree=tree)
+        preview = Preview(job_id=job.id, phase="starting", command=command, tree=tree)
         order = {"job": job.model_dump(), "commit": commit, "idle_seconds": idle_seconds}
         with open(acquire(files.lock), "rb") as lock:
             files.stop.unlink(missing_ok=True)

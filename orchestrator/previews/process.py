@@ -23,8 +23,8 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.own_change import UNDECIDED
 from orchestrator.jobs.records import JobRecord
+from orchestrator.previews.files import Preview, PreviewFiles
 from orchestrator.previews.relay import Relay
-from orchestrator.previews.state import Preview, PreviewFiles
 from orchestrator.trials.background import Trial, outcome_of
 from orchestrator.trials.fresh_checkout import _copy, _lent_by, fresh_checkout
 from sandbox.system.command import Running, Tail
@@ -88,7 +88,7 @@ class _AppWatch:
                 life.relay, self._relay.used_at = self._relay, time.monotonic()
                 # Not 127.0.0.1, so that the app's cookies are not sent to the review page.
                 life.preview.url = f"http://localhost:{self._relay.server_address[1]}/"
-                life.preview.status = "running"
+                life.preview.phase = "running"
                 life.log(f"[It listens. Open it at {life.preview.url}]\n")
                 life.files.write(life.preview)
         return signal.SIGTERM if life.stop() else None
@@ -137,7 +137,7 @@ def main() -> None:
     stopped = SidebranchError("INTERRUPTED", _STOPPED)
     outcome = outcome_of(lambda _: _run(life, job, order["commit"]), stopped)
     preview = life.preview
-    preview.status, preview.url = "ended" if preview.ending else "failed", None
+    preview.phase, preview.url = "ended" if preview.ending else "failed", None
     preview.ending = preview.ending or outcome["error"]["message"]
     with suppress(FileNotFoundError):  # the job was purged
         life.files.write(preview)

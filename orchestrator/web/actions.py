@@ -15,7 +15,7 @@ from orchestrator.review.results import AFTER_A_MERGE
 from orchestrator.review.standing import Tone
 from orchestrator.web.notes.comments import editing_comments
 from orchestrator.web.notes.findings import findings_of
-from orchestrator.web.notes.prompt import follow_up_prompt
+from orchestrator.web.notes.follow_up import follow_up_prompt
 from orchestrator.web.page_call import Answer, Arguments, Call, Html
 from orchestrator.web.seen import Seen, Version, as_seen, too_late
 from orchestrator.web.text import plural

@@ -17,8 +17,8 @@ from orchestrator.loopback import LocalOnly
 from orchestrator.service import Service
 from orchestrator.web import actions, comparison, job_page, overview
 from orchestrator.web.diff import parts
+from orchestrator.web.freshness import Looks
 from orchestrator.web.guard import TokenGuard
-from orchestrator.web.looks import Looks
 from orchestrator.web.notes import comments, findings
 from orchestrator.web.page_call import Answer, Call, Html
 from orchestrator.web.rendering import render, templates

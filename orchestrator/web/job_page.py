@@ -16,7 +16,7 @@ from orchestrator.jobs.commit_message import squash_message
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import JobFiles
 from orchestrator.jobs.records import JobRecord, RunRecord, now
-from orchestrator.previews.state import PreviewFiles
+from orchestrator.previews.files import PreviewFiles
 from orchestrator.web.notes.comments import read_comments
 from orchestrator.web.notes.findings import findings_of
 from orchestrator.web.page_call import Arguments, Call, Count, Html

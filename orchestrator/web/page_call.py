@@ -10,7 +10,7 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.methods import invalid_arguments
 from orchestrator.review.job_view import JobView
 from orchestrator.service import Service
-from orchestrator.web.looks import Looks
+from orchestrator.web.freshness import Looks
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Answer = dict[str, Any]

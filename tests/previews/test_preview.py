@@ -8,7 +8,7 @@ import pytest
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.previews.control import start_preview
-from orchestrator.previews.state import PreviewFiles
+from orchestrator.previews.files import PreviewFiles
 from tests.support.world import wait_until
 
 SERVE = "exec python3 -u -m http.server --bind 127.0.0.1 $SIDEBRANCH_PORT"

@@ -9,7 +9,7 @@ from orchestrator.cli.completion import job_argument
 from orchestrator.cli.invocation import Call, command
 from orchestrator.cli.text import TICK, dim, line, safe
 from orchestrator.errors import SidebranchError
-from orchestrator.previews.state import Preview, PreviewFiles
+from orchestrator.previews.files import Preview, PreviewFiles
 
 
 @command("preview")
@@ -39,7 +39,7 @@ def preview(call: Call, job: str, follow: bool, stop: bool) -> None:
     files = PreviewFiles.of(context.home, job_id)
     states = _passing_on_output(call, files)
     try:
-        state = next(each for each in states if each.status != "starting")
+        state = next(each for each in states if each.phase != "starting")
     except KeyboardInterrupt:
         stop_preview(context, job_id)
         raise

@@ -12,7 +12,7 @@ class Preview(Model):
     """It shows the files of `tree`. Once it has ended or failed, `ending` says why."""
 
     job_id: str
-    status: Literal["starting", "running", "ended", "failed"]
+    phase: Literal["starting", "running", "ended", "failed"]
     command: str
     tree: str
     url: str | None = None
@@ -20,7 +20,7 @@ class Preview(Model):
 
     @property
     def is_alive(self) -> bool:
-        return self.status in ("starting", "running")
+        return self.phase in ("starting", "running")
 
 
 class PreviewFiles(NamedTuple):
@@ -49,7 +49,7 @@ class PreviewFiles(NamedTuple):
         except FileNotFoundError:
             return None
         if preview.is_alive and not (is_alive or is_held(self.lock)):
-            preview.status, preview.url, preview.ending = "failed", None, "Its process was killed."
+            preview.phase, preview.url, preview.ending = "failed", None, "Its process was killed."
         return preview
 
     def write(self, preview: Preview) -> None:
