@@ -142,7 +142,15 @@ def needs_setup(job: JobRecord, tree: str, *, was_updated: bool = False) -> bool
         return True
     if job.setup_inputs:
         return bool(changed) and _any_matches(job, changed, job.setup_inputs)
-    return any(was_updated or _MANIFEST.fullmatch(Path(path).name) for path in changed)
+    # A file that the command names may include those beside it, as requirements/dev.txt does.
+    folders = {os.path.dirname(word) for word in words_of(job.setup)} - {""}
+    return any(
+        was_updated
+        or _MANIFEST.fullmatch(name)
+        or folder in folders
+        or folder.endswith("requirements")
+        for folder, name in map(os.path.split, changed)
+    )
 
 
 def words_of(command: str) -> set[str]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.relocation import follow_move
@@ -42,7 +42,19 @@ class Context:
         return (Path.home() / "sidebranch-worktrees").resolve()
 
     def job(self, reference: str, *, to_change: bool = False) -> JobRecord:
-        job = self.store.resolve(reference, to_change=to_change, by_prefix=self.front_end == "cli")
+        is_person = self.front_end == "cli"
+        # A name is first of all that of a job where the person stands.
+        near = (
+            find_repository(self.directory)
+            if is_person and not self.store.has(readable(reference))
+            else None
+        )
+        job = self.store.resolve(
+            reference,
+            to_change=to_change,
+            by_prefix=is_person,
+            near=near.common_dir if near else None,
+        )
         if not job.common_dir.exists() and (here := find_repository(self.directory)):
             follow_move(self.store, here)
             return self.store.get(job.id)

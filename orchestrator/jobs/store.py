@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -162,16 +163,19 @@ class Store:
     def unsettled_ids(self) -> list[str]:
         return [job_id for (job_id,) in self.database.execute("SELECT job_id FROM queue")]
 
-    def resolve(self, reference: str, *, to_change: bool, by_prefix: bool = False) -> JobRecord:
+    def resolve(
+        self, reference: str, *, to_change: bool, by_prefix: bool = False, near: Path | None = None
+    ) -> JobRecord:
         """The job with this id or name: the newest to read it, the only open one to change it."""
         reference = readable(reference)
         if self.has(reference):
             return self.get(reference)
-        matches = self.find(name=reference, limit=1)
+        named = partial(self.find, name=reference)
+        if near and named(common_dir=near, limit=1):
+            named = partial(named, common_dir=near)
+        matches = named(limit=1)
         if matches and to_change:
-            matches = list(
-                filter(_is_in_use, self.find(name=reference, only_open=True))
-            ) or self.find(name=reference, limit=5)
+            matches = list(filter(_is_in_use, named(only_open=True))) or named(limit=5)
         if not matches and by_prefix and reference:
             rows = self.database.execute(
                 "SELECT record FROM jobs WHERE id > ?1 AND id < ?1 || 'g'"

@@ -9,17 +9,26 @@ from orchestrator.jobs.commit_message import split_trailers, squash_message
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Problem
 from orchestrator.jobs.own_change import current_work
-from orchestrator.jobs.records import JobRecord, Publication, name_some, now, problem
+from orchestrator.jobs.records import (
+    AdvisedProblem,
+    JobRecord,
+    Publication,
+    name_some,
+    now,
+    problem,
+)
 from orchestrator.jobs.workspace import pin_prefix
 from orchestrator.publishing.pull_request import NotOpened, PullRequest, describe
-from orchestrator.publishing.pushable import publishable
+from orchestrator.publishing.pushable import publishable, refuse_removed_secrets
 from orchestrator.publishing.remote import Remote, choose_remote
+from orchestrator.review.proposal import left_markers
 from orchestrator.review.results import Published
 from orchestrator.review.target import started_from
 from orchestrator.review.users_commits import as_users_commits, lacks_identity, message_to_land
 from sandbox.git.authorship import Author
 from sandbox.git.repository import HIDDEN_BRANCHES
 from sandbox.git.restack import read_commits
+from sandbox.landing.checkout_update import Step
 from sandbox.overlay.lineage import Lineage
 from sandbox.system.locks import locked
 
@@ -55,7 +64,7 @@ def publish_job(
         branch = _branch_name(job, branch, base)
         squash = bool(last and last.squash) if squash is None else squash
         pushed = _commits_to_push(context, job, base, squash)
-        warnings = [*_unpushed(job, base, pushed.base), *_unfinished(job)]
+        warnings = [*_unpushed(job, base, pushed.base), *_doubts(job)]
         subject, _, body = split_trailers(squash_message(job))[0].partition("\n")
         request = PullRequest(
             forge=base.remote.forge(for_pushing=False),
@@ -91,9 +100,11 @@ def publish_job(
 
 def _ready_to_publish(context: Context, job: JobRecord) -> JobRecord:
     job.require_settled()
-    job = current_work(context, job).job
+    job = (work := current_work(context, job)).job
     if job.review not in ("pending", "published") or not job.files_changed:
         raise _nothing_to_publish(job)
+    if markers := left_markers(work, Step(job.lineage.base, job.lineage.head)):
+        raise markers
     return job
 
 
@@ -131,7 +142,9 @@ def _base_of(job: JobRecord, destination: Remote, below: Publication | None) -> 
         return _Base(remote, None, [], pushed)
     branch = remote.name_for(job.target)
     tips = job.repository.resolve(f"refs/heads/{job.target}"), remote.tip(branch)
-    return _Base(remote, branch, list(filter(None, tips)), tips[1] or pushed)
+    known = list(filter(None, tips))
+    is_behind = known[1:] and job.repository.is_ancestor(*known)
+    return _Base(remote, branch, known[::-1] if is_behind else known, tips[1] or pushed)
 
 
 def _own_name(job: JobRecord) -> str:
@@ -160,6 +173,7 @@ def _commits_to_push(context: Context, job: JobRecord, base: _Base, squash: bool
     if before == after:
         raise _nothing_to_publish(job)
     if not squash:
+        refuse_removed_secrets(job, own)
         return Lineage(own.base, as_users_commits(job, author, own.head, own.base))
     # Dated as the job's last commit, the same content gives the same commit again.
     [head] = read_commits(job.repository, "-1", job.lineage.head)
@@ -200,8 +214,12 @@ def _unpushed(job: JobRecord, base: _Base, commit: str) -> list[Problem]:
     return [problem("UNPUSHED_COMMITS", message)]
 
 
-def _unfinished(job: JobRecord) -> list[Problem]:
-    warnings: list[Problem] = []
+def _doubts(job: JobRecord) -> list[AdvisedProblem]:
+    warnings = [
+        problem(each.code, f"{each.message}. That is now on the remote: revoke it if it is real.")
+        for each in job.warnings
+        if each.code == "LIKELY_SECRET"
+    ]
     if job.status != "completed":
         warnings.append(problem("JOB_INCOMPLETE", f"The job's status is {job.status}."))
     if job.checks_passed is False:

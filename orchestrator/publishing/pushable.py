@@ -3,7 +3,9 @@
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.review.proposal import needs_uncommitted
-from sandbox.git.restack import restack
+from sandbox.git.changes import list_changes
+from sandbox.git.restack import read_commits, restack
+from sandbox.git.risks import find_risks
 from sandbox.git.three_way import merge_trees
 from sandbox.landing.checkout_update import Step
 from sandbox.overlay.lineage import Lineage, has_overlay
@@ -47,3 +49,20 @@ def publishable(job: JobRecord, target: str | None, target_tips: list[str]) -> L
         " pushed. Commit it, then publish again.",
         paths=conflicts,
     )
+
+
+def refuse_removed_secrets(job: JobRecord, pushed: Lineage) -> None:
+    """One that a later commit took out again is in no diff that anybody has reviewed."""
+    repository, span = job.repository, f"{pushed.base}..{pushed.head}"
+    commits = list(read_commits(repository, "--no-merges", span, "--not", "--remotes"))
+    if not commits[1:] or any(each.code == "LIKELY_SECRET" for each in job.warnings):
+        return
+    for commit in commits:
+        parent = commit.parents[0] if commit.parents else repository.empty_tree()
+        changes = list_changes(repository, parent, commit.id)
+        if found := dict(find_risks(repository, parent, commit.id, changes)).get("LIKELY_SECRET"):
+            raise SidebranchError(
+                "INVALID_ARGUMENT",
+                f"{found}, in commit {commit.id[:12]} of job {job.id}. A later one took it out."
+                " Publish with squash, which pushes only the result.",
+            )

@@ -137,8 +137,8 @@ class Remote:
             raise SidebranchError(
                 "GIT_FAILED",
                 f"The push to {self.name} failed: {reason}\nIf {branch} has new commits there,"
-                " pull them into the job's worktree. A login must work without a prompt, through"
-                " a credential helper or ssh-agent.",
+                " pull them into the job's worktree, and publish with squash off. A login must work"
+                " without a prompt, through a credential helper or ssh-agent.",
             ) from error
 
 

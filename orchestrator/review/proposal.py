@@ -117,10 +117,8 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
     refusals = proposal.refusals
     if waiting := _unmerged_dependencies(context, job, target):
         refusals.append(waiting)
-    if marked := with_markers(work, change):
-        cause = f"Conflict markers are left in {name_some(marked)}."
-        step = NextStep("Have them resolved with {follow_up}, or edit them in the worktree.")
-        refusals.append(refusal("MERGE_CONFLICT", cause, marked, step))
+    if markers := left_markers(work, change):
+        refusals.append(markers)
     if target.obstacle:
         refusals.append(local_changes(target.obstacle))
     if request.strategy == "apply":
@@ -240,8 +238,14 @@ def _unmerged_dependencies(
 ) -> SidebranchError | None:
     others = [context.store.get(each) for each in job.builds_on if each not in target.stacked]
     waiting = [other for other in others if other.review not in ("merged", "applied", "empty")]
-    if not waiting or _has_base(job, target):
+    only_upstream = [other for other in others if _landed_upstream(other, target)]
+    if not (waiting or only_upstream) or _has_base(job, target):
         return None
+    if not waiting:
+        ids = [other.id for other in only_upstream]
+        cause = f"Job {job.id} builds on {name_some(ids)}, which was merged upstream."
+        message = f"{cause} Pull that into {target.branch} first."
+        return SidebranchError("DEPENDENCY_UNMERGED", message, job_ids=ids)
     named = name_some(f"{other.id} ({other.review or other.status})" for other in waiting)
     is_gone = any(other.review == "discarded" for other in waiting)
     return SidebranchError(
@@ -252,11 +256,29 @@ def _unmerged_dependencies(
     )
 
 
+def _landed_upstream(job: JobRecord, target: Target) -> bool:
+    """Whether it was published and merged, and the target is behind what was last fetched."""
+    if job.review != "merged" or not job.publication or not target.start:
+        return False
+    ref, repository = f"refs/heads/{target.branch}", job.repository
+    upstream = repository.git.text("for-each-ref", "--format=%(upstream)", ref)
+    tip = repository.resolve(upstream) if upstream else None
+    return tip is not None and not repository.is_ancestor(tip, target.start)
+
+
 def _has_base(job: JobRecord, target: Target) -> bool:
     """Whether all that the job builds on is there: merged by hand, or before a follow-up."""
     repository, base = job.repository, job.lineage.base
     fork = (target.start and repository.merge_base(base, target.start)) or repository.empty_tree()
     return merge_trees(repository, fork, target.tree, base) == (target.tree, [])
+
+
+def left_markers(work: Work, change: Step) -> SidebranchError | None:
+    if not (marked := with_markers(work, change)):
+        return None
+    cause = f"Conflict markers are left in {name_some(marked)}."
+    step = NextStep("Have them resolved with {follow_up}, or edit them in the worktree.")
+    return refusal("MERGE_CONFLICT", cause, marked, step)
 
 
 def with_markers(work: Work, change: Step) -> list[str]:

@@ -60,8 +60,21 @@ def renewed_base(job: JobRecord, dependencies: list[JobRecord]) -> str | None:
         base = including(repository, lineage, base).base
     for other in with_changes:
         if other.review != "merged":
-            base = _combined(job, base, other)
+            base = _with_own_change(base, other) or _combined(job, base, other)
     return base
+
+
+def _with_own_change(base: str, other: JobRecord) -> str | None:
+    """Without what it built on, which is there already as it is now."""
+    repository, lineage = other.repository, other.lineage
+    if not other.builds_on or other.review == "applied":
+        return None
+    tree, conflicts = merge_branches(repository, lineage.base, base, lineage.head)
+    return (
+        None
+        if conflicts
+        else repository.commit(tree, [base, lineage.head], f"Build on {other.name}")
+    )
 
 
 def _require_done(other: JobRecord) -> None:

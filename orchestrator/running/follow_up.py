@@ -99,6 +99,7 @@ def _queue_again(
             count_changes(job)
         if update_to:
             pin(job, update_to)
+        if update:
             job.forget("DEPENDENCY_CHANGED")
         states.queue_again(job)
         context.home.folder("data", job.id)

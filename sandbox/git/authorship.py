@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from sandbox.git.client import Git, GitError, GitTimeout
-from sandbox.git.repository import OWN_AUTHOR, Repository
+from sandbox.git.repository import OWN_AUTHOR, USERS_REFS, Repository
 from sandbox.git.restack import Commit, read_commits
 
 SIGNING_SECONDS = 30.0
@@ -56,19 +56,26 @@ class Author:
     ) -> str:
         """Make each commit of `head` that `known` lacks the user's. One that already is, stays.
 
-        An author who is not also the committer was named on purpose, and keeps the credit.
+        An author who is not also the committer was named on purpose, and keeps the credit. So
+        does that of a commit which was merged in from one of the user's branches.
         """
+        span = (head, "--not", *known)
+        made_here = set(repository.git.text("rev-list", *span, *USERS_REFS, "--").split())
         new: dict[str, str] = {}
-        for commit in read_commits(repository, "--topo-order", "--reverse", head, "--not", *known):
+        for commit in read_commits(repository, "--topo-order", "--reverse", *span):
             identity, message = commit.identity, reword(commit)
             parents = [new.get(each, each) for each in commit.parents]
             author, committer = (
                 (identity[f"GIT_{role}_NAME"], identity[f"GIT_{role}_EMAIL"])
                 for role in ("AUTHOR", "COMMITTER")
             )
-            is_theirs = committer == self._committer and author != OWN_AUTHOR
+            is_merged_in = commit.id not in made_here
+            is_theirs = (is_merged_in or committer == self._committer) and OWN_AUTHOR not in (
+                author,
+                committer,
+            )
             is_unchanged = is_theirs and (parents, message) == (commit.parents, commit.message)
-            if is_unchanged and (not self.signs or self._is_signed(commit)):
+            if is_unchanged and (is_merged_in or not self.signs or self._is_signed(commit)):
                 continue
             keeps_author = is_theirs or author not in (committer, OWN_AUTHOR)
             kept = {

@@ -11,6 +11,7 @@ from sandbox.system.paths import sync
 
 HIDDEN_BRANCHES = "refs/sidebranch/heads/"
 OWN_AUTHOR = ("sidebranch", "sidebranch@localhost")
+USERS_REFS = ("--exclude=*-" + "[0-9a-f]" * 8, "--branches", "--tags", "--remotes")  # no job's
 _OWN_IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -81,8 +82,7 @@ class Repository:
 
     def is_on_users_ref(self, commit: str) -> bool:
         """Whether a branch or tag that is no job's has it."""
-        others = ("--exclude=*-" + "[0-9a-f]" * 8, "--branches", "--tags", "--remotes")
-        return not self.git.text("rev-list", "-1", commit, "--not", *others, "--")
+        return not self.git.text("rev-list", "-1", commit, "--not", *USERS_REFS, "--")
 
     def merge_base(self, one: str, other: str) -> str | None:
         if one == other:

@@ -14,13 +14,13 @@ _IN_PROSE = (
     r"(?s)()-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]{0,40}-----|\Z)",
     rf"()(?:{KNOWN_KEY})[\w-]*",
     r"()\b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-ant-|sk-proj-|[sr]k_live_)[\w-]{4,}",
-    r"()\beyJ[\w-]{10,}\.[\w.-]{10,}",
+    r"()(?<![\w.-])eyJ[\w-]{10,}\.[\w.-]{10,}",
     r"(://[^\s/:@]{0,100}:)[^\s/@]{1,500}(?=@)",
     rf"(?i)((?:{_NAMES})(?:_key)?[\"']?(?: is |: ?| ?= ?| )[\"'`]?)"
     r"(?=[^\s\d]{0,200}\d)[^\s\"'`]{8,}",
-    r"()\b(?=[a-zA-Z\d]{32})(?=\w{0,31}[a-z])(?=\w{0,31}[A-Z])(?=(?:[a-zA-Z]{0,31}\d){3})\w+",
 )
 _SECRET_VARIABLE = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY)$")
+_LONG_WORD = re.compile(r"\b(?!I[0-9a-f]{40}\b)[a-zA-Z0-9]{32,}\b")  # but no Change-Id of Gerrit's
 _MARK = "[secret]"
 
 
@@ -31,4 +31,11 @@ def without_secrets(text: str) -> str:
             text = text.replace(value, _MARK)
     for pattern in _IN_PROSE:
         text = re.sub(pattern, rf"\1{_MARK}", text)
-    return text
+    return _LONG_WORD.sub(lambda word: _MARK if _is_random(word[0]) else word[0], text)
+
+
+def _is_random(word: str) -> bool:
+    """It has all three kinds of character, and changes between them more often than a name does."""
+    runs = re.findall(r"[A-Z][a-z]{2,}|[A-Z]+|[a-z]+|[0-9]+", word)
+    has_all = not (word.islower() or word.isupper() or word.isalpha() or word.isdigit())
+    return has_all and len(runs) * 3 > len(word)

@@ -209,3 +209,10 @@ def test_with_no_inputs_setup_runs_again_and_finds_only_the_dependencies(world):
         world.api.merge_job(job.id)
     world.cli("discard", job.id, "--purge")
     assert project.kept == []
+
+
+def test_a_file_beside_one_that_setup_names_is_no_stale_dependency(world):
+    world.commit({".gitignore": ".venv\n", "deps/dev": "cat deps/base\n", "deps/base": "six\n"})
+    setup = "mkdir -p .venv; sh deps/dev > .venv/got"
+    trust(world, f"setup = '{setup}'\nchecks.tests = 'grep six .venv/got'")
+    assert world.run(": > deps/base").checks_passed is False

@@ -56,6 +56,7 @@ def test_plain_words_stay():
     text = (
         "Fix token refresh in src/auth/OAuth2TokenProvider.ts: password validation, see"
         " 0123456789abcdef0123456789abcdef01234567 and https://example.invalid:8080/a@b"
+        " TestParseISO8601DurationWithNegativeOffsets\n\nChange-Id: I" + "8473b959" * 5
     )
     assert without_secrets(text) == text
 

@@ -6,7 +6,7 @@ from tests.cli.support import as_json
 from tests.publishing.support import everything_in, forge, host_at, publish
 from tests.support.commands import follow_up
 from tests.support.tools import require
-from tests.support.world import refused
+from tests.support.world import codes, refused
 
 TOKEN = "ghp_" + "aB3" * 12
 USER = "Test <test@example.invalid>"
@@ -99,3 +99,40 @@ def test_an_ssh_alias_and_a_fork(world, origin, real):
     world.git("remote", "add", "upstream", "https://github.com/team/app")
     url = publish(world, job).url
     assert url.startswith(f"https://github.com/team/app/compare/main...me:{job.branch}?")
+
+
+def test_markers_and_a_secret_that_only_history_has_are_not_pushed(world, origin):
+    job = world.run(f"echo {TOKEN} > a; git add a; git commit -qm Add; echo x > a")
+    with refused("INVALID_ARGUMENT"):
+        publish(world, job)
+    assert publish(world, job, squash=True).warnings == []
+    world.commit({"a": "mine\n"})
+    follow_up(world, job, None, update=True)
+    with refused("MERGE_CONFLICT"):
+        publish(world, job)
+    assert TOKEN not in everything_in(world, origin) and "<<<" not in everything_in(world, origin)
+    job = follow_up(world, job, f"echo {TOKEN} > a")
+    assert "LIKELY_SECRET" in codes(publish(world, job).warnings)
+
+
+def test_a_contributors_branch_that_a_job_merged_stays_theirs(world, origin):
+    them = ("-c", "user.name=C", "-c", "user.email=c@example.invalid")
+    theirs = world.git(*them, "commit-tree", "-p", "main", "-m", "Theirs", "main^{tree}")
+    world.git("branch", "pr-12", theirs)
+    job = world.run("git merge -q --no-ff -m Merge pr-12; touch a")
+    assert theirs in world.git("rev-list", publish(world, job).commit, cwd=origin)
+
+
+def test_a_stack_whose_bottom_was_merged_upstream_keeps_that(world, origin):
+    a = world.run("touch a")
+    b = world.run("touch b", after=[a.id])
+    tree = publish(world, a).commit + "^{tree}"
+    squash = world.git("commit-tree", "-p", "main", "-m", "Squashed", tree, cwd=origin)
+    world.git("update-ref", "refs/heads/main", squash, cwd=origin)
+    world.git("fetch", "-q")
+    assert [each.id for each in world.api.prune_jobs().jobs] == [a.id]
+    assert world.git("rev-parse", publish(world, b).commit + "^") == squash
+    with refused("DEPENDENCY_UNMERGED"):
+        world.api.merge_job(b.id)
+    world.git("merge", "-q", "origin/main")
+    assert world.api.merge_job(b.id).commit

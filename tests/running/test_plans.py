@@ -1,6 +1,7 @@
 """A whole plan in one call, and stacks that stay whole."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -89,9 +90,11 @@ def test_an_update_brings_in_what_became_of_any_job_below(world, change):
     holds = change == "on uncommitted work"
     world.write({"mine": "1\n"} if holds else {})
     top = "echo report; touch c" + "; echo 2 >> mine" * holds
-    a, b, c = run_plan(world, task("a"), task("b", after=["a"]), task("c", top, after=["b"]))
+    a, b, c = run_plan(
+        world, task("a", "touch a wrong"), task("b", after=["a"]), task("c", top, after=["b"])
+    )
     world.commit({"moved": ""})
-    follow_up(world, a, "echo fixed > a", update=change == "updated")
+    follow_up(world, a, "echo fixed > a; rm wrong", update=change == "updated")
     assert "DEPENDENCY_CHANGED" in codes(world.job(c.id).warnings)
     if change == "merged":
         world.api.merge_job(a.id)
@@ -99,6 +102,7 @@ def test_an_update_brings_in_what_became_of_any_job_below(world, change):
     assert (c.status, c.summary) == ("completed", "report")
     assert "DEPENDENCY_CHANGED" not in codes(c.warnings)
     assert [world.read(name, c.worktree) for name in ("a", "b", "moved")] == ["fixed\n", "", ""]
+    assert not Path(c.worktree, "wrong").exists()
     assert c.files_changed == 1 + holds
     if not holds:
         ids = [c.id, b.id, a.id][: 2 if change == "merged" else 3]
@@ -111,3 +115,13 @@ def test_an_update_alone_does_not_finish_a_failed_job(world):
     world.commit({"moved": ""})
     job = follow_up(world, job, None, update=True)
     assert (job.status, world.read("moved", job.worktree)) == ("failed", "")
+
+
+def test_in_a_terminal_a_name_is_first_that_of_this_repositorys_job(world):
+    other = world.make_repo(world.root / "other")
+    here, there = (world.run("touch a", name="docs", cwd=str(each)) for each in (world.repo, other))
+    assert here.id in world.cli("show", "docs").stdout
+    assert "other" not in world.cli("merge", "docs").stdout
+    assert world.cli("merge", "docs").returncode == 1
+    assert (world.job(here.id).review, world.job(there.id).review) == ("merged", "pending")
+    assert str(other) in world.cli("merge", there.id).stdout

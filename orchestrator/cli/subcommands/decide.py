@@ -65,19 +65,21 @@ def merge(call: Call, jobs: tuple[str, ...], paths: tuple[str, ...], **options: 
             context = call.service.context(to_change=True)
             while (results := merge_many(context, jobs, request, {})) is None:
                 pass
-        return _report_each(call, results, lambda result: _merged(result, request))
+        return _report_each(call, results, lambda result: _merged(call, result, request))
     job_id = call.service.context(to_change=True).job(jobs[0], to_change=True).id
     with checking(call, jobs):
         while (result := call.service.merge_job(job_id, **options)).pending:
             pass
     call.result(result)
-    call.say(*_merged(result, request))
+    call.say(*_merged(call, result, request))
     return 0
 
 
-def _merged(result: Merged, request: MergeRequest) -> list[str]:
+def _merged(call: Call, result: Merged, request: MergeRequest) -> list[str]:
     job = result.job
     target = text.bold(line(request.into or job.target))
+    if not call.directory.resolve().is_relative_to(job.repo):
+        target += f" of {line(job.repo)}"
     if request.dry_run:
         return [f"{TICK} {views.title(job)} would merge into {target}"]
     if request.strategy == "apply":
