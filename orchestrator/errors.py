@@ -26,14 +26,14 @@ _ACTIONS = {
     "list": Words("find_jobs", "`sidebranch list`", "The list of jobs"),
     "review": Words("review_job", "`sidebranch show`", "the job's page"),
     "log": Words("get_job_log", "`sidebranch log`", "“Activity”"),
-    "check": Words("check_job", "`sidebranch check`", "`sidebranch check`"),
+    "check": Words("check_job", "`sidebranch check`", "“Run the checks”"),
     "follow_up": Words("follow_up_job", "`sidebranch follow-up`", "a follow-up"),
     "update": Words(
         "follow_up_job and update=true",
         "`sidebranch follow-up --update`",
         "a follow-up that brings in the target",
     ),
-    "kill": Words("kill_job", "`sidebranch kill`", "“Stop”"),
+    "kill": Words("kill_job", "`sidebranch kill`", "“Kill”"),
     "merge": Words("merge_job", "`sidebranch merge`", "“Merge”"),
     "discard": Words("discard_job", "`sidebranch discard`", "“Discard”"),
     "undo": Words("undo_operation", "`sidebranch undo`", "“Undo”"),
@@ -42,13 +42,9 @@ _ACTIONS = {
     "allow_incomplete": Words(
         "allow_incomplete", "--allow-incomplete", "“Merge although the job did not complete”"
     ),
-    "reviews": Words(
-        "start_job and reviews", "`sidebranch run --reviews`", "`sidebranch run --reviews`"
-    ),
-    "steer": Words(
-        'if_running="steer"', "--if-running steer", "`sidebranch follow-up --if-running`"
-    ),
-    "into": Words("into", "--into", "`sidebranch merge --into`"),
+    "reviews": Words("start_job and reviews", "`sidebranch run --reviews`", "“Ask for a review”"),
+    "steer": Words('if_running="steer"', "--if-running steer", "“Steer”"),
+    "into": Words("into", "--into", "“Into branch”"),
     "cwd": Words("cwd", "-C", "-C"),
     "scratch": Words("scratch", "--scratch", "--scratch"),
     "timeout_seconds": Words("timeout_seconds", "--timeout-seconds", "time limit"),

@@ -34,7 +34,7 @@ from orchestrator.jobs.requests import (
     StartJobs,
     StartRequest,
 )
-from orchestrator.jobs.store import Store
+from orchestrator.jobs.storage.store import Store
 from orchestrator.methods import public_method, taking
 from orchestrator.review.results import (
     AwaitedReviews,

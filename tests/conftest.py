@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from sandbox.confinement import landlock
+from tests.support.sampling import sampled
 from tests.support.tools import IS_LONG, require
 from tests.support.warm import Template
 from tests.support.world import World
@@ -19,6 +20,13 @@ AGENT_CLIS = {
     *("gh", "glab"),
 }
 KEPT_VARIABLES = ("CI", "TMPDIR", "PYTEST_", "SIDEBRANCH_TEST_", "COVERAGE_")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not IS_LONG:
+        chosen = sampled(items)
+        config.hook.pytest_deselected(items=list(set(items).difference(chosen)))
+        items[:] = chosen
 
 
 def pytest_collection_finish():
@@ -130,7 +138,7 @@ def _confine(world, is_confined):
 
 @pytest.fixture(params=["unconfined_world", "confined_world"], ids=["unconfined", "confined"])
 def either_world(request):
-    """Runs the test twice: unconfined and confined."""
+    """Unconfined and confined. Outside a long run, `sampling` keeps one of the two."""
     return request.getfixturevalue(request.param)
 
 

@@ -23,7 +23,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.execution.activity import last_line
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, name_some
-from orchestrator.jobs.store import Store
+from orchestrator.jobs.storage.store import Store
 from orchestrator.mcp.lean import lean
 from orchestrator.mcp.results import result
 from orchestrator.reports import announce

@@ -74,8 +74,9 @@ def build_server(state: ServerState, tools: list[Tool]) -> Server[Any]:
     known = {} if is_nested else {tool.name: tool for tool in tools}
 
     async def list_tools(_request: object, _params: object) -> types.ListToolsResult:
+        offered = [tool for tool in known.values() if tool.is_offered()]
         return types.ListToolsResult(
-            tools=[tool.listing for tool in known.values() if tool.is_offered()]
+            tools=[tool.lean_listing if state.is_lean else tool.listing for tool in offered]
         )
 
     async def call_tool(

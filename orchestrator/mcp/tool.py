@@ -63,15 +63,11 @@ class Tool:
 
     @cached_property
     def listing(self) -> types.Tool:
-        schema = self.schema
-        if self.described_by:  # the compatibility tools keep the schemas that they had
-            arguments = schema["properties"].items()
-            schema = schema | {"properties": {name: _short(each) for name, each in arguments}}
         return types.Tool(
             name=self.name,
             title=self.title,
             description=" ".join((self._function.__doc__ or "").split()),
-            input_schema=schema,
+            input_schema=self.schema,
             output_schema=self.output_schema,
             annotations=types.ToolAnnotations(
                 read_only_hint=self.effect == "reads",
@@ -79,6 +75,12 @@ class Tool:
                 open_world_hint=self.effect == "runs_agent",
             ),
         )
+
+    @cached_property
+    def lean_listing(self) -> types.Tool:
+        arguments = {name: _short(each) for name, each in self.schema["properties"].items()}
+        schema = self.schema | {"properties": arguments}
+        return self.listing.model_copy(update={"input_schema": schema})
 
 
 def _flat(schema: Schema) -> Schema:

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.database import erase_deleted
 from orchestrator.jobs.own_change import UNDECIDED, Damaged, current_work
 from orchestrator.jobs.records import JobRecord, Origin, problem
+from orchestrator.jobs.storage.database import erase_deleted
 from orchestrator.jobs.workspace import drop_traces, pin_prefix
 from orchestrator.operations import operation_log
 from orchestrator.operations.operation_log import Entry, Operation
@@ -101,6 +101,7 @@ def _forget_texts(job: JobRecord) -> None:
         None,
         Origin(tool=job.origin.tool),
     )
+    job.preview = None
     job.forget_answers()
     for run in job.runs:
         run.summary, run.summary_chars, run.stderr_tail, run.conflicts = None, 0, "", []

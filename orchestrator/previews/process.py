@@ -26,7 +26,7 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.previews.files import Preview, PreviewFiles
 from orchestrator.previews.relay import Relay
 from orchestrator.trials.background import Trial, outcome_of
-from orchestrator.trials.fresh_checkout import _copy, _lent_by, fresh_checkout
+from orchestrator.trials.fresh_checkout import copy_lent, fresh_checkout, lent_by
 from sandbox.system.command import Running, Tail
 
 _HINT_SECONDS, _STARTING_SECONDS = 10, 300
@@ -125,7 +125,7 @@ def _run(life: _Life, job: JobRecord, commit: str) -> None:
         if job.setup:
             run_setup(place, job.setup)
         else:
-            _copy(_lent_by(life.context, job), job.worktree, place.job.worktree)
+            copy_lent(lent_by(life.context, job), job.worktree, place.job.worktree)
         with surroundings(place) as around:
             _serve(life, place, around)
 

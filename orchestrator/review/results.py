@@ -1,8 +1,8 @@
 """What the reviewing methods return. These fields are public: add to them, never change them."""
 
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.models import Awaited, Job, ManyJobs, Model, OneJob, Problem, Strategy
@@ -63,21 +63,17 @@ class Review(Model):
     landed_on: str | None = None
 
 
-class _Sparse(Model):
-    """Its own fields that are None are left out of its JSON."""
-
-    @model_serializer(mode="wrap")
-    def _without_none(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in serialize(self).items() if value is not None}
+T = TypeVar("T")
+_IfAny = Annotated[T | None, Field(exclude_if=lambda value: value is None)]  # else not in the JSON
 
 
-class Brief(_Sparse):
+class Brief(Model):
     """Enough to decide on a settled job. `more_files` counts those that did not fit."""
 
-    files: list[FileChange] | None = None
-    more_files: int | None = None
-    blockers: list[Blocker] | None = None
-    diff: str | None = None
+    files: _IfAny[list[FileChange]] = None
+    more_files: _IfAny[int] = None
+    blockers: _IfAny[list[Blocker]] = None
+    diff: _IfAny[str] = None
 
 
 class Started(Brief, OneJob):
@@ -89,15 +85,15 @@ class Started(Brief, OneJob):
         return cls(job=job, **dict((awaited.reviews or {}).get(job.id, ())))
 
 
-class AwaitedReviews(_Sparse, Awaited):
-    reviews: dict[str, Brief] | None = None
+class AwaitedReviews(Awaited):
+    reviews: _IfAny[dict[str, Brief]] = None
 
 
-class Planned(_Sparse, ManyJobs):
+class Planned(ManyJobs):
     """It has only `jobs`, unless the call has waited."""
 
-    pending_ids: list[str] | None = None
-    reviews: dict[str, Brief] | None = None
+    pending_ids: _IfAny[list[str]] = None
+    reviews: _IfAny[dict[str, Brief]] = None
 
 
 class DiffPage(Model):

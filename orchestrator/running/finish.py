@@ -12,7 +12,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import ReviewState
 from orchestrator.jobs.records import JobRecord, name_some, problem
 from orchestrator.jobs.settings import Settings
-from orchestrator.jobs.spending import record_spending
+from orchestrator.jobs.storage.spending import record_spending
 from orchestrator.reports import announce
 from orchestrator.running import queue
 from orchestrator.running.inputs.review_jobs import deliver_verdict

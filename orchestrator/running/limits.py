@@ -10,8 +10,8 @@ from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Access
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.spending import spent_today
-from orchestrator.jobs.store import Store
+from orchestrator.jobs.storage.spending import spent_today
+from orchestrator.jobs.storage.store import Store
 
 PROMPT_BYTES = 4 << 20
 UNSETTLED_JOBS = 256

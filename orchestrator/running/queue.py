@@ -6,8 +6,8 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
 
-from orchestrator.jobs.database import transaction
 from orchestrator.jobs.home import Home
+from orchestrator.jobs.storage.database import transaction
 from sandbox.system.locks import is_held
 
 

@@ -21,7 +21,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.settings import Settings
-from orchestrator.jobs.spending import spent_today
+from orchestrator.jobs.storage.spending import spent_today
 from orchestrator.jobs.verdict import take_present_commands
 from orchestrator.reports import announce
 from orchestrator.running import queue

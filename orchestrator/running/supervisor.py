@@ -11,8 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from orchestrator.jobs.database import connect
 from orchestrator.jobs.home import Home
+from orchestrator.jobs.storage.database import connect
 from orchestrator.running import queue
 from orchestrator.running.handover import Handover
 from sandbox.system.process import adopt_orphans, end_descendants, python_command

@@ -58,7 +58,7 @@ def check_commit(
 ) -> tuple[list[CheckResult], bool]:
     """Also whether they had no way to other code. `jobs` get the warnings."""
     context, job = trial.context, _as_one(jobs, checks)
-    lent = {each.id: [] if job.setup else _lent_by(context, each) for each in jobs}
+    lent = {each.id: [] if job.setup else lent_by(context, each) for each in jobs}
     adopt_orphans()
     with ExitStack() as held:
         run_context = RunContext(job, context.home, context.settings, trial)
@@ -67,7 +67,7 @@ def check_commit(
         else:
             run_context = held.enter_context(fresh_checkout(trial, job, commit))
             for each in reversed(jobs):
-                _copy(lent[each.id], each.worktree, run_context.job.worktree)
+                copy_lent(lent[each.id], each.worktree, run_context.job.worktree)
             failure = failed_setup(run_context)
         results, is_own_code = (failure, False) if failure else run_checks(run_context)
     trial.raise_if_stopped()
@@ -87,7 +87,7 @@ def _as_one(jobs: Sequence[JobRecord], checks: dict[str, str]) -> JobRecord:
     return job
 
 
-def _lent_by(context: Context, job: JobRecord) -> list[str]:
+def lent_by(context: Context, job: JobRecord) -> list[str]:
     workspace = Workspace.of(context.home, job)
     gathered = workspace.look().gathered
     return lent_files(workspace, gathered) if gathered else []
@@ -104,7 +104,7 @@ def store_verdict(context: Context, job: JobRecord, trees: list[str], *, counts:
             stored.warnings += [each for each in job.warnings if each.code in WARNINGS]
 
 
-def _copy(names: list[str], source: Path, destination: Path) -> None:
+def copy_lent(names: list[str], source: Path, destination: Path) -> None:
     for name in names:
         copy = destination / name
         if copy.parent.resolve().is_relative_to(destination) and not os.path.lexists(copy):

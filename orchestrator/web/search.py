@@ -15,7 +15,7 @@ from typing import NamedTuple
 from orchestrator.errors import readable
 from orchestrator.execution.talk.inbox import Inbox
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.database import empty_search_index, search_index
+from orchestrator.jobs.storage.database import empty_search_index, search_index
 from orchestrator.review.job_view import JobView
 from orchestrator.web.signals import section_of, signals
 

@@ -4,7 +4,8 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from itertools import accumulate
+from pathlib import Path
 
 Stamp = tuple[int, int, int, int]
 
@@ -33,7 +34,8 @@ def move_if_free(source: Path, destination: Path) -> bool:
 
 def parents_of(path: str) -> list[str]:
     """Outermost first."""
-    return [str(parent) for parent in reversed(PurePosixPath(path).parents)][1:]
+    names = [name for name in path.split("/") if name not in ("", ".")]
+    return list(accumulate(names[:-1], "{}/{}".format))
 
 
 def is_folder(path: Path) -> bool:

@@ -11,7 +11,7 @@ from temporalio.client import Client
 from orchestrator.cluster.protocol import repository_id
 from tests.support.cluster import unused_port
 from tests.support.stand_in import install_claude
-from tests.support.tools import require
+from tests.support.tools import IS_LONG, require
 from tests.support.world import codes, refused, wait_until
 
 HOLD_ON_ONE = 'echo "on $WORKER"; [ $WORKER != one ] || sleep 600'
@@ -29,17 +29,18 @@ def history(address, job):
     return b"".join(event.SerializeToString() for event in asyncio.run(fetch()).events)
 
 
-def test_twenty_jobs_spread_over_two_workers_and_all_merge(world, cluster):
+def test_many_jobs_spread_over_two_workers_and_all_merge(world, cluster):
     for name in ("one", "two"):
         cluster.add_worker(name, "max_running = 2")
     world.write({"plan.md": "plan\n"})
-    ids = [cluster.start(f"cp plan.md {number}.txt; echo $WORKER").id for number in range(20)]
+    count = 20 if IS_LONG else 6
+    ids = [cluster.start(f"cp plan.md {number}.txt; echo $WORKER").id for number in range(count)]
     jobs = world.api.await_jobs(ids, timeout_seconds=240).jobs
 
     assert {job.summary for job in jobs} == {"one", "two"}
     for job in jobs:
         world.api.merge_job(job.id)
-    assert len(world.git("ls-files").split()) == 22
+    assert len(world.git("ls-files").split()) == count + 2
     assert world.git("status", "--short") == "?? plan.md"
     world.api.prune_jobs()
     assert cluster.remote_refs() == ["refs/heads/main"]

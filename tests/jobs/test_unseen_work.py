@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,11 @@ import pytest
 from tests.support.meddling import as_plain_user
 from tests.support.world import codes, refused, wait_until
 
-DEEP = "for i in $(seq {count}); do mkdir {name} && cd -P {name}; done; echo x > result"
+# Not in the shell, whose `cd` takes time by the square of the depth.
+DEEP = (
+    f"{sys.executable} -c 'import os\nfor _ in range({{count}}):"
+    ' os.mkdir("{name}"); os.chdir("{name}")\nos.system("echo x > result")\''
+)
 
 
 def paths(world, job):

@@ -106,6 +106,7 @@ match = "cmp deps.txt node_modules/deps.txt"
 @pytest.mark.parametrize("inputs", ['setup_inputs = ["/deps.*"]', ""])
 def test_setup_runs_again_when_what_it_installs_from_changes(either_world, inputs):
     world = either_world
+    world.configure("spare_worktrees = false")  # whose setups would be counted too
     setups = Counter(world, "setups")
     world.commit({".gitignore": "node_modules\n", "deps.txt": "1\n"})
     trust(world, LOCKED.format(count=setups.command, inputs=inputs))

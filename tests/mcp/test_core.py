@@ -94,7 +94,7 @@ def test_refusals_have_a_code_in_both_halves(world, mcp):
         assert result.is_error and error["code"] == code and words in error["message"], error
         assert json.loads(texts(result)[0]) == result.structured_content
     with pytest.raises(MCPError, match="Unknown tool"):
-        mcp.call("start_jobs")
+        mcp.call("publish_job")
     assert mcp.ok("find_jobs", status=None, all_repos=None)["jobs"] == []
     world.assert_nothing_left()
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator.jobs import overwrite
-from orchestrator.operations import discard, merge, prune, removal
+from orchestrator.operations import discard, prune, removal
+from orchestrator.operations.merge import afterwards, loop
 from orchestrator.service import Service
 from sandbox.git.client import GitError
 from tests.support.jobless import add_submodule
@@ -53,7 +54,7 @@ def test_a_branch_that_gains_a_commit_as_its_worktree_goes_is_kept(world, monkey
 @pytest.mark.quick
 def test_a_merge_that_is_taken_up_again_keeps_a_worktree_edited_since(world, monkeypatch):
     job = world.run("touch a")
-    before(monkeypatch, merge, "clear_away", fail)
+    before(monkeypatch, loop, "clear_away", fail)
     with refused("GIT_FAILED"):
         world.api.merge_job(job.id)
     world.write({"mine": "mine\n"}, job.worktree)
@@ -64,7 +65,7 @@ def test_a_merge_that_is_taken_up_again_keeps_a_worktree_edited_since(world, mon
 
 def test_a_follow_up_just_after_the_landing_keeps_the_worktree(world, monkeypatch):
     job = world.run("touch a")
-    before(monkeypatch, merge, "clear_away", lambda: follow_up(world, job, "touch b"))
+    before(monkeypatch, loop, "clear_away", lambda: follow_up(world, job, "touch b"))
     job = world.api.merge_job(job.id).job
     assert (job.review, job.warnings) == ("pending", [])
     assert Path(job.worktree, "b").exists()
@@ -93,7 +94,12 @@ def test_a_removal_that_died_before_the_folder_went_begins_again(world, monkeypa
 def test_a_submodule_that_is_edited_during_a_merge_keeps_the_worktree(world, monkeypatch):
     add_submodule(world)
     job = world.run("touch a")
-    before(monkeypatch, merge, "remove", lambda: world.write({"lib/app.txt": "mine"}, job.worktree))
+    before(
+        monkeypatch,
+        afterwards,
+        "remove",
+        lambda: world.write({"lib/app.txt": "mine"}, job.worktree),
+    )
     assert "WORKTREE_KEPT" in codes(world.api.merge_job(job.id).job.warnings)
     assert world.read("lib/app.txt", job.worktree) == "mine"
 
@@ -181,7 +187,7 @@ def test_only_undecided_attempts_of_the_same_task_go_with_a_merge(world, monkeyp
     one, other = world.api.start_attempts("touch $SIDEBRANCH_JOB_ID", ["shell", "shell"]).jobs
     [stranger, _] = world.api.start_attempts("touch b", ["shell", "shell"]).jobs
     world.api.await_jobs()
-    before(monkeypatch, merge, "clear_away", lambda: world.api.merge_job(other.id, keep=True))
+    before(monkeypatch, loop, "clear_away", lambda: world.api.merge_job(other.id, keep=True))
     world.api.merge_job(one.id, discard_other_attempts=True)
     other = world.job(other.id)
     assert (other.review, bool(other.worktree)) == ("merged", True)

@@ -34,8 +34,8 @@ def test_a_squash_is_one_commit_of_the_users_and_removes_the_job(either_world):
     merged = world.api.merge_job(job.id)
 
     assert merged.commit == world.git("rev-parse", "main")
-    assert subjects(world) == ["# Add two files", "Meanwhile", "Start"]
-    assert world.git("log", "-1", "--format=%an %cn|%b") == "Test Test|"
+    assert subjects(world) == ["Add a", "Meanwhile", "Start"]
+    assert world.git("log", "-1", "--format=%an %cn|%b") == "Test Test|* Add b"
     assert (world.read("a.txt"), world.git("status", "--porcelain")) == ("a\n", "")
     assert (merged.job.review, merged.job.branch, merged.job.worktree) == ("merged", None, None)
     assert merged.job.last_operation_id == merged.operation_id
@@ -44,9 +44,9 @@ def test_a_squash_is_one_commit_of_the_users_and_removes_the_job(either_world):
         world.api.merge_job(job.id)
 
 
-def test_the_message_is_the_agents_only_subject_or_the_one_given(world):
+def test_the_message_is_the_agents_own_or_the_one_given(world):
     world.api.merge_job(world.run("touch a; git add a; git commit -qm 'Add a' -m Chatter").id)
-    assert world.git("log", "-1", "--format=%B") == "Add a"
+    assert world.git("log", "-1", "--format=%B") == "Add a\n\nChatter"
     world.configure("commit_trailers = true")
     job = world.run("touch b")
     world.api.merge_job(job.id, message="# Größe $(x)\n\nWhy")

@@ -12,6 +12,7 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tests.support.sampling import SEED
 from tests.support.tools import IS_LONG, ROOT
 from tests.support.world import wait_until
 
@@ -19,7 +20,6 @@ HERE = Path(__file__).parent
 FAILED, REFUSED = 3, 4  # as the victim exits
 # With SIDEBRANCH_TEST_STEP=17, only that step is tried.
 ONLY_STEP = int(os.environ.get("SIDEBRANCH_TEST_STEP") or 0)
-SEED = os.environ.get("SIDEBRANCH_TEST_SEED", "")
 
 
 def sample(count, every, seed):

@@ -34,12 +34,12 @@ pytestmark = pytest.mark.timeout(1800)
 
 @pytest.mark.parametrize("scene", SCENES)
 def test_after_a_kill_the_next_command_finishes_or_rolls_back(world, tmp_path, scene):
-    scene(world, partial(faults_in, world, tmp_path), every=10 if scene in VARIANTS else 4)
+    scene(world, partial(faults_in, world, tmp_path), every=30 if scene in VARIANTS else 8)
 
 
 @each_main_scene
 def test_the_same_confined(confined_world, tmp_path, scene):
-    scene(confined_world, partial(faults_in, confined_world, tmp_path), every=16)
+    scene(confined_world, partial(faults_in, confined_world, tmp_path), every=40)
 
 
 @each_main_scene

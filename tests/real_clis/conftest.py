@@ -11,23 +11,14 @@ from pathlib import Path
 import pytest
 
 from tests.support.agents import RECORDED
-from tests.support.tools import IS_LONG
 
 HARNESS_HOME = Path.home()
 
 
-def pytest_collection_modifyitems(config, items):
+def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.real_cli)
-    if not IS_LONG:
-        config.hook.pytest_deselected(items=list(filter(_is_long, items)))
-        items[:] = [item for item in items if not _is_long(item)]
-
-
-def _is_long(item):
-    mark = item.get_closest_marker("long_cases")
-    return mark and mark.args[0](**(item.callspec.params if hasattr(item, "callspec") else {}))
 
 
 def pytest_runtest_setup():

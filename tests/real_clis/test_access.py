@@ -12,11 +12,11 @@ from tests.support.real_clis import (
     completed,
     follow_up,
     log,
-    only_if_long,
     run,
     script,
     warnings,
 )
+from tests.support.sampling import only_if_long
 from tests.support.tools import IS_LONG
 
 WRITE_AND_RUN = ("WRITE: written.txt x", "RUN: python3 -c \"open('ran.txt', 'w')\"")

@@ -13,7 +13,6 @@ from tests.support.real_clis import (
     completed,
     follow_up,
     log,
-    only_if_long,
     requests_with,
     run,
     start,
@@ -21,6 +20,7 @@ from tests.support.real_clis import (
     wait_for_file,
     warnings,
 )
+from tests.support.sampling import only_if_long
 
 each_agent = pytest.mark.parametrize("name", ACP_AGENTS)
 in_long_runs = only_if_long(lambda **_: True)

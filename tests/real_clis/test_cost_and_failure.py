@@ -12,12 +12,12 @@ from tests.support.real_clis import (
     completed,
     follow_up,
     log,
-    only_if_long,
     requests_with,
     run,
     start,
     wait_for_file,
 )
+from tests.support.sampling import only_if_long
 from tests.support.world import wait_until
 
 CONVERSATIONS = {"codex": ".codex/sessions", "claude": ".claude/projects", "gemini": ".gemini/tmp"}

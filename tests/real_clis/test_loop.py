@@ -11,12 +11,12 @@ from tests.support.mcp import connect
 from tests.support.real_clis import (
     changed_files,
     completed,
-    only_if_long,
     requests_with,
     run,
     script,
     start,
 )
+from tests.support.sampling import only_if_long
 from tests.support.world import SIDEBRANCH
 
 

@@ -4,7 +4,8 @@ import json
 import subprocess
 
 from tests.support.mcp import connect
-from tests.support.real_clis import changed_files, completed, log, only_if_long, run
+from tests.support.real_clis import changed_files, completed, log, run
+from tests.support.sampling import only_if_long
 
 # uv has this backend built in, so the install needs no network.
 PYPROJECT = """\

@@ -125,3 +125,9 @@ def test_in_a_terminal_a_name_is_first_that_of_this_repositorys_job(world):
     assert world.cli("merge", "docs").returncode == 1
     assert (world.job(here.id).review, world.job(there.id).review) == ("merged", "pending")
     assert str(other) in world.cli("merge", there.id).stdout
+
+
+def test_the_commands_add_a_short_diff_when_asked(world):
+    done = world.cli("--json", "run", "echo x > a", "-a", "shell", "--wait-seconds", 100)
+    assert json.loads(done.stdout)["diff"].endswith("+x\n")
+    assert "\n+x\n" in world.cli("wait", "echo-x-a", "--with-review").stdout

@@ -4,18 +4,11 @@ import json
 import os
 from pathlib import Path
 
-import pytest
-
 from tests.support.tools import IS_LONG
 from tests.support.world import wait_until
 
 # As scripts/with-real-clis installs them.
 ACP_AGENTS = ["opencode", "kimi", *["qwen", "copilot"] * IS_LONG]
-
-
-def only_if_long(is_repeat):
-    """Marks a test whose cases are too many for CI. `is_repeat` gets a case's parameters."""
-    return pytest.mark.long_cases.with_args(is_repeat)
 
 
 def script(*directives):

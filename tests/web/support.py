@@ -13,7 +13,7 @@ from urllib.parse import urlencode, urlsplit
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.tools import IS_LONG, require
+from tests.support.tools import require
 from tests.support.world import SIDEBRANCH, wait_until
 
 # An agent that runs the lines of its prompt which begin with "$ ", and whose output is Markdown.
@@ -24,12 +24,6 @@ command = ["sh", "-c", 'sed -n "s/^[$] //p" "$0" | sh', "{prompt_file}"]
 
 
 EDIT = "sed -i 's/^5$/five/' app.txt"
-
-
-def in_a_long_run(test):
-    """For a test that CI has no time for. It is not collected there, since nothing may skip."""
-    test.__test__ = IS_LONG
-    return test
 
 
 def text_of(markup):

@@ -4,19 +4,19 @@ from functools import partial
 
 from playwright.sync_api import expect
 
+from tests.support.sampling import only_if_long
 from tests.support.world import HOLD
 from tests.web.support import (
     EDIT,
     added_lines,
     assert_accessible,
-    in_a_long_run,
     main_path,
     open_job,
     press,
 )
 
 
-@in_a_long_run  # CI takes this path on a real CLI
+@only_if_long()  # CI takes this path on a real CLI
 def test_watch_comment_follow_up_merge_and_undo(world, site, page):
     prompt = f"Spell out five\n$ {EDIT}\n$ {HOLD}\n$ echo 'Spelled **five** out.'"
     start = partial(world.start, prompt, agent="scripted")

@@ -6,8 +6,9 @@ import subprocess
 import pytest
 
 from orchestrator.web.app import ACTIONS, PARTS, SCREENS
+from tests.support.sampling import only_if_long
 from tests.support.world import SIDEBRANCH, wait_until
-from tests.web.support import EDIT, Site, in_a_long_run
+from tests.web.support import EDIT, Site
 
 
 def every_route(job):
@@ -39,7 +40,7 @@ def test_every_route_needs_the_token_and_refuses_other_sites(world, site):
 @pytest.mark.quick
 def test_get_changes_nothing(world, site):
     from orchestrator.jobs.home import Home
-    from orchestrator.jobs.store import Store
+    from orchestrator.jobs.storage.store import Store
 
     job = world.run(EDIT)
     world.run("sed -i 's/^5$/V/' app.txt")
@@ -131,7 +132,7 @@ def test_it_prints_its_url_first_and_opens_the_browser(world, monkeypatch):
             server.terminate()
 
 
-@in_a_long_run
+@only_if_long()
 def test_files_past_the_first_page_can_be_reached(world, site):
     job = world.run("seq 1000 4001 | xargs touch")
     first, second = (site.part(job, "files", page=page).text for page in (0, 1))

@@ -13,10 +13,11 @@ from orchestrator.cli import views
 from orchestrator.cli.completion import complete_job, job_argument, jobs_argument
 from orchestrator.cli.invocation import Call, command, cwd_option
 from orchestrator.cli.progress import follow, log_size
-from orchestrator.cli.text import ALERT, TICK, count
+from orchestrator.cli.text import ALERT, TICK, count, safe
 from orchestrator.errors import SidebranchError
-from orchestrator.jobs.models import Access, Awaited, Job, ManyJobs, OneJob
-from orchestrator.running.limits import PROMPT_BYTES, TIMEOUT_SECONDS
+from orchestrator.jobs.models import Access, Job, ManyJobs, OneJob
+from orchestrator.review.results import AwaitedReviews, Planned, Started
+from orchestrator.running.limits import PROMPT_BYTES, TIMEOUT_SECONDS, check_timeout
 from orchestrator.running.waiting import Wait
 
 _PLAN_BYTES = 16 << 20
@@ -60,6 +61,12 @@ def _schema(call: Call, given: str | None) -> Any:
     help="A command that must pass before a merge. Repeatable.",
 )
 @detach_option
+@click.option(
+    "--wait-seconds",
+    type=click.FloatRange(0),
+    metavar="N",
+    help="Wait only this long, and add the diff.",
+)
 @click.option("-n", "--name", help="Default: made from the prompt.")
 @click.option("-m", "--model", help="Default: the agent's own.")
 @click.option("--reasoning-effort", metavar="LEVEL", help="Such as low or high.")
@@ -122,6 +129,8 @@ def run(
         if options["reviews"] is None:
             raise click.MissingParameter(param_hint="'PROMPT'", param_type="argument")
         prompt = "Review this change."
+    seconds = options.pop("wait_seconds")
+    check_timeout(seconds or 0, "wait_seconds")
     options["answer_schema"] = _schema(call, options["answer_schema"])
     given = {name: value for name, value in options.items() if value is not None}
     if len(agents) > 1:
@@ -129,7 +138,7 @@ def run(
     else:
         agent = agents[0] if agents else None
         jobs = [call.service.start_job(_prompt(prompt), agent=agent, **given).job]
-    return _after_start(call, jobs, detach)
+    return _after_start(call, jobs, detach or seconds == 0, seconds=seconds)
 
 
 @command("plan")
@@ -201,7 +210,10 @@ def follow_up(call: Call, job: str, prompt: str | None, detach: bool, **options:
     metavar="N",
     help="Give up after this long, with exit status 1.",
 )
-def wait(call: Call, jobs: tuple[str, ...], until: str, timeout_seconds: float | None) -> int:
+@click.option("--with-review", is_flag=True, help="Add the diffs that are short.")
+def wait(
+    call: Call, jobs: tuple[str, ...], until: str, timeout_seconds: float | None, with_review: bool
+) -> int:
     """Follow jobs until they settle, then show the result.
 
     Without JOB, it waits for all of this repository's, and shows those that ended unseen.
@@ -210,12 +222,14 @@ def wait(call: Call, jobs: tuple[str, ...], until: str, timeout_seconds: float |
     sidebranch wait fix-login && sidebranch merge fix-login
     sidebranch wait --until any
     """
-    result, is_detached = _wait(call, list(jobs) or None, until, timeout_seconds)
+    result, is_detached = _wait(
+        call, list(jobs) or None, until, timeout_seconds, with_review=with_review
+    )
     call.result(result)
     if not result.jobs:
         call.note("No job is running in this repository.")
         return 0
-    return _report(call, result.jobs, is_detached, until)
+    return _report(call, result, is_detached, until)
 
 
 @command("kill")
@@ -256,29 +270,34 @@ def _after_start(
     verb: str = "Started",
     *,
     as_list: bool = False,
+    seconds: float | None = None,
 ) -> int:
-    def as_result(jobs: list[Job]) -> OneJob | ManyJobs:
-        return ManyJobs(jobs=jobs) if as_list or jobs[1:] else OneJob(job=jobs[0])
-
+    is_one = not (as_list or jobs[1:])
     ids = [job.id for job in jobs]
     started = [f"{TICK} {verb} {views.title(job)} on {views.agent(job)}" for job in jobs]
     if detach:
-        call.result(as_result(jobs))
+        call.result(OneJob(job=jobs[0]) if is_one else ManyJobs(jobs=jobs))
         if call.is_piped:
             call.say(*ids)
         else:
             call.say(*started, *_ways_back(ids))
         return 0
     call.note(*started)
-    result, is_detached = _wait(call, ids, "all", None, log_offset)
-    call.result(as_result(result.jobs))
+    result, is_detached = _wait(call, ids, "all", seconds, log_offset, with_review=bool(seconds))
+    call.result(Started.of(result) if is_one else Planned(jobs=result.jobs, reviews=result.reviews))
     call.note("")
-    return _report(call, result.jobs, is_detached)
+    return _report(call, result, is_detached)
 
 
 def _wait(
-    call: Call, jobs: list[str] | None, until: str, seconds: float | None, log_offset: int = 0
-) -> tuple[Awaited, bool]:
+    call: Call,
+    jobs: list[str] | None,
+    until: str,
+    seconds: float | None,
+    log_offset: int = 0,
+    *,
+    with_review: bool,
+) -> tuple[AwaitedReviews, bool]:
     """Also returns whether Ctrl-C ended the wait."""
     context = call.service.context()
     waiting = Wait(context, jobs, until, TIMEOUT_SECONDS if seconds is None else seconds)
@@ -289,7 +308,7 @@ def _wait(
             follow(call, waiting, log_offset)
     except KeyboardInterrupt:
         return waiting.result(), True
-    return waiting.result(), False
+    return waiting.result(with_review=with_review), False
 
 
 def _ways_back(ids: Sequence[str]) -> list[str]:
@@ -297,7 +316,10 @@ def _ways_back(ids: Sequence[str]) -> list[str]:
     return views.steps((f"wait {' '.join(ids)}", "follow the work"), *kills)
 
 
-def _report(call: Call, jobs: list[Job], is_detached: bool, until: str = "all") -> int:
+def _report(call: Call, awaited: AwaitedReviews, is_detached: bool, until: str = "all") -> int:
+    jobs = awaited.jobs
+    for brief in (awaited.reviews or {}).values():
+        call.say(*safe(brief.diff or "").splitlines())
     settled = [job for job in jobs if job.review is not None]
     pending = [job.id for job in jobs if job.review is None]
     if is_detached and pending:

@@ -10,7 +10,7 @@ from orchestrator.jobs.home import JobFiles
 from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, Reviewed
 from orchestrator.jobs.requests import StartRequest
-from orchestrator.jobs.store import Store
+from orchestrator.jobs.storage.store import Store
 from orchestrator.running.starting_point import StartingPoint
 from sandbox.git.repository import Checkout, find_checkout
 from sandbox.overlay.lineage import Lineage, with_overlay

@@ -75,12 +75,12 @@ def arm(fault, at, log, gate, ballast=None):
 
     Steps are noted in `log`. A pause lasts until the named pipe `gate` is opened and closed.
     """
-    world, count = os.environ["TEST_WORLD"], 0
+    world, count, armed = os.environ["TEST_WORLD"], 0, os.getpid()
     notes = os.open(log, os.O_WRONLY | os.O_APPEND)
 
     def step(name):
         nonlocal count
-        if name is None:
+        if name is None or os.getpid() != armed:  # a fork is one step of its parent
             return
         count += 1
         if at is None or count <= at:

@@ -11,9 +11,9 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from orchestrator.errors import NextStep, SidebranchError, readable
-from orchestrator.jobs.database import connect, transaction
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.storage.database import connect, transaction
 from sandbox.system.paths import sync
 
 

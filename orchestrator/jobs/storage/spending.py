@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from orchestrator.errors import readable
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.store import Store
+from orchestrator.jobs.storage.store import Store
 
 
 class Spending(NamedTuple):

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.jobs.store import Store, repository_key
+from orchestrator.jobs.storage.store import Store, repository_key
 from sandbox.git.client import GitError
 from sandbox.git.repository import Repository
 
