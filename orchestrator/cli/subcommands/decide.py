@@ -1,6 +1,7 @@
 """Merging, discarding, pruning and undoing."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
@@ -58,6 +59,7 @@ def merge(call: Call, jobs: tuple[str, ...], paths: tuple[str, ...], **options: 
     """
     options["paths"] = list(paths) or None
     request = MergeRequest(**options)
+    here = call.directory.resolve()  # it may be in a worktree that the merge removes
     if len(jobs) > 1:
         from orchestrator.operations.merge.queue_call import merge_many
 
@@ -65,20 +67,20 @@ def merge(call: Call, jobs: tuple[str, ...], paths: tuple[str, ...], **options: 
             context = call.service.context(to_change=True)
             while (results := merge_many(context, jobs, request, {})) is None:
                 pass
-        return _report_each(call, results, lambda result: _merged(call, result, request))
+        return _report_each(call, results, lambda result: _merged(here, result, request))
     job_id = call.service.context(to_change=True).job(jobs[0], to_change=True).id
     with checking(call, jobs):
         while (result := call.service.merge_job(job_id, **options)).pending:
             pass
     call.result(result)
-    call.say(*_merged(call, result, request))
+    call.say(*_merged(here, result, request))
     return 0
 
 
-def _merged(call: Call, result: Merged, request: MergeRequest) -> list[str]:
+def _merged(here: Path, result: Merged, request: MergeRequest) -> list[str]:
     job = result.job
     target = text.bold(line(request.into or job.target))
-    if not call.directory.resolve().is_relative_to(job.repo):
+    if not here.is_relative_to(job.repo):
         target += f" of {line(job.repo)}"
     if request.dry_run:
         return [f"{TICK} {views.title(job)} would merge into {target}"]
