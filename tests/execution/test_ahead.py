@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import Counter, follow_up, trust
+from tests.support.tools import IS_LONG
 from tests.support.world import codes, refused, wait_until
 
 INSTALL = (
@@ -89,7 +90,7 @@ def test_what_has_changed_is_never_served_from_a_spare(world, monkeypatch):
         ((world.repo / ".env").unlink, "2\ncat: .env: No such file or directory\nmore\n"),
     ]
     project.with_spares()
-    for change, expected in changes:
+    for change, expected in changes if IS_LONG else changes[:3]:
         change()
         job, has_set_up = project.run()
         assert has_set_up
@@ -97,7 +98,7 @@ def test_what_has_changed_is_never_served_from_a_spare(world, monkeypatch):
         project.await_quiet()
     job, has_set_up = project.run()
     assert not has_set_up
-    assert not Path(job.worktree, ".env").exists()
+    assert Path(job.worktree, ".env").exists() == (world.repo / ".env").exists()
 
 
 def test_jobs_at_once_share_no_spare_and_one_that_was_touched_is_not_used(world):

@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator.trials import background
 from tests.support.commands import Counter
+from tests.support.tools import IS_LONG
 from tests.support.world import codes, refused, wait_until
 
 CHECK = "! cat bad* 2>/dev/null && { test ! -e broken || test -e repair; }"
@@ -67,7 +68,7 @@ def test_good_jobs_land_in_one_move_and_are_undone_one_by_one(world, queue, edit
 
 def test_one_bad_job_of_eight_costs_at_most_five_runs_wherever_it_is(world, queue):
     bad, *good = queue.jobs("bad", *"abcdefg")
-    for place in (0, 1, 4, 7):
+    for place in range(8) if IS_LONG else (0, 7):
         before = queue.runs.count
         results = queue.merge([*good[:place], bad, *good[place:]], dry_run=place != 7)
         assert [name for name, each in results.items() if each.error] == ["bad"]

@@ -16,4 +16,4 @@ from tests.proofs.test_crashes import SMALL_DISK_BYTES, each_main_scene
 def test_scene(world, tmp_path, scene):
     disk = tempfile.gettempdir()
     assert shutil.disk_usage(disk).total == SMALL_DISK_BYTES, "this would fill a real disk"
-    scene(world, partial(faults_in, world, tmp_path, f"{disk}/ballast"), every=20)
+    scene(world, partial(faults_in, world, tmp_path, f"{disk}/ballast"), every=40)

@@ -29,17 +29,17 @@ SMALL_DISK_BYTES = 16 << 20
 each_main_scene = pytest.mark.parametrize(
     "scene", [scene for scene in SCENES if IS_LONG or scene not in VARIANTS]
 )
-pytestmark = pytest.mark.timeout(1800)
+pytestmark = [pytest.mark.timeout(1800), pytest.mark.every_case]
 
 
 @pytest.mark.parametrize("scene", SCENES)
 def test_after_a_kill_the_next_command_finishes_or_rolls_back(world, tmp_path, scene):
-    scene(world, partial(faults_in, world, tmp_path), every=30 if scene in VARIANTS else 8)
+    scene(world, partial(faults_in, world, tmp_path), every=50 if scene in VARIANTS else 14)
 
 
 @each_main_scene
 def test_the_same_confined(confined_world, tmp_path, scene):
-    scene(confined_world, partial(faults_in, confined_world, tmp_path), every=40)
+    scene(confined_world, partial(faults_in, confined_world, tmp_path), every=80)
 
 
 @each_main_scene

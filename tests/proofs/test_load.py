@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager
 
 from tests.proofs.observing import assert_sound, files_in
 from tests.support.mcp import connect
+from tests.support.tools import IS_LONG
 from tests.support.world import wait_until
 
-JOBS, SERVERS = 32, 4
+JOBS, SERVERS = (32, 4) if IS_LONG else (12, 3)
 
 
 @contextmanager

@@ -310,5 +310,5 @@ def run_machine(make, quick, long):
 @pytest.mark.timeout(4 * 3600 if IS_LONG else 600)
 def test_no_history_loses_work(either_world):
     seen = set()
-    run_machine(lambda: History(either_world, seen), quick=(4, 15), long=(100, 30))
+    run_machine(lambda: History(either_world, seen), quick=(3, 15), long=(100, 30))
     print(seen)

@@ -21,6 +21,7 @@ from tests.support.tools import IS_LONG
 from tests.support.world import wait_until
 
 
+@pytest.mark.every_case
 def test_a_message_in_mid_turn_reaches_the_models_next_request(confined_world, agent):
     world, task, message = confined_world, uuid.uuid4().hex, uuid.uuid4().hex
     world.write({"shot one.png": PNG}, world.root)

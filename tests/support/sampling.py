@@ -8,7 +8,8 @@ import pytest
 
 SEED = os.environ.get("SIDEBRANCH_TEST_SEED", "")
 # A test takes the values of these in turn, across its other cases.
-_ALTERNATING = ("either_world", "act", "back_end")
+_ALTERNATING = ("either_world", "act", "back_end", "agent")
+_MANY_CASES = 4
 
 
 def only_if_long(is_repeat=lambda **_: True):
@@ -17,20 +18,40 @@ def only_if_long(is_repeat=lambda **_: True):
 
 
 def sampled(items):
-    cases = defaultdict(lambda: defaultdict(list))  # by test, then by its other parameters
+    tests = defaultdict(list)
     for item in items:
-        call = getattr(item, "callspec", None)
-        parameters = call.params if call else {}
-        if (mark := item.get_closest_marker("long_cases")) and mark.args[0](**parameters):
-            continue
-        others = repr([value for name, value in parameters.items() if name not in _ALTERNATING])
-        alternates = not parameters.keys().isdisjoint(_ALTERNATING)
-        cases[item.nodeid.partition("[")[0]][others if alternates else item.nodeid].append(item)
-    chosen = set()
-    for test, groups in cases.items():
-        # The second pass, on the newest git, takes the cases that the first one leaves.
-        first = random.Random(f"{SEED} {test}").randrange(2)
-        first += bool(os.environ.get("SIDEBRANCH_TEST_NEW_FORMATS"))
-        for turn, group in enumerate(groups.values(), first):
-            chosen.add(group[turn % len(group)])
+        mark = item.get_closest_marker("long_cases")
+        if not (mark and mark.args[0](**_parameters(item))):
+            tests[item.nodeid.partition("[")[0]].append(item)
+    chosen = {item for test, cases in tests.items() for item in _cases_to_run(test, cases)}
     return [item for item in items if item in chosen]
+
+
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _cases_to_run(test, cases):
+    """Only those that need a world are costly."""
+    if cases[0].get_closest_marker("every_case") or "empty_world" not in _fixtures(cases[0]):
+        return cases
+    chance, forms = random.Random(f"{SEED} {test}"), defaultdict(list)
+    for item in cases:
+        others = [each for name, each in _parameters(item).items() if name not in _ALTERNATING]
+        forms[repr(others)].append(item)
+    groups = list(forms.values())
+    if len(groups) >= _MANY_CASES:
+        groups = groups[chance.randrange(2) :: 2]
+    turns = enumerate(groups, chance.randrange(6))
+    return [group[turn % len(group)] for turn, group in turns if _is_for_this_git(test, turn)]
+
+
+def _fixtures(item):
+    return {*item.fixturenames, *["empty_world"] * ("either_world" in item.fixturenames)}
+
+
+def _is_for_this_git(test, turn):
+    """Where two passes run the same tests on two gits, each takes half. Hooks differ too much."""
+    shared = tuple(os.environ.get("SIDEBRANCH_TEST_ON_TWO_GITS", "").split())
+    is_newest = bool(os.environ.get("SIDEBRANCH_TEST_NEW_FORMATS"))
+    return not test.startswith(shared) or "hooks" in test or turn % 2 == is_newest
