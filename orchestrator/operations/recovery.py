@@ -6,10 +6,16 @@ from orchestrator.running.interrupted import recover_jobs
 
 def recover(context: Context) -> None:
     recover_jobs(context)
-    unfinished = context.store.database.execute(
+    query = (
         "SELECT id FROM operations WHERE state IN ('landing', 'removing', 'unlanding', 'restoring')"
-    ).fetchall()
-    for (operation_id,) in unfinished:
+    )
+    tried: set[str] = set()
+    # Finishing the landing of a stack puts the operations of its upper jobs on record.
+    while new := [
+        each for (each,) in context.store.database.execute(query).fetchall() if each not in tried
+    ]:
         from orchestrator.operations.resume import resume_if_dead
 
-        resume_if_dead(context, operation_id)
+        tried.update(new)
+        for operation_id in new:
+            resume_if_dead(context, operation_id)
