@@ -3,6 +3,7 @@
 import itertools
 import json
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,6 +19,7 @@ from tests.support.mcp import connect
 from tests.support.world import wait_until
 
 _numbers = itertools.count()
+_adding = threading.Lock()  # two `git worktree add` at once can fail
 
 
 class Project:
@@ -39,7 +41,8 @@ class Project:
         folders = [self.world.root / f"by-hand-{number}" for number in range(count)]
 
         def add_and_install(folder):
-            self.world.git("worktree", "add", "--detach", folder)
+            with _adding:
+                self.world.git("worktree", "add", "--detach", folder)
             setup = ["sh", "-c", self.toolchain.setup]
             subprocess.run(setup, cwd=folder, check=True, capture_output=True)
 
