@@ -15,7 +15,7 @@ from tests.support.mcp import connect, send
 from tests.support.world import SIDEBRANCH, wait_until
 
 BARE_SERVER = "from mcp.server import MCPServer; MCPServer('bare').run()"
-MODULES = ("orchestrator.running.supervisor", "orchestrator.running.runner")
+MODULES = ("orchestrator.tasks.supervisor", "orchestrator.tasks.runner")
 
 
 def _time_command(world, *command):

@@ -9,7 +9,7 @@ from functools import partial
 from benchmarks.loop import Delegated, edit_ten_files
 from benchmarks.setting import compare, generate_repository, timed
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.storage.store import Store
+from orchestrator.jobs.store import Store
 from tests.support.mcp import connect
 
 

@@ -87,7 +87,7 @@ class Project:
         await_quiet(self.world)
         adopt_orphans()  # so that the ended process still shows its times
         self.server.run("true")
-        [process] = wait_until(lambda: self.world.processes("orchestrator.running.ahead"))
+        [process] = wait_until(lambda: self.world.processes("orchestrator.tasks.ahead"))
         wait_until(lambda: process.status() == psutil.STATUS_ZOMBIE, timeout=900)
         return sum(process.cpu_times()[:4])
 

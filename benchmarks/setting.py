@@ -19,7 +19,7 @@ from tests.support.world import World, wait_until
 # PATH holds only these, so no agent CLI can be found.
 PROGRAMS = ("git", "bwrap", "bash", "sh", "env", "date", "sleep", "head", "yes", "sed")
 PROGRAMS += ("touch", "cat", "rm")
-BACKGROUND = ("sandbox.trash", "orchestrator.running.refill", "orchestrator.running.ahead")
+BACKGROUND = ("sandbox.trash", "orchestrator.tasks.refill", "orchestrator.tasks.ahead")
 FILE_BYTES = 4096
 
 

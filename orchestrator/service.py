@@ -12,9 +12,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from orchestrator import arguments as arg
-from orchestrator.execution.environment.nesting import refuse_inside_job
 from orchestrator.jobs.context import Context, FrontEnd
 from orchestrator.jobs.home import Home
+from orchestrator.jobs.limits import check_timeout
 from orchestrator.jobs.models import (
     AgentList,
     JobPage,
@@ -25,6 +25,7 @@ from orchestrator.jobs.models import (
     Status,
     Strategy,
 )
+from orchestrator.jobs.nesting import refuse_inside_job
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import (
     MergeJob,
@@ -34,7 +35,7 @@ from orchestrator.jobs.requests import (
     StartJobs,
     StartRequest,
 )
-from orchestrator.jobs.storage.store import Store
+from orchestrator.jobs.store import Store
 from orchestrator.methods import public_method, taking
 from orchestrator.review.results import (
     AwaitedReviews,
@@ -53,9 +54,8 @@ from orchestrator.review.results import (
     Started,
     Undone,
 )
-from orchestrator.running.launcher import Launcher
-from orchestrator.running.limits import check_timeout
-from orchestrator.running.waiting import Wait, Watcher
+from orchestrator.tasks.launcher import Launcher
+from orchestrator.tasks.waiting import Wait, Watcher
 
 
 class Orchestrator:
@@ -81,7 +81,7 @@ class Orchestrator:
         return context
 
     def _start(self, *requests: StartRequest) -> list[JobRecord]:
-        from orchestrator.running.start import start_jobs
+        from orchestrator.starting.start import start_jobs
 
         return start_jobs(self._context(to_change=True), self._launcher, *requests)
 
@@ -103,7 +103,7 @@ class Orchestrator:
         """Start several tasks at once, all or none. A task takes any argument of start_job, and its
         after may name other tasks. The other arguments are defaults for all. Next: await_jobs
         with_review, then merge_jobs."""
-        from orchestrator.running.inputs.plan import read_plan
+        from orchestrator.starting.plan import read_plan
 
         tasks = read_plan(given)
         jobs = self._start_tasks(tasks, is_plan=True)
@@ -214,8 +214,8 @@ class Orchestrator:
         """Continue a job's conversation in its worktree: ask for changes, or resolve a
         MERGE_CONFLICT with update. No prompt is needed to update, or to start a job again after
         DEPENDENCY_FAILED. Returns at once."""
-        from orchestrator.execution.talk.inbox import Message
-        from orchestrator.running.follow_up import follow_up
+        from orchestrator.runs.inbox import Message
+        from orchestrator.starting.follow_up import follow_up
 
         context, message = self._context(to_change=True), Message(prompt or "", timeout_seconds)
         job = follow_up(
@@ -234,7 +234,7 @@ class Orchestrator:
     ) -> Checked:
         """Run a settled job's checks again, on a fresh checkout, with no agent turn. If pending,
         they still run: call again."""
-        from orchestrator.trials.check_again import check_job
+        from orchestrator.tasks.check_again import check_job
 
         return check_job(self._context(to_change=True), job_id, checks)
 
@@ -244,7 +244,7 @@ class Orchestrator:
     ) -> Ran:
         """Run a shell command in a settled job's worktree, with its environment and confinement.
         What it changes becomes part of the job."""
-        from orchestrator.trials.run_in_job import run_in_job
+        from orchestrator.tasks.run_in_job import run_in_job
 
         return run_in_job(self._context(to_change=True), job_id, command, timeout_seconds)
 
@@ -262,7 +262,7 @@ class Orchestrator:
     ) -> OneJob:
         """Stop a job and all its processes, or call off its merge, checks or command. Its work so
         far stays on its branch."""
-        from orchestrator.running.stop import stop_job
+        from orchestrator.tasks.stop import stop_job
 
         context = self._context(to_change=True)
         return OneJob(

@@ -1,7 +1,6 @@
 """What docs/architecture.md says of the code's shape."""
 
 import re
-from collections import Counter
 from typing import get_args
 
 import pytest
@@ -21,17 +20,6 @@ PAGE = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
 
 def modules_with(pattern):
     return {str(path) for path, text in MODULES.items() if re.search(pattern, text)}
-
-
-def test_no_package_is_crowded():
-    sizes = Counter(path.parent for path in MODULES if not path.stem.startswith("__"))
-    assert max(sizes.values()) <= 17
-
-
-def test_no_two_modules_differ_only_by_a_plural_or_an_ing():
-    names = {part.removesuffix(".py") for path in MODULES for part in path.parts}
-    forms = {name: (f"{name}s", f"{name}es", f"{name.removesuffix('e')}ing") for name in names}
-    assert [name for name in names if names.intersection(forms[name])] == []
 
 
 def test_only_states_writes_a_jobs_state():

@@ -18,7 +18,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES, Job, LogPage
 from orchestrator.review.listing import read_log
-from orchestrator.running.waiting import Wait
+from orchestrator.tasks.waiting import Wait
 
 _FRAME_SECONDS = 0.1
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -86,7 +86,7 @@ def busy(call: Call, message: str) -> Iterator[None]:
 @contextmanager
 def checking(call: Call, jobs: Sequence[str]) -> Iterator[None]:
     """Pass on what these jobs' checks print while the block runs. Ctrl-C calls them off."""
-    from orchestrator.running.stop import call_off
+    from orchestrator.tasks.stop import call_off
 
     context, logs, is_over = call.service.context(to_change=True), {}, threading.Event()
     for reference in jobs:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from orchestrator.checkouts.variables import JOB_VARIABLE
 from orchestrator.cluster.protocol import repository_id
 from orchestrator.cluster.transport import PREFIX
-from orchestrator.execution.environment.variables import JOB_VARIABLE
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.workspace import drop_traces

@@ -19,16 +19,16 @@ from orchestrator.cluster.protocol import STOP_SIGNAL, Outcome, Progress
 from orchestrator.cluster.receiving import latest_result, take_outcome, take_progress
 from orchestrator.cluster.sending import note_workers, send, workflow_id
 from orchestrator.errors import SidebranchError, named_failures
-from orchestrator.execution.execute import recording_failure
-from orchestrator.execution.run_context import RunContext
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import Dispatch, problem
 from orchestrator.jobs.settings import Settings
 from orchestrator.reports import announce
-from orchestrator.running.dependencies import briefing, build_on_dependencies
-from orchestrator.running.finish import Recorder, finish
+from orchestrator.runs.execute import recording_failure
+from orchestrator.runs.run_context import RunContext
+from orchestrator.tasks.dependencies import briefing, build_on_dependencies
+from orchestrator.tasks.finish import Recorder, finish
 
 _TICK_SECONDS = 0.1
 _LOOKS_PER_SECOND = 40  # at Temporal, over all jobs

@@ -3,14 +3,14 @@
 from orchestrator.cluster.protocol import Outcome, Progress
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
 from orchestrator.errors import NextStep
-from orchestrator.execution.activity import append_activity
-from orchestrator.execution.rewrite import move_branch
-from orchestrator.execution.run_context import RunContext, Stop, killed
 from orchestrator.jobs import states
+from orchestrator.jobs.activity import append_activity
 from orchestrator.jobs.findings import count_changes, note_elsewhere
 from orchestrator.jobs.home import private
 from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.workspace import pin, pin_prefix
+from orchestrator.runs.rewrite import move_branch
+from orchestrator.runs.run_context import RunContext, Stop, killed
 from sandbox.git.registry import list_worktrees
 
 # A worker has no say in the rest, such as where the job's folders are.

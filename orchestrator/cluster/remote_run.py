@@ -14,19 +14,19 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from orchestrator.agents.catalog import choose_agent, known_agent, require_read_guard
+from orchestrator.checkouts.admission import admit_confinement, is_confined
+from orchestrator.checkouts.ports import claim_ports
 from orchestrator.cluster import clones
 from orchestrator.cluster.protocol import Progress, Ticket
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
 from orchestrator.errors import SidebranchError, named_failures
-from orchestrator.execution.activity import append_activity
-from orchestrator.execution.confinement.admission import admit_confinement, is_confined
-from orchestrator.execution.execute import execute, recording_failure
-from orchestrator.execution.ports import claim_ports
-from orchestrator.execution.run_context import INTERRUPTED, RunContext, Stop, Unattended, killed
+from orchestrator.jobs import limits
+from orchestrator.jobs.activity import append_activity
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord, now
-from orchestrator.running import limits
+from orchestrator.runs.execute import execute, recording_failure
+from orchestrator.runs.run_context import INTERRUPTED, RunContext, Stop, Unattended, killed
 from sandbox.git.repository import Repository
 from sandbox.system.locks import locked
 from sandbox.system.process import adopt_orphans

@@ -17,7 +17,7 @@ from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import Dispatch, JobRecord, problem
-from orchestrator.running.dependencies import briefing
+from orchestrator.tasks.dependencies import briefing
 
 T = TypeVar("T")
 

@@ -30,12 +30,12 @@ from temporalio.worker import (
 
 from orchestrator.agents import BUILT_IN
 from orchestrator.agents.catalog import known_agent
+from orchestrator.checkouts.admission import is_confined
 from orchestrator.cluster.clones import clear_job, clear_leftovers, worker_context
 from orchestrator.cluster.connection import address_of, connect, has_worker
 from orchestrator.cluster.protocol import ACTIVITY, BUSY, Ticket, queue_for
 from orchestrator.cluster.workflow import JobWorkflow
 from orchestrator.errors import SidebranchError, named_failures
-from orchestrator.execution.confinement.admission import is_confined
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.settings import settings_path
 from sandbox.system.locks import try_acquire

@@ -9,9 +9,9 @@ from typing import Literal
 from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.relocation import follow_move
 from orchestrator.jobs.settings import Settings, load_settings
-from orchestrator.jobs.storage.relocation import follow_move
-from orchestrator.jobs.storage.store import Store
+from orchestrator.jobs.store import Store
 from sandbox.git.repository import Checkout, Repository, find_checkout, find_repository
 
 FrontEnd = Literal["python", "cli", "mcp", "web"]

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from orchestrator.jobs.settings import Network, Section, read_config
-from orchestrator.jobs.storage.store import Store, repository_key
+from orchestrator.jobs.store import Store, repository_key
 from sandbox.git.repository import Checkout, Repository
 
 CONFIG_NAME = ".sidebranch.toml"

@@ -10,7 +10,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import JobRecord, Tested, problem
 from orchestrator.jobs.settings import read_config
-from orchestrator.jobs.storage.store import Store
+from orchestrator.jobs.store import Store
 from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_present
 from sandbox.git.client import GitError
 from sandbox.git.registry import holder_of

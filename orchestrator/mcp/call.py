@@ -20,10 +20,10 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 
 from orchestrator.errors import SidebranchError
-from orchestrator.execution.activity import last_line
+from orchestrator.jobs.activity import last_line
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, name_some
-from orchestrator.jobs.storage.store import Store
+from orchestrator.jobs.store import Store
 from orchestrator.mcp.lean import lean
 from orchestrator.mcp.results import result
 from orchestrator.reports import announce

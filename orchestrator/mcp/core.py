@@ -21,9 +21,9 @@ from orchestrator.reports import announce
 from orchestrator.reports.ask_files import status_of
 from orchestrator.reports.outcome import ASK_TOOLS
 from orchestrator.review.results import AwaitedReviews, Planned, Started
-from orchestrator.running.inputs.plan import read_plan
-from orchestrator.running.waiting import Wait
 from orchestrator.service import Service
+from orchestrator.starting.plan import read_plan
+from orchestrator.tasks.waiting import Wait
 
 
 def _method(title: str, effect: Effect, method: Callable[..., BaseModel]) -> Tool:

@@ -11,8 +11,8 @@ from anyio.from_thread import start_blocking_portal
 
 from orchestrator import loopback
 from orchestrator.errors import named_failures
-from orchestrator.execution.environment.nesting import is_inside_job
 from orchestrator.jobs.models import Job
+from orchestrator.jobs.nesting import is_inside_job
 from orchestrator.mcp.call import ServerState
 from orchestrator.mcp.http import PATH, serving
 from orchestrator.mcp.server import choose_tools

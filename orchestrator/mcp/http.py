@@ -11,11 +11,11 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from orchestrator.jobs.limits import PROMPT_BYTES
 from orchestrator.loopback import LocalOnly, is_token
 from orchestrator.mcp.call import ServerState
 from orchestrator.mcp.server import build_server
 from orchestrator.mcp.tool import Tool
-from orchestrator.running.limits import PROMPT_BYTES
 
 PATH = "/mcp"
 _BODY_BYTES = 7 * PROMPT_BYTES  # JSON's escapes can make a prompt six times as long

@@ -9,7 +9,7 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 
 from orchestrator.errors import SidebranchError, named_failures
-from orchestrator.execution.environment.nesting import is_inside_job, refuse_inside_job
+from orchestrator.jobs.nesting import is_inside_job, refuse_inside_job
 from orchestrator.mcp import core
 from orchestrator.mcp.call import Call, RootsNeeded, ServerState
 from orchestrator.mcp.compat import ask, delegate, extensions

@@ -1,7 +1,7 @@
 """Clearing a repository's caches at the user's wish."""
 
+from orchestrator.checkouts.eviction import clear_caches
 from orchestrator.errors import NextStep, SidebranchError
-from orchestrator.execution.confinement.eviction import clear_caches
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, name_some
 from sandbox.git.repository import Repository

@@ -4,16 +4,16 @@ from contextlib import suppress
 
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.database import erase_deleted
 from orchestrator.jobs.own_change import UNDECIDED, Damaged, current_work
 from orchestrator.jobs.records import JobRecord, Origin, problem
-from orchestrator.jobs.storage.database import erase_deleted
 from orchestrator.jobs.workspace import drop_traces, pin_prefix
 from orchestrator.operations import operation_log
 from orchestrator.operations.operation_log import Entry, Operation
 from orchestrator.operations.removal import Tally, conclude, remove, resume_removal
 from orchestrator.operations.target_move import turn_to_land
 from orchestrator.review.results import Discarded
-from orchestrator.running.stop import stop_job
+from orchestrator.tasks.stop import stop_job
 from sandbox.system.deletion import empty_trash
 from sandbox.system.locks import locked
 
@@ -69,10 +69,10 @@ def discard_into(
 
 
 def _purge(context: Context, job_id: str) -> None:
-    from orchestrator.execution.ahead.places import remove_places
+    from orchestrator.checkouts.places import remove_places
     from orchestrator.reports.ask_files import remove_files
     from orchestrator.reports.log import Log, remove_events
-    from orchestrator.trials.background import forget_queues
+    from orchestrator.tasks.background import forget_queues
 
     with locked(context.home.job_lock(job_id)):
         job = context.store.get(job_id)

@@ -5,13 +5,13 @@ import re
 import time
 from contextlib import suppress
 
-from orchestrator.execution.ahead.places import remove_places
+from orchestrator.checkouts.places import remove_places
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import drop_pins, pin_prefix, side_folders, spares_folder
 from orchestrator.operations import operation_log
 from orchestrator.operations.removal import FAILURES
-from orchestrator.trials.background import forget_queues
+from orchestrator.tasks.background import forget_queues
 from sandbox.git.registry import Worktree, WorktreeEntry, list_worktrees
 from sandbox.git.repository import Repository
 from sandbox.system.deletion import delete_folder, disk_usage, empty_trash, trash_folder
@@ -34,7 +34,7 @@ def clear_leftovers(context: Context, repository: Repository, dry_run: bool) -> 
     if dry_run:
         return freed + disk_usage(trash_folder(root))
 
-    from orchestrator.trials.fresh_checkout import clear_abandoned_checks
+    from orchestrator.tasks.fresh_checkout import clear_abandoned_checks
 
     clear_abandoned_checks(context, repository)
     for entry in list_worktrees(repository):

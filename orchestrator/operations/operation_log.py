@@ -20,7 +20,7 @@ from orchestrator.errors import readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Model, ReviewState, Strategy
 from orchestrator.jobs.records import JobRecord, now
-from orchestrator.jobs.storage.store import repository_key
+from orchestrator.jobs.store import repository_key
 from sandbox.git.repository import Repository
 from sandbox.landing.checkout_update import Step
 from sandbox.landing.transaction import Landing, Move

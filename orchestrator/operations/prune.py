@@ -5,9 +5,9 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from orchestrator.checkouts.caches import caches_of
+from orchestrator.checkouts.eviction import evict
 from orchestrator.errors import NextStep, SidebranchError
-from orchestrator.execution.confinement.caches import caches_of
-from orchestrator.execution.confinement.eviction import evict
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import ReviewState
 from orchestrator.jobs.overwrite import reason_to_keep, refuse_removal

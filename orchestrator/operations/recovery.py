@@ -1,7 +1,7 @@
 """Finishing or rolling back what a crash left. Two queries, unless something died."""
 
 from orchestrator.jobs.context import Context
-from orchestrator.running.interrupted import recover_jobs
+from orchestrator.tasks.interrupted import recover_jobs
 
 
 def recover(context: Context) -> None:

@@ -13,20 +13,20 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from orchestrator.checkouts.ports import claim_ports
+from orchestrator.checkouts.setup import run_setup
+from orchestrator.checkouts.surroundings import Surroundings, surroundings
 from orchestrator.errors import SidebranchError
-from orchestrator.execution.activity import append_activity
-from orchestrator.execution.ports import claim_ports
-from orchestrator.execution.run_context import RunContext, Stop, killed
-from orchestrator.execution.setup import run_setup
-from orchestrator.execution.surroundings import Surroundings, surroundings
+from orchestrator.jobs.activity import append_activity
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.own_change import UNDECIDED
 from orchestrator.jobs.records import JobRecord
 from orchestrator.previews.files import Preview, PreviewFiles
 from orchestrator.previews.relay import Relay
-from orchestrator.trials.background import Trial, outcome_of
-from orchestrator.trials.fresh_checkout import copy_lent, fresh_checkout, lent_by
+from orchestrator.runs.run_context import RunContext, Stop, killed
+from orchestrator.tasks.background import Trial, outcome_of
+from orchestrator.tasks.fresh_checkout import copy_lent, fresh_checkout, lent_by
 from sandbox.system.command import Running, Tail
 
 _HINT_SECONDS, _STARTING_SECONDS = 10, 300

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.agents.catalog import available, choose_agent, known_agent, require_installed
+from orchestrator.checkouts.admission import is_private, require_network
+from orchestrator.checkouts.policy import missing_writable, users_policy
 from orchestrator.errors import SidebranchError, named_failures, readable
-from orchestrator.execution.confinement.admission import is_private, require_network
-from orchestrator.execution.confinement.job_policy import missing_writable, users_policy
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import AgentInfo, Model
 from orchestrator.jobs.settings import settings_path

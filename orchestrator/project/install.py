@@ -10,8 +10,8 @@ import tomlkit
 from orchestrator.agents import BUILT_IN
 from orchestrator.agents.catalog import require_installed
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.limits import TIMEOUT_SECONDS
 from orchestrator.jobs.models import Model
-from orchestrator.running.limits import TIMEOUT_SECONDS
 from sandbox.system.process import python_command
 
 NAME = "sidebranch"

@@ -5,22 +5,22 @@ import secrets
 from collections.abc import Iterator
 from typing import Literal
 
+from orchestrator.checkouts.admission import NETWORK_BLOCKED, PATH_BLOCKED, is_confined
+from orchestrator.checkouts.other_code import warn_of_other_code, ways_to_other_code
+from orchestrator.checkouts.surroundings import run_users_command, surroundings
 from orchestrator.errors import SidebranchError
-from orchestrator.execution.confinement.admission import NETWORK_BLOCKED, PATH_BLOCKED, is_confined
-from orchestrator.execution.environment.nesting import refuse_inside_job
-from orchestrator.execution.environment.other_code import warn_of_other_code, ways_to_other_code
-from orchestrator.execution.run_context import RunContext
-from orchestrator.execution.surroundings import run_users_command, surroundings
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import is_cache
+from orchestrator.jobs.nesting import refuse_inside_job
 from orchestrator.jobs.overwrite import written_files
 from orchestrator.jobs.records import JobRecord, RunRecord, name_some, now
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
 from orchestrator.jobs.verdict import hold_to
-from orchestrator.running.starting_point import StartingPoints
-from orchestrator.trials.background import Trial
-from orchestrator.trials.fresh_checkout import fresh_checkout
+from orchestrator.runs.run_context import RunContext
+from orchestrator.starting.starting_point import StartingPoints
+from orchestrator.tasks.background import Trial
+from orchestrator.tasks.fresh_checkout import fresh_checkout
 from sandbox.git.repository import Checkout
 from sandbox.overlay.lineage import with_overlay
 

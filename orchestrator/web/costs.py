@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Literal, NamedTuple
 
-from orchestrator.jobs.storage.spending import spending_since
-from orchestrator.jobs.storage.store import Store
+from orchestrator.jobs.spending import spending_since
+from orchestrator.jobs.store import Store
 
 _MOST_COLUMNS = 54
 _COLOURS = 5

@@ -11,12 +11,12 @@ from starlette.responses import Response, StreamingResponse
 from orchestrator.agents import BUILT_IN
 from orchestrator.agents.catalog import known_agent
 from orchestrator.errors import SidebranchError
-from orchestrator.execution.talk.inbox import Inbox
 from orchestrator.jobs.commit_message import squash_message
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import JobFiles
 from orchestrator.jobs.records import JobRecord, RunRecord, now
 from orchestrator.previews.files import PreviewFiles
+from orchestrator.runs.inbox import Inbox
 from orchestrator.web.notes.comments import read_comments
 from orchestrator.web.notes.findings import findings_of
 from orchestrator.web.page_call import Arguments, Call, Count, Html

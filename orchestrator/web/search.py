@@ -13,10 +13,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from orchestrator.errors import readable
-from orchestrator.execution.talk.inbox import Inbox
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.storage.database import empty_search_index, search_index
+from orchestrator.jobs.database import empty_search_index, search_index
 from orchestrator.review.job_view import JobView
+from orchestrator.runs.inbox import Inbox
 from orchestrator.web.signals import section_of, signals
 
 _SCHEMA = """

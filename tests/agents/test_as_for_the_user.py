@@ -5,7 +5,7 @@ import json
 import pytest
 
 from orchestrator.agents import BUILT_IN
-from orchestrator.running.limits import positive_variable
+from orchestrator.jobs.limits import positive_variable
 from tests.support.agents import line, read, request
 
 pytestmark = pytest.mark.quick

@@ -20,7 +20,7 @@ def test_a_price_is_the_librarys_in_every_tier(monkeypatch, model):
 
 def test_a_job_holds_no_large_library():
     script = (
-        "import sys, orchestrator.running.runner, orchestrator.agents.acp.client\n"
+        "import sys, orchestrator.tasks.runner, orchestrator.agents.acp.client\n"
         "assert orchestrator.agents.prices.price('gpt-5', 9, 0, 9) > 0\n"
         "print({'acp', 'genai_prices', 'jsonschema'} & set(sys.modules))"
     )

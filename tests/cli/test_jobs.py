@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.storage.spending import record_spending
+from orchestrator.jobs.spending import record_spending
 from tests.cli.support import as_json, refusal
 from tests.support.world import HOLD, SIDEBRANCH
 

@@ -180,7 +180,7 @@ def test_what_cannot_be_reached_fails_the_call_and_leaves_nothing(
 
 def test_a_local_job_loads_nothing_of_the_cluster(world):
     script = (
-        "import sys, orchestrator.running.runner; api = orchestrator.Orchestrator()\n"
+        "import sys, orchestrator.tasks.runner; api = orchestrator.Orchestrator()\n"
         "api.await_jobs([api.start_job('true', agent='shell').job.id]); api.prune_jobs()\n"
         "print([name for name in sys.modules if 'temporalio' in name or '.cluster' in name])"
     )

@@ -133,7 +133,7 @@ def test_where_no_spare_is_set_up(world, cause):
 def test_spares_are_set_up_at_the_lowest_priority(world):
     Project(world).run("true")
     wait_until(
-        lambda: [each.nice() for each in world.processes("orchestrator.running.ahead")] == [19]
+        lambda: [each.nice() for each in world.processes("orchestrator.tasks.ahead")] == [19]
     )
 
 

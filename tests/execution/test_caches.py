@@ -2,8 +2,8 @@
 
 import os
 
-from orchestrator.execution.confinement import eviction
-from orchestrator.execution.confinement.caches import using_caches
+from orchestrator.checkouts import eviction
+from orchestrator.checkouts.caches import using_caches
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from tests.support.commands import follow_up, trust

@@ -168,7 +168,7 @@ def test_the_next_job_in_a_large_repository_gets_the_spare(confined_world):
     assert os.stat(job.worktree).st_ino == inode
     assert merged_changes(world, job) == {"new": "A"}
 
-    wait_until(lambda: not world.processes("orchestrator.running.runner"), "the runner to end")
+    wait_until(lambda: not world.processes("orchestrator.tasks.runner"), "the runner to end")
     world.api.prune_jobs()
     wait_until(lambda: not world.processes(), "background work to end")
     world.assert_nothing_left()

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.execution import rewrite, settle
-from orchestrator.execution.run_context import RunContext, Unattended
 from orchestrator.jobs import overwrite
 from orchestrator.jobs.settings import Settings
+from orchestrator.runs import rewrite, settle
+from orchestrator.runs.run_context import RunContext, Unattended
 from orchestrator.service import Service
 from sandbox.git.repository import Repository
 from tests.support.meddling import before, saved_versions

@@ -11,7 +11,7 @@ import pytest
 
 from orchestrator.agents import BUILT_IN
 from orchestrator.agents.hosts import own_hosts
-from orchestrator.execution.confinement.network import destinations
+from orchestrator.checkouts.network import destinations
 from orchestrator.jobs.settings import Network
 from orchestrator.jobs.trust import RepositoryCommands
 from tests.support.commands import follow_up, trust

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.trials import background
+from orchestrator.tasks import background
 from tests.support.world import codes, refused, wait_until
 
 

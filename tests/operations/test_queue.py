@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.trials import background
+from orchestrator.tasks import background
 from tests.support.commands import Counter
 from tests.support.tools import IS_LONG
 from tests.support.world import codes, refused, wait_until

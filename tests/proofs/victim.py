@@ -9,10 +9,12 @@ import traceback
 
 import sitecustomize
 
-import orchestrator.execution
+import orchestrator.checkouts
 import orchestrator.operations
 import orchestrator.review
-import orchestrator.running
+import orchestrator.runs
+import orchestrator.starting
+import orchestrator.tasks
 from orchestrator import Orchestrator, SidebranchError
 from orchestrator.jobs.models import Model
 from sandbox.git.client import load_gitpython
@@ -25,9 +27,11 @@ def load_ahead():
     load_gitpython()
     for package in (
         orchestrator.review,
-        orchestrator.running,
+        orchestrator.tasks,
         orchestrator.operations,
-        orchestrator.execution,
+        orchestrator.runs,
+        orchestrator.starting,
+        orchestrator.checkouts,
     ):
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)

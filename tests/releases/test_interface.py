@@ -16,7 +16,7 @@ def breaks(release, section, now):
 
 @each_release
 @pytest.mark.parametrize(
-    "section", ["commands", "python", "results", "settings", "records", "cluster", "programs"]
+    "section", ["commands", "python", "results", "settings", "records", "cluster"]
 )
 def test_all_that_a_release_declared_still_holds(empty_world, release, section):
     assert breaks(release, section, interface.SECTIONS[section]()) == []

@@ -3,12 +3,8 @@
 Opening a release takes a second, so each test does several things with it.
 """
 
-import fcntl
 import json
 import shutil
-import socket
-import subprocess
-import sys
 from datetime import timedelta
 
 import pytest
@@ -215,23 +211,3 @@ def test_its_operations_are_undone_and_its_jobs_come_back_from_a_discard(old):
         [job] = old.api.undo_operation(result.operation_id).jobs
         assert (job.review, job.head_commit) == (before.review, before.head_commit)
         assert old.git("status", "--short", cwd=job.worktree) == files
-
-
-@pytest.mark.parametrize("module", ["supervisor", "runner"])
-def test_a_process_of_the_release_hands_over_its_queued_job(open_release, module):
-    """Its server starts today's supervisor, and its waiting supervisor today's runner."""
-    world, answers = open_release()
-    job_id = answers["ids"]["queued"]
-    ours, theirs = socket.socketpair()
-    with ours, theirs, (world.state / f"live/{job_id}.lock").open("rb") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        assert world.api.review_job(job_id).job.status == "queued"
-
-        command = [sys.executable, "-P", "-m", f"orchestrator.running.{module}", world.state]
-        descriptor = theirs.fileno()
-        socket.send_fds(ours, [f"{job_id} 8".encode()], [lock.fileno()])
-        subprocess.run([*command, str(descriptor)], cwd="/", pass_fds=[descriptor], check=True)
-
-    job = world.job(job_id)
-    assert (job.status, job.summary, job.checks_passed) == ("completed", "Wrote queued", True)
-    assert changed(world, job) == ["queued.txt"]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.execution.answers.fitting import Misfit, fit
+from orchestrator.runs.fitting import Misfit, fit
 from tests.support.world import refused
 
 SCHEMA = {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}

@@ -19,7 +19,7 @@ def assert_saved(world, job, status):
 
 def kill_ours(world, *modules):
     """Frozen first, so that neither can react to the other's death."""
-    victims = [each for name in modules for each in world.processes(f"orchestrator.running.{name}")]
+    victims = [each for name in modules for each in world.processes(f"orchestrator.tasks.{name}")]
     assert len(victims) == len(modules)
     for action in (psutil.Process.suspend, psutil.Process.kill):
         for process in victims:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.trials import background
+from orchestrator.tasks import background
 from tests.cli.support import as_json
 from tests.support.commands import Counter
 from tests.support.mcp import connect

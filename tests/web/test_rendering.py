@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.storage.store import Store
+from orchestrator.jobs.store import Store
 from orchestrator.review.forecast import changes_of
 from orchestrator.web.costs import costs, first_day
 from orchestrator.web.diff.files import file_diff, file_tree, moved_line

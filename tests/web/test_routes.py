@@ -40,7 +40,7 @@ def test_every_route_needs_the_token_and_refuses_other_sites(world, site):
 @pytest.mark.quick
 def test_get_changes_nothing(world, site):
     from orchestrator.jobs.home import Home
-    from orchestrator.jobs.storage.store import Store
+    from orchestrator.jobs.store import Store
 
     job = world.run(EDIT)
     world.run("sed -i 's/^5$/V/' app.txt")

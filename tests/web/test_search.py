@@ -6,7 +6,7 @@ from contextlib import closing
 from datetime import timedelta
 
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.storage.store import Store
+from orchestrator.jobs.store import Store
 from tests.web.support import EDIT
 
 

@@ -10,7 +10,7 @@ from orchestrator.cli import text
 from orchestrator.cli.invocation import Call, command
 from orchestrator.cli.layout import table
 from orchestrator.cli.text import bold, cyan, dim, line
-from orchestrator.jobs.storage.spending import Spending, spending_since
+from orchestrator.jobs.spending import Spending, spending_since
 
 
 @command("history")

@@ -62,7 +62,7 @@ def worker(call: Call, task_queue: str | None) -> None:
     Examples:
     TEMPORAL_ADDRESS=localhost:7233 sidebranch worker
     """
-    from orchestrator.running.to_cluster import require_cluster_extra
+    from orchestrator.tasks.to_cluster import require_cluster_extra
 
     require_cluster_extra()
     from orchestrator.cluster.worker import run_worker

@@ -15,10 +15,10 @@ from orchestrator.cli.invocation import Call, command, cwd_option
 from orchestrator.cli.progress import follow, log_size
 from orchestrator.cli.text import ALERT, TICK, count, safe
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.limits import PROMPT_BYTES, TIMEOUT_SECONDS, check_timeout
 from orchestrator.jobs.models import Access, Job, ManyJobs, OneJob
 from orchestrator.review.results import AwaitedReviews, Planned, Started
-from orchestrator.running.limits import PROMPT_BYTES, TIMEOUT_SECONDS, check_timeout
-from orchestrator.running.waiting import Wait
+from orchestrator.tasks.waiting import Wait
 
 _PLAN_BYTES = 16 << 20
 detach_option = click.option("-d", "--detach", is_flag=True, help="Return at once.")

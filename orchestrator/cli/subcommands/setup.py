@@ -47,7 +47,7 @@ def doctor(call: Call, tries: bool) -> int:
     """
     from orchestrator.jobs.context import Context
     from orchestrator.jobs.home import Home
-    from orchestrator.jobs.storage.store import Store
+    from orchestrator.jobs.store import Store
     from orchestrator.project.doctor import examine
 
     # Not the service's context, which would refuse on the very faults that we look for.

@@ -11,6 +11,7 @@ from pydantic import Field, StringConstraints
 
 from orchestrator import arguments as arg
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.limits import TIMEOUT_SECONDS, positive_variable
 from orchestrator.jobs.models import Access
 from orchestrator.jobs.records import JobRecord, Origin
 from orchestrator.jobs.requests import StartRequest
@@ -21,7 +22,6 @@ from orchestrator.mcp.tool import Tool
 from orchestrator.reports import ask_files
 from orchestrator.reports.log import log_refusal
 from orchestrator.reports.outcome import ASK_TOOLS, Fault, find_fault, without_unset
-from orchestrator.running.limits import TIMEOUT_SECONDS, positive_variable
 
 _DEFAULT_MODELS = {"codex": "gpt-5.3-codex", "gemini": "gemini-3-pro-preview"}
 _MODEL = "^[A-Za-z0-9][A-Za-z0-9._:-]*$"

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from orchestrator import arguments as arg
 from orchestrator.jobs.home import Home
+from orchestrator.jobs.limits import TIMEOUT_SECONDS
 from orchestrator.jobs.records import JobRecord, Origin
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.mcp.call import Call, reported
@@ -16,7 +17,6 @@ from orchestrator.mcp.results import as_json, plain_refusal, result
 from orchestrator.mcp.tool import Tool
 from orchestrator.reports.ask_files import plain_slug
 from orchestrator.reports.outcome import find_fault, whole_summary, without_unset
-from orchestrator.running.limits import TIMEOUT_SECONDS
 
 _ORIGIN = "spawn_extension"
 _NAME_CHARS = 60

@@ -12,7 +12,7 @@ from orchestrator.jobs.requests import MergeRequest
 from orchestrator.operations.merge.checks import StackChecks, refusal_of
 from orchestrator.operations.merge.loop import Sorted, merge, only_result
 from orchestrator.review.stack import Stack
-from orchestrator.trials.background import Background, Outcome
+from orchestrator.tasks.background import Background, Outcome
 
 
 @dataclass

@@ -11,7 +11,7 @@ from orchestrator.operations.merge.loop import ChecksNeeded, InCaller, merge, on
 from orchestrator.operations.recovery import recover
 from orchestrator.review.results import Merged
 from orchestrator.review.stack import Stack
-from orchestrator.trials.background import Background, Outcome
+from orchestrator.tasks.background import Background, Outcome
 
 _MESSAGE_CHARS = 100_000
 

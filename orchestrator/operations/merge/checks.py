@@ -5,7 +5,6 @@ import zlib
 from contextlib import ExitStack
 
 from orchestrator.errors import SidebranchError
-from orchestrator.execution.checks import equivalents
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.verdict import record_results
@@ -14,8 +13,9 @@ from orchestrator.operations.target_move import repository_lock_name
 from orchestrator.review.proposal import checks_failed
 from orchestrator.review.results import Merged
 from orchestrator.review.stack import Stack, Subject
-from orchestrator.trials.background import Trial
-from orchestrator.trials.fresh_checkout import check_commit, store_verdict
+from orchestrator.runs.checks import equivalents
+from orchestrator.tasks.background import Trial
+from orchestrator.tasks.fresh_checkout import check_commit, store_verdict
 from sandbox.overlay.lineage import with_overlay
 
 

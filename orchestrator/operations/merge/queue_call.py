@@ -12,7 +12,7 @@ from orchestrator.operations.merge.loop import ChecksNeeded, InCaller, Outcomes,
 from orchestrator.operations.recovery import recover
 from orchestrator.review.results import Merged
 from orchestrator.review.stack import Requests
-from orchestrator.trials.background import Background, Outcome, as_outcome, result_of
+from orchestrator.tasks.background import Background, Outcome, as_outcome, result_of
 
 _MOST_JOBS = 256
 _MOST_STACKED = 64  # each takes open files, for its locks

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import SidebranchError, named_failures
-from orchestrator.execution.run_context import Stop, Stopped, killed
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.requests import MergeRequest
@@ -19,7 +18,8 @@ from orchestrator.operations.merge.loop import Outcomes, Sorted, merge
 from orchestrator.operations.merge.queue_call import as_json
 from orchestrator.operations.merge.search import sort_out
 from orchestrator.review.stack import Requests, Stack
-from orchestrator.trials.background import Background, Outcome, Trial, called_off
+from orchestrator.runs.run_context import Stop, Stopped, killed
+from orchestrator.tasks.background import Background, Outcome, Trial, called_off
 
 
 class _Members(Trial):

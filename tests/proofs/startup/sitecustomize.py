@@ -119,5 +119,5 @@ def arm(fault, at, log, gate, ballast=None):
     sys.addaudithook(audit)
 
 
-if PLAN in os.environ and "orchestrator.running.runner" in sys.orig_argv:
+if PLAN in os.environ and "orchestrator.tasks.runner" in sys.orig_argv:
     arm(**json.loads(os.environ[PLAN]))

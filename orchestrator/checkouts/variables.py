@@ -1,0 +1,148 @@
+"""The variables that a job's agent, setup and checks get."""
+
+import os
+import shlex
+import shutil
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.checkouts.checkout_paths import CheckoutPaths, read_text
+from orchestrator.checkouts.hard_links import without_hard_links
+from orchestrator.checkouts.python import redirect_python
+from orchestrator.jobs.nesting import marker
+from orchestrator.jobs.records import JobRecord
+from orchestrator.runs.run_context import RunContext
+from sandbox.git.client import REPOSITORY_VARIABLES
+from sandbox.system.deletion import delete_folder
+
+JOB_VARIABLE = "SIDEBRANCH_JOB_ID"
+JOB_VARIABLES = (JOB_VARIABLE, "SIDEBRANCH_BASE", "SIDEBRANCH_PORT")
+_UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1", "TERM": "dumb"}
+# With these, uv, pip and poetry would install the job's code into the caller's environment.
+_CALLERS_OWN = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "OLDPWD", "FORCE_COLOR")
+
+
+# Shared, they would hand one job another's build.
+_BUILD_FOLDERS = (
+    "CARGO_TARGET_DIR",
+    "CARGO_BUILD_TARGET_DIR",
+    "CARGO_BUILD_BUILD_DIR",
+    "MIX_BUILD_ROOT",
+    "MIX_BUILD_PATH",
+    "GOBIN",
+)
+_SEARCH_PATHS = (
+    "PATH",
+    "PYTHONPATH",
+    "NODE_PATH",
+    "PERL5LIB",
+    "RUBYLIB",
+    "CLASSPATH",
+    "LD_LIBRARY_PATH",
+)
+# By how their names begin. An agent's own folder holds its login, wherever that is.
+_NO_CODE = (
+    *("SIDEBRANCH_", "GIT_", "DIRENV_", "XDG_", "HOME", "PWD", "TMP", "_", *_CALLERS_OWN),
+    *("CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME", "CARGO_HOME"),
+)
+_SYSTEM_FOLDERS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
+
+
+def job_environment(context: RunContext) -> dict[str, str]:
+    """It also notes in `context.other_code` what it could not aim at the job's own code."""
+    job, env = context.job, dict(os.environ)
+    own = context.home.folder(*context.files.environment.relative_to(context.home.root).parts)
+    context.other_code = []
+    if paths := checkout_paths(context):
+        context.other_code = _aim_at_worktree(env, paths, own)
+    for name in _shared_build_folders(job, env):
+        env[name] = str(own / name.lower().replace("_build_target", "_target"))
+    for name in (*REPOSITORY_VARIABLES, *_CALLERS_OWN, *JOB_VARIABLES):
+        env.pop(name, None)
+    # An agent's commit is not the user's to sign, and a signer may wait for ever.
+    count = int(env.get("GIT_CONFIG_COUNT") or 0)
+    return {
+        **without_hard_links(env, own),
+        **_UNATTENDED,
+        **marker(context.home),
+        "GIT_CONFIG_COUNT": str(count + 1),
+        f"GIT_CONFIG_KEY_{count}": "commit.gpgsign",
+        f"GIT_CONFIG_VALUE_{count}": "false",
+        **_job_variables(job),
+    }
+
+
+def _job_variables(job: JobRecord) -> dict[str, str]:
+    """A spare, which has no port, is set up for whichever job comes."""
+    values = (job.id, job.lineage.base, str(job.port))
+    return dict(zip(JOB_VARIABLES, values, strict=True)) if job.port else {}
+
+
+def checkout_paths(context: RunContext) -> CheckoutPaths | None:
+    source = context.workspace.source
+    return CheckoutPaths(context.job, source, context.home.root) if source else None
+
+
+def _aim_at_worktree(env: dict[str, str], paths: CheckoutPaths, own: Path) -> list[str]:
+    projects = redirect_python(env, paths, own / "venv")
+    causes = [f"{name} is installed in Python from the checkout" for name in projects]
+    _link_programs(env["PATH"].split(os.pathsep), paths, own / "bin")
+    # In a repository that is the home folder, most variables name something else than code.
+    is_home = Path.home().resolve().is_relative_to(paths.source)
+    for name, value in env.items():
+        if name in _SEARCH_PATHS:
+            env[name] = paths.in_search_path(value)
+        elif not (is_home or name.startswith(_NO_CODE) or name in _BUILD_FOLDERS):
+            env[name] = paths.in_value(value)
+        causes += (
+            f"{name} leads to {each}, which only the checkout has"
+            for each in paths.left
+            if not is_home
+        )
+        paths.left.clear()
+    if (own / "bin").exists():
+        env["PATH"] = f"{own / 'bin'}{os.pathsep}{env['PATH']}"
+    return causes
+
+
+def _link_programs(search: list[str], paths: CheckoutPaths, links: Path) -> None:
+    """For programs on PATH that are links into the checkout, as `npm link` makes them."""
+    delete_folder(links)
+    for folder in dict.fromkeys(search):
+        if (
+            folder in _SYSTEM_FOLDERS
+            or not os.path.isabs(folder)
+            or paths.holds(Path(folder).resolve())
+        ):
+            continue
+        with suppress(OSError):
+            for link in [each for each in os.scandir(folder) if each.is_symlink()]:
+                program = Path(os.path.realpath(link))
+                is_found = (
+                    paths.holds(program)
+                    and shutil.which(link.name, path=os.pathsep.join(search)) == link.path
+                )
+                if is_found and (copy := paths.copy_of(program)):
+                    links.mkdir(exist_ok=True)
+                    # A script, since a search passes over a link whose file the job has deleted.
+                    (links / link.name).write_bytes(
+                        os.fsencode(f'#!/bin/sh\nexec {shlex.quote(str(copy))} "$@"\n')
+                    )
+                    (links / link.name).chmod(0o700)
+
+
+def _shared_build_folders(job: JobRecord, env: dict[str, str]) -> set[str]:
+    names = {
+        name for name in _BUILD_FOLDERS if os.path.isabs(os.path.expanduser(env.get(name, "")))
+    }
+    for folder in (Path(env.get("CARGO_HOME") or Path.home() / ".cargo"), job.worktree / ".cargo"):
+        with suppress(tomllib.TOMLDecodeError, AttributeError):
+            build = tomllib.loads(read_text(folder / "config.toml")).get("build", {})
+            for key, name in (
+                ("target-dir", "CARGO_TARGET_DIR"),
+                ("build-dir", "CARGO_BUILD_BUILD_DIR"),
+            ):
+                place = Path(os.path.normpath(folder.parent / build.get(key, job.worktree)))
+                names |= set() if place.is_relative_to(job.worktree) else {name}
+    return names

@@ -1,1 +1,0 @@
-"""Worktrees that are set up ahead of need: spares for jobs, and a warm place for checks."""

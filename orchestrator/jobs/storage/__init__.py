@@ -1,1 +1,0 @@
-"""The SQLite database, and the records in it."""

@@ -1,0 +1,200 @@
+"""Reading and changing job records. Every change is made inside the write lock."""
+
+import json
+import sqlite3
+import threading
+import weakref
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+from orchestrator.errors import NextStep, SidebranchError, readable
+from orchestrator.jobs.database import connect, transaction
+from orchestrator.jobs.home import Home
+from orchestrator.jobs.records import JobRecord
+from sandbox.system.paths import sync
+
+
+def repository_key(common_dir: Path) -> str:
+    """How a repository is written in a `repository` column."""
+    return readable(str(common_dir))
+
+
+def _load(text: str) -> JobRecord:
+    # The standard library's JSON, unlike pydantic's, carries file names that are not UTF-8.
+    return JobRecord.model_validate(json.loads(text))
+
+
+def _is_in_use(job: JobRecord) -> bool:
+    return job.review in (None, "pending", "published") or job.has_branch or job.has_worktree
+
+
+class _Connection:
+    """Closed as soon as its thread ends. By itself, it would wait for the cycle collector."""
+
+    def __init__(self, home: Home) -> None:
+        self.database = connect(home)
+        weakref.finalize(self, self.database.close).atexit = False
+
+
+class Store:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._local = threading.local()
+
+    @property
+    def database(self) -> sqlite3.Connection:
+        """This thread's connection."""
+        if not hasattr(self._local, "connection"):
+            self._local.connection = _Connection(self._home)
+        connection: sqlite3.Connection = self._local.connection.database
+        return connection
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Make several changes as one; waiters are woken afterwards."""
+        with transaction(self.database) as database:
+            yield database
+        if not database.in_transaction:
+            self._home.signal_change()
+
+    def changed_at(self) -> float:
+        """When any process last changed a job."""
+        signals = self._home.folder("signals").iterdir()
+        return max((each.stat().st_mtime for each in signals), default=0)
+
+    def sync(self) -> None:
+        """Make all that was committed outlast a power cut. SQLite holds no lock on this file."""
+        sync([self._home.root / "sidebranch.db-wal"])
+
+    def all_below(self, job: JobRecord) -> list[str]:
+        """The jobs that it builds on, and those that they build on; the lowest first."""
+        graph, rest = {job.id: job.builds_on}, list(job.builds_on)
+        while rest:
+            if (job_id := rest.pop()) not in graph:
+                graph[job_id] = self.get(job_id).builds_on
+                rest += graph[job_id]
+        return list(TopologicalSorter(graph).static_order())[:-1]
+
+    def has(self, job_id: str) -> bool:
+        return bool(self.database.execute("SELECT 1 FROM jobs WHERE id = ?", (job_id,)).fetchone())
+
+    def get(self, job_id: str) -> JobRecord:
+        row = self.database.execute("SELECT record FROM jobs WHERE id = ?", (job_id,)).fetchone()
+        if row is None:
+            raise _not_found(job_id)
+        return _load(row[0])
+
+    @contextmanager
+    def edit(self, job_id: str) -> Iterator[JobRecord]:
+        """Change the newest state of a record. It blocks all writers: run no git inside."""
+        with self.transaction():
+            job = self.get(job_id)
+            yield job
+            self.save(job)
+
+    def save(self, job: JobRecord) -> None:
+        """Write a new record, or one that was read in this transaction."""
+        is_open = _is_in_use(job) or job.unseen
+        repository = repository_key(job.common_dir)
+        fixed = (job.id, job.name, job.origin.tool)
+        record = json.dumps(job.model_dump(exclude_defaults=True), default=str)
+        with self.transaction() as database:
+            database.execute(
+                "INSERT INTO jobs (id, name, tool, repository, status, review, is_open, record)"
+                " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (id) DO UPDATE"
+                " SET repository = ?4, status = ?5, review = ?6, is_open = ?7, record = ?8",
+                (*fixed, repository, job.status, job.review, is_open, record),
+            )
+
+    def find(
+        self,
+        *,
+        common_dir: Path | None = None,
+        only_open: bool = False,
+        undecided: bool = False,
+        or_unseen: bool = False,
+        statuses: Collection[str] = (),
+        reviews: Collection[str] = (),
+        tools: Collection[str] = (),
+        name: str | None = None,
+        before: str | None = None,
+        limit: int = -1,
+    ) -> list[JobRecord]:
+        """Newest first, from the job after `before`.
+
+        An open job is unsettled, unseen, waits for a decision, or still has a branch or worktree.
+        Asking for those costs the same however long the history is.
+        """
+        conditions = ["is_open = 1" if only_open else "1"]
+        if undecided:
+            unseen = "json_extract(record, '$.unseen')" if or_unseen else "0"
+            conditions.append(f"(coalesce(review, 'pending') = 'pending' OR {unseen})")
+        values: list[str] = []
+        for column, wanted in (
+            ("repository", [repository_key(common_dir)] if common_dir else []),
+            ("status", statuses),
+            ("review", reviews),
+            ("tool", tools),
+            ("name", [] if name is None else [name]),
+        ):
+            if wanted:
+                conditions.append(f"{column} IN ({', '.join('?' * len(wanted))})")
+                values += wanted
+        if before:
+            conditions.append("sequence < (SELECT sequence FROM jobs WHERE id = ?)")
+            values.append(before)
+        rows = self.database.execute(
+            f"SELECT record FROM jobs {'INDEXED BY open_jobs' if only_open else ''}"
+            f" WHERE {' AND '.join(conditions)} ORDER BY sequence DESC LIMIT ?",
+            (*values, limit),
+        )
+        return [_load(text) for (text,) in rows]
+
+    def mark_seen(self, jobs: Iterable[JobRecord]) -> None:
+        """A caller has been given these very outcomes."""
+        for job in jobs:
+            if job.unseen:
+                with self.edit(job.id) as stored:
+                    stored.unseen &= len(stored.runs) != len(job.runs)
+
+    def unsettled_ids(self) -> list[str]:
+        return [job_id for (job_id,) in self.database.execute("SELECT job_id FROM queue")]
+
+    def resolve(
+        self, reference: str, *, to_change: bool, by_prefix: bool = False, near: Path | None = None
+    ) -> JobRecord:
+        """The job with this id or name: the newest to read it, the only open one to change it."""
+        reference = readable(reference)
+        if self.has(reference):
+            return self.get(reference)
+        named = partial(self.find, name=reference)
+        if near and named(common_dir=near, limit=1):
+            named = partial(named, common_dir=near)
+        matches = named(limit=1)
+        if matches and to_change:
+            matches = list(filter(_is_in_use, named(only_open=True))) or named(limit=5)
+        if not matches and by_prefix and reference:
+            rows = self.database.execute(
+                "SELECT record FROM jobs WHERE id > ?1 AND id < ?1 || 'g'"
+                " AND substr(id, 1, length(?1)) = ?1 LIMIT 5",
+                (reference,),
+            )
+            matches = [_load(text) for (text,) in rows]
+        if not matches:
+            raise _not_found(reference)
+        if len(matches) > 1:
+            ids = [job.id for job in matches]
+            message = f"{reference!r} names several jobs: {', '.join(ids)}. Give the id."
+            raise SidebranchError("INVALID_ARGUMENT", message, job_ids=ids)
+        return matches[0]
+
+
+def _not_found(reference: str) -> SidebranchError:
+    return SidebranchError(
+        "JOB_NOT_FOUND",
+        f"No job has the id or name {reference[:100]!r}.",
+        NextStep("{list} shows them."),
+    )

@@ -1,1 +1,0 @@
-"""Who runs what, and when: the start, the queue, a job's processes, and waiting."""

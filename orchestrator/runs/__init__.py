@@ -1,0 +1,1 @@
+"""One run of an agent, from preparing its worktree to committing its work."""

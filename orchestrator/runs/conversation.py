@@ -1,0 +1,154 @@
+"""All that passes between us and an agent in one run, until it has answered or been stopped."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from orchestrator.agents import Agent, Failure, Report, Request
+from orchestrator.checkouts.surroundings import (
+    Surroundings,
+    surroundings,
+    temporary_folder,
+    timed_out,
+)
+from orchestrator.jobs.home import write_private
+from orchestrator.jobs.models import Access
+from orchestrator.jobs.records import RunRecord
+from orchestrator.runs.agent_process import AgentProcess
+from orchestrator.runs.budget import over_own_budget
+from orchestrator.runs.fitting import Misfit
+from orchestrator.runs.handouts import (
+    ATTACHMENTS_VARIABLE,
+    attachments_folder,
+    handouts_folder,
+    images_of,
+)
+from orchestrator.runs.prompts import after_misfit, after_steering
+from orchestrator.runs.run_context import RunContext, Stop
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """`prompt` is asked whether a conversation is resumed. `read_answer` may raise `Misfit`."""
+
+    agent: Agent
+    run: RunRecord
+    access: Access
+    prompt: Callable[[bool], str]
+    subfolder: str = ""
+    reasoning_effort: str | None = None
+    continues: RunRecord | None = None
+    read_answer: Callable[[str], Any] | None = None
+
+
+class Ending(NamedTuple):
+    report: Report
+    stop: Stop | None = None
+    answer: Any = None
+
+
+def converse(context: RunContext, assignment: Assignment) -> Ending:
+    with surroundings(context, assignment.agent, read_only=assignment.access == "read") as around:
+        return _Conversation(context, assignment, _with_handouts(context, around)).hold()
+
+
+def _with_handouts(context: RunContext, around: Surroundings) -> Surroundings:
+    folder, attachments = handouts_folder(context.files), attachments_folder(context.files)
+    folder.mkdir(0o700, exist_ok=True)
+    env = {name: value for name, value in around.env.items() if name != ATTACHMENTS_VARIABLE}
+    env |= {ATTACHMENTS_VARIABLE: str(attachments)} if attachments.exists() else {}
+    confinement = around.confinement and around.confinement.plus(readable=[folder])
+    return replace(around, env=env, confinement=confinement)
+
+
+class _Conversation:
+    def __init__(self, context: RunContext, assignment: Assignment, around: Surroundings) -> None:
+        self._context, self._assignment, self._env = context, assignment, around.env
+        self._agent, self._run = assignment.agent, assignment.run
+        self._cwd = context.job.worktree / assignment.subfolder
+        self._process = AgentProcess(context, self._agent, self._run, around, self._cwd)
+        self._resumes = assignment.continues
+        self._denied: list[str] = []
+
+    def hold(self) -> Ending:
+        self._process.take_messages()
+        read_answer = self._assignment.read_answer
+        may_retry = self._agent.name != "shell"  # it would only run its command again
+        report = self._until_heard(None)
+        while not (stop := self._stop(report)) and read_answer and not report.failure:
+            try:
+                return Ending(report, answer=read_answer(report.summary or ""))
+            except Misfit as misfit:
+                self._context.events.log(f"[The answer does not fit: {misfit}]\n")
+                if not may_retry or self._context.job.is_out_of_money:
+                    message = f"{self._agent.name}'s answer does not fit: {misfit}"
+                    step = "The summary has it as it came. Follow up, and say what to correct."
+                    failure = Failure("INVALID_ANSWER", f"{message}\n{step}")
+                    return Ending(replace(report, failure=failure))
+                may_retry = False
+                correction = after_misfit(report.summary or "", str(misfit))
+            report = self._until_heard(correction, is_correction=True)
+        return Ending(report, stop)
+
+    def _stop(self, report: Report) -> Stop | None:
+        own_limit = timed_out(self._context) if report.timed_out else None
+        return self._process.stop or over_own_budget(self._context.job) or own_limit
+
+    def _until_heard(self, sequel: str | None, *, is_correction: bool = False) -> Report:
+        """`sequel` is all that an agent needs which remembers this run so far."""
+        while True:
+            resumes = self._resumes
+            if sequel and (resumes or self._agent.name == "shell"):
+                prompt = sequel
+            else:
+                prompt = self._assignment.prompt(resumes is not None)
+                prompt += f"\n\n{sequel}" if is_correction else ""
+            report = self._say(prompt)
+            if self._stop(report) or self._context.job.is_out_of_money:
+                return report
+            if resumes and report.failure and report.failure.unknown_conversation:
+                self._context.events.log(
+                    "[The conversation can't be resumed, so the agent gets a recap.]\n"
+                )
+                self._resumes = None
+            elif self._process.was_stopped_for_message:
+                sequel = after_steering(self._context, self._process.take_messages)
+                is_correction = False
+            else:
+                return report
+
+    def _say(self, prompt: str) -> Report:
+        context, assignment, earlier = self._context, self._assignment, self._resumes
+        job, files = context.job, context.files
+        self._cwd.mkdir(parents=True, exist_ok=True)  # git keeps no empty or ignored folder
+        prompt_file = temporary_folder(context) / "prompt.txt"
+        prompt_file.unlink(missing_ok=True)  # an earlier run could have left a link here
+        write_private(prompt_file, prompt)
+        has_attachments = ATTACHMENTS_VARIABLE in self._env
+        # A conversation that was stopped at its very start may lack them.
+        has_seen_images = earlier and (earlier.usage or earlier.summary)
+        request = Request(
+            prompt=prompt,
+            prompt_file=prompt_file,
+            worktree=job.worktree,
+            cwd=self._cwd,
+            access=assignment.access,
+            confined=job.confined,
+            model=self._run.chosen_model,
+            reasoning_effort=assignment.reasoning_effort,
+            conversation_id=earlier.conversation_id if earlier else None,
+            max_cost_usd=job.budget_left,
+            timeout_seconds=self._run.timeout_seconds,
+            env=self._env,
+            totals_before=earlier.totals if earlier else {},
+            checkouts=tuple(dict.fromkeys([job.source, job.repository.root])) if job.source else (),
+            handouts=handouts_folder(files),
+            attachments=attachments_folder(files) if has_attachments else None,
+            images={} if has_seen_images else images_of(files),
+        )
+        report = self._agent.take_turn(request, self._process.started)
+        self._process.note_spending(report)
+        if self._agent.can_resume and report.conversation_id:
+            self._resumes = self._run
+        self._denied = list(dict.fromkeys([*self._denied, *report.denied]))
+        return replace(report, denied=self._denied)

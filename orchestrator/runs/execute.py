@@ -1,0 +1,202 @@
+"""Running a job until it settles: its run, and the fixes, fallbacks and messages that follow."""
+
+import shutil
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from orchestrator.agents.catalog import choose_agent
+from orchestrator.errors import SidebranchError, named_failures, unforeseen
+from orchestrator.jobs import states
+from orchestrator.jobs.findings import count_changes
+from orchestrator.jobs.home import write_private
+from orchestrator.jobs.models import RunKind
+from orchestrator.jobs.records import RunRecord, now, problem
+from orchestrator.jobs.workspace import keep_and_name
+from orchestrator.runs.agent_turn import run_agent
+from orchestrator.runs.budget import over_daily_budget
+from orchestrator.runs.checks import check_work
+from orchestrator.runs.critique import findings_request
+from orchestrator.runs.inbox import Inbox
+from orchestrator.runs.prepare import prepare
+from orchestrator.runs.prompts import fix_request, task_of
+from orchestrator.runs.rewrite import move_branch, restore_due_files
+from orchestrator.runs.run_context import RunContext, Stop, Stopped
+from orchestrator.runs.second_opinion import ask_reviewer
+from orchestrator.runs.settle import commit_work, take_back_preparation
+from sandbox.overlay.lineage import with_overlay
+from sandbox.worktree.delete import RemovalRefused
+
+
+def execute(context: RunContext) -> None:
+    """Whatever happens, the last run ends with a status, and its work is on the branch."""
+    goes_on = True
+    while goes_on:
+        with recording_failure(context):
+            _see_through(context)
+        save_what_is_left(context)
+        goes_on = _take_next_message(context)
+
+
+def _see_through(context: RunContext) -> None:
+    job = context.job
+    fixes_left = job.fix_attempts
+
+    def is_over() -> bool:  # with a message waiting, the work is not yet as it will stay
+        return job.run.status != "completed" or bool(Inbox(context.files).waiting(job))
+
+    while True:
+        if _run(context):
+            continue
+        if is_over():
+            return
+        check_work(context)
+        if job.checks_passed is False:
+            request = fix_request(job)
+        elif is_over():
+            return
+        else:
+            ask_reviewer(context)
+            verdict = job.verdict if job.reviewer else None
+            if not (verdict and verdict.decision == "request_changes" and verdict.findings):
+                return
+            request = findings_request(verdict)
+        if not fixes_left or job.is_out_of_money or is_over():
+            return
+        fixes_left -= 1
+        is_shell = job.run.agent == "shell"  # it can only run its command again
+        task = task_of(context, len(job.runs) - 1) if is_shell else request
+        _add_run(context, "fix", job.run.agent, job.run.chosen_model, task)
+        job.run.is_for_findings = job.checks_passed is not False
+
+
+def _take_next_message(context: RunContext) -> bool:
+    """Add a run for the first message that waits, or else close the inbox."""
+    job, run, inbox = context.job, context.job.run, Inbox(context.files)
+    # After a kill, or a fault that another turn would meet too, it waits for a follow-up.
+    can_go_on = (
+        run.status in ("completed", "failed", "timeout")
+        and run.head_commit
+        and not (run.due_tree or job.is_out_of_money or over_daily_budget(context, run.agent))
+        and not context.events.stop()
+    )
+    if not can_go_on or inbox.close(unless_waiting_for=job):
+        return False
+    name = inbox.waiting(job)[0]
+    message = inbox.read(name)
+    _add_run(context, "follow_up", run.agent, run.chosen_model, message.text)
+    job.run.is_from_inbox, job.messages_taken = True, [*job.messages_taken, name]
+    job.run.timeout_seconds = message.timeout_seconds or run.timeout_seconds
+    return True
+
+
+def _run(context: RunContext) -> bool:
+    """Returns whether a fallback run has been added."""
+    job, run = context.job, context.job.run
+    states.begin_run(run)
+    context.raise_if_stopped()
+    if stop := over_daily_budget(context, run.agent):
+        raise Stopped(stop)
+    run.start_commit = prepare(context)
+    before, job.checks, context.seen = job.lineage, [], None
+    context.checkpoint()
+    if len(job.runs) > 1:
+        context.events.log(f"\n[Run {len(job.runs)}: {run.kind.replace('_', '-')}, {run.agent}]\n")
+    if run.only_updates and not run.conflicts and not Inbox(context.files).waiting(job):
+        try_another = False
+        _keep_last_outcome(context)
+    else:
+        try_another = run_agent(context)
+    commit_work(context)
+    if not (try_another and job.fallback) or job.is_out_of_money:
+        return False
+
+    agent, model = choose_agent(context.settings, job.fallback.pop(0))
+    _add_run(context, "fallback", agent.name, model, task_of(context, len(job.runs) - 1))
+    job.run.conflicts, job.lineage = run.conflicts, before
+    if run.head_commit and run.head_commit != before.head:
+        keep_and_name(job, {f"what {run.agent} had done": run.head_commit})
+    move_branch(context, files=with_overlay(job.repository, before))
+    return True
+
+
+def _keep_last_outcome(context: RunContext) -> None:
+    """An update that needs no agent neither finishes its work nor replaces its report."""
+    *earlier, run = context.job.runs
+    number, last = [each for each in enumerate(earlier) if each[1].start_commit][-1]
+    if last.summary:
+        shutil.copy(context.files.summary(number), context.files.summary(len(earlier)))
+    run.summary, run.summary_chars, run.answer = last.summary, last.summary_chars, last.answer
+    states.end_run(run, last.status, last.error)
+
+
+def _add_run(context: RunContext, kind: RunKind, agent: str, model: str | None, task: str) -> None:
+    job, last = context.job, context.job.run
+    last.finished_at = now()
+    write_private(context.files.prompt(len(job.runs)), task)
+    context.checkpoint()
+    job.runs.append(
+        RunRecord(
+            kind=kind,
+            agent=agent,
+            model=model,
+            chosen_model=model,
+            timeout_seconds=last.timeout_seconds,
+            review_before=last.review_before,
+        )
+    )
+
+
+def save_what_is_left(context: RunContext) -> None:
+    """Finish the step that a stop, a failure or a crash cut short."""
+    job, run = context.job, context.job.run
+    with recording_failure(context):
+        context.workspace.put_back()
+        if run.makes_worktree:
+            take_back_preparation(context)
+        elif run.start_commit and not run.head_commit:
+            commit_work(context)
+        elif run.due_tree:
+            restore_due_files(context)
+            count_changes(job)
+        elif run.head_commit and job.seen_tip:
+            _finish_moving_branch(context)
+
+
+def _finish_moving_branch(context: RunContext) -> None:
+    job = context.job
+    job.has_worktree = context.workspace.worktree.exists
+    if job.has_worktree:
+        context.workspace.import_private_git(job)
+    found = context.workspace.look()
+    tip = found.gathered.head if found.gathered else found.tip
+    if tip in (None, job.seen_tip, job.lineage.head):  # else a person has gone on from there
+        context.seen = found
+        move_branch(context)
+        if job.has_worktree:
+            context.seen = None  # its files are no longer known to be the job's
+    count_changes(job)
+
+
+@contextmanager
+def recording_failure(context: RunContext) -> Iterator[None]:
+    """Make a failure the run's outcome. After an earlier one, it is a warning."""
+    try:
+        with named_failures():
+            yield
+    except Stopped as stopped:
+        stop = stopped.stop
+    except SidebranchError as error:
+        stop = Stop("failed", problem(error.code, error.cause, error.step))
+    except RemovalRefused as error:
+        stop = Stop("failed", problem("GIT_FAILED", str(error)))
+    except Exception as error:  # or one job's fault would stop every later command
+        context.events.log(traceback.format_exc())
+        stop = Stop("failed", problem("INTERNAL_ERROR", unforeseen(error).message))
+    else:
+        return
+    run = context.job.run
+    if run.status in ("queued", "running", "completed"):
+        states.end_run(run, stop.status, stop.error)
+    elif stop.error and stop.error != run.error:
+        context.job.warn(stop.error)

@@ -1,0 +1,208 @@
+"""What an agent is told besides its task."""
+
+import re
+from collections.abc import Callable
+
+from orchestrator.agents import Agent
+from orchestrator.agents.text import clip
+from orchestrator.errors import readable
+from orchestrator.jobs.commit_message import TAG, recent_messages
+from orchestrator.jobs.home import JobFiles
+from orchestrator.jobs.models import Access
+from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.runs.fitting import instruction
+from orchestrator.runs.handouts import attachments_of
+from orchestrator.runs.inbox import Inbox
+from orchestrator.runs.run_context import RunContext
+from sandbox.git.repository import Repository
+
+_RECAP_RUNS = 8
+_RECAP_CHARS = 20_000
+_FAILURE_CHARS = 6000
+_DIFF_BYTES = 60_000
+_EXAMPLE_CHARS = 300
+_SLASH = re.compile(r"/[\w:-]+(\s|$)")
+_CUT_SHORT = "A command that was running may have run in part, whatever its result says."
+
+
+def _task_parts(files: JobFiles, job: JobRecord, run: int) -> list[str]:
+    """Its prompt, then the messages that steered it."""
+    messages = (Inbox(files).read(name).text for name in job.runs[run].messages)
+    return [files.prompt(run).read_bytes().decode(), *messages]
+
+
+def task_of(context: RunContext, run: int) -> str:
+    return "\n\n".join(_task_parts(context.files, context.job, run))
+
+
+def quoted_task(files: JobFiles, job: JobRecord, number: int) -> str:
+    """Only a prompt that the agent is known to have read is cut, and never a message."""
+    prompt, *messages = _task_parts(files, job, number)
+    was_read = job.runs[number].status == "completed" or job.runs[number].usage
+    return quoted("\n\n".join([clip(prompt, _RECAP_CHARS) if was_read else prompt, *messages]))
+
+
+def full_prompt(context: RunContext, agent: Agent, resumes: bool) -> str:
+    """The task always comes last and whole. The shell gets nothing else, as it would run it."""
+    job = context.job
+    task = task_of(context, len(job.runs) - 1)
+    is_slash_command = job.takes_slash_commands and len(job.runs) == 1 and _SLASH.match(task)
+    if agent.name == "shell" or is_slash_command:
+        return task
+    notes = [
+        # Also keeps a task that starts with "/" from being taken for one of the CLI's commands.
+        "" if agent.is_command else _continuing(job) if resumes else orientation(job, job.access),
+        "" if resumes else _uncommitted_diff(job, agent),
+        _whereabouts(job, task),
+        attachments_note(context),
+        "" if resumes else context.briefing,
+        _unfinished(context) if resumes else _recap(context),
+        _update(job),
+        "" if agent.is_command else _message_request(job, resumes),
+        _form_of_answer(job),
+    ]
+    return "\n\n".join([*(readable(note) for note in notes if note), task])
+
+
+def after_steering(context: RunContext, take_messages: Callable[[], list[str]]) -> str:
+    """For an agent that was stopped for a message. Stopped early, it may have lost its task."""
+    job = context.job
+    task = quoted_task(context.files, job, len(job.runs) - 1)
+    notes = [
+        f"You were stopped for a new message. {_CUT_SHORT} You had been asked:\n{task}",
+        _form_of_answer(job),
+        "Go on with that, as far as the message does not change it. The message follows.",
+    ]
+    return "\n\n".join([*filter(None, () if job.run.agent == "shell" else notes), *take_messages()])
+
+
+def after_misfit(answer: str, fault: str) -> str:
+    return (
+        f"Your final message was:\n{quoted(clip(answer, _RECAP_CHARS))}\n\n"
+        f"It can't be used:\n{quoted(fault)}\n\n"
+        "Do not do the work again. Answer with only the corrected JSON."
+    )
+
+
+def _form_of_answer(job: JobRecord) -> str:
+    return "" if job.answer_schema is None else instruction(job.answer_schema)
+
+
+def _message_request(job: JobRecord, resumes: bool) -> str:
+    is_upkeep = job.run.only_updates or (job.run.kind == "fix" and not job.run.is_for_findings)
+    if job.access == "read" or job.answer_schema is not None or is_upkeep:
+        return ""
+    request = (
+        "If you leave changes uncommitted, end your final message with a commit message for them,"
+        f" between <{TAG}> and </{TAG}>."
+    )
+    if resumes or not (examples := recent_messages(job)):
+        return request
+    shown = "\n\n".join(quoted(clip(each, _EXAMPLE_CHARS)) for each in examples)
+    return f"{request} Write any commit message in the style of these recent ones:\n{shown}"
+
+
+def attachments_note(context: RunContext) -> str:
+    paths = "".join(f"\n- {path}" for path in attachments_of(context.files))
+    return paths and f"These files are attached. Read them where they are:{paths}"
+
+
+def fix_request(job: JobRecord) -> str:
+    failed = [check for check in job.checks if not check.passed]
+    reports = [
+        f"The check `{job.check_commands.get(check.name, job.setup)}` failed. Its output ends:\n"
+        + quoted(check.output[-_FAILURE_CHARS // len(failed) :])
+        for check in failed
+    ]
+    return "\n\n".join([*reports, "Fix the cause. Do not weaken or remove the checks or tests."])
+
+
+def quoted(text: str) -> str:
+    return "\n".join(f"> {line}" for line in text.splitlines())
+
+
+def _continuing(job: JobRecord) -> str:
+    return f"You are still in {job.worktree}."
+
+
+def orientation(job: JobRecord, access: Access) -> str:
+    lines = [
+        f"You work unattended in {job.worktree}, a git worktree made for this task."
+        " Nobody can answer questions. Your final message is your report."
+    ]
+    if access == "read":
+        lines.append("Change nothing.")
+    else:
+        lines.append("What you leave in it is committed and reviewed. Do not push.")
+        if job.capture:
+            lines.append(
+                "It includes work that the user has not committed:"
+                f" `git diff {job.capture.head[:12]} {job.capture.snapshot[:12]}` shows that."
+            )
+    return " ".join(lines)
+
+
+def _uncommitted_diff(job: JobRecord, agent: Agent) -> str:
+    """For "review my changes", where the agent can't run `git diff` itself."""
+    if job.access != "read" or not job.capture or agent.can_run_commands("read", job.confined):
+        return ""
+    diff = quoted_diff(job.repository, job.capture.head, job.capture.snapshot)
+    return f"The user's uncommitted changes, which the worktree includes:\n{diff}"
+
+
+def quoted_diff(repository: Repository, old: str, new: str) -> str:
+    with repository.git.start("diff-tree", "-r", "-M", "--stat", "-p", old, new) as git:
+        assert git.stdout
+        diff = git.stdout.read(_DIFF_BYTES + 1)
+    cut = "\n[Cut here. Read the other files themselves.]" if len(diff) > _DIFF_BYTES else ""
+    return quoted(diff[:_DIFF_BYTES].decode(errors="replace")) + cut
+
+
+def _whereabouts(job: JobRecord, task: str) -> str:
+    if job.source is None or str(job.source) not in task:
+        return ""
+    return f"The task names paths in {job.source}. Use your copy of them, in {job.worktree}."
+
+
+def _unfinished(context: RunContext) -> str:
+    """A CLI that is stopped, or dies, may forget its whole turn."""
+    runs = context.job.runs
+    tasks: list[str] = []
+    for number in reversed(range(len(runs) - 1)[-_RECAP_RUNS:]):
+        if runs[number].status == "completed" or runs[number + 1].kind == "fallback":
+            break
+        tasks.insert(0, quoted_task(context.files, context.job, number))
+    opening = f"Your last turn did not finish. {_CUT_SHORT} You had been asked:"
+    return "\n\n".join([opening, *tasks, "Your next task follows."]) if tasks else ""
+
+
+def _recap(context: RunContext) -> str:
+    """The conversation so far, for an agent that can't resume it."""
+    runs = context.job.runs
+
+    def was_tried_again(number: int) -> bool:  # and so has left nothing in the worktree
+        return runs[number + 1].kind == "fallback" or (
+            not runs[number].start_commit
+            and task_of(context, number) == task_of(context, number + 1)
+        )
+
+    kept = [number for number in range(len(runs) - 1) if not was_tried_again(number)]
+    parts = []
+    for number in dict.fromkeys([*kept[:1], *kept[-_RECAP_RUNS:]]):
+        parts.append("You were asked:\n" + quoted_task(context.files, context.job, number))
+        answer = runs[number].summary or f"(No answer: that run ended as {runs[number].status}.)"
+        parts.append("You answered:\n" + quoted(answer))
+    if not parts:
+        return ""
+    opening = "This continues earlier work, whose changes are in the worktree."
+    return "\n\n".join([opening, *parts, "Your next task follows."])
+
+
+def _update(job: JobRecord) -> str:
+    if job.run.conflicts:
+        return (
+            f"The new commits of {job.target} were merged in. These files now hold conflict"
+            f" markers: {name_some(job.run.conflicts, 100)}. Resolve them, keeping the intent of"
+            " both sides."
+        )
+    return f"The new commits of {job.target} were merged in." if job.run.update else ""

@@ -1,0 +1,149 @@
+"""Putting what a run left on the job's branch, and deciding what is left to review."""
+
+import os
+from pathlib import Path
+
+from orchestrator.checkouts.places import finish_hand_over
+from orchestrator.errors import NextStep
+from orchestrator.jobs.commit_message import FIX_MESSAGE, note_subjects
+from orchestrator.jobs.findings import count_changes, note_elsewhere
+from orchestrator.jobs.models import ReviewState
+from orchestrator.jobs.overwrite import (
+    Kept,
+    forget_worktree,
+    reason_to_keep,
+    remove_worktree,
+    written_files,
+)
+from orchestrator.jobs.records import JobRecord, name_some, problem
+from orchestrator.jobs.workspace import Found, drop_pins, keep_and_name, pin
+from orchestrator.runs.rewrite import move_branch
+from orchestrator.runs.run_context import RunContext
+from sandbox.overlay.lineage import with_overlay
+from sandbox.system.deletion import delete_folder
+from sandbox.worktree.delete import delete_worktree
+
+
+def commit_work(context: RunContext) -> None:
+    """Leave the branch at the job's own changes, and the overlay uncommitted in the worktree."""
+    job, run = context.job, context.job.run
+    repository, start = job.repository, run.start_commit
+    assert start, "only a run that began has work"
+    context.seen = None
+    job.has_worktree = context.workspace.worktree.exists
+    workspace = context.workspace
+    workspace.import_private_git(job)
+    gathered, branch_tip = found = workspace.look(rescue=True)
+    if gathered:
+        workspace.note(job, gathered)
+        job.conflicted = list(dict.fromkeys([*job.conflicted, *gathered.unmerged]))
+    tip = (gathered and gathered.head) or branch_tip or start
+    tree = gathered.tree if gathered else repository.trees(tip)[0]
+    if branch_tip and branch_tip != start and not repository.is_ancestor(branch_tip, tip):
+        keep_and_name(job, {"its branch before it left it": branch_tip})
+
+    base = job.lineage.base
+    job.lineage = workspace.separator.after_run(
+        job.lineage, start, tip, tree, _message_of_run(context)
+    )
+    run.head_commit, job.seen_tip = job.lineage.head, tip
+    pin(job)
+    context.checkpoint()
+    # A new base may track a file that was left out as an included one.
+    context.seen = None if workspace.copied and job.lineage.base != base else found
+    move_branch(context)
+    count_changes(job)
+    is_silent = run.status == "completed" and not run.summary and not job.files_changed
+    if is_silent and not reason_to_keep(job, found, "empty"):
+        message = "The agent ended with no text and no change."
+        job.warn(problem("NO_OUTPUT", message, NextStep("{log} shows what it did.")))
+
+
+def _message_of_run(context: RunContext) -> str:
+    job, run = context.job, context.job.run
+    note_subjects(context.files, job)
+    is_fix = run.kind == "fix" and not run.is_for_findings
+    return FIX_MESSAGE if is_fix else run.proposed_message or run.subject or ""
+
+
+def take_back_preparation(context: RunContext) -> None:
+    """Remove a worktree that this run was making, and on which no agent has begun."""
+    finish_hand_over(context.home, context.job)
+    job, workspace = context.job, context.workspace
+    start, keep_in = (
+        with_overlay(job.repository, job.lineage),
+        workspace.saved / f"run-{len(job.runs)}",
+    )
+
+    def name_what_was_written(found: Found, folder: Path) -> None:
+        if not found.gathered or folder == job.worktree:
+            return
+        tree, head = found.gathered.tree, found.gathered.head or start
+        if paths := written_files(job, start, tree):
+            commit = job.repository.commit(tree, [head], "What was written during setup")
+            keep_and_name(job, {f"{name_some(paths)}, written during setup": commit})
+        if edited := [path for path in job.made_ignored if path in workspace.copied]:
+            for path in edited:  # no commit may hold them
+                os.renames(folder / path, keep_in / path)
+            note_elsewhere(job, f"{name_some(edited)}, edited during setup, is now in {keep_in}.")
+
+    workspace.import_private_git(job)
+    if workspace.worktree.find_git_dir():
+        remove_worktree(
+            job,
+            workspace,
+            workspace.look(),
+            "discarded",
+            name_what_was_written,
+            keep_in=keep_in,
+        )
+    else:  # git had not yet written a file there
+        delete_worktree(workspace.worktree, job.worktree_root)
+        forget_worktree(workspace)
+    job.has_worktree = job.run.makes_worktree = False
+    job.run.due_tree, job.made_ignored, context.seen = None, [], None
+    job.forget("IGNORED_FILES")
+    move_branch(context)
+    count_changes(job)
+
+
+def decide_review(context: RunContext) -> ReviewState:
+    """A job with nothing to review is removed. Unknown means keep."""
+    job, before = context.job, context.job.run.review_before
+    delete_folder(context.files.temporary)
+    is_unknown = job.has_worktree and not (context.seen and context.seen.gathered)
+    if job.files_changed or is_unknown or not _remove(context):
+        return "published" if before == "published" and _changed_nothing(job) else "pending"
+    return before if before in ("merged", "applied") else "empty"
+
+
+def _changed_nothing(job: JobRecord) -> bool:
+    """Whether the latest follow-up left the head where it was."""
+    return job.lineage.head == job.runs[job.asked_run - 1].head_commit
+
+
+def _remove(context: RunContext) -> bool:
+    job, workspace, repository = context.job, context.workspace, context.job.repository
+    if job.has_worktree or job.has_branch:
+        found = context.seen or workspace.look()
+        try:
+            if found.tip not in (None, job.lineage.head):
+                return False  # somebody has committed there
+            remove_worktree(job, workspace, found, "empty", keep_in=workspace.saved)
+        except Kept:
+            return False
+        job.has_worktree = False
+        if not repository.swap_ref(job.ref, found.tip, None):
+            return False
+        job.has_branch = False
+    if not _has_history(job):
+        drop_pins(repository, job.id)
+    return True
+
+
+def _has_history(job: JobRecord) -> bool:
+    """Whether its pins hold anything but what it started from."""
+    heads = {run.head_commit for run in job.runs if run.head_commit} - {job.lineage.base}
+    setup_wrote = job.lineage.overlay != (job.capture and job.capture.snapshot) and job.setup
+    is_named = any(each.code == "WORK_ELSEWHERE" for each in job.warnings)
+    return bool(job.last_operation_id or heads or setup_wrote or is_named)

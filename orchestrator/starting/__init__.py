@@ -1,0 +1,1 @@
+"""Admitting and starting jobs and follow-ups."""

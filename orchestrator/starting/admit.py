@@ -1,0 +1,158 @@
+"""All that can be refused of a start, before anything is written."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.agents import Agent
+from orchestrator.agents.catalog import choose_agent, require_installed, require_read_guard
+from orchestrator.checkouts.admission import is_confined
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs import limits
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.records import (
+    AdvisedProblem,
+    JobRecord,
+    problem,
+)
+from orchestrator.jobs.requests import StartRequest
+from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
+from orchestrator.starting.attachments import find_attachments
+from orchestrator.starting.review_jobs import Subject, find_subject
+from orchestrator.starting.starting_point import scratch_checkout
+from sandbox.git.repository import Checkout
+
+_NAME_CHARS = 100
+_SCHEMA_BYTES = 64 << 10
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """`agents` has one with its model for each job."""
+
+    request: StartRequest
+    subject: Subject | None
+    attachments: dict[str, Path]
+    confined: bool
+    agents: list[tuple[Agent, str | None]]
+    checkout: Checkout
+    commands: RepositoryCommands
+    warnings: list[AdvisedProblem]
+
+
+def admit(context: Context, request: StartRequest) -> Admitted:
+    if subject := find_subject(context, request):
+        request = subject.applied_to(request)
+    _check_request(context, request)
+    attachments = find_attachments(context, request)
+    confined = is_confined(context.settings)
+    agents = [_admit_agent(context, request, choice, confined) for choice in request.agents]
+    for choice in request.fallback or ():
+        _admit_agent(context, request, choice, confined)
+    if request.reviewer is not None:
+        _admit_reviewer(context, request, confined)
+    checkout = subject.checkout if subject else _checkout(context, request)
+    commands, warnings = _repository_commands(context, request, checkout)
+    return Admitted(request, subject, attachments, confined, agents, checkout, commands, warnings)
+
+
+def _checkout(context: Context, request: StartRequest) -> Checkout:
+    return scratch_checkout(context.home) if request.scratch else context.checkout(request.cwd)
+
+
+def _check_request(context: Context, request: StartRequest) -> None:
+    limits.check_prompt(request.prompt)
+    limits.check_timeout(request.timeout_seconds)
+    limits.check_access(context, request.access, runs_callers_commands=bool(request.checks))
+    if request.scratch and request.runner == "cluster":
+        message = "A scratch job has no remote to travel through. Run it locally."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    for name in ("after", "fallback"):
+        if len(getattr(request, name) or ()) > limits.MOST_LISTED:
+            message = f"{name} is over the limit of {limits.MOST_LISTED} entries. Give fewer."
+            raise SidebranchError("LIMIT_EXCEEDED", message)
+    if len(request.name or "") > _NAME_CHARS:
+        message = f"name is over the limit of {_NAME_CHARS} characters. Give a shorter one."
+        raise SidebranchError("LIMIT_EXCEEDED", message)
+    limits.check_commands(request.checks or ())
+    if request.answer_schema is not None and request.reviews is None:
+        _check_answer_schema(request.answer_schema)
+
+
+def _check_answer_schema(schema: dict[str, Any]) -> None:
+    from orchestrator.runs.fitting import DEPTH, is_too_deep
+    from orchestrator.runs.schema import fault_in_schema
+
+    try:
+        size = 0 if is_too_deep(schema) else len(json.dumps(schema, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        fault: str | None = str(error)
+    else:
+        if not 0 < size <= _SCHEMA_BYTES:
+            message = f"answer_schema is over the limit of 64 KiB or {DEPTH} levels. Simplify it."
+            raise SidebranchError("LIMIT_EXCEEDED", message)
+        fault = fault_in_schema(schema)
+    if fault:
+        message = f"answer_schema is no valid JSON Schema: {fault}. Correct that and call again."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+
+
+def _admit_agent(
+    context: Context, request: StartRequest, choice: str | None, confined: bool
+) -> tuple[Agent, str | None]:
+    agent, model = choose_agent(context.settings, choice)
+    if agent.name == "shell":
+        limits.check_access(context, request.access, runs_callers_commands=True)
+    else:
+        limits.check_daily_budget(context)
+    if request.runner == "local":
+        require_installed(agent)
+        require_read_guard(agent, request.access, confined)
+    # What the call says wins over the default agent's model.
+    return agent, (model or request.model) if choice else (request.model or model)
+
+
+def _admit_reviewer(context: Context, request: StartRequest, confined: bool) -> None:
+    agent, _ = _admit_agent(context, replace(request, access="read"), request.reviewer, confined)
+    if agent.name == "shell":
+        message = (
+            "reviewer: shell has no script to run. Name an agent, or give the script in checks."
+        )
+        raise SidebranchError("INVALID_ARGUMENT", message)
+
+
+def ignored_arguments(
+    request: StartRequest, job: JobRecord, agent: Agent, agents: list[tuple[Agent, str | None]]
+) -> Iterator[str]:
+    if request.model and all(model != request.model for _, model in agents):
+        yield f"model, since the agent was given with its own, {job.run.model}"
+    given = {
+        "model": job.run.model,
+        "reasoning_effort": job.reasoning_effort,
+        "max_cost_usd": None if job.reviewer else job.max_cost_usd,
+    }
+    if unknown := [name for name, value in given.items() if value and name in agent.ignores]:
+        yield f"{' and '.join(unknown)}, which {agent.name} does not take"
+    if job.fix_attempts and not (job.check_commands or job.reviewer):
+        yield "fix_attempts, since the job has no checks"
+    if job.reviewer and job.access == "read":
+        yield "reviewer, since a read job changes nothing"
+    if request.scratch and request.cwd and request.origin.tool == "start_job":
+        yield "cwd, since a scratch job has no repository"
+
+
+def _repository_commands(
+    context: Context, request: StartRequest, checkout: Checkout
+) -> tuple[RepositoryCommands, list[AdvisedProblem]]:
+    commands = read_commands(checkout)
+    if is_trusted(context.store, checkout.repository, commands):
+        return commands, []
+    fault = f"The commands in {checkout.root}/{CONFIG_NAME} are new or changed"
+    step = "A person must read them: run `sidebranch trust` there."
+    if request.skip_untrusted or request.access == "read":
+        return RepositoryCommands(), [
+            problem("CONFIG_NOT_TRUSTED", f"{fault}, so none ran. {step}")
+        ]
+    raise SidebranchError("CONFIG_NOT_TRUSTED", f"{fault}. {step}")

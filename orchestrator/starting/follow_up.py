@@ -1,0 +1,214 @@
+"""Giving a job another turn, or a message for the one that runs."""
+
+import time
+from contextlib import ExitStack
+from typing import Literal
+
+from orchestrator.agents.catalog import known_agent, require_installed
+from orchestrator.checkouts.admission import admit_confinement, is_confined
+from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.jobs import limits, states
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.findings import count_changes
+from orchestrator.jobs.home import JobFiles, write_private
+from orchestrator.jobs.own_change import current_work
+from orchestrator.jobs.records import JobRecord, RunRecord, problem
+from orchestrator.jobs.workspace import pin
+from orchestrator.reports import announce
+from orchestrator.runs.inbox import Delivery, Inbox, Message
+from orchestrator.starting.messages import post
+from orchestrator.tasks import queue
+from orchestrator.tasks.dependencies import present_state, renewed_base
+from orchestrator.tasks.interrupted import recover_jobs
+from orchestrator.tasks.launcher import Launcher
+from orchestrator.tasks.to_cluster import sent_to_cluster
+from sandbox.git.registry import list_worktrees
+from sandbox.git.three_way import merge_branches
+from sandbox.system.locks import is_held, locked
+
+_SETTLING_SECONDS = 50  # clients give up on a call after 60
+
+
+def follow_up(
+    context: Context,
+    launcher: Launcher,
+    job_id: str,
+    message: Message,
+    *,
+    update: bool,
+    if_running: Delivery | Literal["refuse"],
+) -> JobRecord:
+    if message.text:
+        limits.check_prompt(message.text)
+    limits.check_timeout(message.timeout_seconds or 0)
+    job = context.job(job_id, to_change=True)
+    # Read before the job's own lock is taken, so that no two are held at once.
+    below = context.store.all_below(job) if update and job.has_begun else []
+    dependencies = [present_state(context, each) for each in below]
+    deadline = time.monotonic() + _SETTLING_SECONDS
+    while True:
+        with locked(context.home.job_lock(job.id)):
+            job = context.store.get(job.id)
+            if job.settled:
+                return _queue_again(context, launcher, job, message, update, dependencies)
+            if if_running == "refuse" or not message.text or time.monotonic() > deadline:
+                step = "Wait for it with {wait}, stop it with {kill}, or send this with {steer}."
+                raise SidebranchError(
+                    "JOB_RUNNING", f"Job {job.id} is {job.status}.", NextStep(step)
+                )
+            if post(context, job, message, if_running, update):
+                return job
+        time.sleep(0.02)
+        recover_jobs(context)
+
+
+def _queue_again(
+    context: Context,
+    launcher: Launcher,
+    job: JobRecord,
+    message: Message,
+    update: bool,
+    dependencies: list[JobRecord],
+) -> JobRecord:
+    with ExitStack() as handover:
+        _check_can_continue(context, job, update)
+        files, only_updates = context.home.job_files(job.id), job.has_begun and not message.text
+        prompt = message.text or _unspoken_prompt(files, job, update)
+        # Started first, so that it loads while the worktree is read.
+        is_local = job.runner == "local"
+        supervisor = handover.enter_context(launcher.supervisor()) if is_local else None
+        work = current_work(context, job)
+        job = work.job
+        pin(job, *filter(None, [work.found.tip]))
+        update_to = renewed_base(job, dependencies)
+        job.runs.append(
+            RunRecord(
+                kind="follow_up",
+                agent=job.run.agent,
+                model=job.run.model,
+                chosen_model=job.run.chosen_model,
+                review_before=job.review,
+                timeout_seconds=message.timeout_seconds or job.run.timeout_seconds,
+                update=update,
+                update_to=update_to,
+                only_updates=only_updates and not Inbox(files).waiting(job),
+                leaves_base=bool(update_to) or (update and _must_leave_base(context, job)),
+            )
+        )
+        if job.lineage.base == job.lineage.head:  # its counts told what had landed
+            count_changes(job)
+        if update_to:
+            pin(job, update_to)
+        if update:
+            job.forget("DEPENDENCY_CHANGED")
+        states.queue_again(job)
+        context.home.folder("data", job.id)
+        _write_prompt(files, job, prompt)
+        if supervisor:
+            job.supervisor_pid = supervisor.pid
+            handover.enter_context(supervisor.taking(job, context.settings.max_running))
+        else:
+            handover.enter_context(sent_to_cluster(context, job))
+        with context.store.transaction() as database:
+            limits.check_room(context.store, 1)
+            job.outside_reviews = context.store.get(job.id).outside_reviews  # they take no lock
+            context.store.save(job)
+            queue.join(database, job.id, _still_waits_for(job), is_local)
+            _warn_dependents(context, job)
+        announce(context, job)
+    return job
+
+
+def _unspoken_prompt(files: JobFiles, job: JobRecord, update: bool) -> str:
+    if not job.has_begun:
+        return files.prompt(len(job.runs) - 1).read_bytes().decode()
+    if not update:
+        cause = f"prompt is missing, and job {job.id} has already had its turn."
+        raise SidebranchError("INVALID_ARGUMENT", cause, NextStep("Give one, or use {update}."))
+    return "true" if job.run.agent == "shell" else "Resolve the conflicts"
+
+
+def _write_prompt(files: JobFiles, job: JobRecord, prompt: str) -> None:
+    """The messages that a kill or a crash kept from the agent go first."""
+    inbox = Inbox(files)
+    waiting = inbox.waiting(job)
+    texts = [*(inbox.read(name).text for name in waiting), prompt]
+    write_private(files.prompt(len(job.runs) - 1), "\n\n".join(texts))
+    job.messages_taken = [*job.messages_taken, *waiting]
+    job.forget("MESSAGE_WAITING")
+    inbox.open()
+
+
+def _must_leave_base(context: Context, job: JobRecord) -> bool:
+    """Whether its base holds commits that will never be on the target, as after an amend.
+
+    An update keeps such a base if it can, since a job may build on another job or branch.
+    """
+    repository, (base, head) = job.repository, (job.lineage.base, job.lineage.head)
+    tip = repository.resolve(f"refs/heads/{job.target}")
+    awaited = (
+        context.store.get(each).review not in ("merged", "applied", "empty")
+        for each in job.builds_on
+    )
+    if (
+        not tip
+        or job.lineage.holds_uncommitted
+        or any(awaited)
+        or repository.is_ancestor(base, tip)
+    ):
+        return False
+    is_dropped = not (job.builds_on or job.last_operation_id or repository.is_on_users_ref(base))
+    return is_dropped or bool(merge_branches(repository, base, tip, head).conflicts)
+
+
+def _still_waits_for(job: JobRecord) -> list[str]:
+    return [] if job.has_begun else job.after
+
+
+def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
+    job.require_commits()
+    if is_held(context.home.job_files(job.id).command_lock):
+        raise limits.command_runs(job)
+    repository = job.repository
+    if update and job.reviews:
+        cause = f"update: job {job.id} reviews job {job.reviews.job_id} as it was at the start."
+        step = NextStep("Leave update out, or ask for a new review with {reviews}.")
+        raise SidebranchError("INVALID_ARGUMENT", cause, step)
+    if update and not (job.target and repository.resolve(f"refs/heads/{job.target}")):
+        message = f"update: job {job.id} has no target branch to bring in. Leave update out."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    for entry in list_worktrees(repository):
+        if entry.branch == job.branch and entry.path != job.worktree:
+            message = f"{job.branch} is checked out in {entry.path}. Switch that to another branch."
+            raise SidebranchError("LOCAL_CHANGES", message, paths=[])
+
+    agent = known_agent(context.settings, job.run.agent)
+    limits.check_access(context, job.access, runs_callers_commands=agent.name == "shell")
+    if job.runner == "local":
+        require_installed(agent)
+        admit_confinement(context.settings, job)
+        if (
+            context.settings.confinement == "required"
+            and is_confined(context.settings) > job.confined
+        ):
+            message = f"Job {job.id} ran unconfined. Start a new one with base={job.branch}."
+            raise SidebranchError("CONFINEMENT_UNAVAILABLE", message)
+    if agent.name != "shell":
+        limits.check_daily_budget(context)
+    if job.is_out_of_money:
+        raise SidebranchError(
+            "BUDGET_EXCEEDED",
+            f"Job {job.id} has spent its max_cost_usd of {job.max_cost_usd:g}."
+            f" To go on, start a new job with base={job.lineage.head}.",
+        )
+
+
+def _warn_dependents(context: Context, job: JobRecord) -> None:
+    for other in context.store.find(common_dir=job.common_dir, only_open=True):
+        is_above = job.id in other.after or job.id in context.store.all_below(other)
+        if is_above and other.has_begun:
+            message = f"Job {job.id} got a follow-up after this one had started from its result."
+            other.warn(
+                problem("DEPENDENCY_CHANGED", message, NextStep("Bring that in with {update}."))
+            )
+            context.store.save(other)

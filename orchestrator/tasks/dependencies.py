@@ -1,0 +1,112 @@
+"""Starting a job from the combined result of the jobs that it waited for."""
+
+from dataclasses import replace
+
+from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.own_change import current_work
+from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.jobs.workspace import pin
+from orchestrator.starting.review_jobs import material_file
+from sandbox.git.three_way import merge_branches
+from sandbox.overlay.lineage import including, with_base
+from sandbox.system.locks import locked
+
+
+def briefing(context: Context, job: JobRecord) -> str:
+    if job.reviews:
+        return material_file(context.home.job_files(job.id)).read_bytes().decode()
+    reports = []
+    for other in map(context.store.get, job.after):
+        lines = (other.run.summary or "(no report)").splitlines()
+        reports.append(f"Job {other.name} reported:\n" + "\n".join(f"> {line}" for line in lines))
+    opening = "You build on earlier jobs, whose changes are in the worktree."
+    return "\n\n".join([opening, *reports]) if reports else ""
+
+
+def build_on_dependencies(context: Context, job: JobRecord) -> None:
+    """Move the job's base, so that its diff stays its own. All of them, or none."""
+    base, holds_uncommitted = job.lineage.base, job.lineage.holds_uncommitted
+    for other_id in job.after:
+        _require_done(other := present_state(context, other_id))
+        if other_id in job.builds_on and other.review != "empty":
+            base = _combined(job, base, other)
+            holds_uncommitted |= other.lineage.holds_uncommitted
+    if base != job.lineage.base:
+        moved = with_base(job.repository, job.lineage, base)
+        job.lineage = replace(moved, head=base, holds_uncommitted=holds_uncommitted)
+        pin(job)
+
+
+def present_state(context: Context, job_id: str) -> JobRecord:
+    with locked(context.home.job_lock(job_id)):
+        job = context.store.get(job_id)
+        return current_work(context, job).job if job.settled else job
+
+
+def renewed_base(job: JobRecord, dependencies: list[JobRecord]) -> str | None:
+    """For an update: the target with the dependencies as they are now, if one has changed."""
+    repository, lineage = job.repository, job.lineage
+    for other in dependencies:
+        other.require_settled()
+    with_changes = [each for each in dependencies if each.review not in ("empty", "discarded")]
+    is_current = all(
+        repository.is_ancestor(each.lineage.head, lineage.base) for each in with_changes
+    )
+    base = repository.resolve(f"refs/heads/{job.target}")
+    if is_current or base is None:
+        return None
+    if lineage.holds_uncommitted:  # so its base must stay
+        base = including(repository, lineage, base).base
+    for other in with_changes:
+        if other.review != "merged":
+            base = _with_own_change(base, other) or _combined(job, base, other)
+    return base
+
+
+def _with_own_change(base: str, other: JobRecord) -> str | None:
+    """Without what it built on, which is there already as it is now."""
+    repository, lineage = other.repository, other.lineage
+    if not other.builds_on or other.review == "applied":
+        return None
+    tree, conflicts = merge_branches(repository, lineage.base, base, lineage.head)
+    return (
+        None
+        if conflicts
+        else repository.commit(tree, [base, lineage.head], f"Build on {other.name}")
+    )
+
+
+def _require_done(other: JobRecord) -> None:
+    if other.review in ("merged", "applied"):
+        return
+    if other.review == "discarded":
+        raise _failed(other, "was discarded")
+    if other.status != "completed":
+        raise _failed(other, f"is {other.status}, not completed")
+    if other.checks_passed is False:
+        raise _failed(other, "failed its checks")
+
+
+def _combined(job: JobRecord, base: str, other: JobRecord) -> str:
+    repository, head = job.repository, other.lineage.head
+    fork = repository.merge_base(base, head)
+    if fork in (base, head):
+        return head if fork == base else base
+    # From the fork, so that what it built on comes too.
+    merged = merge_branches(repository, fork or other.lineage.base, base, head)
+    if merged.conflicts and other.review == "pending":
+        # What it built on may have been squashed into our base since.
+        merged = merge_branches(repository, other.lineage.base, base, head)
+    if merged.conflicts:
+        fault = f"conflicts with the base or another dependency in {name_some(merged.conflicts)}"
+        raise _failed(other, fault)
+    return repository.commit(merged.tree, [base, head], f"Build on {other.name}")
+
+
+def _failed(other: JobRecord, fault: str) -> SidebranchError:
+    return SidebranchError(
+        "DEPENDENCY_FAILED",
+        f"Job {other.id} ({other.name}), which this one waits for, {fault}.",
+        NextStep("Fix that, then start this job with {follow_up}, which needs no prompt."),
+    )

@@ -1,0 +1,101 @@
+"""Starting supervisors; in a server, one ahead of need."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from orchestrator.jobs.home import Home
+from orchestrator.jobs.records import JobRecord
+from orchestrator.tasks.handover import Handover
+from sandbox.system.locks import acquire
+from sandbox.system.process import spawn_detached
+
+# Lets the start that took the last standby have the processors first.
+_REFILL_DELAY_SECONDS = 1.5
+
+
+class Supervisor:
+    """It exits by itself if its channel closes before it gets a job."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self.environment = dict(os.environ)
+        self.channel, theirs = socket.socketpair()
+        with theirs:
+            descriptor = theirs.fileno()
+            self.pid = spawn_detached(
+                "orchestrator.tasks.supervisor",
+                str(home.root),
+                str(descriptor),
+                pass_fds=[descriptor],
+            )
+
+    def is_usable(self) -> bool:
+        with suppress(BlockingIOError):
+            self.channel.recv(1, socket.MSG_DONTWAIT)
+            return False  # it never writes, so it has died
+        return self.environment == dict(os.environ)
+
+    @contextmanager
+    def taking(self, job: JobRecord, max_running: int) -> Iterator[None]:
+        """Store the job inside this block: its lock is held throughout, so it never looks dead."""
+        lock = acquire(self._home.liveness_lock(job.id))
+        try:
+            os.write(lock, os.fsencode(job.common_dir))  # for whoever finds it with no job
+            yield
+            with suppress(ConnectionError):  # then the job is found interrupted
+                Handover(job.id, max_running, lock).send(self.channel)
+        finally:
+            os.close(lock)
+
+
+class Launcher:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._guard = threading.Lock()
+        self._is_warm = False
+        self._standby: Supervisor | None = None
+        self._refill: threading.Timer | None = None
+
+    @contextmanager
+    def supervisor(self) -> Iterator[Supervisor]:
+        with self._guard:
+            supervisor, self._standby = self._standby, None
+        if supervisor and not supervisor.is_usable():
+            supervisor.channel.close()
+            supervisor = None
+        supervisor = supervisor or Supervisor(self._home)
+        with supervisor.channel:
+            try:
+                yield supervisor
+            finally:
+                self._refill_soon()
+
+    @contextmanager
+    def warm(self) -> Iterator[None]:
+        self._is_warm = True
+        self._refill_soon()
+        try:
+            yield
+        finally:
+            with self._guard:
+                self._is_warm = False
+                if self._standby:
+                    self._standby.channel.close()
+                    self._standby = None
+
+    def _refill_soon(self) -> None:
+        with self._guard:
+            if self._refill:
+                self._refill.cancel()
+            if self._is_warm:
+                self._refill = threading.Timer(_REFILL_DELAY_SECONDS, self._refill_now)
+                self._refill.daemon = True
+                self._refill.start()
+
+    def _refill_now(self) -> None:
+        with self._guard, suppress(OSError):
+            if self._is_warm and self._standby is None:
+                self._standby = Supervisor(self._home)
