@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.errors import readable
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.home import Home, write_private
+from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
 from orchestrator.reports.folders import prepare, runtime_folder
 from orchestrator.reports.outcome import (
@@ -19,6 +19,7 @@ from orchestrator.reports.outcome import (
     whole_summary,
     without_unset,
 )
+from sandbox.system.paths import write_atomically
 
 STATES = {
     "queued": "spawned",
@@ -108,6 +109,5 @@ def remove_files(job: JobRecord) -> None:
 
 def _publish(path: Path, value: dict[str, Any]) -> None:
     prepare(path.parent)
-    draft = path.with_suffix(".json.tmp")
-    write_private(draft, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
-    draft.replace(path)
+    text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+    write_atomically(path, text.encode(errors="replace"))

@@ -18,7 +18,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from orchestrator.jobs.home import Home, write_private
+from orchestrator.jobs.home import Home
+from sandbox.system.paths import write_atomically
 
 SETTLED = "settled"
 Message = dict[str, Any]
@@ -42,9 +43,8 @@ def post(home: Home, topic: str, message: Callable[[], Message]) -> None:
     """Send to all who listen to `topic`; the message is made only if there are any."""
     for folder, pipe in _living(home, f"{topic}.*"):
         with suppress(OSError):  # it may just have left
-            draft = folder / f"{time.time_ns()}-{secrets.token_hex(4)}"
-            write_private(draft, json.dumps(message()))
-            draft.rename(draft.with_suffix(".json"))
+            name = f"{time.time_ns()}-{secrets.token_hex(4)}.json"
+            write_atomically(folder / name, json.dumps(message()).encode())
             pipe.write(b".")
 
 

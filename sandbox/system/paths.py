@@ -2,6 +2,7 @@
 
 import os
 import stat
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate
@@ -30,6 +31,18 @@ def move_if_free(source: Path, destination: Path) -> bool:
     else:
         source.unlink()
     return True
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace `path` with a file that only its owner can read. Readers never see a part of it."""
+    descriptor, draft = tempfile.mkstemp(prefix=".", suffix=".draft", dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+        os.replace(draft, path)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
+        raise
 
 
 def parents_of(path: str) -> list[str]:
