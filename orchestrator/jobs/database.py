@@ -1,10 +1,8 @@
-"""The SQLite files and their migrations. Standard library only, as the supervisor uses it."""
+"""The SQLite database and its migrations. Standard library only, as the supervisor uses it."""
 
-import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 from orchestrator.jobs.home import Home
 from sandbox.system.locks import locked
@@ -60,6 +58,22 @@ MIGRATIONS = [
 
     CREATE TABLE trust (repository TEXT PRIMARY KEY, commands TEXT NOT NULL);
     """,
+    """
+    -- A cache of closed jobs for the review page's search, which fills in the missing rows.
+    CREATE TABLE search (
+        id TEXT PRIMARY KEY,
+        touched REAL NOT NULL,
+        section TEXT NOT NULL,
+        state TEXT NOT NULL,
+        repository TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        words TEXT NOT NULL
+    );
+    CREATE INDEX search_by_time ON search (touched);
+    CREATE INDEX search_menus ON search (repository, agent);
+    CREATE TRIGGER search_is_stale AFTER UPDATE ON jobs
+    BEGIN DELETE FROM search WHERE id = old.id; END;
+    """,
 ]
 
 
@@ -100,32 +114,7 @@ def transaction(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
-def _index_paths(home: Home) -> tuple[Path, Path]:
-    return home.root / "search.db", home.folder("locks") / "search"
-
-
-@contextmanager
-def search_index(home: Home) -> Iterator[sqlite3.Connection]:
-    """A file that holds only copies, so it may be empty at any time.
-
-    It is no table of sidebranch.db, as an earlier release refuses to open that after a migration.
-    """
-    path, lock = _index_paths(home)
-    with locked(lock):
-        path.touch(0o600)
-        with closing(sqlite3.connect(path)) as connection, connection:
-            yield connection
-
-
-def empty_search_index(home: Home) -> None:
-    path, lock = _index_paths(home)
-    with locked(lock), suppress(FileNotFoundError):
-        os.truncate(path, 0)
-
-
 def erase_deleted(connection: sqlite3.Connection) -> None:
-    """Old versions of a record linger in free pages, the write-ahead log and the search index."""
+    """Erase old versions of rows, which linger in free pages and in the write-ahead log."""
     connection.execute("VACUUM")
     connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    query = "SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'"
-    empty_search_index(Home(Path(os.fsdecode(connection.execute(query).fetchone()[0])).parent))

@@ -60,11 +60,6 @@ class Store:
         if not database.in_transaction:
             self._home.signal_change()
 
-    def changed_at(self) -> float:
-        """When any process last changed a job."""
-        signals = self._home.folder("signals").iterdir()
-        return max((each.stat().st_mtime for each in signals), default=0)
-
     def sync(self) -> None:
         """Make all that was committed outlast a power cut. SQLite holds no lock on this file."""
         sync([self._home.root / "sidebranch.db-wal"])

@@ -12,7 +12,7 @@ from orchestrator.review.job_view import JobView
 from orchestrator.review.standing import STATES
 from orchestrator.web.costs import PERIODS, Period, costs, first_day
 from orchestrator.web.page_call import Arguments, Call, Count, Html
-from orchestrator.web.search import Query, search
+from orchestrator.web.search import SearchQuery, search
 from orchestrator.web.signals import SECTIONS, Section, section_of
 
 
@@ -44,12 +44,11 @@ class Filters(Arguments):
 def job_list(call: Call) -> Html:
     filters, context = call.arguments(Filters), call.context
     open_views = call.views(context.store.find(only_open=True), with_running=False)
-    query = Query(filters.q.strip(), filters.show, filters.repo, filters.agent)
+    query = SearchQuery(filters.q.strip(), filters.show, filters.repo, filters.agent)
     found = search(context, open_views, query, filters.done)
-    by_id, wanted = {view.job.id: view for view in open_views}, set(found.ids)
+    by_id = {view.job.id: view for view in open_views}
     sections: dict[Section, list[JobView]] = {name: [] for name in SECTIONS}
-    undecided = [each for each, view in by_id.items() if section_of(view) != "done"]
-    for job_id in dict.fromkeys([*filter(wanted.__contains__, undecided), *found.ids]):
+    for job_id in found.ids:
         view = by_id.get(job_id) or JobView.of_record(context, context.store.get(job_id))
         sections[section_of(view)].append(view)
     spent = costs(context.store, *filters.days, filters.repo, filters.agent)
@@ -66,7 +65,7 @@ def job_list(call: Call) -> Html:
             "waiting": sum(section_of(view) in ("decide", "new") for view in open_views),
             "repositories": _short_names([*found.repositories, *spent.repositories, filters.repo]),
             "agents": sorted({*found.agents, *spent.agents, filters.agent} - {""}),
-            "attempts": _attempts(by_id[each] for each in undecided),
+            "attempts": _attempts(view for view in open_views if section_of(view) != "done"),
             "periods": PERIODS,
             "costs": spent,
         },

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import subprocess
 from contextlib import closing
 from datetime import timedelta
 
@@ -50,20 +51,22 @@ def test_any_word_of_a_prompt_a_follow_up_a_summary_or_a_row(world, site):
     assert found("", repo=str(other)) == ["wordy"]
     assert all(f">{name}</option>" in site.screen("/") for name in ("scripted", "elsewhere"))
 
-    # An earlier release writes a record and wakes the waiters, and knows of no index.
+    # Whatever rewrites a record, such as an upgrade, need not know of the search.
     with closing(sqlite3.connect(world.state / "sidebranch.db")) as database, database:
         [(text,)] = database.execute("SELECT record FROM jobs WHERE id = ?", (nothing.id,))
         record = json.dumps(json.loads(text) | {"prompt": "okapi"})
         database.execute("UPDATE jobs SET record = ? WHERE id = ?", (record, nothing.id))
-        assert database.execute("PRAGMA user_version").fetchone() == (1,)
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
     Home.find().signal_change()
     assert found("okapi") == ["nothing"]
 
-    index = world.state / "search.db"
-    index.write_bytes(b"no database " * 100)
-    assert found("zebra") == ["wordy"] and b"zebra" in index.read_bytes()
+    def stored():
+        # Not in this process: closing the file would drop its SQLite locks.
+        return subprocess.check_output(["cat", *world.state.glob("sidebranch.db*")])
+
+    assert found("zebra") == ["wordy"] and b"zebra" in stored()
     assert world.cli("discard", wordy.id, "--purge").returncode == 0
-    assert b"zebra" not in index.read_bytes()
+    assert b"zebra" not in stored()
     assert found("zebra") == [] and found(failing.id) == ["failing"]
 
 
