@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Literal
 
 Address = IPv4Address | IPv6Address
-# "unlisted": by its name. "local": this machine, or its link. "internal": not public.
+# "unlisted": its name is not allowed. "local": loopback or link-local. "internal": not public.
 Cause = Literal["unlisted", "local", "internal"]
 
 _INTERNAL = [
@@ -23,7 +23,7 @@ class Refused(Exception):
 
 
 def matches(host: str, patterns: Iterable[str]) -> bool:
-    """A pattern is a name, or `*` and how names end."""
+    """Return whether `host` matches a pattern, which is a name or `*` followed by a suffix."""
     return any(
         host.endswith(each[1:]) if each.startswith("*") else host == each for each in patterns
     )
@@ -31,16 +31,16 @@ def matches(host: str, patterns: Iterable[str]) -> bool:
 
 def is_loopback(host: str) -> bool:
     try:
-        return _plain(host).is_loopback
+        return _parse_address(host).is_loopback
     except ValueError:
         return matches(host, ("localhost", "*.localhost"))
 
 
 @dataclass(frozen=True)
 class Destinations:
-    """A host must be among `always`, or in each of `allowed`, where "*" is any public one.
+    """The hosts, and the `ports` of this machine's loopback, that a private network may reach.
 
-    `ports` are those of the machine's loopback that can be reached.
+    A host must match `always`, or every list in `allowed`, where "*" means any public host.
     """
 
     allowed: tuple[tuple[str, ...], ...] = (("*",),)
@@ -48,7 +48,10 @@ class Destinations:
     ports: tuple[int, ...] = ()
 
     def addresses(self, host: str, port: int) -> list[str]:
-        """Connect only to these, as a second look-up may give others. Raises `Refused`."""
+        """Resolve an allowed host, or raise `Refused`.
+
+        Connect only to these addresses, since a second look-up may give others.
+        """
         if is_loopback(host):
             if port not in self.ports:
                 raise Refused(host, port, "local")
@@ -62,7 +65,7 @@ class Destinations:
         found = [
             str(each[4][0]) for each in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         ]
-        for address in map(_plain, found):
+        for address in map(_parse_address, found):
             if _is_local(address):
                 raise Refused(host, port, "local")
             if not is_named and _is_internal(address):
@@ -70,8 +73,8 @@ class Destinations:
         return found
 
 
-def _plain(text: str) -> Address:
-    """An IPv4 address, also where it is written as IPv6."""
+def _parse_address(text: str) -> Address:
+    """Parse an address, and unwrap an IPv4 address that is written as IPv6."""
     address = ip_address(text.partition("%")[0])
     if isinstance(address, IPv6Address) and (address.ipv4_mapped or address in _NAT64):
         return IPv4Address(address.packed[-4:])
@@ -89,7 +92,7 @@ def _is_internal(address: Address) -> bool:
     if any(address in each for each in _INTERNAL):
         return True
     return any(
-        _plain(each.address) == address
+        _parse_address(each.address) == address
         for interface in psutil.net_if_addrs().values()
         for each in interface
         if each.family in (socket.AF_INET, socket.AF_INET6)

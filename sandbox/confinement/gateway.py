@@ -1,55 +1,61 @@
-"""The ways out of a private network, an HTTP proxy and a relay for each open port, and a way in.
+"""The gateway of a private network: an HTTP proxy and open ports going out, a relay coming in.
 
-Their sockets listen inside, and threads of this process serve them from outside.
+Its sockets listen inside the network, and threads of this process serve them from outside.
 """
 
 import re
-import selectors
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
-from io import BufferedReader
-from itertools import count
+from itertools import chain, count
+
+import h11
 
 from sandbox.confinement.allowed_hosts import Destinations, Refused, is_loopback
 from sandbox.confinement.namespaces import socket_beside
 from sandbox.confinement.policy import PrivateNetwork
-from sandbox.confinement.users_proxy import is_direct, proxy_for
+from sandbox.confinement.users_proxy import Header, UsersProxy, bypasses_proxy, proxy_for
+from sandbox.system import tcp
 
 _FIRST_PROXY_PORT = 3128
-_MOST_CONNECTIONS = 200  # each takes two descriptors of the job's runner
-_MOST_REFUSALS = 100
-_CHUNK_BYTES = 1 << 15
-_HEAD_BYTES = 1 << 16
+_MAX_REFUSALS = 100
+_MAX_HEAD_BYTES = 1 << 16
 _CONNECT_SECONDS = 20
+_REASONS = {400: "Bad Request", 403: "Forbidden", 502: "Bad Gateway"}
 _HOST = r"(?P<authority>(?P<host>[\w.-]{1,253}|\[[\da-f:.]+\])(?::(?P<port>\d{1,5}))?)"
-_TUNNEL = re.compile(rf"CONNECT {_HOST} HTTP/1\.[01]", re.ASCII | re.IGNORECASE)
-_REQUEST = re.compile(
-    rf"(?P<method>[A-Z-]+) http://(?:[^\s/@]*@)?{_HOST}(?P<path>[/?]\S*)?"
-    r" (?P<version>HTTP/1\.[01])",
-    re.ASCII | re.IGNORECASE,
-)
-_NOT_PASSED_ON = ("host", "connection", "keep-alive", "proxy-connection", "proxy-authorization")
+_TUNNEL_TARGET = re.compile(_HOST, re.ASCII | re.IGNORECASE)
+_URL_TARGET = re.compile(rf"http://(?:[^/@]*@)?{_HOST}(?P<path>[/?].*)?", re.ASCII | re.IGNORECASE)
+_NOT_FORWARDED = {
+    b"host",
+    b"connection",
+    b"keep-alive",
+    b"proxy-connection",
+    b"proxy-authorization",
+}
 
 
 class Gateway:
-    """`refused` lists what it has turned away. `env` has the user's own proxy, if any."""
+    """Serves one private network, and lists in `refused` the requests that it turned away.
+
+    `env` names the user's own proxy, if any.
+    """
 
     def __init__(self, destinations: Destinations, env: Mapping[str, str]) -> None:
         self.refused: list[Refused] = []
         self.destinations, self._env = destinations, env
         self._port = next(n for n in count(_FIRST_PROXY_PORT) if n not in destinations.ports)
-        self._services = {self._port: self._proxy} | {
-            port: partial(self._relay, port) for port in destinations.ports
+        self._handlers: dict[int, tcp.ConnectionHandler] = {
+            port: partial(self._relay_out, port) for port in destinations.ports
         }
+        self._handlers[self._port] = self._proxy
         self._channel, self._theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._inside: socket.socket | None = None
-        self.network = PrivateNetwork(self._theirs.fileno(), len(self._services))
+        self.network = PrivateNetwork(self._theirs.fileno(), len(self._handlers))
 
     def variables(self, env: Mapping[str, str]) -> dict[str, str]:
-        """Those that send the programs of `env` here."""
+        """Return the variables to add to `env`, so that programs use this proxy."""
         url = f"http://127.0.0.1:{self._port}"
         common = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
         common["no_proxy"] = "localhost,127.0.0.1,::1,0.0.0.0"
@@ -75,7 +81,7 @@ class Gateway:
             self._theirs.shutdown(socket.SHUT_RDWR)
 
     def connect(self, port: int) -> socket.socket:
-        """To a port of the latest command's loopback. Raises `OSError` while nothing listens."""
+        """Connect to a port inside the latest command's network, or raise `OSError`."""
         if (inside := self._inside) is None:
             raise ConnectionRefusedError("No command has started in the private network.")
         for family in dict.fromkeys((socket.AF_INET, inside.family)):
@@ -83,136 +89,91 @@ class Gateway:
             with ExitStack() as failed:
                 server = failed.enter_context(socket_beside(inside, family))
                 if server.connect_ex((address, port)) == 0:
-                    server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     failed.pop_all()
                     return server
         raise ConnectionRefusedError(f"Nothing listens on port {port} of the private network.")
 
-    @contextmanager
-    def exposing(self, port: int) -> Iterator[None]:
+    def exposing(self, port: int) -> AbstractContextManager[None]:
         """Relay this machine's 127.0.0.1:`port` to the same port inside."""
 
-        def relay(client: socket.socket, reader: BufferedReader) -> None:
+        def relay_in(client: socket.socket) -> None:
             with self.connect(port) as server:
-                _exchange(client, _stream(reader), server)
+                tcp.relay(client, server)
 
-        def serve() -> None:
-            with selectors.DefaultSelector() as selector:
-                for each in (listener, woken):
-                    selector.register(each, selectors.EVENT_READ)
-                while all(key.fileobj is listener for key, _ in selector.select()):
-                    _accept(listener, relay, room)
-
-        room = threading.Semaphore(_MOST_CONNECTIONS)
-        waker, woken = socket.socketpair()
-        with waker, woken, socket.create_server(("127.0.0.1", port)) as listener:
-            listener.setblocking(False)
-            (thread := threading.Thread(target=serve, daemon=True)).start()
-            try:
-                yield
-            finally:
-                waker.send(b".")
-                room.release()  # in case it waits for room
-                thread.join()
+        return tcp.serving({socket.create_server(("127.0.0.1", port)): relay_in})
 
     def _serve(self) -> None:
-        room = threading.Semaphore(_MOST_CONNECTIONS)
-        with self._channel, selectors.DefaultSelector() as selector, ExitStack() as listeners:
-            selector.register(self._channel, selectors.EVENT_READ)
+        """Listen on the sockets that each starting command sends from inside its network."""
+        with self._channel, ExitStack() as held:
             while True:
-                for key, _ in selector.select():
-                    if key.data:
-                        _accept(*key.data)
-                        continue
-                    message, numbers, *_ = socket.recv_fds(self._channel, 1, self.network.sockets)
-                    if not message:
-                        return
-                    answer = "listening"
-                    sockets = [listeners.enter_context(socket.socket(fileno=n)) for n in numbers]
-                    try:
-                        for each, (port, serve) in zip(
-                            sockets, self._services.items(), strict=True
-                        ):
-                            _listen(each, port)
-                            selector.register(each, selectors.EVENT_READ, (each, serve, room))
-                        self._inside = sockets[0]
-                    except (OSError, ValueError) as error:
-                        answer = str(error)
-                    with suppress(OSError):
-                        self._channel.send(answer.encode())
+                message, numbers, *_ = socket.recv_fds(self._channel, 1, self.network.sockets)
+                if not message:
+                    return
+                answer = "listening"
+                sockets = [held.enter_context(socket.socket(fileno=n)) for n in numbers]
+                try:
+                    for each, port in zip(sockets, self._handlers, strict=True):
+                        _listen(each, port)
+                    handlers = dict(zip(sockets, self._handlers.values(), strict=True))
+                    held.enter_context(tcp.serving(handlers))
+                    self._inside = sockets[0]
+                except (OSError, ValueError) as error:
+                    answer = str(error)
+                with suppress(OSError):
+                    self._channel.send(answer.encode())
 
-    def _relay(self, port: int, client: socket.socket, reader: BufferedReader) -> None:
+    def _relay_out(self, port: int, client: socket.socket) -> None:
         with _connect(self.destinations.addresses("localhost", port), port) as server:
-            _exchange(client, _stream(reader), server)
+            tcp.relay(client, server)
 
-    def _proxy(self, client: socket.socket, reader: BufferedReader) -> None:
-        first, *headers = _read_head(reader)
-        tunnel = _TUNNEL.fullmatch(first)
-        if not (request := tunnel or _REQUEST.fullmatch(first)) or int(request["port"] or 0) >> 16:
-            return _answer(client, "400 Bad Request", "Send CONNECT, or an http:// address.")
-        host = request["host"].strip("[]").rstrip(".").lower()
-        port = int(request["port"] or (443 if tunnel else 80))
+    def _proxy(self, client: socket.socket) -> None:
+        """Serve one proxy request: a CONNECT tunnel, or a request for an http:// URL."""
+        parser = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
         try:
-            server, login = self._open(host, port, "https" if tunnel else "http")
+            request = _next_event(parser, client)
+        except ConnectionError as error:
+            return _refuse(client, 400, f"The request is not valid HTTP: {error}")
+        if not isinstance(request, h11.Request):
+            return None
+        is_tunnel = request.method == b"CONNECT"
+        target = (_TUNNEL_TARGET if is_tunnel else _URL_TARGET).fullmatch(request.target.decode())
+        if not target or int(target["port"] or 0) >> 16:
+            return _refuse(client, 400, "Send CONNECT, or an http:// address.")
+        host, authority = target["host"].strip("[]").rstrip(".").lower(), target["authority"]
+        port = int(target["port"] or (443 if is_tunnel else 80))
+        try:
+            server, proxy = self._open(host, port, "https" if is_tunnel else "http")
         except Refused as refusal:
-            if len(self.refused) < _MOST_REFUSALS:
+            if len(self.refused) < _MAX_REFUSALS:
                 self.refused.append(refusal.with_traceback(None))
-            return _answer(client, "403 Forbidden", f"This job may not reach {host}:{port}.")
+            return _refuse(client, 403, f"This job may not reach {host}:{port}.")
         except (OSError, ValueError) as error:
-            return _answer(client, "502 Bad Gateway", f"{host}:{port} can't be reached: {error}")
-        authority, sent = request["authority"], _stream(reader)
+            return _refuse(client, 502, f"{host}:{port} can't be reached: {error}")
+        headers = [(b"Host", authority.encode()), *(proxy.headers if proxy else ())]
         with server:
-            if tunnel and login is None:
-                client.sendall(_head("HTTP/1.1 200 Connection established"))
-            elif tunnel:
-                server.sendall(_head(first, f"Host: {authority}", *login or ()))
-                with server.makefile("rb", buffering=0) as reply:
-                    status, *fields = _read_head(reply)
-                client.sendall(_head(status, *fields))
-                if not re.match(r"\S+ 2", status):  # or the job could ask it for any other host
-                    return None
-            else:
-                path = "/" + (request["path"] or "").removeprefix("/")
-                target = path if login is None else f"http://{authority}{path}"
-                kept = [each for each in headers if _field(each)[0] not in _NOT_PASSED_ON]
-                line = f"{request['method']} {target} {request['version']}"
-                ours = (f"Host: {authority}", "Connection: close", *(login or ()))
-                server.sendall(_head(line, *ours, *kept))
-                sent = _body(reader, dict(map(_field, kept)))
-            _exchange(client, sent, server)
+            if not is_tunnel:
+                url = f"http://{authority}" * bool(proxy) + "/"
+                url += (target["path"] or "").removeprefix("/")
+                return tcp.relay(client, server, _forwarded(parser, client, request, url, headers))
+            status, early = _ask_for_tunnel(server, authority, headers) if proxy else (200, b"")
+            if status // 100 != 2:  # relaying now would let the job ask it for any other host
+                return _refuse(client, status, f"Your proxy refused to connect to {host}:{port}.")
+            client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n" + early)
+            tcp.relay(client, server, chain([parser.trailing_data[0]], tcp.received(client)))
 
-    def _open(
-        self, host: str, port: int, scheme: str
-    ) -> tuple[socket.socket, tuple[str, ...] | None]:
-        """A connection to the host; or to the user's proxy, with the headers for that."""
-        is_near = is_loopback(host) or is_direct(self._env, host, port)
-        if not (proxy := None if is_near else proxy_for(self._env, scheme)):
+    def _open(self, host: str, port: int, scheme: str) -> tuple[socket.socket, UsersProxy | None]:
+        """Connect to an allowed host, or to the user's proxy for it, which is then returned too."""
+        is_direct = is_loopback(host) or bypasses_proxy(self._env, host, port)
+        if not (proxy := None if is_direct else proxy_for(self._env, scheme)):
             return _connect(self.destinations.addresses(host, port), port), None
         with suppress(socket.gaierror):  # behind a proxy, often only that can look names up
             self.destinations.addresses(host, port)
-        return _connect([proxy.host], proxy.port), proxy.headers
-
-
-def _accept(listener: socket.socket, serve: Callable[..., None], room: threading.Semaphore) -> None:
-    def run(client: socket.socket) -> None:
-        try:
-            with suppress(OSError, ValueError), client, client.makefile("rb") as reader:
-                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                serve(client, reader)
-        finally:
-            room.release()
-
-    room.acquire()
-    try:
-        threading.Thread(target=run, args=(listener.accept()[0],), daemon=True).start()
-    except (OSError, RuntimeError):
-        room.release()
+        return _connect([proxy.host], proxy.port), proxy
 
 
 def _listen(listener: socket.socket, port: int) -> None:
-    """On every address, since that network has only its loopback."""
+    """Listen on every address, which is safe since that network has only its loopback."""
     listener.set_inheritable(False)
-    listener.setblocking(False)
     if listener.family == socket.AF_INET6:
         listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
     listener.bind(("", port))
@@ -220,86 +181,73 @@ def _listen(listener: socket.socket, port: int) -> None:
 
 
 def _connect(addresses: list[str], port: int) -> socket.socket:
-    faults = []
+    errors = []
     for address in addresses:
         try:
             server = socket.create_connection((address, port), _CONNECT_SECONDS)
         except OSError as error:
-            faults.append(error)
+            errors.append(error)
         else:
             server.settimeout(None)
-            server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return server
-    raise faults[0]
+    raise errors[0]
 
 
-def _read_head(reader: BufferedReader | socket.SocketIO) -> list[str]:
-    lines, room = [], _HEAD_BYTES
-    while (line := reader.readline(room)) not in (b"\r\n", b"\n"):
-        text, room = line.decode("latin-1").rstrip("\r\n"), room - len(line)
-        if not line.endswith(b"\n") or "\r" in text:
-            raise ValueError("no HTTP head")
-        lines.append(text)
-    return lines
+def _next_event(parser: h11.Connection, peer: socket.socket) -> object:
+    """Read the next part of an HTTP message. Raise `ConnectionError` if it is malformed."""
+    try:
+        while (event := parser.next_event()) is h11.NEED_DATA:
+            parser.receive_data(peer.recv(tcp.CHUNK_BYTES))
+    except h11.RemoteProtocolError as error:
+        raise ConnectionError(error) from error
+    return event
 
 
-def _field(header: str) -> tuple[str, str]:
-    name, _, value = header.lower().partition(":")
-    return name.strip(), value.strip()
+def _ask_for_tunnel(
+    proxy: socket.socket, authority: str, headers: list[Header]
+) -> tuple[int, bytes]:
+    """Send CONNECT to the user's proxy. Return its status, and the bytes that came after."""
+    parser = h11.Connection(h11.CLIENT, _MAX_HEAD_BYTES)
+    proxy.sendall(parser.send(h11.Request(method="CONNECT", target=authority, headers=headers)))
+    response = _next_event(parser, proxy)
+    status = response.status_code if isinstance(response, h11.Response) else 502
+    return status, parser.trailing_data[0]
 
 
-def _head(*lines: str) -> bytes:
-    return "\r\n".join([*lines, "", ""]).encode("latin-1")
+def _forwarded(
+    parser: h11.Connection,
+    client: socket.socket,
+    request: h11.Request,
+    url: str,
+    headers: list[Header],
+) -> Iterator[bytes]:
+    """Yield the client's request as it goes out. A second is never sent: its host may differ.
+
+    The response is relayed as it is, so the request keeps its HTTP version, which h11 can't write.
+    """
+    is_chunked = b"transfer-encoding" in dict(request.headers)
+    dropped = _NOT_FORWARDED | ({b"content-length"} if is_chunked else set())
+    kept = (each for each in request.headers.raw_items() if each[0].lower() not in dropped)
+    line = b"%b %b HTTP/%b" % (request.method, url.encode(), request.http_version)
+    yield _head(line, [*headers, (b"Connection", b"close"), *kept])
+    while isinstance(event := _next_event(parser, client), h11.Data):
+        yield b"%x\r\n%b\r\n" % (len(event.data), event.data) if is_chunked else bytes(event.data)
+    if is_chunked and isinstance(event, h11.EndOfMessage):
+        yield _head(b"0", event.headers.raw_items())
+    if not parser.trailing_data[0]:
+        client.recv(tcp.CHUNK_BYTES)  # some servers drop a request whose sender has shut down early
 
 
-def _answer(client: socket.socket, status: str, text: str) -> None:
+def _head(first_line: bytes, headers: Iterable[Header]) -> bytes:
+    return b"\r\n".join([first_line, *map(b": ".join, headers), b"", b""])
+
+
+def _refuse(client: socket.socket, status: int, text: str) -> None:
     body = f"sidebranch: {text}\n".encode()
-    fields = ("Content-Type: text/plain", f"Content-Length: {len(body)}", "Connection: close")
-    client.sendall(_head(f"HTTP/1.1 {status}", *fields) + body)
+    headers = [(b"Content-Type", b"text/plain"), (b"Content-Length", b"%d" % len(body))]
+    line = f"HTTP/1.1 {status} {_REASONS.get(status, 'Refused')}".encode()
+    client.sendall(_head(line, [*headers, (b"Connection", b"close")]) + body)
     client.shutdown(socket.SHUT_WR)
     client.settimeout(_CONNECT_SECONDS)
-    while client.recv(_CHUNK_BYTES):  # closing on unread data would lose the answer
+    for _ in tcp.received(client):  # closing on unread data would lose the answer
         pass
-
-
-def _stream(reader: BufferedReader, size: float = float("inf")) -> Iterator[bytes]:
-    while size > 0 and (chunk := reader.read1(int(min(size, _CHUNK_BYTES)))):
-        size -= len(chunk)
-        yield chunk
-
-
-def _body(reader: BufferedReader, fields: Mapping[str, str]) -> Iterator[bytes]:
-    """Of one request, as the next could be for another host. It ends when that begins."""
-    if "transfer-encoding" in fields:
-        while size := int(reader.readline(_HEAD_BYTES).partition(b";")[0], 16):
-            yield b"%x\r\n" % size
-            yield from _stream(reader, size + 2)
-        yield _head("0", *_read_head(reader))
-    else:
-        yield from _stream(reader, int(fields.get("content-length", 0)))
-    reader.read1(_CHUNK_BYTES)
-
-
-def _exchange(client: socket.socket, sent: Iterable[bytes], server: socket.socket) -> None:
-    """Until both have finished."""
-
-    def send() -> None:
-        try:
-            for chunk in sent:
-                server.sendall(chunk)
-            server.shutdown(socket.SHUT_WR)
-        except (OSError, ValueError):
-            with suppress(OSError):
-                server.shutdown(socket.SHUT_RDWR)
-
-    sender = threading.Thread(target=send, daemon=True)
-    sender.start()
-    try:
-        while chunk := server.recv(_CHUNK_BYTES):
-            client.sendall(chunk)
-        client.shutdown(socket.SHUT_WR)
-    except OSError:
-        for each in (client, server):
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-    sender.join()

@@ -7,11 +7,13 @@ from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+Header = tuple[bytes, bytes]
+
 
 class UsersProxy(NamedTuple):
     host: str
     port: int
-    headers: tuple[str, ...]
+    headers: tuple[Header, ...]
 
 
 def _variable(env: Mapping[str, str], name: str) -> str:
@@ -19,7 +21,7 @@ def _variable(env: Mapping[str, str], name: str) -> str:
 
 
 def proxy_for(env: Mapping[str, str], scheme: str) -> UsersProxy | None:
-    """Raises `ValueError` for one that we can't talk to."""
+    """Return the user's proxy for `scheme`. Raise `ValueError` if it is not an http:// proxy."""
     name = next((each for each in (f"{scheme}_proxy", "all_proxy") if _variable(env, each)), None)
     if name is None:
         return None
@@ -28,13 +30,13 @@ def proxy_for(env: Mapping[str, str], scheme: str) -> UsersProxy | None:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme == "http" and parts.hostname:
             login = unquote(f"{parts.username}:{parts.password or ''}").encode()
-            header = f"Proxy-Authorization: Basic {base64.b64encode(login).decode()}"
+            header = (b"Proxy-Authorization", b"Basic " + base64.b64encode(login))
             return UsersProxy(parts.hostname, parts.port or 80, (header,) if parts.username else ())
-    raise ValueError(f"{name.upper()} is no http:// proxy")  # its value may hold a password
+    raise ValueError(f"{name.upper()} is not an http:// proxy")  # its value may hold a password
 
 
-def is_direct(env: Mapping[str, str], host: str, port: int) -> bool:
-    """Whether NO_PROXY names it. urllib's own answer would cost each job megabytes of imports."""
+def bypasses_proxy(env: Mapping[str, str], host: str, port: int) -> bool:
+    """Return whether NO_PROXY covers the host. urllib's version costs megabytes of imports."""
     for entry in _variable(env, "no_proxy").lower().replace(",", " ").split():
         with suppress(ValueError):
             if ip_address(host) in ip_network(entry, strict=False):

@@ -140,7 +140,8 @@ def test_it_goes_out_through_the_users_proxy(confined_world, monkeypatch):
     world.configure(f'{PRIVATE}allow = ["*.test"]')
     two_requests = (
         "import socket; s = socket.create_connection(('127.0.0.1', 3128));"
-        "s.sendall(b'%s HTTP/1.1\\r\\n\\r\\nGET http://smuggled.invalid/ HTTP/1.1\\r\\n\\r\\n');"
+        "s.sendall(b'%s HTTP/1.1\\r\\nHost: a\\r\\n\\r\\n'"
+        " b'GET http://smuggled.invalid/ HTTP/1.1\\r\\nHost: a\\r\\n\\r\\n');"
         "s.makefile().read()"
     )
     with serving(UsersProxy) as port:
