@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from orchestrator.errors import worded_for
+from orchestrator.wording import plural
 
 Style = Callable[[str], str]
 
@@ -21,6 +22,7 @@ cyan: Style = partial(click.style, fg="cyan")
 magenta: Style = partial(click.style, fg="magenta")
 
 TICK, CROSS, ALERT = green("✓"), red("✗"), yellow("!")
+count = plural
 
 _COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
 # Control characters but tab and newline, bytes that were not UTF-8, and the marks that reverse
@@ -53,16 +55,6 @@ def line(text: object) -> str:
 def folder(path: str | Path) -> str:
     place = Path(path)
     return line("~" / place.relative_to(Path.home()) if Path.home() in place.parents else place)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def money(usd: float | None, *, estimated: bool = False) -> str:
-    if usd is None:
-        return ""
-    return ("~" if estimated else "") + (f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}")
 
 
 def duration(milliseconds: int | None) -> str:

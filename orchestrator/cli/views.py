@@ -9,6 +9,7 @@ from orchestrator.cli.layout import fit, output_tail, section, table, terminal_s
 from orchestrator.cli.text import ALERT, CROSS, TICK, advice, bold, cyan, dim, line, safe
 from orchestrator.jobs.models import Job, Verdict
 from orchestrator.review.standing import UnderWay, state_of
+from orchestrator.wording import money, plural
 
 if TYPE_CHECKING:
     from orchestrator.review.results import FileChange, Review
@@ -45,7 +46,9 @@ def agent(job: Job) -> str:
 
 
 def cost(job: Job) -> str:
-    return text.money(job.cost_usd, estimated=job.cost_source == "estimated")
+    if job.cost_usd is None:
+        return ""
+    return "~" * (job.cost_source == "estimated") + money(job.cost_usd)
 
 
 def lines_changed(insertions: int, deletions: int) -> str:
@@ -55,7 +58,7 @@ def lines_changed(insertions: int, deletions: int) -> str:
 def changes(job: Job) -> str:
     if not job.files_changed:
         return ""
-    return f"{text.count(job.files_changed, 'file')} {lines_changed(job.insertions, job.deletions)}"
+    return f"{plural(job.files_changed, 'file')} {lines_changed(job.insertions, job.deletions)}"
 
 
 def facts(*parts: str) -> str:

@@ -7,6 +7,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Job
 from orchestrator.jobs.records import JobRecord
 from orchestrator.reports.listeners import SETTLED, post
+from orchestrator.wording import plural
 from sandbox.system.process import spawn_detached
 
 _ENDINGS = {
@@ -19,15 +20,12 @@ _ENDINGS = {
 
 
 def _spoken_duration(milliseconds: int) -> str:
-    def count(number: int, unit: str) -> str:
-        return f"{number} {unit}{'' if number == 1 else 's'}"
-
     seconds = max(1, round(milliseconds / 1000))
     if seconds < 60:
-        return count(seconds, "second")
+        return plural(seconds, "second")
     hours, minutes = divmod(round(seconds / 60), 60)
     parts = [(hours, "hour"), (minutes, "minute")]
-    return " and ".join(count(number, unit) for number, unit in parts if number)
+    return " and ".join(plural(number, unit) for number, unit in parts if number)
 
 
 def spoken_line(job: Job) -> str:

@@ -9,11 +9,8 @@ from markupsafe import Markup
 from orchestrator.jobs.records import now
 from orchestrator.web.page_call import Html
 from orchestrator.web.signals import headline, signals
-from orchestrator.web.text import in_page_words, markdown, plural, visible, without_terminal_codes
-
-
-def money(dollars: float) -> str:
-    return f"${dollars:.4f}" if 0 < dollars < 0.01 else f"${dollars:,.2f}"
+from orchestrator.web.text import in_page_words, markdown, visible, without_terminal_codes
+from orchestrator.wording import money, plural
 
 
 def duration(milliseconds: int) -> str:

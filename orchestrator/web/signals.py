@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from orchestrator.errors import SidebranchError
 from orchestrator.review.job_view import JobView
 from orchestrator.review.standing import Tone
-from orchestrator.web.text import plural
+from orchestrator.wording import plural
 
 Section = Literal["decide", "new", "running", "done"]
 SECTIONS: dict[Section, str] = {

@@ -11,6 +11,7 @@ from markupsafe import Markup, escape
 
 from orchestrator.errors import worded_for
 from orchestrator.web.syntax import Span, highlight, lexer_named
+from orchestrator.wording import plural as plural
 
 # Control characters, those that hide or reorder text so that code reads other than it runs, and
 # the surrogates that stand for bytes which are not UTF-8.
@@ -34,10 +35,6 @@ def visible(text: str) -> str:
 
 def without_terminal_codes(text: str) -> str:
     return _TERMINAL_CODES.sub("", text).replace("\r", "\n")
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def in_page_words(fault: object) -> str:

@@ -11,6 +11,7 @@ from orchestrator.cli.invocation import Call, command
 from orchestrator.cli.layout import table
 from orchestrator.cli.text import bold, cyan, dim, line
 from orchestrator.jobs.spending import Spending, spending_since
+from orchestrator.wording import money
 
 
 @command("history")
@@ -72,7 +73,7 @@ def cost(call: Call, days: int) -> None:
         return
 
     def figures(sums: dict[str, Any]) -> list[str]:
-        amount = text.money(sums["cost_usd"]) or dim("unknown")
+        amount = dim("unknown") if sums["cost_usd"] is None else money(sums["cost_usd"])
         return [amount, str(sums["runs"]), str(sums["unknown_runs"] or "")]
 
     cells = []

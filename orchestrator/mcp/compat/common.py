@@ -13,6 +13,7 @@ from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.mcp.call import Call
 from orchestrator.mcp.results import as_json, result
+from orchestrator.wording import plural
 from sandbox.git.repository import find_repository
 
 
@@ -65,7 +66,7 @@ def notes_on(context: Context, job: JobRecord) -> list[str]:
 
 
 def _where_the_changes_are(job: JobRecord) -> str:
-    changed = f"Job {job.id} changed {job.files_changed} file{'s' * (job.files_changed > 1)}"
+    changed = f"Job {job.id} changed {plural(job.files_changed, 'file')}"
     if job.scratch:
         return (
             f"{changed} in {job.worktree}, on the branch {job.branch} of a scratch repository."
