@@ -65,14 +65,18 @@ def doctor(call: Call, tries: bool) -> int:
 
 @command("install")
 @click.argument("client", type=click.Choice(["claude", "codex", "gemini"]))
-@click.option("--lean", is_flag=True, help="Only the core tools, with short results.")
+@click.option(
+    "--lean/--no-lean",
+    default=True,
+    help="Only the core tools, with short results. Default: --lean.",
+)
 def install(call: Call, client: str, lean: bool) -> None:
     """Register the MCP server with claude, codex or gemini.
 
     It holds for all your projects, with a tool time-out as long as the longest job.
 
     Examples:
-    sidebranch install claude --lean
+    sidebranch install claude
     """
     from orchestrator.project.install import install_in
 
