@@ -1,4 +1,4 @@
-"""The table of commands, and the way from a command line to an exit status."""
+"""The entry point: find the command, run it, and turn its errors into an exit status."""
 
 import gc
 import io
@@ -8,7 +8,7 @@ from itertools import takewhile
 
 import click
 
-from orchestrator.cli.invocation import Call, Examples, common_options
+from orchestrator.cli.invocation import Call, CommandWithExamples, common_options
 from orchestrator.errors import SidebranchError, named_failures, unforeseen
 
 # Heading in --help -> command -> its module in `subcommands`.
@@ -22,19 +22,19 @@ SECTIONS = {
     },
     "Review them": {
         "list": "list_jobs",
-        "show": "look",
+        "show": "show",
         "diff": "diff",
-        "log": "look",
-        "compare": "look",
+        "log": "show",
+        "compare": "show",
         "check": "try_job",
         "exec": "try_job",
         "preview": "preview_job",
-        "path": "look",
-        "web": "long_lived",
+        "path": "show",
+        "web": "servers",
     },
     "Decide": {
         "merge": "decide",
-        "publish": "push",
+        "publish": "publish",
         "checkout": "decide",
         "discard": "decide",
         "prune": "decide",
@@ -48,8 +48,8 @@ SECTIONS = {
         "init": "setup",
         "trust": "setup",
         "completion": "setup",
-        "serve": "long_lived",
-        "worker": "long_lived",
+        "serve": "servers",
+        "worker": "servers",
     },
 }
 _MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
@@ -57,7 +57,7 @@ _MODULES = {name: module for section in SECTIONS.values() for name, module in se
 REFUSED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
 
-class Commands(Examples, click.Group):
+class LazyGroup(CommandWithExamples, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -80,7 +80,7 @@ class Commands(Examples, click.Group):
 
 
 @click.group(
-    cls=Commands,
+    cls=LazyGroup,
     params=common_options(),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -97,7 +97,7 @@ def sidebranch() -> None:
 
 
 def main() -> None:
-    # Imports make many objects and little garbage. Searching them for cycles, now and again at
+    # Imports make many objects and little garbage. Collecting cycles during them, and again at
     # exit, would take a fifth of a short command's time.
     gc.set_threshold(100_000)
     for stream in (sys.stdout, sys.stderr):

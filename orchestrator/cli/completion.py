@@ -1,4 +1,4 @@
-"""The JOB argument, and what the shell offers for it."""
+"""The JOB argument and its shell completion."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ _PLAIN_WORD = re.compile(r"\w[\w.+-]*", re.ASCII)
 
 
 def complete_job(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
-    """This repository's open jobs: by name, or by id where the name would not do."""
+    """Offer this repository's open jobs: by name, or by id if the name is shared or unsafe."""
     try:
         with named_failures():
             context = ctx.ensure_object(Call).service.context()

@@ -1,22 +1,20 @@
-"""The whole loop, driven by a real MCP client, in a repository and a home that are thrown away."""
+"""`sidebranch demo`: a real MCP client takes jobs through the loop, in a temporary folder."""
 
 import asyncio
 import json
 import os
 import shlex
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
-from orchestrator.cli import text, views
+from orchestrator.cli import views
 from orchestrator.cli.invocation import Call
 from orchestrator.cli.layout import fit, terminal_size
-from orchestrator.cli.text import TICK, bold, cyan, dim, safe
+from orchestrator.cli.text import TICK, bold, cyan, diff_line, dim, safe
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Job
 from orchestrator.review.results import Review
@@ -31,16 +29,20 @@ _FILES = {
 _GIT_SETTINGS = {"user.name": "Demo", "user.email": "demo@example.invalid", "commit.gpgSign": "no"}
 _TASK = "Fix the typo in greet.sh, so that test.sh passes."
 _SHELL_TASK = """echo 'echo "Hello, $1!"' > greet.sh && echo 'Fixed the typo in the greeting.'"""
-_DIFF_STYLES = {"+": text.green, "-": text.red, "@": cyan}
+
+Step = dict[str, Any]  # a tool call or a git command, with its result
 
 
 def run_demo(call: Call, agent: str) -> None:
-    with _temporary_folder() as folder:
-        demo = Demo(call, _make_repository(folder / "greeter"))
-        outcome = asyncio.run(_as_client(demo, folder, agent))
+    with tempfile.TemporaryDirectory(prefix="sidebranch-demo-", ignore_cleanup_errors=True) as name:
+        folder = Path(name).resolve()
+        try:
+            outcome = asyncio.run(_play_with_server(call, folder, agent))
+        finally:
+            end_marked("SIDEBRANCH_HOME", str(folder / "home"))  # jobs outlive their server
     if isinstance(outcome, SidebranchError):
         raise outcome
-    call.result({"steps": demo.steps})
+    call.result({"steps": outcome})
     call.say("", f"{TICK} That was the whole loop. The temporary repository is gone.")
     call.say(
         *views.steps(
@@ -48,16 +50,6 @@ def run_demo(call: Call, agent: str) -> None:
             ('run "…"', "start a job in your own repository"),
         )
     )
-
-
-@contextmanager
-def _temporary_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="sidebranch-demo-", ignore_cleanup_errors=True) as name:
-        folder = Path(name).resolve()
-        try:
-            yield folder
-        finally:
-            end_marked("SIDEBRANCH_HOME", str(folder / "home"))  # jobs outlive their server
 
 
 def _make_repository(path: Path) -> Git:
@@ -74,70 +66,66 @@ def _make_repository(path: Path) -> Git:
     return git
 
 
-async def _as_client(demo: "Demo", folder: Path, agent: str) -> SidebranchError | None:
-    """A refusal is returned: raised, it would leave the client's task groups inside a group."""
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("MCP_")}
-    environment["SIDEBRANCH_HOME"] = str(folder / "home")
-    environment["SIDEBRANCH_CONFIG"] = str(folder / "config.toml")
+async def _play_with_server(call: Call, folder: Path, agent: str) -> list[Step] | SidebranchError:
+    """Return the demo's steps, or its error, which the client would wrap in a group if raised."""
+    git = _make_repository(folder / "greeter")
+    env = {key: value for key, value in os.environ.items() if not key.startswith("MCP_")}
+    env["SIDEBRANCH_HOME"] = str(folder / "home")
+    env["SIDEBRANCH_CONFIG"] = str(folder / "config.toml")
     program, *arguments = python_command("orchestrator.cli", "serve", "--tools", "core")
-    server = StdioServerParameters(
-        command=program, args=arguments, env=environment, cwd=demo.git.directory
-    )
+    server = StdioServerParameters(command=program, args=arguments, env=env, cwd=git.directory)
     with (folder / "server.log").open("w", encoding="utf-8") as log:
         async with Client(stdio_client(server, log)) as client:
             try:
-                await demo.play(client, agent)
+                return await Demo(call, git, client).play(agent)
             except SidebranchError as error:
                 return error
-    return None
 
 
 class Demo:
-    def __init__(self, call: Call, git: Git) -> None:
-        self.git = git
-        self.steps: list[dict[str, Any]] = []
-        self._call = call
+    def __init__(self, call: Call, git: Git, client: Client) -> None:
+        self._call, self._repository, self._client = call, git, client
+        self._steps: list[Step] = []
         self._headings = 0
 
-    async def play(self, client: Client, agent: str) -> None:
+    async def play(self, agent: str) -> list[Step]:
         self._heading("A repository with a typo, and an edit that is not committed")
         self._git("status", "--short")
 
         self._heading("An MCP client hands the fix to an agent")
         prompt = _SHELL_TASK if agent == "shell" else _TASK
-        job = await self._run_job(client, "fix-typo", agent, prompt, checks=["sh test.sh"])
+        job = await self._run_job("fix-typo", agent, prompt)
 
         self._heading("It reviews the result")
-        review = Review.model_validate(await self._tool(client, "review_job", job_id=job.id))
+        review = Review.model_validate(await self._tool("review_job", job_id=job.id))
         self._show(*views.review(review, with_prompt=False), "")
         if not job.checks_passed:
             message = f"{agent} did not fix the typo. Its summary: {job.summary}"
             raise SidebranchError("CHECKS_FAILED", message)
-        diff = await self._tool(client, "get_job_diff", job_id=job.id)
-        self._show(*(_DIFF_STYLES.get(e[:1], str)(e) for e in safe(diff["diff"]).splitlines()))
+        diff = await self._tool("get_job_diff", job_id=job.id)
+        self._show(*map(diff_line, safe(diff["diff"]).splitlines()))
 
         self._heading("Only a merge changes the checkout, and the uncommitted edit stays")
         merge = {"job_id": job.id, "message": "Fix the greeting"}
-        while (await self._tool(client, "merge_job", **merge))["pending"]:
+        while (await self._tool("merge_job", **merge))["pending"]:
             pass
         self._git("log", "--oneline", "--no-decorate")
         self._git("status", "--short")
 
         self._heading("A job that goes wrong is discarded")
-        job = await self._run_job(client, "bad-idea", "shell", "rm greet.sh", checks=["sh test.sh"])
-        await self._tool(client, "discard_job", job_id=job.id)
+        job = await self._run_job("bad-idea", "shell", "rm greet.sh")
+        await self._tool("discard_job", job_id=job.id)
 
         self._heading("Nothing is left behind")
-        await self._tool(client, "prune_jobs")
+        await self._tool("prune_jobs")
         self._git("branch")
         self._git("worktree", "list")
+        return self._steps
 
-    async def _run_job(
-        self, client: Client, name: str, agent: str, prompt: str, checks: list[str]
-    ) -> Job:
-        arguments = {"name": name, "agent": agent, "checks": checks, "prompt": prompt}
-        ids = [(await self._tool(client, "start_job", **arguments))["job"]["id"]]
-        while (waited := await self._tool(client, "await_jobs", job_ids=ids))["pending_ids"]:
+    async def _run_job(self, name: str, agent: str, prompt: str) -> Job:
+        arguments = {"name": name, "agent": agent, "checks": ["sh test.sh"], "prompt": prompt}
+        ids = [(await self._tool("start_job", **arguments))["job"]["id"]]
+        while (waited := await self._tool("await_jobs", job_ids=ids))["pending_ids"]:
             pass
         job = Job.model_validate(waited["jobs"][0])
         if job.error:
@@ -145,20 +133,20 @@ class Demo:
         self._show(views.facts(views.state(job), job.branch or ""))
         return job
 
-    async def _tool(self, client: Client, tool: str, **arguments: Any) -> dict[str, Any]:
+    async def _tool(self, tool: str, **arguments: Any) -> dict[str, Any]:
         words = " ".join(f"{name}={json.dumps(value)}" for name, value in arguments.items())
         call = f"{cyan(f'→ {tool}')} {dim(fit(words, terminal_size().columns - len(tool) - 6))}"
         self._show(call)
-        answer = await client.call_tool(tool, arguments)
+        answer = await self._client.call_tool(tool, arguments)
         result: dict[str, Any] = answer.structured_content or {}
         if answer.is_error:
             raise SidebranchError(**result["error"])
-        self.steps.append({"tool": tool, "arguments": arguments, "result": result})
+        self._steps.append({"tool": tool, "arguments": arguments, "result": result})
         return result
 
     def _git(self, *arguments: str) -> None:
-        command, output = shlex.join(("git", *arguments)), self.git.text(*arguments)
-        self.steps.append({"command": command, "output": output})
+        command, output = shlex.join(("git", *arguments)), self._repository.text(*arguments)
+        self._steps.append({"command": command, "output": output})
         self._show(cyan(f"$ {command}"), *safe(output).splitlines())
 
     def _heading(self, heading: str) -> None:

@@ -26,7 +26,7 @@ def wants_colour(stream: Any) -> bool:
 
 @dataclass
 class Call:
-    """One use of the command. Results go to stdout; progress, hints and errors to stderr."""
+    """One run of the program. Results go to stdout; progress, hints and errors to stderr."""
 
     as_json: bool = False
     folders: list[str] = field(default_factory=list)
@@ -46,14 +46,17 @@ class Call:
         return not sys.stdout.isatty()
 
     def say(self, *lines: str) -> None:
+        """Print lines on stdout, except with --json."""
         if lines and not self.as_json:
             click.echo("\n".join(lines), color=wants_colour(sys.stdout))
 
     def note(self, *lines: str) -> None:
+        """Print lines on stderr, except with --json."""
         if lines and not self.as_json:
             click.echo("\n".join(lines), err=True, color=wants_colour(sys.stderr))
 
     def result(self, result: "BaseModel | dict[str, Any]") -> None:
+        """Print the result as JSON, only with --json."""
         if self.as_json:
             data = result if isinstance(result, dict) else result.model_dump(mode="json")
             click.echo(json.dumps(data, indent=None if self.is_piped else 2))
@@ -66,7 +69,7 @@ class Call:
 
 
 def common_options() -> list[click.Parameter]:
-    """Taken both before and after the command's name."""
+    """Return -C and --json, which are accepted both before and after the command's name."""
 
     def enter(ctx: click.Context, _: click.Parameter, folders: tuple[str, ...]) -> None:
         ctx.ensure_object(Call).folders += folders
@@ -87,8 +90,8 @@ def common_options() -> list[click.Parameter]:
     ]
 
 
-class Examples(click.Command):
-    """Moves the lines after "Examples:" in a docstring to the end of --help, unwrapped."""
+class CommandWithExamples(click.Command):
+    """A command whose --help ends with the lines after "Examples:" in its docstring."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -105,7 +108,7 @@ def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
     """Declare a command. Its function takes the `Call` first, and may return an exit status."""
 
     def declare(function: Callable[..., int | None]) -> click.Command:
-        declared = click.command(name, cls=Examples)(click.pass_obj(function))
+        declared = click.command(name, cls=CommandWithExamples)(click.pass_obj(function))
         declared.params += common_options()
         return declared
 

@@ -34,7 +34,7 @@ def width_of(text: str) -> int:
 
 
 def fit(text: str, width: int, *, keep_end: bool = False) -> str:
-    """Cut to `width` cells. What is cut loses its colours."""
+    """Cut `text` to `width` cells. Text that is cut loses its colours."""
     if width_of(text) <= width:
         return text
     plain, room = click.unstyle(text), max(width - 1, 0)
@@ -52,7 +52,7 @@ def table(
     right: Collection[int] = (),
     indent: str = "",
 ) -> list[str]:
-    """Aligned columns. Empty ones are left out.
+    """Return the lines of a table with aligned columns, leaving out the empty columns.
 
     In a narrow terminal the columns in `shrink` lose their end, and those in `paths` their start.
     """
@@ -77,10 +77,9 @@ def table(
     return [(indent + _GAP.join(cell(row[each], each) for each in used)).rstrip() for row in rows]
 
 
-def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
-    """Safe, plain `text` after the prefix `first`. In a pipe, lines stay whole for grep."""
-    rest = " " * width_of(first) if rest is None else rest
-    lines = text.rstrip().split("\n")
+def wrap(text: str, first: str = "") -> list[str]:
+    """Wrap safe, uncoloured `text` after the prefix `first`. In a pipe, lines stay whole."""
+    rest, lines = " " * width_of(first), text.rstrip().split("\n")
     if sys.stdout.isatty():
         room = max(min(terminal_size().columns, 100) - width_of(first), 20)
         wrapper = textwrap.TextWrapper(room, break_long_words=False, break_on_hyphens=False)
@@ -101,6 +100,7 @@ def output_tail(output: str) -> list[str]:
 
 
 def refusal(error: SidebranchError, about: str = "") -> list[str]:
+    """Return the lines that show an error, with its paths and the output of failed checks."""
     lines = wrap(f"{about}{advice(error)} [{error.code}]", f"{CROSS} ")
     paths = [path for path in error.details.get("paths", []) if path not in error.message]
     lines += [f"    {line(path)}" for path in paths[:_LISTED_PATHS]]

@@ -1,4 +1,4 @@
-"""Words for a terminal. All that an agent or a repository wrote goes through `safe` or `line`."""
+"""Text for a terminal. All that an agent or a repository wrote goes through `safe` or `line`."""
 
 import re
 from collections.abc import Callable
@@ -30,7 +30,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def _visible(match: re.Match[str]) -> str:
+def _spell_out(match: re.Match[str]) -> str:
     code = ord(match[0])
     if code < 0x80:
         return "^" + chr(code ^ 0x40)
@@ -39,17 +39,21 @@ def _visible(match: re.Match[str]) -> str:
 
 def show_controls(text: str) -> str:
     """Spell out every character that a terminal would act on, as `cat -v` does."""
-    return _CONTROL.sub(_visible, text.replace("\r\n", "\n"))
+    return _CONTROL.sub(_spell_out, text.replace("\r\n", "\n"))
 
 
 def safe(text: str) -> str:
-    """As `show_controls`, but colour codes, of which test output is full, are dropped."""
+    """Drop colour codes, of which test output is full, and spell out other control characters."""
     return show_controls(_COLOUR.sub("", text))
 
 
 def line(text: object) -> str:
-    """`safe`, for a name or a cell: it can't start a line or a column of its own."""
+    """Make a name or a cell `safe`, and spell out its newlines and tabs too."""
     return safe(str(text)).replace("\n", "^J").replace("\t", "^I")
+
+
+def diff_line(text: str) -> str:
+    return {"+": green, "-": red, "@": cyan}.get(text[:1], str)(text)
 
 
 def folder(path: str | Path) -> str:
@@ -85,5 +89,5 @@ def size(number: float) -> str:
 
 
 def advice(fault: object) -> str:
-    """The message of an error, a warning or a blocker, whose next step names commands."""
+    """Return the message of an error, warning or blocker, with commands in its next step."""
     return safe(worded_for("terminal", fault))

@@ -1,4 +1,4 @@
-"""How jobs and their reviews look."""
+"""Formatting jobs and their reviews for a terminal."""
 
 from collections.abc import Sequence
 from pathlib import PurePath
@@ -14,11 +14,7 @@ from orchestrator.wording import money, plural
 if TYPE_CHECKING:
     from orchestrator.review.results import FileChange, Review
 
-_LETTERS = {
-    "added": text.green("A"),
-    "deleted": text.red("D"),
-    "renamed": cyan("R"),
-}
+_LETTERS = {"added": text.green("A"), "deleted": text.red("D"), "renamed": cyan("R")}
 _TONES = {
     "quiet": dim,
     "busy": text.yellow,
@@ -84,7 +80,7 @@ def job_table(jobs: Sequence[Job], *, with_repo: bool = False) -> list[str]:
 
 
 def job_fields(job: Job) -> str:
-    """One job for a script: tab-separated, with nothing cut."""
+    """Return the job as one tab-separated line for a script, with nothing cut."""
     fields = (
         *(job.id, job.name, job.status, job.review, job.agent, job.checks_passed),
         *(job.files_changed, job.insertions, job.deletions, job.cost_usd),
@@ -94,26 +90,13 @@ def job_fields(job: Job) -> str:
     return "\t".join(words[f] if f is None or isinstance(f, bool) else line(f) for f in fields)
 
 
-def outcome(job: Job, blockers: Sequence[str] = (), under_way: UnderWay | None = None) -> list[str]:
-    """The head of a review, which needs no look at git."""
-    lines = [
-        title(job),
-        facts(
-            state(job, blockers, under_way),
-            agent(job),
-            text.duration(job.duration_ms),
-            cost(job),
-            changes(job),
-        ),
-    ]
-    if job.error:
-        lines += ["", *wrap(f"{advice(job.error)} [{job.error.code}]", f"{CROSS} ")]
-    return lines
-
-
 def review(result: "Review", *, with_prompt: bool) -> list[str]:
     job = result.job
-    lines = outcome(job, [each.code for each in result.blockers], result.under_way)
+    label = state(job, [each.code for each in result.blockers], result.under_way)
+    spent = (text.duration(job.duration_ms), cost(job))
+    lines = [title(job), facts(label, agent(job), *spent, changes(job))]
+    if job.error:
+        lines += ["", *wrap(f"{advice(job.error)} [{job.error.code}]", f"{CROSS} ")]
     if with_prompt:
         cut = "…" if len(job.prompt) >= 200 else ""
         lines += section("Prompt", wrap(safe(job.prompt) + cut, "  "))
@@ -134,7 +117,7 @@ def review(result: "Review", *, with_prompt: bool) -> list[str]:
             "Can't merge yet", [part for each in blockers for part in wrap(each, f"  {CROSS} ")]
         )
     if with_prompt:
-        lines += section("Where", _places(job, result.landed_on))
+        lines += section("Where", _locations(job, result.landed_on))
     return lines
 
 
@@ -185,18 +168,18 @@ def verdict(given: Verdict | None, heading: str = "Verdict") -> list[str]:
     return section(heading, lines)
 
 
-def _places(job: Job, landed_on: str | None) -> list[str]:
-    places = {
+def _locations(job: Job, landed_on: str | None) -> list[str]:
+    locations = {
         "branch": job.branch and line(job.branch),
         "landed" if landed_on else "target": line(landed_on or job.target or ""),
         "worktree": job.worktree and text.folder(job.worktree),
         "request": job.pr_url and line(job.pr_url),
     }
-    return [f"  {dim(name.ljust(8))}  {place}" for name, place in places.items() if place]
+    return [f"  {dim(name.ljust(8))}  {each}" for name, each in locations.items() if each]
 
 
 def steps(*commands: tuple[str, str]) -> list[str]:
-    """Commands to try next, each with what it does."""
+    """Format the commands to try next, each given with what it does."""
     rows = [[cyan(f"sidebranch {words}"), dim(purpose)] for words, purpose in commands]
     return ["", *table(None, rows, shrink=(1,), indent="  ")] if rows else []
 

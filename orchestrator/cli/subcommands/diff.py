@@ -21,7 +21,6 @@ from sandbox.git.client import REPOSITORY_VARIABLES, Git, GitError
 _PLAIN = ("--no-color", "--no-ext-diff")
 # Whatever the user's settings, what goes down a pipe is a patch that `git apply` takes.
 _AS_PATCH = (*_PLAIN, "--no-textconv", "--binary", "--src-prefix=a/", "--dst-prefix=b/")
-_LINE_STYLES = {"+": text.green, "-": text.red, "@": text.cyan}
 
 
 @command("diff")
@@ -110,7 +109,7 @@ def _plain_lines(root: Path, arguments: list[str]) -> Generator[str, None, None]
 
 def _page(root: Path, lines: Iterator[str]) -> None:
     pager = Git(root).text("var", "GIT_PAGER", ok=(0, 1)) or "cat"
-    styles = _LINE_STYLES if wants_colour(sys.stdout) else {}
+    style = text.diff_line if wants_colour(sys.stdout) else str
     environment = {"LESS": "FRX", **_environment()}  # git's default
     with (
         suppress(BrokenPipeError),
@@ -119,5 +118,5 @@ def _page(root: Path, lines: Iterator[str]) -> None:
         assert process.stdin
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         for each in lines:
-            styled = styles.get(each[:1], str)(each.removesuffix("\n"))
+            styled = style(each.removesuffix("\n"))
             process.stdin.write(f"{styled}\n".encode())

@@ -1,4 +1,4 @@
-"""What was decided, and what it all cost."""
+"""`sidebranch history` and `sidebranch cost`."""
 
 from collections.abc import Sequence
 from datetime import date, timedelta
@@ -55,7 +55,7 @@ def history(call: Call) -> None:
 def cost(call: Call, days: int) -> None:
     """Sum up spending by day, agent and repository.
 
-    Runs whose cost no CLI told are counted as unknown, never as zero.
+    Runs whose CLI reported no cost are counted as unknown, never as zero.
 
     Examples:
     sidebranch cost --days 7

@@ -1,7 +1,6 @@
-"""The table of jobs."""
+"""`sidebranch list`."""
 
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, get_args
 
@@ -17,8 +16,8 @@ from orchestrator.review.listing import find_records
 
 @command("list")
 @click.option("-A", "--all-repos", is_flag=True, help="The jobs of every repository.")
-@click.option("--status", type=click.Choice(get_args(Status)), help="Searches the history too.")
-@click.option("--review", type=click.Choice(get_args(ReviewState)), help="Likewise.")
+@click.option("--status", type=click.Choice(get_args(Status)), help="Filter the history by status.")
+@click.option("--review", type=click.Choice(get_args(ReviewState)), help="Filter it by review.")
 @click.option(
     "-L",
     "--limit",
@@ -48,7 +47,7 @@ def list_jobs(call: Call, limit: int, watch: bool, cursor: str | None, **filters
         if not jobs:
             searched = filters["status"] or filters["review"]
             return [dim("No job matches." if searched else "No job runs or waits for a decision.")]
-        more = [dim("There are more: raise --limit.")] if len(jobs) > limit else []
+        more = [dim("There are more jobs. Raise --limit to see them.")] if len(jobs) > limit else []
         return [*views.job_table(jobs[:limit], with_repo=filters["all_repos"]), *more]
 
     def show() -> None:
@@ -59,21 +58,11 @@ def list_jobs(call: Call, limit: int, watch: bool, cursor: str | None, **filters
         else:
             call.say(*table(find()))
 
-    if watch:
-        _watch(call, find, table, show)
-    else:
-        show()
-
-
-def _watch(
-    call: Call,
-    find: Callable[[], list[Job]],
-    table: Callable[[list[Job]], list[str]],
-    show: Callable[[], None],
-) -> None:
+    if not watch:
+        return show()
     from orchestrator.cli.progress import can_redraw, frames, redrawn
 
-    find()  # a refusal comes before the screen is taken
+    find()  # raise any error before the screen is taken over
     with suppress(KeyboardInterrupt):
         if can_redraw(sys.stdout) and not call.as_json:
             with redrawn(sys.stdout, keep=True) as draw:

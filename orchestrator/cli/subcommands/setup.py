@@ -1,4 +1,4 @@
-"""Getting started: on this machine, in a client, and in a repository."""
+"""The commands that set up a machine, an MCP client or a repository."""
 
 import json
 import sys
@@ -73,7 +73,7 @@ def doctor(call: Call, tries: bool) -> int:
 def install(call: Call, client: str, lean: bool) -> None:
     """Register the MCP server with claude, codex or gemini.
 
-    It holds for all your projects, with a tool time-out as long as the longest job.
+    The entry applies to all your projects, with a tool time-out as long as the longest job.
 
     Examples:
     sidebranch install claude
@@ -143,21 +143,18 @@ def trust(call: Call, yes: bool) -> None:
     listing += section(
         "Network", _commands({key: json.dumps(each) for key, each in network.items()})
     )
-    if not listing:
-        trust(context.store, repository, commands)  # pending jobs then lose theirs too
-        call.result({"trusted": True, **commands.model_dump()})
-        call.say(f"There is nothing to trust: no {CONFIG_NAME} here names a command.")
-        return
-    call.say(f"Every job in {text.folder(checkout.repository.root)} will run:", *listing, "")
-    if not yes and not is_trusted(context.store, checkout.repository, commands):
+    if listing:
+        call.say(f"Every job in {text.folder(repository.root)} will run:", *listing, "")
+    if listing and not yes and not is_trusted(context.store, repository, commands):
         can_ask = sys.stdin.isatty() and not call.is_piped and not call.as_json
         if not (can_ask and click.confirm("Trust these commands?")):
             step = "Run `sidebranch trust` in a terminal, or read them and add --yes."
             message = f"The commands stay untrusted. {'' if can_ask else step}".strip()
             raise SidebranchError("CONFIG_NOT_TRUSTED", message, **commands.model_dump())
-    trust(context.store, checkout.repository, commands)
+    trust(context.store, repository, commands)  # if there are none, pending jobs lose theirs too
     call.result({"trusted": True, **commands.model_dump()})
-    call.say(f"{TICK} Trusted, until one of them changes")
+    nothing = f"There is nothing to trust: no {CONFIG_NAME} here names a command."
+    call.say(f"{TICK} Trusted, until one of them changes" if listing else nothing)
 
 
 def _commands(commands: Mapping[str, str | None]) -> list[str]:

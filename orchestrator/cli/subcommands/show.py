@@ -1,4 +1,4 @@
-"""Looking at jobs."""
+"""The commands that only read jobs: show, log, path and compare."""
 
 import os
 from typing import Literal

@@ -1,4 +1,4 @@
-"""The commands that keep running. MCP clients wait for `serve` to start, so import little here."""
+"""The commands that run a server. MCP clients wait for `serve` to start, so import little here."""
 
 from typing import Any
 

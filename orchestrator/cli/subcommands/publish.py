@@ -1,4 +1,4 @@
-"""Sending a job out for review."""
+"""`sidebranch publish`."""
 
 from typing import Any
 
