@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from mcp.types import CallToolResult
@@ -14,7 +13,7 @@ from orchestrator.jobs.models import OneJob
 from orchestrator.jobs.requests import StartJob, StartJobs, StartOptions
 from orchestrator.jobs.settings import load_settings
 from orchestrator.mcp.call import Call, reported
-from orchestrator.mcp.compat.common import notes_on
+from orchestrator.mcp.compat.common import compatibility_notes
 from orchestrator.mcp.results import as_json, result
 from orchestrator.mcp.tool import Effect, Tool
 from orchestrator.reports import announce
@@ -26,7 +25,7 @@ from orchestrator.starting.plan import read_plan
 from orchestrator.tasks.waiting import Wait
 
 
-def _method(title: str, effect: Effect, method: Callable[..., BaseModel]) -> Tool:
+def _method(title: str, effect: Effect, method: Callable[..., BaseModel], **options: Any) -> Tool:
     async def run(call: Call, **arguments: Any) -> CallToolResult:
         if "cwd" in arguments and not (arguments.get("scratch") or arguments.get("all_repos")):
             await call.enter_root(arguments["cwd"])
@@ -36,13 +35,13 @@ def _method(title: str, effect: Effect, method: Callable[..., BaseModel]) -> Too
             call.report_log_of(*arguments["job_ids"])
         return await call.work(lambda: call.result_of(method(call.service, **arguments)))
 
-    return Tool(title, effect, run, method)
+    return Tool(title, effect, run, method, **options)
 
 
 async def _wait(
     call: Call, job_ids: list[str] | None, until: str, timeout_seconds: float, with_review: bool
 ) -> AwaitedReviews:
-    """As the method, but on no thread, and with progress."""
+    """Wait as `Service.await_jobs` does, but without holding a thread, and report progress."""
     context = await call.work(call.service.context)
     wait = await call.work(lambda: Wait(context, job_ids, until, timeout_seconds))
     await call.wait(context.store, wait.job_ids, wait.is_over, wait.seconds_left)
@@ -50,7 +49,7 @@ async def _wait(
     def finish() -> AwaitedReviews:
         awaited = wait.result(with_review=with_review)
         for job in map(context.store.get, wait.job_ids):
-            if job.status != "queued":  # one that settled just now is still to be told of
+            if job.status != "queued":  # one that settled just now has not been announced yet
                 announce(context, job)
         return awaited
 
@@ -90,7 +89,7 @@ def _allows_publishing() -> bool:
 
 
 async def _kill_job(call: Call, job_id: str, signal: Any) -> CallToolResult:
-    """This tool is the ask group's too, so it answers in both shapes."""
+    """Kill a job, and answer in both the core shape and that of the ask group."""
 
     def kill() -> CallToolResult:
         killed = call.service.kill_job(job_id, signal=signal).job
@@ -99,7 +98,7 @@ async def _kill_job(call: Call, job_id: str, signal: Any) -> CallToolResult:
         context = call.service.context()
         job = reported(context, context.store.get(killed.id))
         fields = status_of(job) | {"job": killed.model_dump(mode="json")}
-        notes = notes_on(context, job) if job.origin.tool in ASK_TOOLS else []
+        notes = compatibility_notes(context, job) if job.origin.tool in ASK_TOOLS else []
         return result(fields | ({"note": notes[0]} if notes else {}), as_json(fields), *notes)
 
     try:
@@ -111,7 +110,7 @@ async def _kill_job(call: Call, job_id: str, signal: Any) -> CallToolResult:
         return result(refusal, f"job not found: {job_id}", as_json(refusal), is_error=True)
 
 
-_AS_FOR_ONE_JOB = StartOptions.__dataclass_fields__.keys() - {"cwd"}
+_SHARED = StartOptions.__dataclass_fields__.keys() - {"cwd"}  # start_job describes these
 TOOLS = [
     Tool("Start a job", "runs_agent", _start_job, Service.start_job),
     Tool(
@@ -119,12 +118,9 @@ TOOLS = [
         "runs_agent",
         _start_jobs,
         Service.start_jobs,
-        undescribed=_AS_FOR_ONE_JOB | {"agent", "wait_seconds"},
+        undescribed=_SHARED | {"agent", "wait_seconds"},
     ),
-    replace(
-        _method("Start several attempts", "runs_agent", Service.start_attempts),
-        undescribed=_AS_FOR_ONE_JOB,
-    ),
+    _method("Start several attempts", "runs_agent", Service.start_attempts, undescribed=_SHARED),
     Tool("Wait for jobs", "reads", _await_jobs, Service.await_jobs),
     _method("Find jobs", "reads", Service.find_jobs),
     _method("Review a job", "reads", Service.review_job),
@@ -137,9 +133,7 @@ TOOLS = [
     Tool("Stop a job", "destroys", _kill_job, Service.kill_job),
     _method("Merge a job", "destroys", Service.merge_job),
     _method("Merge several jobs", "destroys", Service.merge_jobs),
-    replace(
-        _method("Publish a job", "runs_agent", Service.publish_job), is_offered=_allows_publishing
-    ),
+    _method("Publish a job", "runs_agent", Service.publish_job, is_offered=_allows_publishing),
     _method("Discard a job", "destroys", Service.discard_job),
     _method("Undo an operation", "destroys", Service.undo_operation),
     _method("Prune jobs", "destroys", Service.prune_jobs),

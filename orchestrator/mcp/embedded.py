@@ -1,24 +1,35 @@
-"""The HTTP server inside another program, such as a voice bot."""
+"""The MCP server over Streamable HTTP on loopback, for `serve --http` or a host program."""
 
 import json
 import logging
 import os
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Self
 
+import anyio
+import uvicorn
 from anyio.from_thread import start_blocking_portal
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from orchestrator import loopback
 from orchestrator.errors import named_failures
+from orchestrator.jobs.limits import PROMPT_BYTES
 from orchestrator.jobs.models import Job
 from orchestrator.jobs.nesting import is_inside_job
 from orchestrator.mcp.call import ServerState
-from orchestrator.mcp.http import PATH, serving
-from orchestrator.mcp.server import choose_tools
+from orchestrator.mcp.server import build_server, choose_tools
+from orchestrator.mcp.tool import Tool
 from orchestrator.reports.listeners import SETTLED, Message, listening
 from orchestrator.reports.notify import spoken_line
 from orchestrator.service import Service
+
+PATH = "/mcp"
+_MAX_BODY_BYTES = 7 * PROMPT_BYTES  # JSON's escapes can make a prompt six times as long
 
 
 class EmbeddedServer:
@@ -73,7 +84,7 @@ class EmbeddedServer:
 
     @staticmethod
     def spoken(job: Job) -> str:
-        """A line on a settled job that is fit to be spoken: "auth-deploy finished in 4 minutes"."""
+        """Return a line to speak about a settled job: "auth-deploy finished in 4 minutes"."""
         return spoken_line(job)
 
     def _publish(self, message: Message) -> None:
@@ -83,8 +94,8 @@ class EmbeddedServer:
             except Exception:
                 logging.getLogger(__name__).exception("A subscriber failed on a settled job")
 
-    def _notice_deaths(self) -> None:
-        """A job whose processes were killed settles only when somebody looks."""
+    def _settle_dead_jobs(self) -> None:
+        """Settle the jobs whose processes were killed, which opening a context does."""
         if self._subscribers:
             self._service.context()
 
@@ -96,16 +107,12 @@ class EmbeddedServer:
             listener = stack.enter_context(loopback.listen(self._port))
             if not is_inside_job(service.home):
                 stack.enter_context(
-                    listening(service.home, SETTLED, self._publish, self._notice_deaths)
+                    listening(service.home, SETTLED, self._publish, self._settle_dead_jobs)
                 )
                 stack.enter_context(service.warm())
             portal = stack.enter_context(start_blocking_portal())
-            server = serving(
-                ServerState(service, self._scratch, self._is_lean),
-                self._tools,
-                listener,
-                self._token,
-            )
+            state = ServerState(service, self._scratch, self._is_lean)
+            server = _serving(state, self._tools, listener, self._token)
             stack.enter_context(portal.wrap_async_context_manager(server))
             self._url = f"http://{loopback.HOST}:{listener.getsockname()[1]}{PATH}"
             self._stack = stack.pop_all()
@@ -114,3 +121,50 @@ class EmbeddedServer:
     def __exit__(self, *_: object) -> None:
         self._url = None
         self._stack.close()
+
+
+def _require_token(app: ASGIApp, token: str) -> ASGIApp:
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+        answer = app
+        if scheme.lower() != "bearer" or not loopback.is_token(given, token):
+            message = "Send the Authorization header that this server printed when it started."
+            answer = PlainTextResponse(message, 401, {"WWW-Authenticate": "Bearer"})
+        elif scope["path"].rstrip("/") != PATH:
+            answer = PlainTextResponse(f"The endpoint is {PATH}.", 404)
+        await answer(scope, receive, send)
+
+    return guard
+
+
+@asynccontextmanager
+async def _serving(
+    state: ServerState, tools: list[Tool], listener: socket.socket, token: str
+) -> AsyncIterator[None]:
+    """Serve while the block runs. Keep it off the main thread, where uvicorn takes the signals."""
+    sessions = StreamableHTTPSessionManager(
+        build_server(state, tools),
+        session_idle_timeout=None,  # a voice bot's client may be silent for days
+        max_request_body_size=_MAX_BODY_BYTES,
+    )
+    app = _require_token(sessions.handle_request, token)
+    config = uvicorn.Config(
+        loopback.LocalOnly(app, listener.getsockname()[1]),
+        lifespan="off",
+        ws="none",
+        log_config=None,  # the host's logging is not ours to set up
+        access_log=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=60,  # waits end at once; this lets a merge finish
+    )
+    server = uvicorn.Server(config)
+    async with anyio.create_task_group() as tasks:
+        try:
+            async with sessions.run():
+                tasks.start_soon(server.serve, [listener])
+                try:
+                    yield
+                finally:
+                    state.close()
+        finally:
+            server.should_exit = True

@@ -1,4 +1,4 @@
-"""Results on the wire. Clients differ in which half they show, so each half is complete."""
+"""Tool results. Some clients show the text and some the structured part, so each is complete."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from mcp import types
 
 from orchestrator.errors import SidebranchError
 
+# A lone surrogate, as from a file name that is not UTF-8, would end the connection.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -15,17 +16,12 @@ def as_json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
-def _sendable(text: str) -> str:
-    # A lone surrogate, as from a file name that is not UTF-8, would end the connection.
-    return _SURROGATE.sub("\ufffd", text)
-
-
 def result(
     structured: dict[str, Any] | None, *texts: str, is_error: bool = False
 ) -> types.CallToolResult:
-    """Without `texts`, the text is the structured half as JSON."""
-    whole = _sendable(as_json(structured))
-    blocks = [_sendable(text) for text in texts] or [whole]
+    """Build a tool result. Without `texts`, its text is `structured` as JSON."""
+    whole = _SURROGATE.sub("\ufffd", as_json(structured))
+    blocks = [_SURROGATE.sub("\ufffd", text) for text in texts] or [whole]
     return types.CallToolResult(
         content=[types.TextContent(type="text", text=text) for text in blocks],
         structured_content=json.loads(whole),
@@ -38,5 +34,5 @@ def refusal(error: SidebranchError) -> types.CallToolResult:
 
 
 def plain_refusal(error: SidebranchError) -> types.CallToolResult:
-    """As the servers that we replace refuse: with the bare message."""
+    """Return an error whose text is the bare message, as the replaced servers do."""
     return result(error.to_json(), error.message, is_error=True)

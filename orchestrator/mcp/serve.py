@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -24,16 +25,16 @@ from orchestrator.service import Service
 
 
 def serve(
-    directory: str | os.PathLike[str] | None = None,
+    directory: Path,
     *,
-    http: bool = False,
-    port: int | None = None,
-    events: bool = False,
-    scratch: bool = False,
-    tools: str | None = None,
-    lean: bool = False,
+    http: bool,
+    port: int,
+    events: bool,
+    scratch: bool,
+    tools: str | None,
+    lean: bool,
 ) -> None:
-    """Serve until the client leaves or a signal comes. Jobs run on."""
+    """Serve until the client leaves or a signal comes. Jobs keep running afterwards."""
     if not http and (events or port):
         flag = "--events" if events else "--port"
         raise SidebranchError("INVALID_ARGUMENT", f"{flag} works only over HTTP. Add --http.")
@@ -43,7 +44,7 @@ def serve(
         is_nested = is_inside_job(service.home)
         if not is_nested:
             with suppress(OSError):  # each call then names what is wrong with the state folder
-                stack.enter_context(listening(service.home, mirror_topic(), _mirror))
+                stack.enter_context(listening(service.home, mirror_topic(), _log_to_stderr))
         if http:
             _serve_http(directory, events, port=port, scratch=scratch, tools=tools, lean=lean)
             return
@@ -54,7 +55,7 @@ def serve(
         anyio.run(_serve_stdio, ServerState(service, scratch, lean), chosen)
 
 
-def _mirror(event: dict[str, Any]) -> None:
+def _log_to_stderr(event: dict[str, Any]) -> None:
     # Unbuffered: a client that never reads our stderr must not leave its lock held at exit.
     line = as_line(event).encode()
     with suppress(OSError):
@@ -69,7 +70,7 @@ async def _serve_stdio(state: ServerState, tools: list[Tool]) -> None:
     async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as tasks:
 
         async def forward() -> None:
-            """The SDK cancels calls alike when asked to and when stdin ends. Tell those apart."""
+            """Pass messages on, and record the end of stdin, which the SDK treats as a cancel."""
             async with send, incoming:
                 async for message in incoming:
                     await send.send(message)
@@ -79,13 +80,13 @@ async def _serve_stdio(state: ServerState, tools: list[Tool]) -> None:
         await server.run(receive, outgoing, server.create_initialization_options())
 
 
-def _serve_http(directory: str | os.PathLike[str] | None, events: bool, **options: Any) -> None:
+def _serve_http(directory: Path, events: bool, **options: Any) -> None:
     from orchestrator.mcp.embedded import EmbeddedServer
 
-    stopped, introduced = threading.Event(), threading.Event()
+    stopped, config_printed = threading.Event(), threading.Event()
 
     def print_event(job: Job) -> None:
-        introduced.wait()
+        config_printed.wait()
         with suppress(BrokenPipeError):
             print(json.dumps(settled_event(job)), flush=True)
 
@@ -96,5 +97,5 @@ def _serve_http(directory: str | os.PathLike[str] | None, events: bool, **option
         server.subscribe(print_event)
     with server:
         print(server.mcp_config, flush=True)
-        introduced.set()
+        config_printed.set()
         stopped.wait()

@@ -37,14 +37,14 @@ serves as its id. A refusal says what to do next."""
 
 _INSIDE_A_JOB = "You are running as a sidebranch job, so this server offers no tools."
 
-Answer = types.CallToolResult | types.InputRequiredResult
+_ToolResponse = types.CallToolResult | types.InputRequiredResult
 
 
 def choose_tools(groups: str | None, *, lean: bool = False) -> list[Tool]:
-    """The core tools, and those of the groups in a list such as "ask,delegate"; by default all."""
+    """Return the core tools and those of `groups`, such as "ask,delegate"; by default all."""
     chosen = set(GROUPS) if groups is None else {name.strip() for name in groups.split(",")}
     if lean and groups not in (None, "core"):
-        message = "lean offers only the core tools. Leave out either it or tools."
+        message = "lean offers only the core tools. Leave out either lean or tools."
         raise SidebranchError("INVALID_ARGUMENT", message)
     if lean:
         return core.TOOLS
@@ -54,7 +54,7 @@ def choose_tools(groups: str | None, *, lean: bool = False) -> list[Tool]:
     return [tool for name in GROUPS if name in chosen | {"core"} for tool in GROUPS[name]]
 
 
-async def _answer(tool: Tool, call: Call, arguments: dict[str, Any]) -> Answer:
+async def _run_tool(tool: Tool, call: Call, arguments: dict[str, Any]) -> _ToolResponse:
     try:
         with named_failures():
             return await tool.run(call, **tool.validate(arguments))
@@ -81,7 +81,7 @@ def build_server(state: ServerState, tools: list[Tool]) -> Server[Any]:
 
     async def call_tool(
         request: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> Answer:
+    ) -> _ToolResponse:
         try:
             refuse_inside_job(state.service.home)
         except SidebranchError as error:
@@ -92,7 +92,7 @@ def build_server(state: ServerState, tools: list[Tool]) -> Server[Any]:
         call = Call(state, request, params)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(call.send_progress)
-            answer = await _answer(known[params.name], call, params.arguments or {})
+            answer = await _run_tool(known[params.name], call, params.arguments or {})
             tasks.cancel_scope.cancel()
         return answer
 

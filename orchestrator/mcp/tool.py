@@ -46,6 +46,7 @@ class Tool:
         return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
 
     def validate(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Return the checked arguments with their defaults, or raise INVALID_ARGUMENT."""
         # Some clients send null for each argument that the model left out.
         known = self._arguments.model_fields
         given = {k: v for k, v in given.items() if v is not None or k not in known}
@@ -56,7 +57,7 @@ class Tool:
 
     @cached_property
     def schema(self) -> Schema:
-        schema = _flat(self._arguments.model_json_schema())
+        schema = _flatten(self._arguments.model_json_schema())
         for name in self.undescribed:
             schema["properties"][name].pop("description", None)
         return schema
@@ -78,23 +79,23 @@ class Tool:
 
     @cached_property
     def lean_listing(self) -> types.Tool:
-        arguments = {name: _short(each) for name, each in self.schema["properties"].items()}
+        arguments = {name: _shorten(each) for name, each in self.schema["properties"].items()}
         schema = self.schema | {"properties": arguments}
         return self.listing.model_copy(update={"input_schema": schema})
 
 
-def _flat(schema: Schema) -> Schema:
-    """Without titles and null unions: flat schemas suit every client, and cost a model less."""
+def _flatten(schema: Schema) -> Schema:
+    """Remove titles and null unions: flat schemas suit every client, and cost a model less."""
     schema = {k: v for k, v in schema.items() if k != "title" and v is not None}
     for choice in schema.pop("anyOf", ()):
         if choice["type"] != "null":
             schema = choice | schema
     if "properties" in schema:
-        schema["properties"] = {name: _flat(each) for name, each in schema["properties"].items()}
+        schema["properties"] = {name: _flatten(each) for name, each in schema["properties"].items()}
     return schema
 
 
-def _short(argument: Schema) -> Schema:
-    """Without what a model takes for granted. A call that breaks such a bound is told so."""
+def _shorten(argument: Schema) -> Schema:
+    """Remove the bounds and empty defaults that a model assumes. Calls are still checked."""
     obvious = ("minimum", "exclusiveMinimum", "minLength", "minItems", "pattern")
     return {k: v for k, v in argument.items() if k not in obvious and (k != "default" or v)}

@@ -16,7 +16,7 @@ from orchestrator.jobs.models import Access
 from orchestrator.jobs.records import JobRecord, Origin
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.mcp.call import Call, reported
-from orchestrator.mcp.compat.common import about, see_through, start
+from orchestrator.mcp.compat.common import job_result, start, wait_until_settled
 from orchestrator.mcp.results import as_json, plain_refusal, result
 from orchestrator.mcp.tool import Tool
 from orchestrator.reports import ask_files
@@ -25,7 +25,7 @@ from orchestrator.reports.outcome import ASK_TOOLS, Fault, find_fault, without_u
 
 _DEFAULT_MODELS = {"codex": "gpt-5.3-codex", "gemini": "gemini-3-pro-preview"}
 _MODEL = "^[A-Za-z0-9][A-Za-z0-9._:-]*$"
-_LEAST_TIMEOUT_MS = 300_000
+_MIN_TIMEOUT_MS = 300_000
 _OUTPUT_BYTES = 1 << 20
 _FILTERS = {
     "active": ("spawned", "running"),
@@ -34,17 +34,17 @@ _FILTERS = {
     "all": tuple(ask_files.STATES.values()),
 }
 
-Prompt = Annotated[str, Field(min_length=1)]
-Model = Annotated[str, StringConstraints(strip_whitespace=True, max_length=128, pattern=_MODEL)]
-Timeout = Annotated[int | None, Field(description="At least 300000; default 600000")]
-JobId = Annotated[str, Field(pattern="^[0-9a-f]{8}$")]
+AskPrompt = Annotated[str, Field(min_length=1)]
+AskModel = Annotated[str, StringConstraints(strip_whitespace=True, max_length=128, pattern=_MODEL)]
+TimeoutMs = Annotated[int | None, Field(description="At least 300000; default 600000")]
+AskJobId = Annotated[str, Field(pattern="^[0-9a-f]{8}$")]
 
 
 async def ask_codex(
     call: Call,
-    prompt: Prompt,
-    model: Model | None = None,
-    timeout_ms: Timeout = None,
+    prompt: AskPrompt,
+    model: AskModel | None = None,
+    timeout_ms: TimeoutMs = None,
     working_directory: arg.Text | None = None,
     background: bool = True,
     reasoning_effort: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None,
@@ -60,9 +60,9 @@ async def ask_codex(
 
 async def ask_gemini(
     call: Call,
-    prompt: Prompt,
-    model: Model | None = None,
-    timeout_ms: Timeout = None,
+    prompt: AskPrompt,
+    model: AskModel | None = None,
+    timeout_ms: TimeoutMs = None,
     working_directory: arg.Text | None = None,
     background: bool = True,
     access: Access = "edit",
@@ -77,16 +77,16 @@ def _default_model(provider: str) -> str:
     variable = f"MCP_{provider.upper()}_DEFAULT_MODEL"
     model = os.environ.get(variable, "").strip() or _DEFAULT_MODELS[provider]
     if len(model) > 128 or not re.fullmatch(_MODEL, model):
-        message = f"{variable} is {model[:100]!r}, which is no model name. Fix or unset it."
+        message = f"{variable} is {model[:100]!r}, which is not a model name. Fix or unset it."
         raise SidebranchError("INVALID_CONFIG", message)
     return model
 
 
 def _timeout_ms(given: int | None) -> int:
-    if given is not None and given < _LEAST_TIMEOUT_MS:
+    if given is not None and given < _MIN_TIMEOUT_MS:
         raise SidebranchError(
             "INVALID_ARGUMENT",
-            f"timeout_ms must be >= {_LEAST_TIMEOUT_MS}. An agent often needs many minutes:"
+            f"timeout_ms must be >= {_MIN_TIMEOUT_MS}. An agent often needs many minutes:"
             " 1800000 is recommended. Use background mode (background: true) and wait_for_job.",
         )
     chosen = given or positive_variable("MCP_CLI_TIMEOUT_MS") or 600_000
@@ -128,7 +128,7 @@ async def _ask(
             await call.work(lambda: log_refusal(home, event, request.prompt, fault))
         raise SidebranchError(error.code, fault.message) from None
     if not background:
-        return await _answer(call, await see_through(call, job), failure_as_status=False)
+        return await _answer(call, await wait_until_settled(call, job), failure_as_status=False)
     spawned = {
         "provider": provider,
         "jobId": job.id,
@@ -136,18 +136,18 @@ async def _ask(
         "contentFile": str(ask_files.content_file(job)),
         "statusFile": str(ask_files.status_file(job)),
     }
-    return await about(call, job, spawned)
+    return await job_result(call, job, spawned)
 
 
 async def _answer(call: Call, job: JobRecord, *, failure_as_status: bool) -> CallToolResult:
     fault = find_fault(job)
     if fault is None:
         response = await call.work(lambda: ask_files.response_of(call.service.home, job))
-        return await about(call, job, {"response": response}, response)
+        return await job_result(call, job, {"response": response}, response)
     status = ask_files.status_of(job) if failure_as_status else {}
     code = job.run.error.code if job.run.error else fault.code
     fields: dict[str, Any] = status | {"error": {"code": code, "message": fault.message}}
-    answer = await about(call, job, fields, as_json(status) if status else fault.message)
+    answer = await job_result(call, job, fields, as_json(status) if status else fault.message)
     return answer.model_copy(update={"is_error": True})
 
 
@@ -162,7 +162,7 @@ async def _find(call: Call, job_id: str) -> JobRecord:
 
 
 async def wait_for_job(
-    call: Call, job_id: JobId, timeout_ms: Annotated[int, Field(ge=1, le=3_600_000)] = 3_600_000
+    call: Call, job_id: AskJobId, timeout_ms: Annotated[int, Field(ge=1, le=3_600_000)] = 3_600_000
 ) -> CallToolResult:
     """Wait for a background ask, and return its response. After start_job use await_jobs."""
     job = await call.settled((await _find(call, job_id)).id, timeout_ms / 1000)
@@ -171,10 +171,10 @@ async def wait_for_job(
     return await _answer(call, job, failure_as_status=True)
 
 
-async def check_job_status(call: Call, job_id: JobId) -> CallToolResult:
+async def check_job_status(call: Call, job_id: AskJobId) -> CallToolResult:
     """The state of a background ask. After start_job use review_job."""
     job = await _find(call, job_id)
-    return await about(call, job, ask_files.status_of(job))
+    return await job_result(call, job, ask_files.status_of(job))
 
 
 async def list_jobs(

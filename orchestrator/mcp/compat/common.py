@@ -18,21 +18,21 @@ from sandbox.git.repository import find_repository
 
 
 async def start(call: Call, request: StartRequest) -> JobRecord:
-    """Start the job; in a scratch folder if it has no cwd, and no repository is at hand."""
+    """Start the job, in a scratch folder if it has no cwd and the server is in no repository."""
     scratch = call.state.scratch and not request.cwd
     if not scratch:
         await call.enter_root(request.cwd)
 
     def begin() -> JobRecord:
-        homeless = scratch or not (request.cwd or find_repository(call.service.context().directory))
-        ours = replace(request, scratch=homeless, skip_untrusted=True, takes_slash_commands=True)
+        no_repo = scratch or not (request.cwd or find_repository(call.service.context().directory))
+        ours = replace(request, scratch=no_repo, skip_untrusted=True, takes_slash_commands=True)
         return call.service.start(ours)[0]
 
     return await call.work(begin)
 
 
-async def see_through(call: Call, job: JobRecord) -> JobRecord:
-    """Wait for a blocking call's job. The client's cancellation stops it; our own end does not."""
+async def wait_until_settled(call: Call, job: JobRecord) -> JobRecord:
+    """Wait for the job. Kill it if the client cancels, but not if the server is stopping."""
     try:
         return await call.settled(job.id)
     except anyio.get_cancelled_exc_class():
@@ -46,8 +46,8 @@ def _has_unmerged_work(job: JobRecord) -> bool:
     return job.review == "pending" and job.files_changed > 0
 
 
-def notes_on(context: Context, job: JobRecord) -> list[str]:
-    """At most one text, with what a client of the older servers would not expect."""
+def compatibility_notes(context: Context, job: JobRecord) -> list[str]:
+    """Return at most one text, with what a client of the replaced servers would not expect."""
     notes = [each.message for each in job.warnings if each.code == "CONFIG_NOT_TRUSTED"]
     if job.settled and job.run.error:
         notes.append(f"{job.run.error.code}: {job.run.error.message}")
@@ -80,11 +80,11 @@ def _where_the_changes_are(job: JobRecord) -> str:
     )
 
 
-async def about(
+async def job_result(
     call: Call, job: JobRecord, fields: dict[str, Any], text: str | None = None
 ) -> CallToolResult:
-    """The older server's result as the first text, and all that we add in the other places."""
-    notes = await call.work(lambda: notes_on(call.service.context(), job))
+    """Build a result whose first text is the replaced server's, followed by our notes and job."""
+    notes = await call.work(lambda: compatibility_notes(call.service.context(), job))
     ours: dict[str, Any] = {"job": job.public().model_dump(mode="json")}
     if notes:
         ours["note"] = notes[0]

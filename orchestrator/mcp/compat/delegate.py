@@ -11,7 +11,7 @@ from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord, Origin
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.mcp.call import Call
-from orchestrator.mcp.compat.common import about, see_through, start
+from orchestrator.mcp.compat.common import job_result, start, wait_until_settled
 from orchestrator.mcp.results import result
 from orchestrator.mcp.tool import Tool
 from orchestrator.reports.outcome import whole_summary
@@ -31,7 +31,7 @@ _OUTPUT_SCHEMA = {
 }
 
 
-def _marked(text: str, left_out: int) -> str:
+def _mark_cut(text: str, left_out: int) -> str:
     return f"{text}\n\n[...truncated {left_out} characters...]" if left_out > 0 else text
 
 
@@ -43,7 +43,7 @@ def _outcome(home: Home, job: JobRecord) -> dict[str, Any]:
         message = run.cli_error  # it is the result that claude gives
     elif not message and run.error and job.status == "failed" and run.exit_code is None:
         message = run.error.message
-    shown = _marked(message[:_MESSAGE_CHARS], len(message) - _MESSAGE_CHARS)
+    shown = _mark_cut(message[:_MESSAGE_CHARS], len(message) - _MESSAGE_CHARS)
     outcome = {
         "success": job.status == "completed",
         "final_message": shown or "(no output)",
@@ -51,12 +51,12 @@ def _outcome(home: Home, job: JobRecord) -> dict[str, Any]:
         "timed_out": job.status == "timeout",
     }
     if job.status != "completed" and run.stderr_tail.strip():
-        outcome["stderr"] = _marked(run.stderr_tail.strip(), run.stderr_bytes - _STDERR_BYTES)
+        outcome["stderr"] = _mark_cut(run.stderr_tail.strip(), run.stderr_bytes - _STDERR_BYTES)
     return outcome
 
 
 def _refuse(error: SidebranchError) -> CallToolResult:
-    # Some clients hold even an error to the output schema. A missing CLI is a failed run there.
+    # Some clients check even an error against the output schema. A missing CLI is a failed run.
     outcome = {"success": False, "final_message": error.message, "exit_code": None}
     fields = outcome | {"timed_out": False} | error.to_json()
     return result(fields, error.message, is_error=error.code != "AGENT_NOT_FOUND")
@@ -74,7 +74,7 @@ def _tool(agent: str, label: str) -> Tool:
         auto_approve: Annotated[bool, Field(description="Allow edits and commands")] = False,
     ) -> CallToolResult:
         if model and (model.startswith("-") or len(model) > 128):
-            message = "model must have at most 128 characters, and no - first. Name a model."
+            message = "model starts with - or is over 128 characters. Name a model."
             raise SidebranchError("INVALID_ARGUMENT", message)
         request = StartRequest(
             prompt,
@@ -85,9 +85,9 @@ def _tool(agent: str, label: str) -> Tool:
             timeout_seconds=timeout_seconds,
             origin=Origin(tool=name),
         )
-        job = await see_through(call, await start(call, request))
+        job = await wait_until_settled(call, await start(call, request))
         outcome = await call.work(lambda: _outcome(call.service.home, job))
-        return await about(call, job, outcome, outcome["final_message"])
+        return await job_result(call, job, outcome, outcome["final_message"])
 
     delegate.__name__ = name
     delegate.__doc__ = f"""Run {label} and block until it answers. Edits wait on a branch for

@@ -12,7 +12,7 @@ from orchestrator.jobs.limits import TIMEOUT_SECONDS
 from orchestrator.jobs.records import JobRecord, Origin
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.mcp.call import Call, reported
-from orchestrator.mcp.compat.common import about, start
+from orchestrator.mcp.compat.common import job_result, start
 from orchestrator.mcp.results import as_json, plain_refusal, result
 from orchestrator.mcp.tool import Tool
 from orchestrator.reports.ask_files import plain_slug
@@ -72,7 +72,7 @@ async def spawn_extension(
         exact_name=plain_slug(name or "", _NAME_CHARS) or "ext-{id}",
     )
     job = await start(call, request)
-    return await about(call, job, _state(job) | {"dir": str(job.worktree / job.subfolder)})
+    return await job_result(call, job, _state(job) | {"dir": str(job.worktree / job.subfolder)})
 
 
 async def check_extension(call: Call, id: arg.JobId) -> CallToolResult:
@@ -88,7 +88,7 @@ async def check_extension(call: Call, id: arg.JobId) -> CallToolResult:
     job = await call.work(find)
     if job is None:
         return result(None, as_json({"error": f'no extension named "{id[:200]}"'}))
-    return await about(call, job, await call.work(lambda: _details(call.service.home, job)))
+    return await job_result(call, job, await call.work(lambda: _details(call.service.home, job)))
 
 
 async def list_extensions(
