@@ -1,8 +1,9 @@
 """The routes. Only the printed URL is public: these may change with any release."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from starlette.concurrency import run_in_threadpool
@@ -17,33 +18,31 @@ from orchestrator.loopback import LocalOnly
 from orchestrator.service import Service
 from orchestrator.web import actions, comparison, job_page, overview
 from orchestrator.web.diff import parts
-from orchestrator.web.freshness import Looks
+from orchestrator.web.freshness import ViewCache
 from orchestrator.web.guard import TokenGuard
 from orchestrator.web.notes import comments, findings
 from orchestrator.web.page_call import Answer, Call, Html
 from orchestrator.web.rendering import render, templates
 from orchestrator.web.syntax import lexer_for_file
 
-_LARGEST_BODY = 8 << 20
+_MAX_BODY_BYTES = 8 << 20
 
-Page = Callable[[Call], Html | Response]
-Action = Callable[[Call], Answer]
-Endpoint = Callable[[Request], Awaitable[Response]]
-Begin = Callable[[Request, object], Call]
+_PageHandler = Callable[[Call], Html | Response]
+_ActionHandler = Callable[[Call], Answer]
 
 # A GET draws a screen from the records. A POST to the same address reads the jobs first.
-SCREENS: dict[str, Page] = {
+SCREENS: dict[str, _PageHandler] = {
     "/": overview.job_list,
     "/compare": comparison.compare,
     "/jobs/{job}": job_page.job_page,
 }
-PARTS: dict[str, Page] = {
+PARTS: dict[str, _PageHandler] = {
     "/jobs/{job}/files": parts.file_list,
     "/jobs/{job}/file": parts.one_file,
     "/jobs/{job}/image": parts.image,
     "/jobs/{job}/text": job_page.whole_text,
 }
-ACTIONS: dict[str, Action] = {
+ACTIONS: dict[str, _ActionHandler] = {
     "/merge": actions.merge_several,
     "/jobs/{job}/merge": actions.merge,
     "/jobs/{job}/publish": actions.publish,
@@ -63,37 +62,20 @@ ACTIONS: dict[str, Action] = {
 
 
 def create_app(service: Service, port: int, token: str) -> ASGIApp:
-    looks = Looks()
+    cache = ViewCache()
 
-    def begin(request: Request, given: object) -> Call:
-        return Call(service, service.context(), looks, request.path_params.get("job", ""), given)
+    def call_for(request: Request, given: object) -> Call:
+        return Call(service, service.context(), cache, request.path_params.get("job", ""), given)
 
-    routes = [
-        *(Route(at, _page(begin, page), methods=["GET", "POST"]) for at, page in SCREENS.items()),
-        *(Route(at, _page(begin, page)) for at, page in PARTS.items()),
-        *(Route(at, _action(begin, do), methods=["POST"]) for at, do in ACTIONS.items()),
-        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
-    ]
-    return LocalOnly(TokenGuard(Router(routes), token), port)
-
-
-def warm_up() -> None:
-    """Do while the browser starts what the first diff would otherwise wait for."""
-    for name in templates().list_templates():
-        templates().get_template(name)
-    lexer_for_file("warm.py")
-
-
-def _page(begin: Begin, page: Page) -> Endpoint:
-    def respond(request: Request) -> Response:
+    def page(handler: _PageHandler, request: Request) -> Response:
         status = 200
         try:
             with named_failures():
-                call = begin(request, dict(request.query_params))
+                call = call_for(request, dict(request.query_params))
                 if request.method == "POST":
                     is_urgent = request.headers.get("look") == "now"
                     call = replace(call, look="now" if is_urgent else "when due")
-                result = page(call)
+                result = handler(call)
         except SidebranchError as error:
             result = Html("error.html", {"error": error})
             status = 404 if error.code == "JOB_NOT_FOUND" else 400
@@ -101,38 +83,42 @@ def _page(begin: Begin, page: Page) -> Endpoint:
             return result
         return HTMLResponse(render(result, request.scope["root_path"]), status)
 
-    async def endpoint(request: Request) -> Response:
-        return await run_in_threadpool(respond, request)
-
-    return endpoint
-
-
-def _action(begin: Begin, action: Action) -> Endpoint:
-    """A refusal is an answer too, so it has status 200: browsers log any other as a fault."""
-
-    def respond(request: Request, body: bytes) -> Response:
+    def act(handler: _ActionHandler, request: Request, body: bytearray) -> Response:
         try:
             with named_failures():
-                answer = action(begin(request, _parse(body)))
-        except SidebranchError as error:
+                answer = handler(call_for(request, _parse(body)))
+        except SidebranchError as error:  # with status 200: browsers log any other as an error
             answer = {"refused": error.code, "html": Html("refusal.html", {"error": error})}
         text = json.dumps(answer, default=lambda html: render(html, request.scope["root_path"]))
         return Response(text, media_type="application/json")
 
-    async def endpoint(request: Request) -> Response:
+    async def action(handler: _ActionHandler, request: Request) -> Response:
         body = bytearray()
         async for chunk in request.stream():
             body += chunk
-            if len(body) > _LARGEST_BODY:
+            if len(body) > _MAX_BODY_BYTES:
                 break
-        return await run_in_threadpool(respond, request, bytes(body))
+        return await run_in_threadpool(act, handler, request, body)
 
-    return endpoint
+    routes = [
+        *(Route(at, partial(page, each), methods=["GET", "POST"]) for at, each in SCREENS.items()),
+        *(Route(at, partial(page, each)) for at, each in PARTS.items()),
+        *(Route(at, partial(action, each), methods=["POST"]) for at, each in ACTIONS.items()),
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+    ]
+    return LocalOnly(TokenGuard(Router(routes), token), port)
 
 
-def _parse(body: bytes) -> object:
-    if len(body) > _LARGEST_BODY:
-        message = f"The request is over {_LARGEST_BODY >> 20} MiB. Shorten the text."
+def warm_up() -> None:
+    """Load the templates and lexers while the browser starts, so the first diff need not wait."""
+    for name in templates().list_templates():
+        templates().get_template(name)
+    lexer_for_file("warm.py")
+
+
+def _parse(body: bytearray) -> object:
+    if len(body) > _MAX_BODY_BYTES:
+        message = f"The request is over {_MAX_BODY_BYTES >> 20} MiB. Shorten the text."
         raise SidebranchError("LIMIT_EXCEEDED", message)
     try:
         return json.loads(body)

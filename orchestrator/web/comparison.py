@@ -1,4 +1,4 @@
-"""Several jobs abreast, each as its own screen shows it; then each file as each job changed it."""
+"""The screen that compares jobs side by side, and then file by file."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,8 +11,8 @@ from orchestrator.web.page_call import Arguments, Call, Html
 from sandbox.git.changes import Change
 from sandbox.git.client import GitError
 
-_MOST_JOBS = 64
-_MOST_FILES = 500
+_MAX_JOBS = 64
+_MAX_FILES = 500
 
 
 class Compared(Arguments):
@@ -34,8 +34,8 @@ def _column(call: Call, view: JobView) -> Column:
 
 def compare(call: Call) -> Html:
     ids = dict.fromkeys(filter(None, call.arguments(Compared).jobs.split(",")))
-    if not 0 < len(ids) <= _MOST_JOBS:
-        message = f"A comparison takes 1 to {_MOST_JOBS} jobs. Select them in the list."
+    if not 0 < len(ids) <= _MAX_JOBS:
+        message = f"A comparison takes 1 to {_MAX_JOBS} jobs. Select them in the list."
         raise SidebranchError("INVALID_ARGUMENT", message)
     views = call.views([call.context.store.get(each) for each in ids])
     if call.look:
@@ -45,10 +45,11 @@ def compare(call: Call) -> Html:
     for column in columns:
         for index, change in enumerate(column.changes):
             by_path.setdefault(change.path, {})[column.view.job.id] = index, change
-    files = [
-        (path, by_path[path], _is_same_in_all(by_path[path], len(columns)))
-        for path in sorted(by_path)[:_MOST_FILES]
-    ]
+    files = []
+    for path, changes in sorted(by_path.items())[:_MAX_FILES]:
+        results = {(change.mode, change.blob) for _, change in changes.values()}
+        is_same_in_all = len(changes) == len(columns) > 1 and len(results) == 1
+        files.append((path, changes, is_same_in_all))
     return Html(
         "compare.html",
         {
@@ -58,8 +59,3 @@ def compare(call: Call) -> Html:
             "is_complete": all(view.is_read for view in views),
         },
     )
-
-
-def _is_same_in_all(changes: dict[str, tuple[int, Change]], jobs: int) -> bool:
-    results = {(change.mode, change.blob) for _, change in changes.values()}
-    return len(changes) == jobs > 1 and len(results) == 1

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from orchestrator.jobs.spending import spending_since
 from orchestrator.jobs.store import Store
 
-_MOST_COLUMNS = 54
+_MAX_COLUMNS = 54
 _COLOURS = 5
 
 Period = Literal["today", "week", "7", "month", "30", "year", "all", "dates"]
@@ -37,7 +37,7 @@ def first_day(period: Period, today: date) -> date | None:
 
 
 class Bar(NamedTuple):
-    """One agent's share of a column; `bottom` and `height` are fractions of the dearest column."""
+    """One agent's share of a column. `bottom` and `height` are fractions of the tallest column."""
 
     column: int
     day: date
@@ -55,7 +55,7 @@ class Costs:
     days_per_column: int
     highest: float
     bars: list[Bar]
-    agents: dict[str, float]  # dearest first
+    agents: dict[str, float]  # highest first
     repositories: dict[str, float]  # likewise
     unknown_runs: int
 
@@ -63,12 +63,12 @@ class Costs:
         return min(list(self.agents).index(agent), _COLOURS - 1)
 
 
-def _dearest_first(sums: dict[str, float]) -> dict[str, float]:
+def _highest_first(sums: dict[str, float]) -> dict[str, float]:
     return dict(sorted(sums.items(), key=lambda each: -each[1]))
 
 
 def costs(store: Store, first: date | None, last: date, repository: str, agent: str) -> Costs:
-    """With no `first`, from the first run. An empty `repository` or `agent` stands for all."""
+    """Sum the costs from `first`, or the first run, to `last`. An empty filter matches all."""
     rows = [
         row
         for row in spending_since(store, first or date.min)
@@ -76,7 +76,7 @@ def costs(store: Store, first: date | None, last: date, repository: str, agent: 
     ]
     first = first or (date.fromisoformat(rows[0].day) if rows else last)
     days = max((last - first).days + 1, 1)
-    step = math.ceil(days / _MOST_COLUMNS)
+    step = math.ceil(days / _MAX_COLUMNS)
     agents, repositories = defaultdict[str, float](float), defaultdict[str, float](float)
     shares, totals = defaultdict[tuple[int, str], float](float), defaultdict[int, float](float)
     for row in rows:
@@ -98,7 +98,7 @@ def costs(store: Store, first: date | None, last: date, repository: str, agent: 
         days_per_column=step,
         highest=highest,
         bars=bars,
-        agents=_dearest_first(agents),
-        repositories=_dearest_first(repositories),
+        agents=_highest_first(agents),
+        repositories=_highest_first(repositories),
         unknown_runs=sum(row.unknown_runs for row in rows if row.agent != "shell"),  # it has none
     )

@@ -26,7 +26,7 @@ _REFUSAL = "The token is missing or old. Open the URL that `sidebranch web` prin
 
 
 class TokenGuard:
-    """Admits `/TOKEN/…`, and the printed URL `/?token=TOKEN` as another name for `/TOKEN/`."""
+    """Middleware that admits `/TOKEN/…`, and the printed URL `/?token=TOKEN` as `/TOKEN/`."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app

@@ -13,10 +13,10 @@ from orchestrator.review.standing import STATES
 from orchestrator.web.costs import PERIODS, Period, costs, first_day
 from orchestrator.web.page_call import Arguments, Call, Count, Html
 from orchestrator.web.search import SearchQuery, search
-from orchestrator.web.signals import SECTIONS, Section, section_of
+from orchestrator.web.signals import SECTIONS, ListSection, section_of
 
 
-def _a_state(name: str) -> str:
+def _known_state(name: str) -> str:
     if name and name not in SECTIONS and name not in STATES:
         raise ValueError(f"choose one of {', '.join([*SECTIONS, *STATES])}")
     return name
@@ -25,7 +25,7 @@ def _a_state(name: str) -> str:
 class Filters(Arguments):
     token: str = ""
     q: Annotated[str, Field(max_length=1000)] = ""
-    show: Annotated[str, AfterValidator(_a_state)] = ""
+    show: Annotated[str, AfterValidator(_known_state)] = ""
     repo: str = ""
     agent: str = ""
     done: Count = 20  # how many decided jobs to list
@@ -47,7 +47,7 @@ def job_list(call: Call) -> Html:
     query = SearchQuery(filters.q.strip(), filters.show, filters.repo, filters.agent)
     found = search(context, open_views, query, filters.done)
     by_id = {view.job.id: view for view in open_views}
-    sections: dict[Section, list[JobView]] = {name: [] for name in SECTIONS}
+    sections: dict[ListSection, list[JobView]] = {name: [] for name in SECTIONS}
     for job_id in found.ids:
         view = by_id.get(job_id) or JobView.of_record(context, context.store.get(job_id))
         sections[section_of(view)].append(view)
@@ -73,13 +73,14 @@ def job_list(call: Call) -> Html:
 
 
 def _short_names(paths: Iterable[str]) -> dict[str, str]:
-    """The folder's name, or its whole path where two have the same."""
+    """Map each path to its last part, or to itself if another path ends the same."""
     names = {path: PurePath(path).name for path in sorted(paths) if path}
     counts = Counter(names.values())
     return {path: name if counts[name] == 1 else path for path, name in names.items()}
 
 
 def _attempts(views: Iterable[JobView]) -> dict[str, list[str]]:
+    """Return the job ids of each group of attempts, oldest first."""
     groups: dict[str, list[str]] = {}
     for job in (view.job for view in views):
         if job.attempt_group:

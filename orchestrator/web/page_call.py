@@ -1,4 +1,4 @@
-"""What a route's function is given, and what it gives back."""
+"""The argument and the results of a route's handler."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
@@ -10,7 +10,7 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.methods import invalid_arguments
 from orchestrator.review.job_view import JobView
 from orchestrator.service import Service
-from orchestrator.web.freshness import Looks
+from orchestrator.web.freshness import ViewCache
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Answer = dict[str, Any]
@@ -25,14 +25,14 @@ A = TypeVar("A", bound=Arguments)
 
 @dataclass(frozen=True)
 class Call:
-    """`given` is the query of a screen or a part, or the JSON of an action.
+    """One request. `given` is the query of a screen or a part, or the JSON body of an action.
 
-    A screen that is asked for by GET has no `look`: reading a job takes in edits made by hand.
+    `look` says when to read worktrees. A GET never does, since that records edits made by hand.
     """
 
     service: Service
     context: Context
-    looks: Looks
+    cache: ViewCache
     job_id: str
     given: object
     look: Literal["now", "when due"] | None = None
@@ -47,11 +47,12 @@ class Call:
         return self.context.store.get(self.job_id)
 
     def views(self, jobs: list[JobRecord], *, with_running: bool = True) -> list[JobView]:
+        """Return the jobs' views: from their records, or with `look` from their worktrees."""
         views = [JobView.of_record(self.context, job) for job in jobs]
         if self.look is None:
             return views
         wanted = [each for each in views if not each.is_read and (each.job.settled or with_running)]
-        read = self.looks.read(self.context, wanted, at_once=self.look == "now")
+        read = self.cache.read(self.context, wanted, at_once=self.look == "now")
         return [read.get(each.job.id, each) for each in views]
 
 

@@ -1,4 +1,4 @@
-"""The templates, and how they write numbers and times."""
+"""The Jinja environment and its filters."""
 
 from datetime import datetime
 from functools import cache
@@ -50,5 +50,5 @@ def templates() -> jinja2.Environment:
 
 
 def render(html: Html, root: str) -> str:
-    """`root` begins every path of the page's own."""
+    """Render a template. `root` is the prefix of the page's own paths."""
     return templates().get_template(html.template).render(html.values, root=root)

@@ -1,4 +1,4 @@
-"""Holding an action to the version of a job that the person saw."""
+"""Refusing an action if the job has changed since the person saw it."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -13,7 +13,7 @@ from orchestrator.review.job_view import Action, JobView
 from orchestrator.web.page_call import Arguments
 
 Version = Annotated[str, Field(pattern="^[0-9a-f]{12}-[0-9a-f]{12}$")]
-_JUDGING = ("merge", "publish", "discard")  # a verdict on the files; the others are on the job
+_DECISIONS = ("merge", "publish", "discard")  # these depend on the files that the person saw
 
 
 class Seen(Arguments):
@@ -21,7 +21,7 @@ class Seen(Arguments):
 
 
 def as_seen(context: Context, job_id: str, action: Action, version: str) -> JobView:
-    """The job as it is now, if `action` would still do what the person meant by it."""
+    """Return the job's present view, or raise if it has changed since `version`."""
     view, (stage, content) = JobView.of_record(context, context.job(job_id)), version.split("-")
     if view.job.settled:
         try:
@@ -32,8 +32,8 @@ def as_seen(context: Context, job_id: str, action: Action, version: str) -> JobV
             view = replace(view, is_damaged=True)
     if action not in view.actions:
         raise too_late(view, action)
-    is_judged = action in _JUDGING and view.is_undecided and not view.is_damaged
-    if is_judged and content != view.content:
+    is_decision = action in _DECISIONS and view.is_undecided and not view.is_damaged
+    if is_decision and content != view.content:
         message = "The job's files have changed since you saw them. Read the new diff first."
         raise SidebranchError("HEAD_MOVED", message)
     if stage != view.stage:
@@ -42,6 +42,7 @@ def as_seen(context: Context, job_id: str, action: Action, version: str) -> JobV
 
 
 def too_late(view: JobView, action: Action) -> SidebranchError:
+    """Return the JOB_CHANGED error that says why `action` no longer applies."""
     job = view.job
     if job.review in ("merged", "applied", "discarded"):
         fact = f"It was already {job.review}."

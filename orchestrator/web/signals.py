@@ -1,4 +1,4 @@
-"""A job in a few words each: what its row shows, and so what a search finds."""
+"""The section and the short labels of a job's row in the list."""
 
 from typing import Literal, NamedTuple
 
@@ -7,8 +7,8 @@ from orchestrator.review.job_view import JobView
 from orchestrator.review.standing import Tone
 from orchestrator.wording import plural
 
-Section = Literal["decide", "new", "running", "done"]
-SECTIONS: dict[Section, str] = {
+ListSection = Literal["decide", "new", "running", "done"]
+SECTIONS: dict[ListSection, str] = {
     "decide": "Needs a decision",
     "new": "New, with nothing to merge",
     "running": "Running",
@@ -23,7 +23,7 @@ _HEADLINES = {
     "NOTHING_TO_MERGE": "Nothing to merge",
     "NOT_A_REPOSITORY": "Its repository is gone",
 }
-_SAID_OTHERWISE = ("JOB_INCOMPLETE", "CHECKS_FAILED", "CHECKS_STALE", "CHANGES_REQUESTED")
+_SHOWN_ELSEWHERE = ("JOB_INCOMPLETE", "CHECKS_FAILED", "CHECKS_STALE", "CHANGES_REQUESTED")
 
 
 class Signal(NamedTuple):
@@ -31,7 +31,7 @@ class Signal(NamedTuple):
     text: str
 
 
-def section_of(view: JobView) -> Section:
+def section_of(view: JobView) -> ListSection:
     if not view.job.settled:
         return "running"
     if view.job.review == "pending":
@@ -40,6 +40,7 @@ def section_of(view: JobView) -> Section:
 
 
 def headline(view: JobView, blocker: SidebranchError) -> str:
+    """Return a blocker in a few words."""
     if blocker.code == "MERGE_CONFLICT":
         return f"Conflicts with {view.target or 'your checkout'}"
     return _HEADLINES.get(
@@ -48,6 +49,7 @@ def headline(view: JobView, blocker: SidebranchError) -> str:
 
 
 def signals(view: JobView) -> list[Signal]:
+    """Return the labels for a job's checks, verdict, blockers, conflicts and warnings."""
     job, found = view.job, []
     if not (view.is_read and job.settled):
         return []
@@ -66,7 +68,7 @@ def signals(view: JobView) -> list[Signal]:
         is_approved = verdict.decision == "approve"
         what = "Approved" if is_approved else "Changes requested"
         found.append(Signal("good" if is_approved else "busy", f"{what} by {verdict.agent}"))
-    blockers = (each for each in view.blockers if each.code not in _SAID_OTHERWISE)
+    blockers = (each for each in view.blockers if each.code not in _SHOWN_ELSEWHERE)
     found += dict.fromkeys(
         Signal("bad" if view.is_damaged else "busy", headline(view, each)) for each in blockers
     )
@@ -79,6 +81,6 @@ def signals(view: JobView) -> list[Signal]:
     if names:
         more = f" and {len(names) - 2} more" * (len(names) > 2)
         found.append(Signal("busy", f"Conflicts with {', '.join(names[:2])}{more}"))
-    if warnings := sum(each.code not in _SAID_OTHERWISE for each in job.current_warnings):
+    if warnings := sum(each.code not in _SHOWN_ELSEWHERE for each in job.current_warnings):
         found.append(Signal("busy", plural(warnings, "warning")))
     return found

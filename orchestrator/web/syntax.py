@@ -26,9 +26,9 @@ Span = tuple[str, str]  # a CSS class, or "", and its text
 Ranges = list[tuple[int, int]]
 
 # Some lexers take quadratic time on a long line, and can't be interrupted within it.
-_LONGEST_LEXED_LINE = 1000
+_MAX_LEXED_CHARS = 1000
 _LEXING_SECONDS = 0.5
-_MOST_WORDS = 200
+_MAX_WORDS = 200
 _LOOK_AHEAD = 12
 _WORD = re.compile(r"\w+|\s+|.")
 _STYLES = (
@@ -74,10 +74,10 @@ def lexer_named(language: str) -> Lexer | None:
 
 
 def highlight(lines: Sequence[str], lexer: Lexer | None) -> list[list[Span]]:
-    """The spans of each line. Joined they are always the line, whatever the lexer made of it."""
+    """Split each line into styled spans. A line that the lexer altered is left unstyled."""
     lexed: list[list[Span]] = [[]]
     if lexer:
-        source = "".join(f"{line if len(line) <= _LONGEST_LEXED_LINE else ''}\n" for line in lines)
+        source = "".join(f"{line if len(line) <= _MAX_LEXED_CHARS else ''}\n" for line in lines)
         deadline = time.thread_time() + _LEXING_SECONDS
         for _, kind, value in lexer.get_tokens_unprocessed(source):
             first, *others = value.split("\n")
@@ -100,8 +100,8 @@ def _append(spans: list[Span], style: str, text: str) -> None:
 
 
 def pair_lines(old: Sequence[str], new: Sequence[str]) -> list[tuple[int | None, int | None]]:
-    """Each line, in order, with the one that took its place: the most alike of the next few."""
-    words = [set(re.findall(r"\w+", line[:_LONGEST_LEXED_LINE])) for line in (*old, *new)]
+    """Pair the indexes of old lines with the most alike new ones nearby, keeping both orders."""
+    words = [set(re.findall(r"\w+", line[:_MAX_LEXED_CHARS])) for line in (*old, *new)]
     pairs: list[tuple[int | None, int | None]] = []
     old_at = new_at = 0
 
@@ -122,9 +122,9 @@ def pair_lines(old: Sequence[str], new: Sequence[str]) -> list[tuple[int | None,
 
 
 def changed_words(old: str, new: str) -> tuple[Ranges, Ranges]:
-    """The characters of each line that differ; none where the lines have little in common."""
+    """Return the ranges that differ in each line, or none if the lines have little in common."""
     before, after = _WORD.findall(old), _WORD.findall(new)
-    if max(len(before), len(after)) > _MOST_WORDS:
+    if max(len(before), len(after)) > _MAX_WORDS:
         return [], []
     old_at = list(accumulate(map(len, before), initial=0))
     new_at = list(accumulate(map(len, after), initial=0))

@@ -1,4 +1,4 @@
-"""Turning text that we did not write into HTML that shows it and does nothing."""
+"""Turning untrusted text into HTML that shows it and runs nothing."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from orchestrator.wording import plural as plural
 
 # Control characters, those that hide or reorder text so that code reads other than it runs, and
 # the surrogates that stand for bytes which are not UTF-8.
-_UNSEEN = re.compile(
+_INVISIBLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
     r"\ud800-\udfff\U000e0000-\U000e007f]"
 )
@@ -29,8 +29,8 @@ def _code_point(match: re.Match[str]) -> str:
 
 
 def visible(text: str) -> str:
-    """Spell out the characters that would not be seen."""
-    return _UNSEEN.sub(lambda match: f"<{_code_point(match)}>", text)
+    """Spell out invisible characters as their code points."""
+    return _INVISIBLE.sub(lambda match: f"<{_code_point(match)}>", text)
 
 
 def without_terminal_codes(text: str) -> str:
@@ -38,12 +38,12 @@ def without_terminal_codes(text: str) -> str:
 
 
 def in_page_words(fault: object) -> str:
-    """The message of an error, a warning or a blocker, whose next step names our controls."""
+    """Return the message of an error, warning or blocker, with buttons in its next step."""
     return worded_for("page", fault)
 
 
 def code_html(spans: Sequence[Span], marked: Sequence[tuple[int, int]] = ()) -> Markup:
-    """One line of code, with the `marked` ranges of its characters in `<mark>`."""
+    """Render one line of code, with the `marked` ranges of its characters in `<mark>`."""
     edges = [edge for pair in marked for edge in pair]
     parts: list[str] = []
     position = passed = 0
@@ -55,7 +55,7 @@ def code_html(spans: Sequence[Span], marked: Sequence[tuple[int, int]] = ()) -> 
             length = edges[passed] - position if passed < len(edges) else len(text)
             piece, text = text[:length], text[length:]
             position += len(piece)
-            html = _UNSEEN.sub(
+            html = _INVISIBLE.sub(
                 lambda match: f'<span class="unseen">{_code_point(match)}</span>', escape(piece)
             )
             parts.append(f'<span class="{style}">{html}</span>' if style else html)

@@ -16,8 +16,8 @@ from sandbox.git.repository import Repository
 
 Side = Literal["old", "new"]
 
-LARGEST_FILE = 8 << 20
-_LARGEST_LEXED_WHOLE = 100_000
+_MAX_FILE_BYTES = 8 << 20
+_MAX_LEXED_BYTES = 100_000
 # Only porcelain compares two blobs, so the user's diff settings must be overridden.
 _DIFF_OPTIONS = (
     *("--no-ext-diff", "--no-textconv", "--no-color", "--text"),
@@ -32,7 +32,7 @@ _IMAGE_TYPES = {
 
 
 @dataclass(frozen=True)
-class Version:
+class FileVersion:
     """A file as one tree has it."""
 
     repository: Repository
@@ -43,15 +43,15 @@ class Version:
 
     @property
     def image_type(self) -> str | None:
-        if self.mode in (GITLINK, SYMLINK) or not 0 < self.size <= LARGEST_FILE:
+        if self.mode in (GITLINK, SYMLINK) or not 0 < self.size <= _MAX_FILE_BYTES:
             return None
         return _IMAGE_TYPES.get(PurePosixPath(self.path).suffix.lower())
 
     def read(self) -> bytes:
         if self.mode == GITLINK:
             return f"Submodule at {self.blob}\n".encode()
-        if self.size > LARGEST_FILE:
-            message = f"{self.path} is over {LARGEST_FILE >> 20} MiB. Use `sidebranch diff`."
+        if self.size > _MAX_FILE_BYTES:
+            message = f"{self.path} is over {_MAX_FILE_BYTES >> 20} MiB. Use `sidebranch diff`."
             raise SidebranchError("LIMIT_EXCEEDED", message)
         return self.repository.git.run("cat-file", "blob", self.blob).stdout
 
@@ -80,14 +80,14 @@ class Version:
         return self._highlight(self.lines)
 
     def spans(self, start: int, stop: int) -> list[list[Span]]:
-        """A small file is lexed whole, so that a hunk inside a long string or comment is right."""
-        if self.size <= _LARGEST_LEXED_WHOLE:
+        """Highlight some lines. A small file is lexed whole, to get long strings right."""
+        if self.size <= _MAX_LEXED_BYTES:
             return self._highlighted[start:stop]
         return self._highlight(self.lines[start:stop])
 
 
 class Block(NamedTuple):
-    """Lines, counted from 0, that are the same on both sides or replace each other."""
+    """A run of lines, counted from 0, that are the same on both sides or replace each other."""
 
     changed: bool
     old: range
@@ -101,19 +101,19 @@ class Block(NamedTuple):
 @dataclass(frozen=True)
 class FileDiff:
     change: Change
-    old: Version | None
-    new: Version | None
+    old: FileVersion | None
+    new: FileVersion | None
 
-    def version(self, side: Side) -> Version | None:
+    def version(self, side: Side) -> FileVersion | None:
         return self.old if side == "old" else self.new
 
     @property
-    def versions(self) -> list[Version]:
+    def versions(self) -> list[FileVersion]:
         return [version for version in (self.old, self.new) if version]
 
     @property
     def too_large(self) -> bool:
-        return any(version.size > LARGEST_FILE for version in self.versions)
+        return any(version.size > _MAX_FILE_BYTES for version in self.versions)
 
     @property
     def has_lines(self) -> bool:
@@ -122,12 +122,12 @@ class FileDiff:
 
     @property
     def shows_endings(self) -> bool:
-        """Carriage returns are noise only in a file that had them on every line, and still has."""
+        """Whether to mark carriage returns: not if every line had one, and still has."""
         return not (self.old and self.old.lines and all(v.is_all_crlf for v in self.versions))
 
     @cached_property
     def blocks(self) -> list[Block]:
-        """Both files from top to bottom."""
+        """The changed and unchanged blocks that cover both versions, in order."""
         old, new = self.old, self.new
         old_count, new_count = (len(each.lines) if each else 0 for each in (old, new))
         if not old or not new or GITLINK in (old.mode, new.mode):
@@ -157,7 +157,7 @@ def _hunks(repository: Repository, old: str, new: str) -> list[Block]:
 
 
 def moved_line(repository: Repository, old: str, new: str, line: int) -> int:
-    """Where a line of one blob is in another, or else the nearest to what has replaced it."""
+    """Map a line number from blob `old` to blob `new`; a replaced line maps to the nearest."""
     moved = line
     for hunk in _hunks(repository, old, new) if old != new else ():
         if line > hunk.old.stop:
@@ -172,18 +172,18 @@ def _lines_of(start: int, length: int) -> range:
     return range(start - 1, start - 1 + length) if length else range(start, start)
 
 
-def find_version(repository: Repository, tree: str, path: str) -> Version | None:
+def find_version(repository: Repository, tree: str, path: str) -> FileVersion | None:
     git = repository.git.with_options("--literal-pathspecs")
     for entry in git.fields("ls-tree", "-z", "--long", "--full-tree", tree, "--", path):
         mode, kind, blob, size = entry.partition("\t")[0].split()
         if kind != "tree":
-            return Version(repository, path, mode, blob, 0 if mode == GITLINK else int(size))
+            return FileVersion(repository, path, mode, blob, 0 if mode == GITLINK else int(size))
     return None
 
 
 @lru_cache(maxsize=8)
 def file_diff(repository: Repository, base: str, head: str, index: int) -> FileDiff:
-    """A file is named by its place in the diff: not every path fits in a URL."""
+    """Return the file at `index` in the diff. An index is used as not every path fits in a URL."""
     changes = changes_of(repository, base, head)
     if index >= len(changes):
         raise SidebranchError("INVALID_ARGUMENT", "This diff has no such file. Reload the page.")
@@ -205,7 +205,7 @@ class TreeNode:
 
 
 def file_tree(changes: Sequence[Change], indexes: range) -> list[TreeNode]:
-    """In the diff's order. A folder that holds only a folder shares its row."""
+    """Build the folder tree in the diff's order. A folder with only a folder shares its row."""
     top = TreeNode("")
     folders: dict[tuple[str, ...], TreeNode] = {}
     for index in indexes:

@@ -1,5 +1,7 @@
-"""The routes that give a diff, a part at a time."""
+"""The routes that serve a diff in parts: its file list, one file's rows, and images."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -19,44 +21,43 @@ _IMAGE_HEADERS = {
     "content-disposition": "attachment",
 }
 
-
 ObjectId = Annotated[str, Field(pattern="^([0-9a-f]{40}|[0-9a-f]{64})$")]
 
 
-class Sides(Arguments):
+class DiffQuery(Arguments):
     base: ObjectId
     head: ObjectId
 
 
-class OneFile(Sides):
+class FileQuery(DiffQuery):
     index: Count
 
 
-def _unreadable(error: GitError) -> SidebranchError:
-    return SidebranchError(
-        "GIT_FAILED",
-        "These changes can't be read. The job may have been purged or have expired, or its"
-        f" repository moved; run sidebranch there and reload. ({error.reason})",
-    )
-
-
-def file_of(call: Call, which: OneFile) -> FileDiff:
+@contextmanager
+def _explaining_git_errors() -> Iterator[None]:
     try:
-        return file_diff(call.job().repository, which.base, which.head, which.index)
+        yield
     except GitError as error:
-        raise _unreadable(error) from error
+        raise SidebranchError(
+            "GIT_FAILED",
+            "These changes can't be read. The job may have been purged or have expired, or its"
+            f" repository moved; run sidebranch there and reload. ({error.reason})",
+        ) from error
 
 
-class FilePage(Sides):
+def file_of(call: Call, which: FileQuery) -> FileDiff:
+    with _explaining_git_errors():
+        return file_diff(call.job().repository, which.base, which.head, which.index)
+
+
+class FileListQuery(DiffQuery):
     page: Count = 0
 
 
 def file_list(call: Call) -> Html:
-    wanted = call.arguments(FilePage)
-    try:
+    wanted = call.arguments(FileListQuery)
+    with _explaining_git_errors():
         changes = changes_of(call.job().repository, wanted.base, wanted.head)
-    except GitError as error:
-        raise _unreadable(error) from error
     first = wanted.page * _FILES_PER_PAGE
     indexes = range(len(changes))[first : first + _FILES_PER_PAGE]
     return Html(
@@ -70,8 +71,8 @@ def file_list(call: Call) -> Html:
     )
 
 
-class Rows(OneFile):
-    """With `stop`, only those rows are wanted, to fill a gap in a file that is on screen."""
+class RowsQuery(FileQuery):
+    """A request for a file. With `stop`, it asks only for rows that fill a gap on screen."""
 
     layout: Literal["unified", "split"] = "unified"
     start: Count = 0
@@ -80,7 +81,7 @@ class Rows(OneFile):
 
 
 def one_file(call: Call) -> Html:
-    wanted = call.arguments(Rows)
+    wanted = call.arguments(RowsQuery)
     diff = file_of(call, wanted)
     rows = list(window(diff, wanted.start, wanted.stop, wanted.unfold)) if diff.has_lines else []
     return Html(
@@ -95,13 +96,13 @@ def one_file(call: Call) -> Html:
     )
 
 
-class Image(OneFile):
+class ImageQuery(FileQuery):
     side: Side
 
 
 def image(call: Call) -> Response:
-    wanted = call.arguments(Image)
+    wanted = call.arguments(ImageQuery)
     version = file_of(call, wanted).version(wanted.side)
     if version is None or version.image_type is None:
-        raise SidebranchError("INVALID_ARGUMENT", "That file is no image. Reload the page.")
+        raise SidebranchError("INVALID_ARGUMENT", "That file has no image. Reload the page.")
     return Response(version.read(), media_type=version.image_type, headers=_IMAGE_HEADERS)

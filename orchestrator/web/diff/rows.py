@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 
 from markupsafe import Markup
 
-from orchestrator.web.diff.files import Block, FileDiff, Version
-from orchestrator.web.syntax import Ranges, Span, changed_words, pair_lines
+from orchestrator.web.diff.files import Block, FileDiff, FileVersion
+from orchestrator.web.syntax import Ranges, changed_words, pair_lines
 from orchestrator.web.text import code_html
 
 _CONTEXT = 3
 _ROWS_AT_ONCE = 300
-_LONGEST_LINE = 5000
+_MAX_CHARS = 5000
 
 
 class Line(NamedTuple):
@@ -43,7 +43,7 @@ class Lines:
 
 @dataclass(frozen=True)
 class Skipped:
-    """A `gap` of unchanged rows waits for a click; the `rest` loads when it comes into view."""
+    """Rows that are not sent: a `gap` loads on a click, and the `rest` when it comes into view."""
 
     kind: Literal["gap", "rest"]
     start: int
@@ -55,6 +55,7 @@ class Skipped:
 def window(
     diff: FileDiff, start: int = 0, stop: int | None = None, unfold: bool = False
 ) -> Iterator[Lines | Skipped]:
+    """Yield the rows from `start` to `stop`. Unchanged ones are folded unless `unfold` is set."""
     total = sum(block.height for block in diff.blocks)
     stop = total if stop is None else min(stop, total)
     room = _ROWS_AT_ONCE
@@ -62,8 +63,9 @@ def window(
         first, last = max(rows.start, start), min(rows.stop, stop)
         if first >= last:
             continue
+        old_line, new_line = block.old.start - top + 1, block.new.start - top + 1  # of row 0
         if folded:
-            yield _skipped("gap", first, last, block, top)
+            yield Skipped("gap", first, last, old_line + first, new_line + first)
             continue
         end = min(last, first + room)
         if end > first:
@@ -71,19 +73,12 @@ def window(
             yield _lines(diff, Block(block.changed, block.old[shown], block.new[shown]))
         room -= end - first
         if end < last:
-            yield _skipped("gap" if unfold else "rest", end, stop, block, top)
+            yield Skipped("gap" if unfold else "rest", end, stop, old_line + end, new_line + end)
             return
 
 
-def _skipped(
-    kind: Literal["gap", "rest"], start: int, stop: int, block: Block, top: int
-) -> Skipped:
-    offset = start - top + 1
-    return Skipped(kind, start, stop, block.old.start + offset, block.new.start + offset)
-
-
 def _stretches(blocks: list[Block], unfold: bool) -> Iterator[tuple[Block, int, range, bool]]:
-    """Of each stretch: its block, that block's first row, its rows, and whether it is folded."""
+    """Split blocks at their folds. Yield (block, its first row, rows, whether folded)."""
     top = 0
     for index, block in enumerate(blocks):
         bottom = top + block.height
@@ -99,49 +94,36 @@ def _stretches(blocks: list[Block], unfold: bool) -> Iterator[tuple[Block, int, 
         top = bottom
 
 
-class _Source(NamedTuple):
-    version: Version
-    position: int
-    text: str
-    spans: list[Span]
-    shows_ending: bool
-
-
-def _sources(version: Version | None, indexes: range, shows_endings: bool) -> list[_Source]:
-    if not version or not indexes:
-        return []
-    spans = version.spans(indexes.start, indexes.stop)
-    return [
-        _Source(version, at, version.lines[at], spans[at - indexes.start], shows_endings)
-        for at in indexes
-    ]
-
-
 def _lines(diff: FileDiff, block: Block) -> Lines:
-    old = _sources(diff.old, block.old, diff.shows_endings)
-    new = _sources(diff.new, block.new, diff.shows_endings)
-    if not block.changed:
-        return Lines(False, [(_line(a), _line(b)) for a, b in zip(old, new, strict=True)])
-    pairs: list[tuple[Line | None, Line | None]] = []
-    for before, after in pair_lines([each.text for each in old], [each.text for each in new]):
-        if before is not None and after is not None:
-            pairs.append(_replacement(old[before], new[after]))
-        elif before is not None:
-            pairs.append((_line(old[before]), None))
-        elif after is not None:
-            pairs.append((None, _line(new[after])))
-    return Lines(True, pairs)
+    """Pair and render the lines of a block, with the changed words marked."""
+    old, new = (
+        version.lines[rows.start : rows.stop] if version else []
+        for version, rows in ((diff.old, block.old), (diff.new, block.new))
+    )
+    old_marks: dict[int, Ranges] = {}
+    new_marks: dict[int, Ranges] = {}
+    pairs = pair_lines(old, new) if block.changed else [(at, at) for at in range(len(new))]
+    for a, b in pairs if block.changed else ():
+        if a is not None and b is not None:
+            old_marks[a], new_marks[b] = changed_words(old[a][:_MAX_CHARS], new[b][:_MAX_CHARS])
+    before = _render(diff.old, block.old, old_marks, diff.shows_endings)
+    after = _render(diff.new, block.new, new_marks, diff.shows_endings)
+    return Lines(block.changed, [(before.get(a), after.get(b)) for a, b in pairs])
 
 
-def _replacement(old: _Source, new: _Source) -> tuple[Line, Line]:
-    removed, added = changed_words(old.text[:_LONGEST_LINE], new.text[:_LONGEST_LINE])
-    return _line(old, removed), _line(new, added)
-
-
-def _line(source: _Source, marked: Ranges | None = None) -> Line:
-    cut_chars = max(0, len(source.text) - _LONGEST_LINE)
-    spans = [("", source.text[:_LONGEST_LINE])] if cut_chars else source.spans
-    if source.shows_ending and source.text.endswith("\r"):
-        spans = [*spans, ("", "\r")]
-    lacks_newline = source.version.lacks_newline(source.position)
-    return Line(source.position + 1, code_html(spans, marked or ()), lacks_newline, cut_chars)
+def _render(
+    version: FileVersion | None, rows: range, marks: dict[int, Ranges], shows_endings: bool
+) -> dict[int | None, Line]:
+    """Render the lines `rows` of a file. `marks` and the result count from the first of them."""
+    if not version or not rows:
+        return {}
+    lines: dict[int | None, Line] = {}
+    for at, spans in enumerate(version.spans(rows.start, rows.stop)):
+        text = version.lines[rows[at]]
+        if cut_chars := max(0, len(text) - _MAX_CHARS):
+            spans = [("", text[:_MAX_CHARS])]
+        if shows_endings and text.endswith("\r"):
+            spans = [*spans, ("", "\r")]
+        html = code_html(spans, marks.get(at, ()))
+        lines[at] = Line(rows[at] + 1, html, version.lacks_newline(rows[at]), cut_chars)
+    return lines

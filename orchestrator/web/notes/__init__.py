@@ -1,1 +1,1 @@
-"""What is said on lines: comments by the person, and findings by a reviewer."""
+"""Notes on lines of a diff: the person's comments and a reviewer's findings."""

@@ -9,21 +9,22 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, TypeAdapter
 
 from orchestrator.errors import SidebranchError
-from orchestrator.jobs.home import Home, write_private
-from orchestrator.web.diff.files import Side, Version
-from orchestrator.web.diff.parts import OneFile, file_of
+from orchestrator.jobs.home import Home
+from orchestrator.web.diff.files import FileVersion, Side
+from orchestrator.web.diff.parts import FileQuery, file_of
 from orchestrator.web.page_call import Answer, Arguments, Call, Count
 from orchestrator.web.text import visible
 from sandbox.system.locks import locked
+from sandbox.system.paths import write_atomically
 
 CommentText = Annotated[str, Field(pattern=r"\S", max_length=20_000)]
-_MOST_COMMENTS = 500
+_MAX_COMMENTS = 500
 _QUOTED_LINES = 40
 _QUOTED_CHARS = 400
 
 
 class Comment(BaseModel):
-    """`blob` is the version of the file that the lines count in, whichever diff shows it.
+    """A comment on lines of `blob`, whichever diff shows that version of the file.
 
     A reviewer's finding is a comment `by` that agent. It is stored only once it has a `fate`.
     """
@@ -58,20 +59,20 @@ def read_comments(home: Home, job_id: str) -> list[Comment]:
 
 @contextmanager
 def editing_comments(home: Home, job_id: str) -> Iterator[list[Comment]]:
-    """Change the list in place. If the block raises, the comments stay as they were."""
+    """Yield the job's comments under a lock, and save the list unless the block raises."""
     home.folder("data", job_id)
     path = _file(home, job_id)
     with locked(path.with_suffix(".turn")):  # a .lock here would mean work that runs for the job
         comments = read_comments(home, job_id)
         yield comments
-        if sum(each.fate is None for each in comments) > _MOST_COMMENTS:
-            message = f"A follow-up takes {_MOST_COMMENTS} comments. Send these first."
+        if sum(each.fate is None for each in comments) > _MAX_COMMENTS:
+            message = f"A follow-up takes at most {_MAX_COMMENTS} comments. Send these first."
             raise SidebranchError("LIMIT_EXCEEDED", message)
-        write_private(path.with_suffix(".new"), _COMMENTS.dump_json(comments).decode())
-        path.with_suffix(".new").replace(path)
+        write_atomically(path, _COMMENTS.dump_json(comments))
 
 
-def quote(version: Version, first_line: int, line: int) -> str:
+def quote(version: FileVersion, first_line: int, line: int) -> str:
+    """Return these lines of a file, shortened, for a comment to quote."""
     lines = version.lines[first_line - 1 : line]
     quoted = [
         each.removesuffix("\r") if len(each) <= _QUOTED_CHARS else each[:_QUOTED_CHARS] + "…"
@@ -80,7 +81,7 @@ def quote(version: Version, first_line: int, line: int) -> str:
     return visible("\n".join(quoted + ["…"] * (len(lines) > _QUOTED_LINES)))
 
 
-class NewComment(OneFile):
+class NewComment(FileQuery):
     side: Side
     first_line: Annotated[Count, Field(ge=1)]
     line: Count
@@ -109,7 +110,7 @@ def add_comment(call: Call) -> Answer:
 
 
 class ChangedComment(Arguments):
-    """Without `text`, the comment is deleted."""
+    """A request to edit a comment, or without `text` to delete it."""
 
     id: str
     text: CommentText | None = None

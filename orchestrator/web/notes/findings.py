@@ -17,21 +17,23 @@ from sandbox.git.repository import Repository
 
 
 def findings_of(home: Home, view: JobView) -> list[Comment]:
-    """Those on the job's present content, each with its fate."""
+    """Return the reviewer's findings on the job's present content, each with its fate."""
     job, verdict = view.job, view.job.verdict
     if not (verdict and verdict.findings and view.is_undecided and view.change and view.on_disk):
         return []
     handled = {each.id: each for each in read_comments(home, job.id)}
     placed = (
-        _placed(job.repository, view.change, view.on_disk, verdict.agent, each.model_dump_json())
-        for each in verdict.findings
+        _as_comment(job.repository, view.change, view.on_disk, verdict.agent, given)
+        for given in map(Finding.model_dump_json, verdict.findings)
     )
     return list({each.id: handled.get(each.id, each) for each in placed}.values())
 
 
 @lru_cache(maxsize=500)
-def _placed(repository: Repository, change: Trees, on_disk: str, agent: str, given: str) -> Comment:
-    """A finding counts lines as the worktree has them, and in a deleted file as the base has."""
+def _as_comment(
+    repository: Repository, change: Trees, on_disk: str, agent: str, given: str
+) -> Comment:
+    """Turn a finding's JSON into a comment on the worktree's file, or the base's if deleted."""
     finding = Finding.model_validate_json(given)
     path, line = finding.path, finding.line
     comment = Comment(
@@ -61,7 +63,7 @@ class Dismissal(Arguments):
 
 
 def dismiss(call: Call) -> Answer:
-    """To bring a finding back, delete it from the comments."""
+    """Dismiss a finding. Deleting it from the comments brings it back."""
     wanted, home = call.arguments(Dismissal), call.context.home
     view = JobView.of_record(call.context, call.job())
     with editing_comments(home, view.job.id) as comments:

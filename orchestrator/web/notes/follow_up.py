@@ -10,8 +10,8 @@ from orchestrator.web.notes.comments import Comment
 from sandbox.git.client import GitError
 
 
-def _place(view: JobView, comment: Comment) -> str:
-    """With the lines as the agent finds them: its worktree also has the user's uncommitted work."""
+def _location(view: JobView, comment: Comment) -> str:
+    """Return "path:lines" as numbered in the worktree, which has the uncommitted work too."""
     repository, lineage = view.job.repository, view.job.lineage
     tree = (lineage.overlay or lineage.base) if comment.removed else view.on_disk
     lines = [comment.first_line, comment.line]
@@ -24,11 +24,13 @@ def _place(view: JobView, comment: Comment) -> str:
 
 
 def follow_up_prompt(view: JobView, message: str, comments: Sequence[Comment]) -> str:
-    """The message, then each comment with its file, line and code."""
+    """Build the prompt: the message, then each comment with its file, line and code."""
     parts = ["Address these review comments on your changes."] if comments else []
     for comment in sorted(comments, key=lambda each: (each.path, each.line)):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", comment.quote))])
-        parts.append(f"{_place(view, comment)}\n{fence}\n{comment.quote}\n{fence}\n{comment.text}")
+        parts.append(
+            f"{_location(view, comment)}\n{fence}\n{comment.quote}\n{fence}\n{comment.text}"
+        )
     review = "\n\n".join(parts)
     if view.job.run.agent == "shell" and review:
         # The prompt will be run. Quoted code must not be, even after an unfinished command.

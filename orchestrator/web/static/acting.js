@@ -1,11 +1,11 @@
-// Sending an action, and showing what the server says came of it.
+// Sending an action, and showing its result.
 
 import { refresh } from "./live.js";
 import { $, post, Refusal } from "./page.js";
 
 /**
- * The answer appears on a screen that already shows its effect. A refusal appears in `dialog`,
- * unless that has been closed. Resolves to whether it went through.
+ * Post an action, refresh the screen, then show the answer. A refusal is shown in `dialog` if
+ * that is still open. Resolves to whether the action succeeded.
  * @param {string} path
  * @param {object} body
  * @param {HTMLDialogElement} [dialog]

@@ -40,14 +40,14 @@ const view = $("#heading").dataset;
 const jobPath = `/jobs/${view.job}`;
 
 /**
- * By id. Each form outlives the rows around it, which a change of layout replaces.
+ * Drafts by id. Each form outlives the rows around it, which a change of layout replaces.
  * @type {Map<string, { note: Note, form: HTMLFormElement }>}
  */
 const drafts = new Map();
 /** @type {Note[]} */
 let notes = [];
 let listed = "";
-/** Keeps the focus while its rows are replaced. @type {HTMLElement | null} */
+/** The control to focus again after its rows are replaced. @type {HTMLElement | null} */
 let writingIn = null;
 
 export const noteIds = () => notes.map((note) => note.id);
@@ -63,7 +63,7 @@ const linesOf = ({ first_line, line }) =>
   first_line < line ? `lines ${first_line}–${line}` : `line ${line}`;
 
 /**
- * Its line in the version of the file that the table has, if it has one there.
+ * Return the note's line in the table's version of the file, if it has one there.
  * @param {Note} note
  * @param {HTMLElement} [table]
  */
@@ -90,7 +90,7 @@ function button(label, press) {
 }
 
 /**
- * Away from its line, it names its file and quotes its code.
+ * Build a note's card. Away from its line, the card names the file and quotes the code.
  * @param {Note} note
  * @param {"on its line" | "elsewhere" | "outbox"} place
  */

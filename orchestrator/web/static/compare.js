@@ -1,4 +1,4 @@
-// Several jobs abreast.
+// The screen that compares jobs side by side.
 
 import { onRows, retryFiles, watchFiles } from "./files.js";
 import { onRefresh, refresh } from "./live.js";

@@ -16,9 +16,9 @@ const range = $("#range");
 
 /** The view whose files are on screen. */
 let shown = { ...view };
-/** The view whose files are to be. */
+/** The view whose files are to be shown next. */
 let chosen = shown;
-/** The stage at which those were up for a decision, and the last at which more was asked for. */
+/** The stage at which the shown files awaited a decision, and that of the last follow-up. */
 let [judgedAt, followedUpAt] = ["", ""];
 /** The trees that are on screen, or on their way there. */
 let drawing = { trees: "", isLoaded: Promise.resolve(true) };
@@ -41,7 +41,7 @@ async function show(wanted) {
   if (shown.content === view.content) $("#stale").hidden = true;
 }
 
-/** A diff that someone may be judging is never swapped under them. */
+/** Show the job's newest diff, or only offer it if the person may be reviewing this one. */
 function followFiles() {
   const isJudged = judgedAt && judgedAt !== followedUpAt;
   const isInUse = isDiffInUse() || $("dialog[open]") || (shown.read && hasDrafts());
@@ -130,5 +130,5 @@ on("change", "#range", () => show(chosen));
 
 range.hidden = !view.since;
 showNotes();
-// The first files go before the look, which has the whole worktree to read.
+// Load the first files before the refresh, which has the whole worktree to read.
 show(chosen).then(() => setTimeout(refresh, 100));

@@ -16,7 +16,7 @@ export function kept(name) {
 }
 
 /**
- * The values whose names begin with this.
+ * Return the saved values whose names begin with `start`.
  * @param {string} start
  */
 export function keptUnder(start) {
@@ -25,7 +25,7 @@ export function keptUnder(start) {
 }
 
 /**
- * With no value, it is forgotten.
+ * Save a value in the browser, or with no value delete it.
  * @param {string} name
  * @param {unknown} [value]
  */
@@ -48,7 +48,7 @@ const nameOf = (field) => `field ${field.form?.dataset.action ?? ""} ${field.nam
 /** @type {WeakSet<Element>} */
 const restored = new WeakSet();
 
-/** For the fields that are new on screen. */
+/** Put the saved values into the fields that are new on screen. */
 export function restoreFields() {
   for (const field of /** @type {HTMLInputElement[]} */ ($$(FIELDS))) {
     const value = restored.has(field) ? undefined : kept(nameOf(field));
@@ -61,7 +61,7 @@ export function restoreFields() {
 }
 
 /**
- * Once it has been sent.
+ * Reset a form that has been sent, and delete its saved values.
  * @param {HTMLFormElement} form
  */
 export function forgetFields(form) {

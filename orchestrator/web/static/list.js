@@ -13,7 +13,7 @@ const boxes = () => /** @type {HTMLInputElement[]} */ ($$(".job-row > input"));
 const selected = () => boxes().filter((box) => box.checked);
 const currentRow = () => around(".job-row", document.activeElement);
 
-/** By job, as rows come, go and move. @type {Set<string>} */
+/** The ids of the selected jobs, which outlast their rows. @type {Set<string>} */
 const ticks = new Set(kept("ticks"));
 let waiting = $("#jobs").dataset.waiting;
 
@@ -50,7 +50,7 @@ function move(step) {
   if (row) $(".name", row).focus();
 }
 
-/** Of the selected jobs, as their rows showed them. @type {Record<string, string>} */
+/** The versions of the selected jobs, as their rows showed them. @type {Record<string, string>} */
 let versions = {};
 
 dialog.addEventListener("opening", () => {

@@ -1,4 +1,4 @@
-// The one loop that keeps a screen true: it asks for the screen again, and redraws what is
+// The polling loop that keeps a screen current: it asks for the screen again, and redraws what is
 // `data-live`. It holds no connection open, as a browser allows six to a server.
 
 import { morphRegion } from "./morph.js";

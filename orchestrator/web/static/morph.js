@@ -1,4 +1,4 @@
-// Making what is on screen like what the server has drawn, in place.
+// Updating the screen in place to match the server's HTML.
 
 import { $$ } from "./page.js";
 

@@ -31,7 +31,7 @@ const OFFLINE = "Can't reach sidebranch, so this may be out of date. Trying agai
 const OLD_ADDRESS =
   "This tab's URL is old, as sidebranch was started again. Open the URL that it printed; what you typed is kept.";
 
-/** `shown` says why, as the server put it. */
+/** A refused request. `shown` is the server's explanation. */
 export class Refusal extends Error {
   /** @param {Node | string} shown */
   constructor(shown) {
@@ -42,7 +42,7 @@ export class Refusal extends Error {
 }
 
 /**
- * Children that are strings become text, never markup.
+ * Create an element. Children that are strings become text, never markup.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
  * @param {Partial<HTMLElementTagNameMap[Tag]>} properties
@@ -55,7 +55,7 @@ export function element(tag, properties, ...children) {
 }
 
 /**
- * Only for what the server rendered, which has escaped all that it did not write.
+ * Parse HTML. Use it only on what the server rendered, which escapes all untrusted text.
  * @param {string} html
  */
 export function parse(html) {
@@ -110,7 +110,7 @@ export async function get(path, query) {
 }
 
 /**
- * Resolves to what the server has to say of it.
+ * Post an action, and resolve to the server's answer.
  * @param {string} path
  * @param {object} body
  */

@@ -12,7 +12,7 @@ let isDragging = false;
 const lineOf = (number) => Number(number.textContent);
 
 /**
- * From the origin if that is in the same column, else this line alone.
+ * Return the lines from the origin to `number`, or that line alone if the columns differ.
  * @param {HTMLElement} number
  * @returns {Pick}
  */
