@@ -1,4 +1,4 @@
-"""The methods' arguments. Their descriptions are what a model reads, so each word counts."""
+"""Argument types of the public methods. A model reads their descriptions, so keep them short."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The one exception that every front end shows, and the next step that each words for itself."""
+"""The error that every front end shows, and its next step, which each words for itself."""
 
 import errno
 import os
@@ -7,48 +7,44 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, get_args
 
 from sandbox.git.client import GitError
 
 Audience = Literal["tools", "terminal", "page"]
 
 
-class Words(NamedTuple):
-    tools: str
-    terminal: str
-    page: str
-
-
-# What a caller can be told to do or to give. Stored steps hold these names, so each must stay.
+# Each action of a next step, as worded for each `Audience`. Stored steps hold these keys.
 _ACTIONS = {
-    "wait": Words("await_jobs", "`sidebranch wait`", "`sidebranch wait`"),
-    "list": Words("find_jobs", "`sidebranch list`", "The list of jobs"),
-    "review": Words("review_job", "`sidebranch show`", "the job's page"),
-    "log": Words("get_job_log", "`sidebranch log`", "“Activity”"),
-    "check": Words("check_job", "`sidebranch check`", "“Run the checks”"),
-    "follow_up": Words("follow_up_job", "`sidebranch follow-up`", "a follow-up"),
-    "update": Words(
+    "wait": ("await_jobs", "`sidebranch wait`", "`sidebranch wait`"),
+    "list": ("find_jobs", "`sidebranch list`", "The list of jobs"),
+    "review": ("review_job", "`sidebranch show`", "the job's page"),
+    "log": ("get_job_log", "`sidebranch log`", "“Activity”"),
+    "check": ("check_job", "`sidebranch check`", "“Run the checks”"),
+    "follow_up": ("follow_up_job", "`sidebranch follow-up`", "a follow-up"),
+    "update": (
         "follow_up_job and update=true",
         "`sidebranch follow-up --update`",
         "a follow-up that brings in the target",
     ),
-    "kill": Words("kill_job", "`sidebranch kill`", "“Kill”"),
-    "merge": Words("merge_job", "`sidebranch merge`", "“Merge”"),
-    "discard": Words("discard_job", "`sidebranch discard`", "“Discard”"),
-    "undo": Words("undo_operation", "`sidebranch undo`", "“Undo”"),
-    "apply": Words('strategy="apply"', "--strategy apply", "“Apply”"),
-    "skip_checks": Words("skip_checks", "--skip-checks", "“Skip the checks”"),
-    "allow_incomplete": Words(
-        "allow_incomplete", "--allow-incomplete", "“Merge although the job did not complete”"
+    "kill": ("kill_job", "`sidebranch kill`", "“Kill”"),
+    "merge": ("merge_job", "`sidebranch merge`", "“Merge”"),
+    "discard": ("discard_job", "`sidebranch discard`", "“Discard”"),
+    "undo": ("undo_operation", "`sidebranch undo`", "“Undo”"),
+    "apply": ('strategy="apply"', "--strategy apply", "“Apply”"),
+    "skip_checks": ("skip_checks", "--skip-checks", "“Skip the checks”"),
+    "allow_incomplete": (
+        "allow_incomplete",
+        "--allow-incomplete",
+        "“Merge although the job did not complete”",
     ),
-    "reviews": Words("start_job and reviews", "`sidebranch run --reviews`", "“Ask for a review”"),
-    "steer": Words('if_running="steer"', "--if-running steer", "“Steer”"),
-    "into": Words("into", "--into", "“Into branch”"),
-    "cwd": Words("cwd", "-C", "-C"),
-    "scratch": Words("scratch", "--scratch", "--scratch"),
-    "timeout_seconds": Words("timeout_seconds", "--timeout-seconds", "time limit"),
-    "older_than": Words("older_than", "--older-than", "--older-than"),
+    "reviews": ("start_job and reviews", "`sidebranch run --reviews`", "“Ask for a review”"),
+    "steer": ('if_running="steer"', "--if-running steer", "“Steer”"),
+    "into": ("into", "--into", "“Into branch”"),
+    "cwd": ("cwd", "-C", "-C"),
+    "scratch": ("scratch", "--scratch", "--scratch"),
+    "timeout_seconds": ("timeout_seconds", "--timeout-seconds", "time limit"),
+    "older_than": ("older_than", "--older-than", "--older-than"),
 }
 
 
@@ -73,22 +69,22 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class NextStep:
-    """Our own advice, with each action as a `{field}`. Other people's text never goes in here."""
+    """Advice on what to do next, with each action as a `{field}`. Only our own text goes in."""
 
     template: str
 
     def worded_for(self, audience: Audience) -> str:
-        words = {name: getattr(each, audience) for name, each in _ACTIONS.items()}
-        return self.template.format_map(words)
+        column = get_args(Audience).index(audience)
+        return self.template.format_map({name: each[column] for name, each in _ACTIONS.items()})
 
 
 def with_step(cause: str, step: NextStep | None) -> str:
-    """The message as the tools and the Python API give it."""
+    """Join a cause and its next step, worded for the tools and the Python API."""
     return readable(f"{cause} {step.worded_for('tools')}".lstrip() if step else cause)
 
 
 def worded_for(audience: Audience, fault: Any) -> str:
-    """The `message` of an error, a warning or a blocker, with its `step` in these words."""
+    """Return the message of an error, warning or blocker, with its step worded for `audience`."""
     message: str = fault.message
     if step := getattr(fault, "step", None):
         return message.removesuffix(step.worded_for("tools")) + str(step.worded_for(audience))
@@ -96,12 +92,12 @@ def worded_for(audience: Audience, fault: Any) -> str:
 
 
 def readable(text: str) -> str:
-    """Replace what is not UTF-8 in a path or message: a lone surrogate breaks JSON."""
+    """Replace the bytes of `text` that are not UTF-8, since a lone surrogate breaks JSON."""
     return os.fsencode(text).decode(errors="replace")
 
 
 class SidebranchError(Exception):
-    """A refusal. `message` names the cause and the next step; `details` holds such as `paths`."""
+    """A refusal, whose `message` names the cause and the next step, with `details` like `paths`."""
 
     def __init__(
         self, code: str, message: str, step: NextStep | None = None, **details: Any
@@ -116,7 +112,7 @@ class SidebranchError(Exception):
 
 @contextmanager
 def named_failures() -> Iterator[None]:
-    """Give the failures of git and of the disk their codes."""
+    """Turn errors of git, the disk and SQLite into a `SidebranchError` with a code."""
     try:
         yield
     except GitError as error:
@@ -131,12 +127,12 @@ def _remedy(error: OSError | sqlite3.Error) -> str:
     )
     return next(
         (text for names, text in _REMEDIES.items() if str(name).startswith(names)),
-        "Fix that, then try again. `sidebranch doctor` looks over the set-up.",
+        "Fix that, then try again. `sidebranch doctor` checks the set-up.",
     )
 
 
 def unforeseen(error: Exception) -> SidebranchError:
-    """A fault of our own, with the place where it arose."""
+    """Wrap an unexpected exception as INTERNAL_ERROR, naming the line that raised it."""
     *_, frame = traceback.extract_tb(error.__traceback__)
     place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
     message = f"{type(error).__name__} at {place}: {str(error)[:500]}. Please report this fault."

@@ -13,7 +13,7 @@ HOST = "127.0.0.1"
 
 
 def listen(port: int | None = None) -> socket.socket:
-    """A listening socket on loopback; on a free port unless one is named."""
+    """Return a socket that listens on loopback, on a free port unless one is named."""
     try:
         listener = socket.create_server((HOST, port or 0))
     except (OSError, OverflowError) as error:

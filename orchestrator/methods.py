@@ -1,4 +1,4 @@
-"""What every method does before and after its own work."""
+"""Decorators for the public methods: argument checks, error codes and signatures."""
 
 import functools
 import inspect
@@ -16,7 +16,7 @@ Given = TypeVar("Given")
 
 
 def invalid_arguments(error: ValidationError, names: tuple[str, ...] = ()) -> SidebranchError:
-    """Name each bad argument; `names` are the names of the positional ones."""
+    """Return an error that names each bad argument. `names` are those of the positional ones."""
     faults = []
     for fault in error.errors()[:5]:
         first, *rest = fault["loc"] or ("arguments",)
@@ -47,7 +47,7 @@ def public_method(function: Callable[P, R]) -> Callable[P, R]:
 def taking(
     arguments: Callable[P, Given],
 ) -> Callable[[Callable[[Self, Given], R]], Callable[Concatenate[Self, P], R]]:
-    """Give a method the parameters of a dataclass, and hand it them as an instance of that."""
+    """Give a method the parameters of a dataclass, and pass them to it as one instance."""
 
     def decorate(function: Callable[[Self, Given], R]) -> Callable[Concatenate[Self, P], R]:
         @functools.wraps(function)

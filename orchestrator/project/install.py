@@ -12,6 +12,7 @@ from orchestrator.agents.catalog import require_installed
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.limits import TIMEOUT_SECONDS
 from orchestrator.jobs.models import Model
+from sandbox.system.paths import write_atomically
 from sandbox.system.process import python_command
 
 NAME = "sidebranch"
@@ -42,7 +43,7 @@ class Installed(Model):
 
 
 def install_in(client: str, *, lean: bool) -> Installed:
-    """Installing again replaces the earlier entry."""
+    """Register the MCP server with `client`, replacing any earlier entry."""
     require_installed(BUILT_IN[client])
     # By absolute path: a client's PATH need not have our environment on it.
     server = python_command("orchestrator.cli", "serve", *["--lean"] * lean)
@@ -59,7 +60,7 @@ def _run(*argv: str, may_fail: bool = False) -> None:
         if result.returncode == 0 or may_fail:
             return
         fault = (result.stderr or result.stdout).decode(errors="replace").strip()[-1000:]
-    message = f"`{' '.join(argv[:3])}` failed: {fault}\nMend that, then install again."
+    message = f"`{' '.join(argv[:3])}` failed: {fault}\nFix that, then install again."
     raise SidebranchError("AGENT_FAILED", message)
 
 
@@ -79,7 +80,7 @@ def _gemini(server: list[str]) -> None:
 
 
 def _codex(server: list[str]) -> None:
-    """`codex mcp add` has no option for the time-out or for variables: they go in its file."""
+    """Register with codex, then edit its config: `mcp add` can't set a time-out or variables."""
     _run("codex", "mcp", "add", NAME, "--", *server)
     folder = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
     path = (folder / "config.toml").resolve()
@@ -87,7 +88,6 @@ def _codex(server: list[str]) -> None:
     document = tomlkit.parse(path.read_bytes().decode())
     for key, value in wanted.items():
         document["mcp_servers"][NAME].setdefault(key, value)
-    draft = path.with_name(f"{path.name}.{NAME}")
-    draft.touch(path.stat().st_mode)
-    draft.write_bytes(document.as_string().encode())
-    draft.replace(path)
+    mode = path.stat().st_mode
+    write_atomically(path, document.as_string().encode())
+    path.chmod(mode)
