@@ -15,23 +15,34 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import urllib.request
 import zlib
 from contextlib import contextmanager
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tests.releases import interface, stored  # noqa: E402
-from tests.support.mcp import connect  # noqa: E402
-from tests.support.world import World, signal_all, wait_until  # noqa: E402
+from tests.releases import interface, stored
+from tests.support.mcp import connect
+from tests.support.world import SIDEBRANCH, World, signal_all, wait_until
 
+ROOT = interface.ROOT  # of the source that is recorded
 UNSETTLED = ("running", "running-confined", "queued")
-KEPT = ("my repo", "state", "remote.git", "config.toml")
+KEPT = (*stored.REPOSITORIES, "state", "remote.git", "config.toml")
 VARIABLES = ("SIDEBRANCH_", "MCP_", "TEMPORAL_")
 # A code is any other word in capitals that both the source and the docs have, except these.
 NO_CODE = r"\w*(KEY|TOKEN|URL|HOME|DIR|PATH|ENV|COLOR|SOCK)|SIG\w+|BUILT_IN"
 UNDOCUMENTED_CODES = {"ATTEMPT_KEPT", "CHECKS_SKIPPED", "REQUEST_NOT_OPENED", "UNPUSHED_COMMITS"}
+APP_COMMANDS = """\
+setup = "mkdir -p node_modules && cp lock.txt node_modules/installed"
+setup_inputs = ["lock.txt"]
+format = "sed -i 's/ *$//' *.txt"
+preview = "python3 -m http.server --bind 127.0.0.1 $SIDEBRANCH_PORT"
+
+[checks]
+installed = "cmp lock.txt node_modules/installed && test -e .env"
+apart = "test ! -e left.txt -o ! -e right.txt"
+"""
 
 
 @contextmanager
@@ -147,6 +158,67 @@ def leave_a_spare(world):
     index.write_bytes(small)
 
 
+def run_app_jobs(world):
+    """Run jobs in a second repository, which has every kind of command and keeps set-up spares."""
+    app = world.make_repo(world.root / "my app", "--template=")
+    files = {".sidebranch.toml": APP_COMMANDS, ".worktreeinclude": ".env\n", "lock.txt": "1\n"}
+    world.commit(files | {".gitignore": ".env\nnode_modules/\n"}, "Set up", cwd=app)
+    world.write({".env": "MODE=test\n"}, cwd=app)
+    assert world.cli("trust", "--yes", cwd=app).returncode == 0
+
+    def run(name, command=None, **arguments):
+        job = world.run(command or writes(name), name=name, cwd=str(app), **arguments)
+        assert job.status == "completed", job
+        return job
+
+    def run_and_refill(name):
+        job = run(name)
+        wait_until(lambda: not world.processes(), "the spares to be set up")
+        return job
+
+    world.configure('confinement = "required"')
+    run("confined-prepared", f"echo MODE=edited > .env; {writes('confined-prepared')}")
+    world.configure()
+    run("formatted", "echo 'formatted   ' > formatted.txt")
+    world.write({"stale.txt": "by hand\n"}, cwd=run("stale").worktree)
+
+    finding = {"path": "reviewed.txt", "line": 1, "severity": "high", "text": "Say more"}
+    verdict = json.dumps(json.dumps({"decision": "request_changes", "findings": [finding]}))[1:-1]
+    reply = f"$ reply 0.25 '{verdict}'"  # the reviewer finds this line in the task that it is shown
+    reviewed = run("reviewed", f"{writes('reviewed')}\n: <<'END'\n{reply}\nEND", reviewer="claude")
+    assert reviewed.verdict, reviewed
+    run("review", reply, agent="claude", reviews=reviewed.id)
+
+    previewed = run("previewed")
+    for options in ((), ("--stop",)):
+        result = world.cli("preview", previewed.id, *options, cwd=app)
+        assert result.returncode == 0, result.stderr
+
+    world.write({"uncommitted.txt": "the user's\n"}, cwd=app)
+    run("captured-checked", checks=["test -e lock.txt"])
+
+    stack = [run(name).id for name in ("stacked-1", "stacked-2")]
+    assert world.cli("merge", *stack, cwd=app).returncode == 0
+    failed = run("failed-merge", writes("left"))
+    world.commit({"right.txt": "right\n"}, "Move on", cwd=app)
+    assert "CHECKS_FAILED" in world.cli("merge", failed.id, "--json", cwd=app).stdout
+
+    wait_until(lambda: not world.processes(), "the spares to be set up")
+    run_and_refill("before-set-up-spare")
+    job = run_and_refill("took-spare")
+    assert "done ahead" in world.api.get_job_log(job.id).text
+
+
+def search_the_page(world):
+    """A search makes the review page write its index."""
+    command = [SIDEBRANCH, "web", "--no-open"]
+    with subprocess.Popen(command, cwd=world.repo, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            urllib.request.urlopen(f"{server.stdout.readline().strip()}&q=Wrote").close()
+        finally:
+            server.terminate()
+
+
 def kill_processes(world):
     def are_gone():
         signal_all(processes := world.processes(), signal.SIGSTOP, signal.SIGKILL)
@@ -158,10 +230,12 @@ def kill_processes(world):
 def build(world):
     """Return the ids of the jobs by name."""
     run_plain_jobs(world)
+    run_app_jobs(world)
     ask_id = run_agents(world)
     run_special_jobs(world)
     decide(world)
     leave_a_spare(world)
+    search_the_page(world)
     world.configure("max_running = 1")
     world.start(writes("queued"), name="queued")
     world.configure()
@@ -183,6 +257,7 @@ def ask_questions(world, ids):
     """The release's own answers. The first of them recovers the jobs whose processes died."""
     lines = [["show", job_id] for job_id in ids.values()]
     lines += [["diff", ids[name]] for name in ("pending", "captured", "dependent", "prepared")]
+    lines += [["diff", ids[name]] for name in ("formatted", "stale", "took-spare", "stacked-2")]
     lines += [["log", ids["failed-checks"], "--part", p] for p in ("activity", "summary", "prompt")]
     lines += [["compare", "attempt-1", "attempt-2"], ["list", "--review", "merged"]]
     lines += [["history"], ["cost"], ["path", "pending"]]
@@ -210,10 +285,16 @@ def pack(world, move, path):
     with tempfile.TemporaryDirectory() as name:
         copy = Path(name)
         subprocess.run(["cp", "-a", *KEPT, copy], cwd=world.root, check=True)
+        for link in copy.glob("state/data/*/*"):
+            if link.name == "tmp":  # its folder is outside the world, and is gone after a restart
+                link.unlink()
+                link.symlink_to(world.root / "emptied")
         # Closing the only connection takes the write-ahead log into the database.
         move.folder(copy)
         for each in copy.rglob("*"):
-            if each.is_file():
+            if each.is_symlink():
+                refuse_traces(world, each, os.readlink(os.fsencode(each)))
+            elif each.is_file():
                 content = each.read_bytes()
                 is_object = stored.is_git_object(each)
                 refuse_traces(world, each, zlib.decompress(content) if is_object else content)
@@ -247,12 +328,8 @@ def describe(world):
     named = {word for word in words if f"`{word}`" in docs and not re.fullmatch(NO_CODE, word)}
     codes = (named | UNDOCUMENTED_CODES) & words.keys() - variables
     return sections | {
-        "programs": {
-            each: {} for each in sections["programs"] if interface.is_started_by_name(each)
-        },
         "variables": {word: {} for word in sorted(variables)},
         "codes": {word: {} for word in sorted(codes)},
-        "shared names": {word: {} for word in words if not word.isupper()},
     }
 
 
@@ -298,7 +375,7 @@ def main():
         folder.mkdir()
         for file in draft.iterdir():
             (folder / file.name).write_bytes(file.read_bytes())
-    print(f"Recorded {len(ids)} jobs in {folder.relative_to(ROOT)}")
+    print(f"Recorded {len(ids)} jobs in {folder}")
 
 
 USER = getpass.getuser()  # before a world's environment hides it

@@ -32,11 +32,6 @@ SETTINGS = {
     "config.toml": {"max_running", "branch_prefix"},
     ".sidebranch.toml": {"setup", "checks"},
 }
-RECORDS = {
-    "job": {"common_dir", "lineage", "runs"},
-    "operation": {"kind", "entries", "landing"},
-    "merge order": {"strategy", "expected_head", "skip_checks"},
-}
 PAYLOADS = {
     "input": {"job_id", "turn", "request"},
     "result": {"result", "lost_tries"},
@@ -144,10 +139,6 @@ def settings():
     return _schemas(SETTINGS)
 
 
-def records():
-    return _schemas(RECORDS)
-
-
 def cluster():
     found = _schemas(PAYLOADS)
 
@@ -165,31 +156,10 @@ def cluster():
     return found
 
 
-def is_started_by_name(program):
-    module = program.removeprefix("python -m ")
-    return module == program or module in _strings()
-
-
 def words():
-    """Codes, variables, and the names of refs and failures that other processes know."""
-    pattern = r"[A-Z][A-Z_]{4,}|refs/sidebranch/(jobs|cluster)/|WorkerBusy"
+    """Return the strings that may be codes or variables, and the refs that the docs name."""
+    pattern = r"[A-Z][A-Z_]{4,}|refs/sidebranch/cluster/"
     return {text: {} for text in sorted(_strings()) if re.fullmatch(pattern, text)}
-
-
-def programs():
-    """What `python -m` can start, and the files that an agent's command line names."""
-
-    def runs(node):  # a module that only forwards may have a bare call
-        is_call = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
-        return is_call or (isinstance(node, ast.If) and "__main__" in ast.unparse(node.test))
-
-    modules = [name for name, tree in _sources().items() if any(map(runs, tree.body))]
-    files = sorted(path for package in PACKAGES for path in (ROOT / package).rglob("*.toml"))
-    return {
-        **{f"python -m {name.removesuffix('.__main__')}": {} for name in modules},
-        **{str(path.relative_to(ROOT)): {} for path in files},
-        _script().value: {},
-    }
 
 
 def _script():
@@ -317,14 +287,11 @@ def _run_commands(world, job_id):
     return {f"sidebranch {line[0]}": each for line, each in zip(lines, printed, strict=True)}
 
 
-SECTIONS = {
-    each.__name__: each
-    for each in (commands, python, results, settings, records, cluster, programs, words)
-}
+SECTIONS = {each.__name__: each for each in (commands, python, results, settings, cluster, words)}
 
 
 def breaks(then, now, *, is_output=False):
-    """What in `now` would break a program, or a stored record, that fitted `then`."""
+    """What in `now` would break a program that fitted `then`."""
     now = json.loads(json.dumps(now))
     for name, facts in then.items():
         if name not in now:

@@ -20,6 +20,7 @@ from tests.support.stand_in import SCRIPT as CLAUDE
 FOLDER = Path(__file__).resolve().parents[2] / "fixtures/releases"
 RELEASES = sorted(path.name for path in FOLDER.iterdir() if path.name.isdecimal())
 PLACEHOLDER = Path("/recorded-world")
+REPOSITORIES = ("my repo", "my app")
 CODEX = """#!/bin/sh
 cat >/dev/null
 echo asked > ask.txt
@@ -86,9 +87,9 @@ def call_tool(connection, tool, arguments):
     }
 
 
-def repository_key(root):
+def repository_key(repo):
     """What stands for the repository in the names of its spare, caches and locks."""
-    return hashlib.sha256(os.fsencode(root / "my repo/.git")).hexdigest()[:16]
+    return hashlib.sha256(os.fsencode(repo / ".git")).hexdigest()[:16]
 
 
 def is_git_object(path):
@@ -100,7 +101,8 @@ class Move:
 
     def __init__(self, old, new, later=None, ids=None):
         self._later = later
-        self._words = {str(old): str(new), repository_key(old): repository_key(new), **(ids or {})}
+        keys = {repository_key(old / name): repository_key(new / name) for name in REPOSITORIES}
+        self._words = {str(old): str(new), **keys, **(ids or {})}
 
     def text(self, text):
         if self._later:
@@ -117,7 +119,11 @@ class Move:
 
     def folder(self, top):
         for path in sorted(top.rglob("*"), reverse=True):  # a folder after its files
-            if path.name == "sidebranch.db":
+            if path.is_symlink():
+                target = self.text(os.readlink(path))
+                path.unlink()
+                path.symlink_to(target)
+            elif path.suffix == ".db":
                 self._database(path)
             elif path.is_file():
                 self._file(path)
@@ -150,7 +156,8 @@ def unpack(release, world, day):
     """Make `world` the release's, as if it was left on `day`. Returns its `answers.json`."""
     answers = read(release, "answers.json")
     with tarfile.open(FOLDER / release / "world.tar.xz") as archive:
-        archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # it has named pipes
+        # It has named pipes and absolute links.
+        archive.extraction_filter = getattr(tarfile, "tar_filter", None)
         archive.extractall(world.root)
     # Recovery kills every process that carries the job's id, also those of a test beside this one.
     ids = {answers["ids"][name]: secrets.token_hex(4) for name in answers["unsettled"]}
@@ -160,7 +167,20 @@ def unpack(release, world, day):
     for note in world.state.rglob("*.ready"):
         for folder, time in json.loads(note.read_bytes())["folder_times"].items():
             os.utime(folder, ns=(time, time))
+    _vouch_for_unpacked_files(world.state)
     return move.json(_later(answers, day - date.fromisoformat(answers["day"])))
+
+
+def _vouch_for_unpacked_files(state):
+    """Date each setup and copy of included files to now. No archive restores a file's change time,
+    by which a release tells those files from ones that the job wrote later."""
+    now = datetime.now(UTC)
+    for listing in state.glob("data/*/included"):
+        os.utime(listing, (now.timestamp(), now.timestamp()))
+    with closing(sqlite3.connect(state / "sidebranch.db")) as database, database:
+        database.execute(
+            "UPDATE jobs SET record = json_replace(record, '$.prepared_at', ?)", [now.isoformat()]
+        )
 
 
 def _later(value, by, key=""):

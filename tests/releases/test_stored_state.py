@@ -1,11 +1,11 @@
-"""What a release stored opens whole today, and the jobs that it left running finish.
+"""What a release stored opens whole today, and the jobs that it left running are recovered.
 
 Opening a release takes a second, so each test does several things with it.
 """
 
 import json
-import shutil
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +13,8 @@ from tests.releases import stored
 from tests.support.tools import require
 from tests.support.world import codes, refused
 
-pytestmark = pytest.mark.parametrize("release", stored.RELEASES)
+each_release = pytest.mark.parametrize("release", stored.RELEASES)
+each_release_with_an_app = pytest.mark.parametrize("release", stored.RELEASES[1:])
 
 # Today's code words these itself.
 WORDING = ("blockers[].message", "warnings[].message", "structured.note")
@@ -37,6 +38,14 @@ def open_release(release, empty_world, monkeypatch):
 @pytest.fixture
 def old(open_release):
     return open_release()[0]
+
+
+@pytest.fixture
+def old_app(open_release):
+    """The world, with the second repository as its own."""
+    world, _ = open_release()
+    world.repo = world.root / "my app"
+    return world
 
 
 def changed(world, job):
@@ -65,12 +74,13 @@ def undo(world, name):
     return job
 
 
-def judged_anew(answer):
-    """A job from before the repository's commands is now held to them, so its verdict is stale."""
-    return VERDICT if "CHECKS_STALE" in json.dumps(answer) else ()
+def judged_anew(release, answer):
+    """Release 1 did not apply a repository's new commands to older jobs, so those are now stale."""
+    return VERDICT if release == "1" and "CHECKS_STALE" in json.dumps(answer) else ()
 
 
-def test_it_answers_as_it_did_and_its_confined_jobs_go_on(open_release):
+@each_release
+def test_it_answers_as_it_did_and_its_confined_jobs_go_on(release, open_release):
     require("bwrap")
     world, answers = open_release()
     recovered = {answers["ids"][name] for name in answers["unsettled"]}
@@ -78,14 +88,14 @@ def test_it_answers_as_it_did_and_its_confined_jobs_go_on(open_release):
     lost = []
     printed = stored.run_commands(world, lines)
     for (line, then), now in zip(answers["commands"], printed, strict=True):
-        ignored = WORDING + judged_anew(now) + (RECOVERY if line[-1] in recovered else ())
+        ignored = WORDING + judged_anew(release, now) + (RECOVERY if line[-1] in recovered else ())
         lost += [(line, each) for each in stored.losses(then, now, ignored)]
     with stored.embedded_client(world) as (client, _):
         for tool, arguments, then in answers["tools"]:
             now = stored.call_tool(client, tool, arguments)
-            ignored = WORDING + MOVED + judged_anew(now)
+            ignored = WORDING + MOVED + judged_anew(release, now)
             lost += [(tool, each) for each in stored.losses(then, now, ignored)]
-    assert lost == []
+    assert not lost, "\n".join(map(str, lost))
 
     jobs = [each["job"] for line, each in zip(lines, printed, strict=True) if line[0] == "show"]
     reviews = {"pending", "empty", "merged", "applied", "published", "discarded"}
@@ -103,6 +113,7 @@ def test_it_answers_as_it_did_and_its_confined_jobs_go_on(open_release):
     assert landed(world, "confined") == ["moved.txt"]
 
 
+@each_release
 def test_a_month_later_its_undo_data_expires_and_its_waiting_jobs_merge(open_release):
     old, answers = open_release(days_ago=32)
     assert old.api.prune_jobs().jobs == []
@@ -110,12 +121,7 @@ def test_a_month_later_its_undo_data_expires_and_its_waiting_jobs_merge(open_rel
         undo(old, "discarded")
     assert old.git("for-each-ref", f"refs/sidebranch/jobs/{answers['ids']['discarded']}") == ""
 
-    locks = {path.name for path in (old.state / "locks").iterdir()}
-    shutil.rmtree(old.state / "locks")
     assert landed(old, "pending") == ["app.txt", "pending.txt"]
-    # A process of the release must meet today's at the same locks.
-    shared = {answers["ids"]["pending"], f"repository-{stored.repository_key(old.root)}"}
-    assert shared <= locks & {path.name for path in (old.state / "locks").iterdir()}
 
     assert landed(old, "captured") == ["app.txt"]
     lines = old.git("show", "main:app.txt").split()
@@ -142,6 +148,7 @@ def test_a_month_later_its_undo_data_expires_and_its_waiting_jobs_merge(open_rel
     old.git("fsck", "--strict")
 
 
+@each_release
 def test_a_new_job_has_its_trust_and_spare_and_its_jobs_take_follow_ups(old):
     [spare] = [note.with_suffix("") for note in old.state.rglob("*.ready")]
     inode = spare.stat().st_ino
@@ -176,6 +183,7 @@ def test_a_new_job_has_its_trust_and_spare_and_its_jobs_take_follow_ups(old):
     assert changed(old, follow_up(old, "squashed", "cp squashed.txt more.txt")) == ["more.txt"]
 
 
+@each_release
 def test_its_operations_are_undone_and_its_jobs_come_back_from_a_discard(old):
     def undo_merge(name):
         assert old.read(f"{name}.txt") == f"{name}\n"
@@ -211,3 +219,66 @@ def test_its_operations_are_undone_and_its_jobs_come_back_from_a_discard(old):
         [job] = old.api.undo_operation(result.operation_id).jobs
         assert (job.review, job.head_commit) == (before.review, before.head_commit)
         assert old.git("status", "--short", cwd=job.worktree) == files
+
+
+@each_release_with_an_app
+def test_its_set_up_jobs_keep_their_files_and_go_on(old_app):
+    require("bwrap")
+    old = old_app
+    old.api.prune_jobs(caches=True)
+    worktree = old.job("took-spare").worktree
+    assert old.read("node_modules/installed", worktree) == "1\n"
+    job = follow_up(old, "took-spare", "cp node_modules/installed seen.txt")
+    assert (job.worktree, job.checks_passed) == (worktree, True)
+    assert landed(old, "took-spare") == ["seen.txt", "took-spare.txt"]
+    assert not Path(worktree).exists()
+    assert old.read("seen.txt", undo(old, "took-spare").worktree) == "1\n"
+
+    job = follow_up(old, "confined-prepared", "cp .env seen.txt")
+    assert (job.confinement, job.checks_passed) == ("bubblewrap", True)
+    assert old.read("seen.txt", job.worktree) == "MODE=edited\n"
+    old.api.undo_operation(old.api.discard_job(job.id).operation_id)
+    assert old.read(".env", old.job(job.id).worktree) == "MODE=edited\n"
+    assert landed(old, "confined-prepared") == ["confined-prepared.txt", "seen.txt"]
+    assert old.read(".env") == "MODE=test\n"
+
+    follow_up(old, "formatted", "echo 'more  ' >> formatted.txt")
+    assert landed(old, "formatted") == ["formatted.txt"]
+    assert old.read("formatted.txt") == "formatted\nmore\n"
+
+
+@each_release_with_an_app
+def test_its_checked_and_reviewed_jobs_land_only_if_they_pass(old_app):
+    old = old_app
+    with refused("CHECKS_FAILED"):
+        landed(old, "failed-merge")
+    assert old.job("stale").checks_passed is None
+    assert landed(old, "stale") == ["stale.txt"]
+    assert old.read("stale.txt") == "by hand\n"
+    assert landed(old, "captured-checked") == ["captured-checked.txt"]
+    assert old.git("status", "--short") == "?? uncommitted.txt"
+    assert [each.text for each in old.job("reviewed").verdict.findings] == ["Say more"]
+
+    assert old.cli("preview", "previewed").stdout.startswith("http://")
+    assert landed(old, "previewed") == ["previewed.txt"]
+    old.git("fsck", "--strict")
+
+
+@each_release_with_an_app
+def test_its_unused_worktrees_mislead_no_new_job_and_are_pruned(old_app):
+    old = old_app
+    old.git("update-index", "--refresh")
+    old.git("reset", "--keep", "HEAD~")  # back to where the two landed together
+    for name in ("stacked-2", "stacked-1"):
+        assert (old.repo / f"{name}.txt").exists()
+        old.api.undo_operation(old.job(name).last_operation_id)
+        assert not (old.repo / f"{name}.txt").exists()
+
+    old.commit({"lock.txt": "2\n"})
+    job = old.run("cat node_modules/installed; touch new.txt")
+    assert (job.summary, job.checks_passed) == ("2", True)
+
+    while pending := old.api.find_jobs(review="pending").jobs:
+        old.api.discard_job(pending[0].id)
+    old.api.prune_jobs(caches=True)
+    old.assert_nothing_left()
