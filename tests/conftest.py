@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from sandbox.confinement import landlock
+from tests.support import fork_client, forks
 from tests.support.sampling import sampled
 from tests.support.tools import IS_LONG, require
-from tests.support.warm import Template
 from tests.support.world import World
 
 AGENT_CLIS = {
@@ -49,21 +49,14 @@ def path_without_agents(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def template():
-    return Template()
+def fork_server():
+    forks.replace_spawn_detached()
+    with forks.fork_server() as folder:
+        yield folder
 
 
 @pytest.fixture
-def warm_starts(request, template):
-    if IS_LONG or sys.platform != "linux" or request.node.get_closest_marker("cold"):
-        yield
-    else:
-        with template.in_use():
-            yield
-
-
-@pytest.fixture
-def empty_world(request, monkeypatch, path_without_agents, warm_starts):
+def empty_world(request, monkeypatch, path_without_agents):
     """A world with no repository yet. `real_cli` tests keep the harness's environment."""
     world = World(Path(tempfile.mkdtemp(prefix="world-")).resolve())
     world.home.mkdir()
@@ -77,6 +70,8 @@ def empty_world(request, monkeypatch, path_without_agents, warm_starts):
         monkeypatch.setenv("PATH", path_without_agents)
     for name, value in world.variables().items():
         monkeypatch.setenv(name, value)
+    if sys.platform == "linux" and not (IS_LONG or request.node.get_closest_marker("cold")):
+        monkeypatch.setenv(fork_client.FOLDER, request.getfixturevalue("fork_server"))
     world.furnish()
     yield world
     world.clear_away()

@@ -7,16 +7,19 @@ import random
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
+from tests.support.forks import identity, script_command
 from tests.support.sampling import SEED
 from tests.support.tools import IS_LONG, ROOT
 from tests.support.world import wait_until
 
 HERE = Path(__file__).parent
+VICTIM = str(HERE / "victim.py")
 FAILED, REFUSED = 3, 4  # as the victim exits
 # With SIDEBRANCH_TEST_STEP=17, only that step is tried.
 ONLY_STEP = int(os.environ.get("SIDEBRANCH_TEST_STEP") or 0)
@@ -45,7 +48,8 @@ class Faults:
 
     def await_quiet(self):
         def is_quiet():
-            return all(each.pid == self._victim.pid for each in self.world.processes())
+            with suppress(psutil.Error):
+                return all(VICTIM in identity(each)[1] for each in self.world.processes())
 
         wait_until(is_quiet, "the call's processes to end")
 
@@ -118,7 +122,7 @@ def faults_in(world, notes, ballast=None):
     with (
         tempfile.TemporaryDirectory(dir=notes) as folder,
         subprocess.Popen(
-            [sys.executable, "-P", HERE / "victim.py"],
+            script_command(VICTIM),
             env=os.environ | {"PYTHONPATH": path},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

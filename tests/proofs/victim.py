@@ -18,6 +18,7 @@ import orchestrator.tasks
 from orchestrator import Orchestrator, SidebranchError
 from orchestrator.jobs.models import Model
 from sandbox.git.client import load_gitpython
+from tests.support import fork_client
 
 FAILED, REFUSED, BROKEN = 3, 4, 5
 STATUSES = {"GIT_FAILED": FAILED, "STORAGE_FAILED": FAILED, "INTERNAL_ERROR": BROKEN}
@@ -45,6 +46,7 @@ def call(method, arguments, plan, in_runner):
     if in_runner:
         os.environ[sitecustomize.PLAN] = json.dumps(plan)
     else:
+        os.environ.pop(fork_client.FOLDER, None)  # what it starts is its child, to die with it
         sitecustomize.arm(**plan)
     try:
         getattr(Orchestrator(), method)(**arguments)

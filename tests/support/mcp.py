@@ -11,6 +11,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from tests.support.forks import sidebranch_command
 from tests.support.world import SIDEBRANCH
 
 
@@ -89,9 +90,10 @@ def stderr_file(world):
 @contextmanager
 def connect(world, *flags, cwd=None, env=None, **options):
     """A client of a new stdio server. `options` go to the SDK's `Client`, such as mode="legacy"."""
+    program, *arguments = sidebranch_command()
     server = StdioServerParameters(
-        command=SIDEBRANCH,
-        args=["serve", *map(str, flags)],
+        command=program,
+        args=[*arguments, "serve", *map(str, flags)],
         cwd=cwd or world.repo,
         env=os.environ | {name: str(value) for name, value in (env or {}).items()},
     )
@@ -123,7 +125,7 @@ def connect_http(entry, **options):
 @contextmanager
 def http_server(world, *flags, cwd=None):
     """Yields the process of `serve --http`, and the `server_entry` that it printed."""
-    command = [SIDEBRANCH, "serve", "--http", *map(str, flags)]
+    command = [*sidebranch_command(), "serve", "--http", *map(str, flags)]
     with (
         stderr_file(world).open("a", encoding="utf-8") as stderr,
         subprocess.Popen(

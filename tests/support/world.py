@@ -4,10 +4,9 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -16,12 +15,13 @@ import pytest
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.home import JobFiles
 from sandbox.system.deletion import delete_folder
+from tests.support import forks
 
-SIDEBRANCH = str(Path(sys.executable).with_name("sidebranch"))
+SIDEBRANCH = forks.SIDEBRANCH
 GIT_CONFIG = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
 if os.environ.get("SIDEBRANCH_TEST_NEW_FORMATS"):
     GIT_CONFIG += "defaultRefFormat = reftable\ndefaultObjectFormat = sha256\n"
-KERNEL_THREADS = 2  # their parent's process id; they have no memory either
+KERNEL_THREADS = Path("/proc/2/task/2")  # their parent
 
 
 def wait_until(condition, what="the condition", timeout=60):
@@ -57,15 +57,21 @@ def signal_all(processes, *numbers):
                 process.send_signal(number)
 
 
-@lru_cache(maxsize=4096)  # most processes are, and every scan asks of each
-def is_kernel_thread(process):
-    return KERNEL_THREADS in (process.pid, process.ppid())
+def user_processes():
+    """All but the kernel's threads, which are most, and which every scan would ask in vain."""
+    pids = set(psutil.pids())
+    with suppress(OSError):
+        if KERNEL_THREADS.joinpath("comm").read_text() == "kthreadd\n":
+            pids -= {2, *map(int, KERNEL_THREADS.joinpath("children").read_text().split())}
+    for pid in sorted(pids - {os.getpid()}):
+        with suppress(psutil.Error):
+            yield psutil.Process(pid)
 
 
 def is_readable_or_gone(process):
     """Amid an exec or an exit, a process shows no environment but still holds its locks."""
     try:
-        if is_kernel_thread(process) or process.memory_info().vms:
+        if process.memory_info().vms or 2 in (process.pid, process.ppid()):  # a kernel thread
             return True
         return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
     except psutil.Error:
@@ -183,7 +189,7 @@ class World:
 
     def cli(self, *args, cwd=None, stdin=""):
         return subprocess.run(
-            [SIDEBRANCH, *map(str, args)],
+            [*forks.sidebranch_command(), *map(str, args)],
             cwd=cwd or self.repo,
             input=stdin,
             capture_output=True,
@@ -193,12 +199,11 @@ class World:
     def processes(self, argument=None):
         """The live processes that were started in this world, or those with this argument."""
         found = []
-        for process in psutil.process_iter():
+        for process in user_processes():
             wait_until(partial(is_readable_or_gone, process), "a process to start or end")
             with suppress(psutil.Error):
-                ours = process.environ().get("TEST_WORLD") == str(self.root)
-                matches = ours and (argument is None or argument in process.cmdline())
-                if matches and process.pid != os.getpid():
+                world, argv = forks.identity(process)
+                if world == str(self.root) and (argument is None or argument in argv):
                     found.append(process)
         return found
 

@@ -13,8 +13,9 @@ from urllib.parse import urlencode, urlsplit
 
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.forks import sidebranch_command
 from tests.support.tools import require
-from tests.support.world import SIDEBRANCH, wait_until
+from tests.support.world import wait_until
 
 # An agent that runs the lines of its prompt which begin with "$ ", and whose output is Markdown.
 AGENT_CONFIG = """
@@ -55,7 +56,7 @@ class Site:
     @classmethod
     @contextmanager
     def serving(cls, world, port=0):
-        command = [SIDEBRANCH, "web", "--no-open", "--port", str(port)]
+        command = [*sidebranch_command(), "web", "--no-open", "--port", str(port)]
         with subprocess.Popen(command, cwd=world.repo, stdout=subprocess.PIPE, text=True) as server:
             try:
                 yield cls(server.stdout.readline().strip())
