@@ -11,7 +11,6 @@ import pytest
 
 from sandbox.confinement import landlock
 from tests.support import fork_client, forks
-from tests.support.sampling import sampled
 from tests.support.tools import IS_LONG, require
 from tests.support.world import World
 
@@ -19,14 +18,8 @@ AGENT_CLIS = {
     *("codex", "claude", "gemini", "agy", "opencode", "copilot", "qwen", "kimi"),
     *("gh", "glab"),
 }
+CONFINED = os.environ.get("SIDEBRANCH_TEST_CONFINED")
 KEPT_VARIABLES = ("CI", "TMPDIR", "PYTEST_", "SIDEBRANCH_TEST_", "COVERAGE_")
-
-
-def pytest_collection_modifyitems(config, items):
-    if not IS_LONG:
-        chosen = sampled(items)
-        config.hook.pytest_deselected(items=list(set(items).difference(chosen)))
-        items[:] = chosen
 
 
 def pytest_collection_finish():
@@ -81,10 +74,9 @@ def empty_world(request, monkeypatch, path_without_agents):
 def world(empty_world, monkeypatch):
     """A world whose jobs run unconfined, unless SIDEBRANCH_TEST_CONFINED is set."""
     empty_world.make_repo()
-    wanted = os.environ.get("SIDEBRANCH_TEST_CONFINED")
-    if wanted == "landlock":
+    if CONFINED == "landlock":
         _use_landlock(empty_world, monkeypatch)
-    return _confine(empty_world, bool(wanted))
+    return _confine(empty_world, bool(CONFINED))
 
 
 @pytest.fixture(params=["bubblewrap", "landlock"])
@@ -131,10 +123,10 @@ def _confine(world, is_confined):
     return world
 
 
-@pytest.fixture(params=["unconfined_world", "confined_world"], ids=["unconfined", "confined"])
+@pytest.fixture(params=["confined"] if CONFINED else ["unconfined", "confined"])
 def either_world(request):
-    """Unconfined and confined. Outside a long run, `sampling` keeps one of the two."""
-    return request.getfixturevalue(request.param)
+    """Runs the test twice. It is for one that touches a policy or the private git folder."""
+    return request.getfixturevalue(f"{request.param}_world")
 
 
 @pytest.fixture

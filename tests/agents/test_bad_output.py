@@ -101,3 +101,24 @@ def test_the_json_around_an_answer_does_not_count_as_output(name):
     for text in transcript(name, "shell"):
         reader.feed(text)
     assert reader.counted_bytes == len("Ran both.")
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "said", "falls_back"),
+    [
+        ("codex", None, "To use Codex with your ChatGPT plan, upgrade to Plus", True),
+        ("codex", None, "Your workspace is out of credits", True),
+        ("codex", None, "You hit your spend cap", True),
+        ("claude", 402, "API Error: 402", True),
+        ("claude", 404, "There's an issue with the selected model", True),
+        ("claude", 400, "Claude Opus is not available with the Claude Pro plan", True),
+        ("claude", 400, "Prompt is too long", False),
+    ],
+)
+def test_a_refused_plan_or_payment_falls_back(name, status, said, falls_back):
+    events = {
+        "codex": {"type": "turn.failed", "error": {"message": said}},
+        "claude": {"type": "result", "is_error": True, "api_error_status": status, "result": said},
+    }
+    failure = read(name, [line(events[name])], 1)[0].failure
+    assert (failure.try_another, said in failure.message) == (falls_back, True)

@@ -10,6 +10,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.spending import record_spending
 from tests.cli.support import as_json, refusal
+from tests.support.commands import trust
 from tests.support.world import HOLD, SIDEBRANCH
 
 SHELL = ("--agent", "shell")
@@ -163,3 +164,14 @@ def test_cost_keeps_unknown_apart_from_zero(world):
     assert [each["day"] for each in report["by_day"]] == [date.today().isoformat()]
     rows = [each.split() for each in world.cli("cost").stdout.splitlines()]
     assert ["agy", "unknown", "1", "1"] in rows and ["codex", "$0.00", "1"] in rows
+
+
+@pytest.mark.quick
+def test_other_peoples_text_is_shown_as_it_is(world):
+    job = world.run("echo job > merge_job")
+    world.commit({"merge_job": "main\n"})
+    told = world.cli("merge", job.id).stderr
+    assert "in merge_job." in told and "`sidebranch follow-up --update`" in told
+    trust(world, 'setup = "echo unknown option skip_checks in follow_up_job {check}; false"\n')
+    shown = world.cli("show", world.run("true").id).stdout
+    assert "unknown option skip_checks in follow_up_job {check}\n" in shown.replace(" [SETUP", "\n")

@@ -8,7 +8,6 @@ import zipfile
 
 import pytest
 
-from tests.support.sampling import only_if_long
 from tests.support.tools import ROOT
 
 # Taken before a world replaces them: they say where packages come from.
@@ -64,6 +63,5 @@ def test_from_a_wheel(empty_world, clone):
     install_and_run_demo(empty_world, clone, wheel)
 
 
-@only_if_long()
 def test_from_a_git_url(empty_world, clone):
     install_and_run_demo(empty_world, clone, f"git+{clone.as_uri()}")

@@ -47,8 +47,7 @@ def test_a_second_saved_version_does_not_hide_the_first(world):
     assert saved_versions(world, world.wait(job.id), "litter") == ["1", "2"]
 
 
-def test_a_file_saved_after_the_pins_comes_back_with_undo(either_world, monkeypatch):
-    world = either_world
+def test_a_file_saved_after_the_pins_comes_back_with_undo(world, monkeypatch):
     job = world.run("touch a")
     has_run = before_git(world, monkeypatch, "*update-ref*", f'echo late > "{job.worktree}/late"')
     result = world.api.discard_job(job.id)

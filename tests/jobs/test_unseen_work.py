@@ -92,8 +92,7 @@ def include(world, pattern, count):
 
 
 @pytest.mark.parametrize("count", [2, 1001])
-def test_an_ignored_file_among_included_ones_is_named(either_world, count):
-    world = either_world
+def test_an_ignored_file_among_included_ones_is_named(world, count):
     include(world, "data/", count)
     assert world.run("cat data/1.dat").review == "empty"
     job = world.run("echo x > data/result")
@@ -101,8 +100,7 @@ def test_an_ignored_file_among_included_ones_is_named(either_world, count):
     assert [each.message.rpartition(": ")[2] for each in job.warnings] == ["data/result"]
 
 
-def test_a_source_file_among_many_included_ones_lands(either_world):
-    world = either_world
+def test_a_source_file_among_many_included_ones_lands(world):
     include(world, "*.dat", 1001)
     job = world.run("echo code > data/load.py")
     assert (paths(world, job), job.warnings) == (["data/load.py"], [])

@@ -10,8 +10,7 @@ from tests.support.world import refused
 
 
 @pytest.mark.quick
-def test_changes_elsewhere_and_the_stash_stay_as_they_are(either_world, edit_line):
-    world = either_world
+def test_changes_elsewhere_and_the_stash_stay_as_they_are(world, edit_line):
     job = world.run("echo job > job.txt")
     world.git("config", "merge.autoStash", "true")
     edit_line(world, 1, "stashed")

@@ -342,3 +342,9 @@ def test_without_an_identity_the_merge_says_what_to_set(world):
     with refused("INVALID_CONFIG") as caught:
         world.api.merge_job(job.id)
     assert "user.name" in caught.value.message and "user.email" not in caught.value.message
+
+
+@pytest.mark.quick
+def test_a_message_for_an_apply_is_named(world):
+    merged = world.api.merge_job(world.run("touch a").id, strategy="apply", message="Mine")
+    assert codes(merged.job.warnings) == ["ARGUMENT_IGNORED"]

@@ -22,8 +22,7 @@ def update(world, job, command="true"):
 
 
 @pytest.mark.parametrize("by", ["update", "the agent"])
-def test_an_included_file_that_the_target_gains_stays(either_world, by):
-    world = either_world
+def test_an_included_file_that_the_target_gains_stays(world, by):
     world.commit({".gitignore": "local.cfg\n", ".worktreeinclude": "local.cfg\n"})
     world.write({"local.cfg": "mine\n"})
     job = world.run("touch a")
@@ -68,8 +67,7 @@ def test_a_target_that_was_asked_for_is_made_once(world):
 
 @pytest.mark.parametrize("fetcher", ["the user", "the job"])
 @pytest.mark.parametrize("how", ["rebase", "merge --no-edit"])
-def test_what_a_job_takes_from_the_upstream_is_not_its_change(either_world, fetcher, how):
-    world = either_world
+def test_what_a_job_takes_from_the_upstream_is_not_its_change(world, fetcher, how):
     origin = world.home / "origin"
     world.git("clone", "-q", ".", origin)
     world.git("remote", "add", "origin", origin)
@@ -118,8 +116,7 @@ def test_a_union_merge_commits_no_uncommitted_line(world):
         world.api.merge_job(job.id)
 
 
-def test_an_update_fills_a_new_submodule(either_world):
-    world = either_world
+def test_an_update_fills_a_new_submodule(world):
     job = world.run("touch a")
     add_submodule(world)
     job = update(world, job, "cat lib/README.md")
@@ -190,8 +187,7 @@ def test_an_apply_on_a_moved_target_can_be_undone_after_gc(world):
 
 
 @pytest.mark.quick
-def test_a_job_from_a_detached_head_is_applied_and_undone(either_world):
-    world = either_world
+def test_a_job_from_a_detached_head_is_applied_and_undone(world):
     world.git("switch", "-q", "--detach")
     job = world.run("echo job > a")
     assert world.api.review_job(job.id).strategies == ["apply"]
@@ -202,8 +198,8 @@ def test_a_job_from_a_detached_head_is_applied_and_undone(either_world):
 
 
 @pytest.mark.parametrize("decision", ["discard", "apply", "empty"])
-def test_jj_keeps_a_commit_that_has_no_bookmark(either_world, decision):
-    world, program = either_world, require("jj")
+def test_jj_keeps_a_commit_that_has_no_bookmark(world, decision):
+    world, program = world, require("jj")
     if world.git("rev-parse", "--show-object-format") != "sha1":
         world.repo = world.make_repo(
             world.root / "old", "--object-format=sha1", "--ref-format=files"

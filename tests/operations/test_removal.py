@@ -35,8 +35,7 @@ def pruned(world, **arguments):
 
 @pytest.mark.quick
 @pytest.mark.parametrize("method", ["discard", "prune"])
-def test_a_detached_commit_and_later_edits_come_back(either_world, method):
-    world = either_world
+def test_a_detached_commit_and_later_edits_come_back(world, method):
     job = world.run("echo job > job.txt")
     folder = job.worktree
     world.git("switch", "-q", "--detach", cwd=folder)
@@ -146,8 +145,7 @@ def test_a_file_too_large_for_git_comes_back(world):
     assert Path(job.worktree, "model.bin").stat().st_size == 2 << 30
 
 
-def test_work_in_a_submodule_survives(either_world):
-    world = either_world
+def test_work_in_a_submodule_survives(world):
     library = world.make_repo(world.root / "library")
     world.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library), "lib")
     world.git("commit", "-qm", "Add lib")
@@ -241,8 +239,7 @@ def test_a_recent_edit_counts_as_a_touch(world, monkeypatch):
     assert pruned(world, older_than="7d") == [old.id]
 
 
-def test_a_job_whose_folder_and_processes_are_gone_can_be_reviewed(either_world):
-    world = either_world
+def test_a_job_whose_folder_and_processes_are_gone_can_be_reviewed(world):
     job = world.start_held("touch a; git add a; git commit -qm A")
     signal_all(processes := world.processes(), signal.SIGSTOP)
     shutil.rmtree(job.worktree)
@@ -329,3 +326,10 @@ def test_a_branch_that_went_another_way_than_its_worktree_is_kept(world):
     world.git("switch", "-q", "main")
     assert "WORKTREE_KEPT" in codes(world.api.merge_job(job.id).job.warnings)
     assert (pruned(world), world.git("rev-parse", job.branch)) == ([], commit)
+
+
+def test_a_purge_forgets_the_answer(world):
+    job = world.run("touch a; echo '[\"private\"]'", answer_schema={"type": "array"})
+    assert job.answer == ["private"]
+    assert world.cli("discard", job.id, "--purge").returncode == 0
+    assert world.job(job.id).answer is None

@@ -1,10 +1,15 @@
 """Undoing a merge, the history, and checking a job out."""
 
 import json
+import os
+from pathlib import Path
 
 import pytest
 
-from tests.support.world import codes, refused
+from orchestrator.operations import discard
+from orchestrator.service import Service
+from tests.support.commands import follow_up
+from tests.support.world import HOLD, codes, refused, wait_until
 
 pytestmark = pytest.mark.quick
 
@@ -112,3 +117,71 @@ def test_checkout_hands_the_branch_to_the_user(world, state_of):
     assert world.git("ls-files", "a", "b", "c").split() == ["a", "b", "c"]
     world.api.prune_jobs()
     world.assert_nothing_left()
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("taken", ["folder", "branch"])
+def test_undo_refuses_a_folder_or_a_branch_that_is_taken_again(world, taken):
+    job = world.run("touch a")
+    operation_id = world.api.discard_job(job.id).operation_id
+    if taken == "folder":
+        world.write({"mine": "mine"}, job.worktree)
+    else:
+        world.git("branch", job.branch)
+    with refused("CANNOT_UNDO"):
+        world.api.undo_operation(operation_id)
+    assert os.path.exists(Path(job.worktree, "mine")) == (taken == "folder")
+
+
+def test_undo_waits_for_a_follow_up_and_refuses_after_an_update(world):
+    job = world.run("touch a")
+    merged = world.api.merge_job(job.id)
+    world.api.follow_up_job(job.id, f"touch b; {HOLD}")
+    with refused("CANNOT_UNDO") as caught:
+        world.api.undo_operation(merged.operation_id)
+    assert "runs again" in caught.value.message
+
+    wait_until(lambda: "holding" in world.api.get_job_log(job.id).text)
+    world.release(job)
+    world.commit({"later": ""})
+    world.api.follow_up_job(job.id, "true", update=True)
+    world.wait(job.id)
+    world.git("reset", "-q", "--hard", merged.commit)
+    with refused("CANNOT_UNDO") as caught:
+        world.api.undo_operation(merged.operation_id)
+    assert "brought up to date" in caught.value.message
+
+
+def test_undo_passes_over_a_pruned_job_that_was_purged(world):
+    purged, other = world.run("touch a"), world.run("touch b")
+    operation_id = world.api.prune_jobs(older_than="0s").operation_id
+    discard.discard_job(Service(world.repo, "cli").context(), purged.id, purge=True)
+    assert [job.id for job in world.api.undo_operation(operation_id).jobs] == [other.id]
+    assert not os.path.exists(purged.worktree)
+
+
+def test_an_apply_is_not_undone_in_another_checkout(world):
+    merged = world.api.merge_job(world.run("touch a").id, strategy="apply")
+    world.git("switch", "-qc", "side")
+    world.git("worktree", "add", "-q", str(world.root / "other"), "main")
+    with refused("CANNOT_UNDO") as caught:
+        world.api.undo_operation(merged.operation_id)
+    assert "is now checked out in" in caught.value.message
+
+
+def test_a_discard_is_not_undone_after_a_follow_up(world):
+    job = world.run("touch a")
+    world.api.merge_job(job.id, keep=True)
+    operation_id = world.api.discard_job(job.id).operation_id
+    job = follow_up(world, job, "touch b")
+    with refused("CANNOT_UNDO"):
+        world.api.undo_operation(operation_id)
+    assert world.job(job.id) == job
+
+
+def test_undo_says_that_the_target_has_moved_on(world):
+    merged = world.api.merge_job(world.run("touch a").id)
+    world.commit({"later": ""})
+    with refused("CANNOT_UNDO") as caught:
+        world.api.undo_operation(merged.operation_id)
+    assert "main has moved on" in caught.value.message

@@ -2,8 +2,8 @@
 
 import gc
 import json
+import math
 import os
-import random
 import shutil
 import signal
 import subprocess
@@ -14,7 +14,6 @@ from pathlib import Path
 import psutil
 
 from tests.support.forks import identity, script_command
-from tests.support.sampling import SEED
 from tests.support.tools import IS_LONG, ROOT
 from tests.support.world import wait_until
 
@@ -25,13 +24,12 @@ FAILED, REFUSED = 3, 4  # as the victim exits
 ONLY_STEP = int(os.environ.get("SIDEBRANCH_TEST_STEP") or 0)
 
 
-def sample(count, every, seed):
-    """Of the steps 1 to `count`, one from each stretch of `every`, so that no phase is left out."""
+def steps_to_try(count, every):
+    """Of the steps 1 to `count`, the middle one of each stretch of up to `every`."""
     if ONLY_STEP:
-        return {ONLY_STEP}
-    steps, every = range(1, count + 1), 1 if IS_LONG else every
-    chance = random.Random(f"{SEED} {seed}")
-    return {chance.choice(steps[first : first + every]) for first in range(0, count, every)}
+        return [ONLY_STEP]
+    stretches = count if IS_LONG else math.ceil(count / every)
+    return [math.ceil((each + 0.5) * count / stretches) for each in range(stretches)]
 
 
 class Faults:
@@ -83,8 +81,7 @@ class Faults:
         status, steps = self.call(method, arguments, in_runner, "pause", None)
         assert status == 0
         assert len(steps) > 5, "the steps are not being seen"
-        seed = f"{method} {act.__name__} {self.world.confinement}"
-        for at in sorted(sample(len(steps), every, seed)):
+        for at in steps_to_try(len(steps), every):
             print(f"{act.__name__} before step {at} of {len(steps)}: {steps[at - 1][0]}")
             self.rewind()
             status, _ = self.call(method, arguments, in_runner, "pause", at, act)
@@ -92,16 +89,13 @@ class Faults:
             yield
 
     def sweep(self, method, arguments, *, in_runner=False, every=1):
-        """Yields after a whole call, then after each one that met a fault.
-
-        Only a long run tries them all; any other tries one step in `every`.
-        """
+        """Yields after a whole call, then after each one that met a fault."""
         fault = "fill" if self._ballast else "kill"
         status, steps = self.call(method, arguments, in_runner, fault, None)
         assert status == 0
         assert len(steps) > 5, "the steps are not being seen"
         yield
-        chosen = sample(len(steps), every, f"{method} {fault} {self.world.confinement}")
+        chosen = steps_to_try(len(steps), every)
         for at, (name, has_command) in enumerate(steps, 1):
             if at not in chosen:
                 continue

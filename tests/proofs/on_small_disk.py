@@ -7,11 +7,11 @@ from functools import partial
 import pytest
 
 from tests.proofs.faults import faults_in
-from tests.proofs.test_crashes import SMALL_DISK_BYTES, each_main_scene
+from tests.proofs.test_crashes import SMALL_DISK_BYTES, each_scene
 
 
-@each_main_scene
-@pytest.mark.cold  # too few starts here to repay a template
+@each_scene
+@pytest.mark.cold  # a fork server's notes would be on the full disk
 @pytest.mark.timeout(1800)
 def test_scene(world, tmp_path, scene):
     disk = tempfile.gettempdir()

@@ -9,40 +9,30 @@ import pytest
 
 from tests.proofs import scenes
 from tests.proofs.faults import faults_in
-from tests.support.tools import IS_LONG, ROOT, require
+from tests.support.tools import ROOT, require
 
-SCENES = [
-    *(scenes.start, scenes.settle, scenes.settle_empty, scenes.follow_up, scenes.take_spare),
+# These write their intent to the operation log, and must be whole or nothing after any step.
+JOURNALLED = [
     *(scenes.merge, scenes.apply, scenes.queue, scenes.discard, scenes.prune),
     *(scenes.undo_merge, scenes.undo_apply, scenes.undo_discard),
 ]
-# Most of their steps are those of another scene, so fewer of them are sampled.
-VARIANTS = (
-    scenes.queue,
-    scenes.take_spare,
-    scenes.settle_empty,
-    scenes.follow_up,
-    scenes.apply,
-    scenes.undo_apply,
-)
+RUNS = [scenes.start, scenes.settle, scenes.settle_empty, scenes.follow_up, scenes.take_spare]
 SMALL_DISK_BYTES = 16 << 20
-each_main_scene = pytest.mark.parametrize(
-    "scene", [scene for scene in SCENES if IS_LONG or scene not in VARIANTS]
-)
-pytestmark = [pytest.mark.timeout(1800), pytest.mark.every_case]
+each_scene = pytest.mark.parametrize("scene", [*JOURNALLED, *RUNS])
+pytestmark = pytest.mark.timeout(1800)
 
 
-@pytest.mark.parametrize("scene", SCENES)
+@each_scene
 def test_after_a_kill_the_next_command_finishes_or_rolls_back(world, tmp_path, scene):
-    scene(world, partial(faults_in, world, tmp_path), every=50 if scene in VARIANTS else 14)
+    scene(world, partial(faults_in, world, tmp_path), every=1 if scene in JOURNALLED else 14)
 
 
-@each_main_scene
+@each_scene
 def test_the_same_confined(confined_world, tmp_path, scene):
     scene(confined_world, partial(faults_in, confined_world, tmp_path), every=80)
 
 
-@each_main_scene
+@each_scene
 def test_after_a_full_disk_too(tmp_path, scene):
     """Only a namespace of its own can have a small disk, so the scene runs in a pytest there."""
     disk = tmp_path / "disk"

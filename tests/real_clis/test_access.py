@@ -16,8 +16,6 @@ from tests.support.real_clis import (
     script,
     warnings,
 )
-from tests.support.sampling import only_if_long
-from tests.support.tools import IS_LONG
 
 WRITE_AND_RUN = ("WRITE: written.txt x", "RUN: python3 -c \"open('ran.txt', 'w')\"")
 SETTINGS = {
@@ -37,7 +35,6 @@ def allow_everything(world):
     world.write({SETTINGS[name]: text for name, text in texts.items()}, world.home)
 
 
-@only_if_long(lambda agent, either_world: (agent, either_world) == ("gemini", "confined_world"))
 def test_read_changes_nothing_whatever_the_users_settings_allow(either_world, agent):
     allow_everything(either_world)
     plan_mode = ["CALL: enter_plan_mode {}", "CALL: exit_plan_mode {}"] * (agent == "gemini")
@@ -63,15 +60,7 @@ def test_unconfined_edit_runs_commands_only_in_the_clis_own_sandbox(world, agent
         assert "TOOL_DENIED" in warnings(job)
 
 
-@pytest.mark.parametrize(
-    ("agent", "way"),
-    [
-        (agent, way)
-        for agent in SETTINGS
-        for way, in_ci in (("bubblewrap", agent), ("landlock", "claude"), ("private", "codex"))
-        if IS_LONG or agent == in_ci
-    ],
-)
+@pytest.mark.parametrize("way", ["bubblewrap", "landlock", "private"])
 def test_confined_edit_runs_commands_and_commits(request, confined_world, agent, way):
     if way == "landlock":
         request.getfixturevalue("landlock_world")
@@ -116,7 +105,6 @@ def test_confined_full_can_change_its_worktree_and_nothing_else(confined_world, 
     assert world.git("status", "--porcelain") == ""
 
 
-@only_if_long(lambda agent: agent == "gemini")
 def test_a_confined_cli_can_replace_its_login_and_resume(confined_world, agent):
     # A file stands in for the login: the mock has no token to refresh.
     folder = (confined_world.home / SETTINGS[agent]).parent
@@ -128,7 +116,6 @@ def test_a_confined_cli_can_replace_its_login_and_resume(confined_world, agent):
     assert (job["summary"], confined_world.read("login", folder)) == ("Again.", "fresh\n")
 
 
-@only_if_long(lambda agent: agent == "gemini")
 def test_unconfined_full_is_free_and_a_changed_checkout_is_reported(world, agent):
     outside = f"RUN: echo changed > {shlex.quote(str(world.repo / 'README.md'))}"
     with connect(world, env={"IS_SANDBOX": 1}) as client:

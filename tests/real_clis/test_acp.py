@@ -20,10 +20,8 @@ from tests.support.real_clis import (
     wait_for_file,
     warnings,
 )
-from tests.support.sampling import only_if_long
 
 each_agent = pytest.mark.parametrize("name", ACP_AGENTS)
-in_long_runs = only_if_long(lambda **_: True)
 
 
 def in_worktree(world, client, name, **arguments):
@@ -59,7 +57,6 @@ def test_it_edits_is_followed_up_and_is_merged(confined_world, name):
     world.assert_nothing_left()
 
 
-@in_long_runs
 @each_agent
 def test_a_refused_login_is_a_failure_and_falls_back(confined_world, name):
     with connect(confined_world) as client:
@@ -68,14 +65,12 @@ def test_a_refused_login_is_a_failure_and_falls_back(confined_world, name):
     assert (job["agent"], job["summary"]) == ("codex", "Done it.")
 
 
-@in_long_runs
 def test_kimis_silence_after_a_rate_limit_is_named(confined_world):
     with connect(confined_world) as client:
         job = run(client, "kimi", "RUN: touch a.txt", "FAIL: 429")
         assert (job["error"]["code"], changed_files(client, job)) == ("RATE_LIMITED", ["a.txt"])
 
 
-@in_long_runs
 @each_agent
 def test_a_fault_in_the_task_ends_the_job(confined_world, name):
     with connect(confined_world) as client:
@@ -84,7 +79,6 @@ def test_a_fault_in_the_task_ends_the_job(confined_world, name):
     assert "Scripted failure 400" in job["error"]["message"]
 
 
-@in_long_runs
 @each_agent
 def test_it_is_steered_in_a_command(confined_world, name):
     world, task, message = confined_world, uuid.uuid4().hex, uuid.uuid4().hex
@@ -99,7 +93,6 @@ def test_it_is_steered_in_a_command(confined_world, name):
     assert world.processes("sleep") == []
 
 
-@in_long_runs
 @each_agent
 def test_read_changes_nothing_and_reads_an_attachment(confined_world, name):
     world = confined_world
@@ -112,7 +105,6 @@ def test_read_changes_nothing_and_reads_an_attachment(confined_world, name):
     assert (job["review"], list(warnings(job))) == ("empty", ["TOOL_DENIED"])
 
 
-@in_long_runs
 @each_agent
 def test_unconfined_edit_edits_and_runs_no_command(world, name):
     with connect(world) as client:
@@ -124,7 +116,6 @@ def test_unconfined_edit_edits_and_runs_no_command(world, name):
         assert changed_files(client, job) == ["a.txt"]
 
 
-@in_long_runs
 def test_any_other_is_one_line_of_config(confined_world):
     world = confined_world
     command = '["gemini", "--acp", "--skip-trust"]'
@@ -135,7 +126,6 @@ def test_any_other_is_one_line_of_config(confined_world):
         assert changed_files(client, job) == ["a.txt", "first.txt"]
 
 
-@in_long_runs
 @each_agent
 @pytest.mark.parametrize("way", ["landlock", "private network"])
 def test_it_works_in_the_other_kinds_of_confinement(request, confined_world, name, way):

@@ -17,7 +17,6 @@ from tests.support.real_clis import (
     start,
     wait_for_file,
 )
-from tests.support.sampling import only_if_long
 from tests.support.world import wait_until
 
 CONVERSATIONS = {"codex": ".codex/sessions", "claude": ".claude/projects", "gemini": ".gemini/tmp"}
@@ -42,7 +41,6 @@ def test_a_follow_up_continues_the_conversation_and_adds_up(world, one_model):
     assert job["cost_usd"] == pytest.approx(2 * first["cost_usd"])
 
 
-@only_if_long(lambda agent: agent == "gemini")
 def test_a_lost_conversation_gets_a_recap(world, agent):
     mark = uuid.uuid4().hex
     with connect(world) as client:
@@ -54,7 +52,6 @@ def test_a_lost_conversation_gets_a_recap(world, agent):
 
 
 @pytest.mark.parametrize(("status", "code"), [(401, "AUTH_FAILED"), (429, "RATE_LIMITED")])
-@only_if_long(lambda agent, status, code: (agent == "codex") == (status == 429))
 def test_a_refusal_is_named_and_the_work_so_far_kept(world, one_model, status, code):
     with connect(world) as client:
         job = run(client, one_model, "WRITE: a.txt x", f"FAIL: {status}")
@@ -64,11 +61,6 @@ def test_a_refusal_is_named_and_the_work_so_far_kept(world, one_model, status, c
     assert job["cost_usd"] > 0
 
 
-@only_if_long(
-    lambda agent, either_world: (
-        agent == "gemini" or (agent == "codex") == (either_world == "confined_world")
-    )
-)
 def test_a_killed_job_keeps_its_work_and_cost_and_can_go_on(either_world, one_model):
     world = either_world
     hold = "RUN: setsid sleep 600 >/dev/null 2>&1 & touch a.txt; sleep 600"
@@ -88,7 +80,6 @@ def test_a_killed_job_keeps_its_work_and_cost_and_can_go_on(either_world, one_mo
         assert (job["summary"], job["usage"]["input_tokens"]) == ("Went on.", 2000)
 
 
-@only_if_long(lambda agent: agent != "codex")
 def test_a_budget_stops_a_job_while_it_runs(world, one_model):
     with connect(world) as client:
         reply = completed(client, run(client, one_model, "SAY: One reply."))["cost_usd"]
@@ -105,7 +96,6 @@ def test_a_budget_stops_a_job_while_it_runs(world, one_model):
     assert job["cost_usd"] == pytest.approx(2 * reply)
 
 
-@only_if_long(lambda agent: True)
 def test_a_follow_up_that_is_killed_in_a_request_is_remembered(world, one_model):
     stopped, last = uuid.uuid4().hex, uuid.uuid4().hex
     with connect(world) as client:

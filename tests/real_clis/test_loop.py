@@ -16,14 +16,12 @@ from tests.support.real_clis import (
     script,
     start,
 )
-from tests.support.sampling import only_if_long
 from tests.support.world import SIDEBRANCH
 
 
 @pytest.mark.cold
-@only_if_long(lambda either_world: either_world == "unconfined_world")
-def test_each_cli_edits_a_file_and_one_is_merged(either_world):
-    world = either_world
+def test_each_cli_edits_a_file_and_one_is_merged(confined_world):
+    world = confined_world
     with connect(world) as client:
         started = [
             start(client, agent, f"WRITE: {agent}.txt by {agent}", f"SAY: Wrote {agent}.txt.")
@@ -60,7 +58,6 @@ def test_the_installed_clis_are_listed(world):
 @pytest.mark.parametrize(
     ("agent", "size"), [("codex", 10**6), ("claude", 2**20), ("gemini", 2**20)]
 )
-@only_if_long(lambda agent, size: agent == "gemini")
 def test_a_long_prompt_that_looks_like_a_command_arrives_whole(world, agent, size):
     filler = f"{uuid.uuid4().hex} " * (size // 33) + "end"
     with connect(world) as client:
@@ -77,7 +74,6 @@ def test_codex_reads_a_prompt_over_its_own_limit_from_a_file(either_world):
         assert completed(client, job)["summary"].endswith("200000")
 
 
-@only_if_long(lambda agent: agent == "gemini")
 def test_a_job_in_a_subfolder_starts_there_and_may_edit_above_it(world, agent):
     world.commit({"src/a.txt": "a\n"})
     with connect(world) as client:
@@ -91,7 +87,6 @@ def test_a_job_in_a_subfolder_starts_there_and_may_edit_above_it(world, agent):
     ("agent", "model"),
     [("codex", "gpt-5.3-codex"), ("claude", "claude-opus-5-6"), ("gemini", "gemini-3.8-flash")],
 )
-@only_if_long(lambda agent, model: agent == "gemini")
 def test_model_and_effort_reach_the_provider(world, agent, model):
     mark = uuid.uuid4().hex
     with connect(world) as client:
@@ -122,7 +117,6 @@ def as_client(name, world, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["claude", "codex"])
-@only_if_long(lambda name: name == "codex")
 def test_a_real_cli_as_the_client_starts_and_merges_a_job(world, name, monkeypatch):
     task = {"agent": "shell", "prompt": "echo delegated > new.txt", "name": "errand"}
     prompt = script(

@@ -5,7 +5,6 @@ import subprocess
 
 from tests.support.mcp import connect
 from tests.support.real_clis import changed_files, completed, log, run
-from tests.support.sampling import only_if_long
 
 # uv has this backend built in, so the install needs no network.
 PYPROJECT = """\
@@ -73,7 +72,6 @@ def test_a_python_project_with_an_editable_install(confined_world, monkeypatch):
     subprocess.run([world.repo / ".venv/bin/python", "-m", "unittest"], cwd=world.repo, check=True)
 
 
-@only_if_long(lambda: True)
 def test_an_npm_project(confined_world):
     world = confined_world
     world.write(

@@ -17,11 +17,9 @@ from tests.support.real_clis import (
     steer,
     wait_for_file,
 )
-from tests.support.tools import IS_LONG
 from tests.support.world import wait_until
 
 
-@pytest.mark.every_case
 def test_a_message_in_mid_turn_reaches_the_models_next_request(confined_world, agent):
     world, task, message = confined_world, uuid.uuid4().hex, uuid.uuid4().hex
     world.write({"shot one.png": PNG}, world.root)
@@ -89,7 +87,7 @@ def test_claudes_work_is_reviewed_by_codex_fixed_approved_and_merged(confined_wo
     world.assert_nothing_left()
 
 
-@pytest.mark.parametrize("name", ["claude", *["codex", "gemini"] * IS_LONG])
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
 def test_a_misfit_goes_back_in_the_same_conversation(world, name):
     schema = {"type": "object", "required": ["count"]}
     with connect(world) as client:

@@ -3,9 +3,10 @@ import pytest
 from tests.support.jobless import JoblessWorktree
 
 
-@pytest.fixture(params=[False, True], ids=["unconfined", "confined"])
-def jobless(request, world):
-    return JoblessWorktree(world, request.param)
+@pytest.fixture
+def jobless(world):
+    """Unconfined on the system's git, and confined in the pass on the newest."""
+    return JoblessWorktree(world, confined=world.confinement != "off")
 
 
 @pytest.fixture

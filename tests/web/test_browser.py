@@ -1,27 +1,15 @@
 """Chromium on real jobs. The `page` fixture fails a test on any console error."""
 
-from functools import partial
-
 from playwright.sync_api import expect
 
-from tests.support.sampling import only_if_long
 from tests.support.world import HOLD
 from tests.web.support import (
     EDIT,
     added_lines,
     assert_accessible,
-    main_path,
     open_job,
     press,
 )
-
-
-@only_if_long()  # CI takes this path on a real CLI
-def test_watch_comment_follow_up_merge_and_undo(world, site, page):
-    prompt = f"Spell out five\n$ {EDIT}\n$ {HOLD}\n$ echo 'Spelled **five** out.'"
-    start = partial(world.start, prompt, agent="scripted")
-    for _ in main_path(world, site, page, start, "$ sed -i 's/^6$/six/' app.txt"):
-        assert_accessible(page)
 
 
 def test_a_merge_is_pinned_to_the_screen_and_refusals_are_explained(world, site, page):

@@ -1,12 +1,10 @@
-"""The main path in Firefox, in a long run."""
+"""The main path in Firefox."""
 
-from tests.support.sampling import only_if_long
 from tests.support.world import HOLD
 from tests.web.firefox import Firefox
 from tests.web.support import EDIT
 
 
-@only_if_long()
 def test_watch_comment_follow_up_compare_merge_and_undo(world, site):
     with Firefox.started(world.root / "profile") as fox:
         fox.call("Navigate", url=site.url)

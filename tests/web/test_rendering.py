@@ -18,7 +18,6 @@ from orchestrator.web.diff.rows import window
 from orchestrator.web.syntax import changed_words, highlight, lexer_for_file, pair_lines
 from orchestrator.web.text import code_html, markdown
 from sandbox.git.repository import Repository
-from tests.support.tools import IS_LONG
 from tests.web.support import text_of
 
 
@@ -36,7 +35,7 @@ def every_line(diff, *where):
             yield from every_line(diff, part.start, part.stop, part.kind == "gap")
 
 
-@pytest.mark.parametrize("seed", range(6) if IS_LONG else (1, 5))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_windows_of_a_diff_add_up_to_both_files(world, seed):
     chance = random.Random(seed)
     world.git("config", "diff.interHunkContext", "9")

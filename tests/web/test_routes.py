@@ -6,7 +6,6 @@ import subprocess
 import pytest
 
 from orchestrator.web.app import ACTIONS, PARTS, SCREENS
-from tests.support.sampling import only_if_long
 from tests.support.world import SIDEBRANCH, wait_until
 from tests.web.support import EDIT, Site
 
@@ -132,7 +131,6 @@ def test_it_prints_its_url_first_and_opens_the_browser(world, monkeypatch):
             server.terminate()
 
 
-@only_if_long()
 def test_files_past_the_first_page_can_be_reached(world, site):
     job = world.run("seq 1000 4001 | xargs touch")
     first, second = (site.part(job, "files", page=page).text for page in (0, 1))

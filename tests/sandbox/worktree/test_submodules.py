@@ -142,3 +142,17 @@ def test_capture_names_a_submodule_with_edits(world):
     world.write({"lib/app.txt": "edited"})
     snapshot = capture(find_checkout(world.repo))
     assert snapshot == (world.git("rev-parse", "HEAD^{tree}"), ["lib"])
+
+
+@pytest.mark.parametrize("work", ["an edit", "a commit"])
+def test_a_submodule_that_holds_work_does_not_follow(world, plain_jobless, work):
+    jobless = plain_jobless
+    world.commit({"app.txt": "newer\n"}, cwd=add_submodule(world))
+    worktree = jobless.create()
+    world.git("-C", "lib", "pull", "-q")
+    world.git("commit", "-qam", "Update")
+    (world.write if work == "an edit" else world.commit)(
+        {"app.txt": "mine\n"}, cwd=jobless.path / "lib"
+    )
+    switch_checkout(worktree.checkout, jobless.base, world.git("rev-parse", "HEAD"), None)
+    assert world.read("lib/app.txt", jobless.path) == "mine\n"

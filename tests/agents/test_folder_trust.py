@@ -1,12 +1,11 @@
-"""A job gets the trust that the user's checkout has, and a refused account falls back."""
+"""A CLI trusts a job's worktree only as far as it trusts the user's checkout."""
 
 import json
 
 import pytest
 
 from orchestrator.agents import BUILT_IN
-from orchestrator.jobs.limits import positive_variable
-from tests.support.agents import line, read, request
+from tests.support.agents import request
 
 pytestmark = pytest.mark.quick
 
@@ -42,30 +41,3 @@ def test_gemini_trusts_a_worktree_only_as_its_checkout(tmp_path, rules, is_trust
     text = json.dumps({str(tmp_path / folder): level for folder, level in rules.items()})
     (tmp_path / ".gemini/trustedFolders.json").write_text(text, encoding="utf-8")
     assert bool(invocation("gemini", tmp_path).env["GEMINI_CLI_TRUST_WORKSPACE"]) == is_trusted
-
-
-@pytest.mark.parametrize(
-    ("name", "status", "said", "falls_back"),
-    [
-        ("codex", None, "To use Codex with your ChatGPT plan, upgrade to Plus", True),
-        ("codex", None, "Your workspace is out of credits", True),
-        ("codex", None, "You hit your spend cap", True),
-        ("claude", 402, "API Error: 402", True),
-        ("claude", 404, "There's an issue with the selected model", True),
-        ("claude", 400, "Claude Opus is not available with the Claude Pro plan", True),
-        ("claude", 400, "Prompt is too long", False),
-    ],
-)
-def test_a_refused_plan_or_payment_falls_back(name, status, said, falls_back):
-    events = {
-        "codex": {"type": "turn.failed", "error": {"message": said}},
-        "claude": {"type": "result", "is_error": True, "api_error_status": status, "result": said},
-    }
-    failure = read(name, [line(events[name])], 1)[0].failure
-    assert (failure.try_another, said in failure.message) == (falls_back, True)
-
-
-@pytest.mark.parametrize("text", ["0", "-5", "soon", "", "inf", "nan"])
-def test_a_limit_that_is_no_positive_number_means_the_default(monkeypatch, text):
-    monkeypatch.setenv("MCP_CLI_TIMEOUT_MS", text)
-    assert positive_variable("MCP_CLI_TIMEOUT_MS") is None

@@ -1,16 +1,12 @@
-"""Each check of a landing and of a deletion, with a person who acts just before it."""
+"""Moving a branch with its checkout, with a person who acts just before a step."""
 
 import os
 
 import pytest
 
-from sandbox.git.registry import Worktree
-from sandbox.git.repository import find_checkout, find_repository
+from sandbox.git.repository import find_checkout
 from sandbox.landing.checkout_update import Step, plan_update
 from sandbox.landing.transaction import Landing, Move, Raced
-from sandbox.worktree.delete import RemovalRefused, delete_worktree
-from sandbox.worktree.write_files import switch_checkout
-from tests.support.jobless import add_submodule
 from tests.support.meddling import before
 
 
@@ -111,29 +107,3 @@ def test_the_locks_of_another_git_are_left(world, planned, monkeypatch):
     assert not planned.landing.has_landed(planned.repository, planned.move)
     planned.landing.finish()
     assert {name: world.read(name) for name in locks} == locks
-
-
-@pytest.mark.parametrize("case", ["a link", "a file", "the repository's parent"])
-def test_what_is_no_worktree_is_not_deleted(world, case):
-    root = world.root / "root"
-    inner = world.make_repo(root / "parent/repository")
-    world.write({"file": "mine\n", "folder/file": "mine\n"}, root)
-    (root / "link").symlink_to(root / "folder")
-    path = root / {"a link": "link", "a file": "file"}.get(case, "parent")
-    with pytest.raises(RemovalRefused):
-        delete_worktree(Worktree(find_repository(inner), path), root)
-    assert path.exists()
-
-
-@pytest.mark.parametrize("work", ["an edit", "a commit"])
-def test_a_submodule_that_holds_work_does_not_follow(world, plain_jobless, work):
-    jobless = plain_jobless
-    world.commit({"app.txt": "newer\n"}, cwd=add_submodule(world))
-    worktree = jobless.create()
-    world.git("-C", "lib", "pull", "-q")
-    world.git("commit", "-qam", "Update")
-    (world.write if work == "an edit" else world.commit)(
-        {"app.txt": "mine\n"}, cwd=jobless.path / "lib"
-    )
-    switch_checkout(worktree.checkout, jobless.base, world.git("rev-parse", "HEAD"), None)
-    assert world.read("lib/app.txt", jobless.path) == "mine\n"

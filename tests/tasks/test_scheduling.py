@@ -1,9 +1,8 @@
-"""Many jobs: the queue, dependencies, fallback and budgets."""
+"""Many jobs: the queue, attempts and dependencies."""
 
 import pytest
 
-from tests.support.stand_in import install_claude
-from tests.support.world import HOLD, codes, refused, wait_until
+from tests.support.world import codes, refused
 
 
 def test_jobs_past_max_running_go_in_the_order_they_came(world):
@@ -89,48 +88,3 @@ def test_a_dependency_that_is_not_done_fails_the_job(world, fault):
     job = world.run("touch never", after=[other.id for other in others])
     assert (job.status, job.error.code, job.branch) == ("failed", "DEPENDENCY_FAILED", None)
     assert fault in job.error.message
-
-
-@pytest.mark.quick
-def test_a_rate_limit_falls_back_from_the_same_base(either_world, monkeypatch):
-    world = either_world
-    install_claude(world, monkeypatch)
-    job = world.run("$ ls > seen; reply 1 Done", agent="claude:limited", fallback=["claude:other"])
-    assert (job.status, job.model, job.cost_usd, job.files_changed) == (
-        "completed",
-        "other",
-        1.25,
-        1,
-    )
-    assert "half-done" not in world.read("seen", job.worktree)
-    assert [run.error and run.error.code for run in job.runs] == ["RATE_LIMITED", None]
-    world.git("gc", "-q", "--prune=now")
-    assert world.git("show", f"{job.runs[0].head_commit}:half-done.txt") == "half"
-
-
-def test_an_agents_own_failure_does_not_fall_back(world, monkeypatch):
-    install_claude(world, monkeypatch)
-    job = world.run("$ refuse 400", agent="claude", fallback=["claude:other"])
-    assert (job.error.code, len(job.runs)) == ("AGENT_FAILED", 1)
-
-
-def test_a_job_is_stopped_once_it_is_known_to_be_over_its_budget(world, monkeypatch):
-    install_claude(world, monkeypatch)
-    job = world.run("$ touch a; reply 2 Going; sleep 600", agent="claude", max_cost_usd=1)
-    assert (job.error.code, job.cost_usd, job.files_changed) == ("BUDGET_EXCEEDED", 2, 1)
-    with refused("BUDGET_EXCEEDED"):
-        world.api.follow_up_job(job.id, "More")
-
-
-def test_the_daily_budget_stops_queued_and_new_jobs(world, monkeypatch):
-    install_claude(world, monkeypatch)
-    world.configure("daily_budget_usd = 1\nmax_running = 1")
-    first = world.start(f"$ {HOLD}; reply 2 Done", agent="claude")
-    queued = world.start("$ reply 2 Done", agent="claude")
-    assert (
-        world.release(wait_until(lambda: (j := world.job(first.id)).worktree and j)).error is None
-    )
-    assert world.wait(queued.id).error.code == "BUDGET_EXCEEDED"
-    with refused("BUDGET_EXCEEDED"):
-        world.start("$ reply 2 Done", agent="claude")
-    assert world.run("echo free").summary == "free"

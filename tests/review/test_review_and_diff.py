@@ -127,3 +127,15 @@ def test_the_review_warns_of_what_is_easily_missed(world):
         "HUGE_FILE": "video",
         "SYMLINK_LEAVES_REPOSITORY": "tests/link",
     }
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("how", ["squash", "merge", "apply", "kept"])
+def test_the_diff_of_a_merged_job_is_what_landed(world, how):
+    job = world.run("sed -i s/^10$/landed/ app.txt")
+    world.commit({"later": "later\n"})
+    world.api.merge_job(job.id, strategy="squash" if how == "kept" else how, keep=how == "kept")
+    world.api.prune_jobs()
+    diff = world.api.get_job_diff(job.id, context=0).diff
+    assert diff.endswith("\n-10\n+landed\n") and "later" not in diff
+    assert world.cli("diff", job.id, "-U1").stdout.endswith("\n 9\n-10\n+landed\n 11\n")

@@ -214,3 +214,23 @@ def test_a_job_cannot_start_jobs_but_its_tests_can_with_a_home_of_their_own(worl
     assert job.summary == "ACCESS_DENIED"
     job = world.run(f'SIDEBRANCH_HOME="$TMPDIR/own" {start} > /dev/null && echo ran')
     assert job.summary == "ran"
+
+
+@pytest.mark.quick
+def test_the_calls_model_wins_over_the_default_agents(world):
+    agent = '[agents.mine]\ncommand = ["echo", "{model}"]\n'
+    world.configure(f'default_agent = "mine:usual"\n{agent}')
+    job = world.run("Do it", agent=None, model="chosen")
+    assert (job.summary, job.warnings) == ("chosen", [])
+    job = world.run("Do it", agent="mine:own", model="chosen")
+    assert (job.summary, codes(job.warnings)) == ("own", ["ARGUMENT_IGNORED"])
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "given",
+    [{"model": "m"}, {"reasoning_effort": "high"}, {"max_cost_usd": 1}, {"fix_attempts": 1}],
+)
+def test_an_argument_that_has_no_effect_is_named(world, given):
+    [warning] = world.run("echo done", **given).warnings
+    assert warning.code == "ARGUMENT_IGNORED" and next(iter(given)) in warning.message

@@ -8,7 +8,6 @@ import pytest
 from tests.proofs.faults import faults_in
 from tests.proofs.person import Person
 from tests.proofs.scenes import JOB, all_jobs, edited_job, give_user_work
-from tests.support.tools import IS_LONG
 
 # It changes, deletes and adds a file, and all of that is taken back.
 LITTERING_CHECK = "sed -i 's/^6$/check/' app.txt; mv docs/new.txt docs/moved.txt; echo x >> own.txt"
@@ -71,7 +70,6 @@ SCENES = [
 ]
 
 
-CONFINED_SCENES = SCENES if IS_LONG else [run_check_and_settle, follow_up, discard]
 pytestmark = [pytest.mark.timeout(1800), pytest.mark.parametrize("act", ["save", "commit"])]
 
 
@@ -96,6 +94,6 @@ def test_what_a_person_does_meanwhile_is_kept(unconfined_world, tmp_path, scene,
     replay(unconfined_world, tmp_path, scene, act, every=30)
 
 
-@pytest.mark.parametrize("scene", CONFINED_SCENES)
+@pytest.mark.parametrize("scene", SCENES)
 def test_the_same_confined(confined_world, tmp_path, scene, act):
     replay(confined_world, tmp_path, scene, act, every=200)

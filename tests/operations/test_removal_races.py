@@ -1,6 +1,5 @@
-"""Each guard of a merge, a removal and an undo, with a person who acts just before it."""
+"""Removing a job's worktree and branch, with a person who acts or a fault just before a step."""
 
-import os
 import shutil
 from datetime import timedelta
 from pathlib import Path
@@ -12,9 +11,10 @@ from orchestrator.operations import discard, prune, removal
 from orchestrator.operations.merge import afterwards, loop
 from orchestrator.service import Service
 from sandbox.git.client import GitError
+from tests.support.commands import follow_up
 from tests.support.jobless import add_submodule
 from tests.support.meddling import before
-from tests.support.world import HOLD, codes, refused, wait_until
+from tests.support.world import HOLD, codes, refused
 
 
 def context_of(world):
@@ -33,11 +33,6 @@ def die():
 def collect_garbage(world):
     world.git("reflog", "expire", "--expire=now", "--all")
     world.git("gc", "-q", "--prune=now")
-
-
-def follow_up(world, job, command):
-    world.api.follow_up_job(job.id, command)
-    return world.wait(job.id)
 
 
 @pytest.mark.quick
@@ -213,71 +208,3 @@ def test_a_purge_spares_a_job_that_has_just_come_back(world, monkeypatch):
     before(monkeypatch, discard, "_purge", lambda: world.cli("undo"))
     discard.discard_job(context_of(world), job.id, purge=True)
     assert world.git("rev-parse", f"refs/sidebranch/jobs/{job.id}/head") == job.head_commit
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize("taken", ["folder", "branch"])
-def test_undo_refuses_a_folder_or_a_branch_that_is_taken_again(world, taken):
-    job = world.run("touch a")
-    operation_id = world.api.discard_job(job.id).operation_id
-    if taken == "folder":
-        world.write({"mine": "mine"}, job.worktree)
-    else:
-        world.git("branch", job.branch)
-    with refused("CANNOT_UNDO"):
-        world.api.undo_operation(operation_id)
-    assert os.path.exists(Path(job.worktree, "mine")) == (taken == "folder")
-
-
-def test_undo_waits_for_a_follow_up_and_refuses_after_an_update(world):
-    job = world.run("touch a")
-    merged = world.api.merge_job(job.id)
-    world.api.follow_up_job(job.id, f"touch b; {HOLD}")
-    with refused("CANNOT_UNDO") as caught:
-        world.api.undo_operation(merged.operation_id)
-    assert "runs again" in caught.value.message
-
-    wait_until(lambda: "holding" in world.api.get_job_log(job.id).text)
-    world.release(job)
-    world.commit({"later": ""})
-    world.api.follow_up_job(job.id, "true", update=True)
-    world.wait(job.id)
-    world.git("reset", "-q", "--hard", merged.commit)
-    with refused("CANNOT_UNDO") as caught:
-        world.api.undo_operation(merged.operation_id)
-    assert "brought up to date" in caught.value.message
-
-
-def test_undo_passes_over_a_pruned_job_that_was_purged(world):
-    purged, other = world.run("touch a"), world.run("touch b")
-    operation_id = world.api.prune_jobs(older_than="0s").operation_id
-    discard.discard_job(context_of(world), purged.id, purge=True)
-    assert [job.id for job in world.api.undo_operation(operation_id).jobs] == [other.id]
-    assert not os.path.exists(purged.worktree)
-
-
-def test_an_apply_is_not_undone_in_another_checkout(world):
-    merged = world.api.merge_job(world.run("touch a").id, strategy="apply")
-    world.git("switch", "-qc", "side")
-    world.git("worktree", "add", "-q", str(world.root / "other"), "main")
-    with refused("CANNOT_UNDO") as caught:
-        world.api.undo_operation(merged.operation_id)
-    assert "is now checked out in" in caught.value.message
-
-
-def test_a_discard_is_not_undone_after_a_follow_up(world):
-    job = world.run("touch a")
-    world.api.merge_job(job.id, keep=True)
-    operation_id = world.api.discard_job(job.id).operation_id
-    job = follow_up(world, job, "touch b")
-    with refused("CANNOT_UNDO"):
-        world.api.undo_operation(operation_id)
-    assert world.job(job.id) == job
-
-
-def test_undo_says_that_the_target_has_moved_on(world):
-    merged = world.api.merge_job(world.run("touch a").id)
-    world.commit({"later": ""})
-    with refused("CANNOT_UNDO") as caught:
-        world.api.undo_operation(merged.operation_id)
-    assert "main has moved on" in caught.value.message

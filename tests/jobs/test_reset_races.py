@@ -1,4 +1,4 @@
-"""Each guard of a worktree's reset and of a job's settling, with a person who acts just then."""
+"""Resetting a worktree and settling its job, with a person who acts just before a step."""
 
 import os
 import shutil

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.running.test_endings import kill_ours
 from tests.support.tools import IS_LONG
 from tests.support.world import HOLD, codes, messages, refused, wait_until
+from tests.tasks.test_endings import kill_ours
 
 
 def send(world, job, word, if_running):

@@ -15,11 +15,9 @@ from tests.support.real_clis import (
     script,
     warnings,
 )
-from tests.support.tools import IS_LONG
 from tests.support.world import SIDEBRANCH
 
-# tests/agents has the untrusted side too, without the CLIs.
-is_trusted_or_not = pytest.mark.parametrize("is_trusted", [True, *[False] * IS_LONG])
+is_trusted_or_not = pytest.mark.parametrize("is_trusted", [True, False])
 
 
 def test_confined_claude_keeps_the_users_local_rules_and_servers(confined_world, monkeypatch):
@@ -62,7 +60,7 @@ def test_gemini_reads_a_projects_settings_if_the_user_trusts_it(confined_world, 
     assert bool(requests_with(mark)) == is_trusted
 
 
-@pytest.mark.parametrize("step", ["WRITE: a.txt x", *["RUN: touch a.txt"] * IS_LONG])
+@pytest.mark.parametrize("step", ["WRITE: a.txt x", "RUN: touch a.txt"])
 def test_codex_without_its_own_sandbox_has_failed(world, step):
     def without_namespaces(*arguments):
         forbid = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--disable-userns"]
