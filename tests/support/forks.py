@@ -48,7 +48,7 @@ def identity(process):
     """Return a process's TEST_WORLD and arguments. A fork shows the server's, so it has a note."""
     variables, argv = process.environ(), process.cmdline()
     if argv[-2:-1] == [__name__]:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, ValueError):  # its starter still waits for it
             return json.loads(Path(argv[-1], str(process.pid)).read_bytes())
     return variables.get("TEST_WORLD"), argv
 
