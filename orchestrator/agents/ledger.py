@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-from orchestrator.agents.prices import price
 from orchestrator.jobs.models import Usage
 
 # Providers charge more for a long request. A sum of requests is priced in parts of this size.
@@ -24,6 +23,21 @@ class Tokens(NamedTuple):
         return Tokens(*(max(0, mine - theirs) for mine, theirs in zip(self, other, strict=True)))
 
 
+def price(model: str, tokens: Tokens) -> float | None:
+    """Return the list price of one request in dollars, or None if it can't be worked out."""
+    try:
+        import genai_prices  # only on need, since its table takes 9 MiB
+
+        usage = genai_prices.Usage(
+            input_tokens=tokens.input,
+            cache_read_tokens=min(tokens.cached, tokens.input),
+            output_tokens=tokens.output,
+        )
+        return float(genai_prices.calc_price(usage, model).total_price)
+    except Exception:  # an unknown cost must not fail the job
+        return None
+
+
 class Ledger:
     """One run's tokens and their list price."""
 
@@ -38,7 +52,7 @@ class Ledger:
         parts = 1 if one_request else max(1, math.ceil(tokens.input / _SHORT_REQUEST_TOKENS))
         # With one request unpriced, the sum is unknown.
         if self._cost is not None:
-            each = price(model, *(count // parts for count in tokens)) if model else None
+            each = price(model, Tokens(*(count // parts for count in tokens))) if model else None
             self._cost = None if each is None else self._cost + each * parts
 
     @property
