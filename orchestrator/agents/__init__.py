@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from orchestrator.agents.acp import ACP_AGENTS, own_acp_agent
+from orchestrator.agents.acp.entries import ACP_AGENTS, configured_acp_agent
 from orchestrator.agents.agy import Agy
 from orchestrator.agents.base import Agent, AgentState, Failure, Invocation, Reader, Report, Request
 from orchestrator.agents.claude import Claude
 from orchestrator.agents.codex import Codex
 from orchestrator.agents.gemini import Gemini
-from orchestrator.agents.shell import Custom, Shell
+from orchestrator.agents.shell import CustomCommand, Shell
 from orchestrator.jobs.settings import CustomAgent
 
 __all__ = [
@@ -30,8 +30,8 @@ BUILT_IN: dict[str, Agent] = {
 
 
 def find_agent(name: str, custom: Mapping[str, CustomAgent]) -> Agent | None:
-    """The user's own definition of a name wins over ours."""
+    """Return the agent with this name. One in the user's config replaces a built-in one."""
     own = custom.get(name)
     if own and own.command:
-        return Custom(name, own.command)
-    return own_acp_agent(name, own.acp) if own and own.acp else BUILT_IN.get(name)
+        return CustomCommand(name, own.command)
+    return configured_acp_agent(name, own.acp) if own and own.acp else BUILT_IN.get(name)

@@ -5,13 +5,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from orchestrator.agents.base import Agent, AgentState, Invocation, Reader, Report, Request, option
-from orchestrator.agents.events import Event
-from orchestrator.agents.gemini import guard_gemini_folder
-from orchestrator.agents.ledger import Tokens
-from orchestrator.agents.own_folder import guard, home
+from orchestrator.agents.base import Agent, AgentState, Invocation, Report, Request, option
+from orchestrator.agents.events import JsonObject
+from orchestrator.agents.gemini import protect_gemini_settings
+from orchestrator.agents.own_folder import cli_folder, protect_settings
 from orchestrator.agents.stream import StreamReader, describe_call, describe_output
-from orchestrator.agents.text import Excerpt
+from orchestrator.agents.text import BoundedText
+from orchestrator.agents.usage import Tokens
 
 
 class Agy(Agent):
@@ -19,9 +19,9 @@ class Agy(Agent):
     install_hint = "Install it as https://github.com/google-antigravity/antigravity-cli describes."
 
     def state(self, env: Mapping[str, str]) -> AgentState:
-        folder = home(env) / ".gemini"
-        shared = guard_gemini_folder(folder)
-        own = guard(folder / "antigravity-cli", always=(), if_present=("settings.json", "plugins"))
+        folder = cli_folder(env, "HOME") / ".gemini"
+        shared = protect_gemini_settings(folder)
+        own = protect_settings(folder / "antigravity-cli", if_present=("settings.json", "plugins"))
         return replace(shared, protected=shared.protected + own.protected)
 
     def invocation(self, request: Request) -> Invocation:
@@ -46,28 +46,22 @@ class Agy(Agent):
         message = {"role": "user", "content": [{"type": "text", "text": request.prompt}]}
         return Invocation(argv, json.dumps({"event": "user", "message": message}).encode() + b"\n")
 
-    def reader(self, request: Request) -> Reader:
-        return _Reader(request)
+    def reader(self, request: Request) -> StreamReader:
+        return AgyReader(request)
 
 
-def _tokens(usage: Event) -> Tokens:
+def _tokens(usage: JsonObject) -> Tokens:
     cached = usage.count("cache_read_tokens")
     return Tokens(usage.count("input_tokens") + cached, cached, usage.count("output_tokens"))
 
 
-class _Reader(StreamReader):
-    """Counts each finished reply, and at the end the rest of the conversation's total."""
-
+class AgyReader(StreamReader):
     name = "agy"
-    login = "Run `agy` and log in, then follow up."
+    login_hint = "Run `agy` and log in, then follow up."
+    _timed_out = False
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        self._counted = Tokens(*map(self.before.count, Tokens._fields))
-        self._timed_out = False
-
-    def handle(self, event: Event) -> list[str]:
-        self.begin(event.text("conversation_id"))
+    def handle(self, event: JsonObject) -> list[str]:
+        self.set_conversation(event.text("conversation_id"))
         match event.text("event"):
             case "step_update":
                 return self._step(event["step_update"])
@@ -75,14 +69,15 @@ class _Reader(StreamReader):
                 return self._result(event["result"])
         return []
 
-    def _step(self, step: Event) -> list[str]:
+    def _step(self, step: JsonObject) -> list[str]:
         match step.text("step_type"), step.text("state"):
             case "agent_response", state:
                 if state == "DONE":
-                    self._count(_tokens(step["usage"]), one_request=True)
-                return self.say_more(step.text("text_delta"))
+                    total = self.total_tokens.plus(_tokens(step["usage"]))
+                    self.count_total(total, one_request=True)
+                return self.add_text(step.text("text_delta"))
             case "tool", "ACTIVE":
-                self.answer = Excerpt()
+                self.answer = BoundedText()
                 call = describe_call(step.text("tool_name"), step["tool_info"]["parameters"])
                 return [*self.end_message(), call]
             case "tool", _:
@@ -90,14 +85,14 @@ class _Reader(StreamReader):
                 return [describe_output(info.text("output") or info.text("error"))]
         return []
 
-    def _result(self, result: Event) -> list[str]:
+    def _result(self, result: JsonObject) -> list[str]:
         self.ended = True
-        self.begin(result.text("conversation_id"))
-        self._count(_tokens(result["usage"]).beyond(self._counted), one_request=False)
+        self.set_conversation(result.text("conversation_id"))
+        self.count_total(_tokens(result["usage"]), one_request=False)
         self._timed_out = result.text("finished_reason") == "print_timeout"
         lines = self.end_message()
         if response := result.text("response"):
-            self.answer = Excerpt(response)
+            self.answer = BoundedText(response)
             self.counted_bytes = max(self.counted_bytes, len(response.encode()))
         for action in result.each("denied_actions"):
             lines += self.deny(action.text("display_name") or action.text("action"))
@@ -105,10 +100,6 @@ class _Reader(StreamReader):
             lines += self.fail(result.text("error") or result["error"].text("message"))
         return lines
 
-    def _count(self, tokens: Tokens, *, one_request: bool) -> None:
-        self._counted = self._counted.plus(tokens)
-        self.ledger.add(self.model, tokens, one_request=one_request)
-
     def progress(self) -> Report:
         report = super().progress()
-        return replace(report, totals=self._counted._asdict(), timed_out=self._timed_out)
+        return replace(report, totals=self.total_tokens._asdict(), timed_out=self._timed_out)

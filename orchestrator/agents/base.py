@@ -1,4 +1,4 @@
-"""What the runner asks of an agent, and gets back."""
+"""The interface between the runner and an agent."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,10 +12,11 @@ from orchestrator.jobs.models import Access, CostSource, Usage
 
 @dataclass(frozen=True)
 class Request:
-    """One run. `max_cost_usd` is what it may spend; `totals_before` the last `Report.totals`.
+    """The inputs of one run.
 
-    `checkouts` are the user's folders that the worktree stands for: the one that the job was
-    started from, then the main one. `handouts` is a folder that the agent can read and not write.
+    `max_cost_usd` is what it may spend, and `totals_before` is the previous `Report.totals`.
+    `checkouts` are the user's checkout that the job was started from, then the main one. `handouts`
+    is a folder that the agent can read and not write.
     """
 
     prompt: str
@@ -38,19 +39,19 @@ class Request:
 
     @property
     def other_folders(self) -> list[Path]:
-        """What the agent needs besides the folder in which it starts."""
+        """Return the folders that the agent needs besides its working directory."""
         return [each for each in (self.worktree, self.attachments) if each and each != self.cwd]
 
     @property
     def users_folders(self) -> list[Path]:
-        """Where the user would start the CLI for this task, then the checkouts."""
+        """Return the user's equivalent of `cwd`, followed by the checkouts."""
         subfolder = self.cwd.relative_to(self.worktree)
         return [*(each / subfolder for each in self.checkouts[:1]), *self.checkouts]
 
 
 @dataclass(frozen=True)
 class Invocation:
-    """`env` holds changes to the environment; None removes a variable."""
+    """A command line. `env` holds changes to the environment, where None removes a variable."""
 
     argv: list[str]
     stdin: bytes = b""
@@ -59,9 +60,9 @@ class Invocation:
 
 @dataclass(frozen=True)
 class AgentState:
-    """What a confined CLI must be able to write, and the paths that it may only read.
+    """The paths that a confined CLI must be able to write, and those that it may only read.
 
-    Where no mount holds `protected`, changes there are put back, but for those in `unwatched`.
+    Where no mount can protect a path, changes to it are reverted, except below `unwatched`.
     """
 
     writable: tuple[Path, ...] = ()
@@ -71,7 +72,7 @@ class AgentState:
 
 @dataclass(frozen=True)
 class Failure:
-    """`try_another`: the provider is at fault, not the task, so a fallback agent may succeed."""
+    """Why a run failed. `try_another` means that a fallback agent may succeed."""
 
     code: str
     message: str
@@ -81,7 +82,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Report:
-    """Usage and cost are this run's alone. `totals` holds the CLI's running counts, as JSON."""
+    """The result of one run. `totals` holds the CLI's counts for the whole conversation."""
 
     summary: str | None = None
     conversation_id: str | None = None
@@ -97,25 +98,25 @@ class Report:
 
 
 class Reader(ABC):
-    """Follows one run's stdout, in bounded memory. No output makes it raise."""
+    """Parses one run's stdout in bounded memory, and never raises on bad output."""
 
     counted_bytes = 0
     """How much the CLI would have printed without its JSON stream."""
 
     @abstractmethod
     def feed(self, line: bytes) -> list[str]:
-        """Take a line, or a piece of a very long one; return lines for the activity log."""
+        """Parse a line, or a piece of a long one, and return lines for the activity log."""
 
     @abstractmethod
     def progress(self) -> Report:
-        """What is known so far. Cost can grow between lines, so ask on a timer too."""
+        """Return the report so far. The cost can grow between lines, so poll this too."""
 
     @abstractmethod
     def finish(self, exit_code: int | None, stderr_tail: str) -> Report: ...
 
 
 class Process(Protocol):
-    """An agent's process, confined and held to the job's limits."""
+    """An agent's running process, which is confined and subject to the job's limits."""
 
     steer: Callable[[str], None] | None
     """Set while the agent can take a message in mid-turn. Without it, a message stops the agent."""
@@ -123,13 +124,13 @@ class Process(Protocol):
     """Set while there is a better way than a signal to end the turn."""
 
     def expect_exit(self) -> None:
-        """Its work is done: end it if it lingers."""
+        """End the process if it does not exit soon."""
 
     def send(self, data: bytes | None) -> None:
-        """None closes its input."""
+        """Write to stdin, or close it if `data` is None."""
 
     def lines(self) -> Iterator[list[bytes]]:
-        """Its stdout until it exits, as it arrives. A very long line comes in pieces."""
+        """Yield the lines of stdout in batches until exit. A long line comes in pieces."""
 
     def log(self, activity: Iterable[str]) -> None: ...
 
@@ -149,28 +150,28 @@ class Agent(ABC):
     executable: str
     install_hint: str
     is_command = False
-    """It is a command that the user wrote, with no approvals or sandbox of its own."""
+    """Whether this is a user's command, with no approvals or sandbox of its own."""
     can_resume = True
-    holds_to_read = True
-    """Without our confinement, it still keeps to the access "read"."""
+    enforces_read = True
+    """Whether the CLI enforces the access "read" without our confinement."""
     survives_interrupt = True
-    """Its conversation is whole after a SIGINT. If not, it is killed outright."""
+    """Whether a SIGINT leaves its conversation intact. If not, it is stopped with SIGKILL."""
     ignores: tuple[str, ...] = ()
-    """The arguments of a start that mean nothing to it."""
+    """The arguments of `start_job` that have no effect on this agent."""
 
     def can_run_commands(self, access: Access, confined: bool) -> bool:
         return access == "full" or (access == "edit" and confined)
 
     def sandbox_fault(self) -> str | None:
-        """Why the CLI's own sandbox, which an unconfined job needs, can't start here."""
+        """Return why the CLI's own sandbox, which unconfined jobs need, can't start here."""
         return None
 
     def state(self, env: Mapping[str, str]) -> AgentState:
-        """For a confined run. Creates the paths that are missing: a mount needs something there."""
+        """Return the CLI's own paths for a confined run, and create those that a mount needs."""
         return AgentState()
 
     def take_turn(self, request: Request, start: StartProcess) -> Report:
-        """Say all at the start, then listen. An agent with a two-way protocol has its own."""
+        """Send the prompt and read until the CLI exits. A CLI with a dialogue overrides this."""
         invocation, reader = self.invocation(request), self.reader(request)
         with start(invocation, reader) as process:
             process.send(invocation.stdin)
@@ -187,9 +188,5 @@ class Agent(ABC):
 
 
 def option(name: str, value: object) -> list[str]:
-    """One argument, so that a value which starts with a dash stays a value."""
+    """Return `name=value` as one argument, so that a value may start with a dash."""
     return [] if value is None else [f"{name}={value}"]
-
-
-def encoded(prompt: str) -> bytes:
-    return prompt.encode(errors="replace")

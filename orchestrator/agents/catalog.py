@@ -1,4 +1,4 @@
-"""Which agents there are, and choosing one."""
+"""Listing the agents, and choosing one."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.agents import BUILT_IN, Agent, find_agent
-from orchestrator.agents.events import Event, read_file
+from orchestrator.agents.events import JsonObject, read_file
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Access, AgentInfo, AgentList
@@ -43,21 +43,22 @@ def require_installed(agent: Agent) -> None:
 
 
 def require_read_guard(agent: Agent, access: Access, confined: bool) -> None:
-    if access == "read" and not (confined or agent.holds_to_read):
+    """Refuse the access "read" if neither confinement nor the CLI would enforce it."""
+    if access == "read" and not (confined or agent.enforces_read):
         raise SidebranchError(
             "ACCESS_DENIED",
-            f'Without confinement nothing holds {agent.name} to access "read". Use codex, claude or'
+            f'{agent.name} does not enforce access "read" without confinement. Use codex, claude or'
             ' gemini, ask for "edit", or see `sidebranch doctor` on confinement.',
         )
 
 
 def choose_agent(settings: Settings, choice: str | None) -> tuple[Agent, str | None]:
-    """The agent and model that `agent` or `agent:model` names, or the default."""
+    """Return the agent and model that `agent` or `agent:model` names, or the default agent."""
     if choice is None:
         choice = settings.default_agent or _first_installed()
     name, _, model = choice.partition(":")
     if model and not _MODEL.fullmatch(model):
-        message = f"{model[:100]!r} is no model name. Write the agent as, say, codex:gpt-5."
+        message = f"{model[:100]!r} is not a model name. Write the agent like codex:gpt-5."
         raise SidebranchError("INVALID_ARGUMENT", message)
     return known_agent(settings, name), model or None
 
@@ -73,10 +74,10 @@ def _first_installed() -> str:
 
 
 def _version(agent: Agent) -> str | None:
-    # Several take seconds to tell, so npm's record comes first.
+    # Some CLIs take seconds to print their version, so try npm's record first.
     program = os.path.realpath(shutil.which(agent.executable) or "")
     if package := _NPM_PACKAGE.match(program):
-        record = Event.parse(read_file(Path(package[0], "package.json")))
+        record = JsonObject.parse(read_file(Path(package[0], "package.json")))
         if found := _VERSION.match(record.text("version")):
             return found[0]
     with suppress(OSError, subprocess.TimeoutExpired):
@@ -89,6 +90,7 @@ def _version(agent: Agent) -> str | None:
 
 
 def available(context: Context) -> list[AgentInfo]:
+    """Describe every known agent, including those that are not installed."""
     settings = context.settings
     confined = settings.confinement != "off" and probe() is None
 

@@ -11,19 +11,17 @@ from orchestrator.agents.base import (
     AgentState,
     Failure,
     Invocation,
-    Reader,
     Report,
     Request,
     StartProcess,
-    encoded,
     option,
 )
-from orchestrator.agents.claude_settings import own_folder, settings_options
-from orchestrator.agents.events import Event
-from orchestrator.agents.ledger import Tokens, as_usage
-from orchestrator.agents.own_folder import guard
+from orchestrator.agents.claude_settings import claude_folder, settings_options
+from orchestrator.agents.events import JsonObject
+from orchestrator.agents.own_folder import protect_settings
 from orchestrator.agents.stream import StreamReader, describe_call, describe_output
-from orchestrator.agents.text import Excerpt, clip
+from orchestrator.agents.text import BoundedText, clip
+from orchestrator.agents.usage import Tokens
 
 _READ_TOOLS = "Read,Grep,Glob"
 _EDIT_TOOLS = f"{_READ_TOOLS},Edit,Write,NotebookEdit"
@@ -46,8 +44,8 @@ class Claude(Agent):
     def state(self, env: Mapping[str, str]) -> AgentState:
         # .claude.json, which lists MCP servers, is in this folder only under CLAUDE_CONFIG_DIR.
         # Otherwise it is in HOME, which a job can't write.
-        state = guard(
-            own_folder(env),
+        state = protect_settings(
+            claude_folder(env),
             always=("settings.json", "agents/", "commands/", "plugins/", "skills/"),
             if_present=(
                 *(".claude.json", "CLAUDE.md", "hooks", "keybindings.json", "local"),
@@ -55,7 +53,7 @@ class Claude(Agent):
             ),
         )
         # Data, not code: its built-in plugins write there on every run.
-        return replace(state, unwatched=(own_folder(env) / "plugins/store",))
+        return replace(state, unwatched=(claude_folder(env) / "plugins/store",))
 
     def invocation(self, request: Request) -> Invocation:
         env: dict[str, str | None] = dict.fromkeys(_PARENT_VARIABLES)
@@ -92,8 +90,8 @@ class Claude(Agent):
         return Invocation(argv, _message(request.prompt + mentions), env)
 
     def take_turn(self, request: Request, start: StartProcess) -> Report:
-        """Its input stays open until it answers, and it takes up a message after any tool call."""
-        invocation, reader = self.invocation(request), _Reader(request)
+        """Run claude with stdin open until it answers, so that messages can steer the turn."""
+        invocation, reader = self.invocation(request), ClaudeReader(request)
         with start(invocation, reader) as process:
             is_open = True
 
@@ -117,13 +115,13 @@ class Claude(Agent):
                     process.steer = lambda text: process.send(_message(text))
         return reader.finish(process.exit_code, process.stderr_tail)
 
-    def reader(self, request: Request) -> Reader:
-        return _Reader(request)
+    def reader(self, request: Request) -> StreamReader:
+        return ClaudeReader(request)
 
 
 def _message(text: str) -> bytes:
     message = {"type": "user", "message": {"role": "user", "content": text}}
-    return encoded(json.dumps(message, ensure_ascii=False) + "\n")
+    return json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n"
 
 
 def _tokens(fresh: int, read: int, written: int, output: int) -> Tokens:
@@ -139,7 +137,7 @@ _REPLY_KEYS = (
 _MODEL_KEYS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
 
 
-def _sum_models(models: Event) -> tuple[Tokens, float]:
+def _sum_models(models: JsonObject) -> tuple[Tokens, float]:
     tokens, cost = Tokens(), 0.0
     for _, usage in models.members():
         tokens = tokens.plus(_tokens(*map(usage.count, _MODEL_KEYS)))
@@ -147,11 +145,11 @@ def _sum_models(models: Event) -> tuple[Tokens, float]:
     return tokens, cost
 
 
-class _Reader(StreamReader):
-    """Each reply gives an estimate, which the `result` event replaces with claude's own count."""
+class ClaudeReader(StreamReader):
+    """Estimates the cost from each reply, until the `result` event gives claude's own figure."""
 
     name = "claude"
-    login = "Run `claude` and log in, then follow up."
+    login_hint = "Run `claude` and log in, then follow up."
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -159,13 +157,12 @@ class _Reader(StreamReader):
         self._over_budget = False
         self._tokens = Tokens()
         self._cost: float | None = None
-        self._total_tokens = Tokens(*map(self.before.count, Tokens._fields))
-        self._total_cost = self.before.number("cost") or 0
+        self._total_cost = self.totals_before.number("cost") or 0
 
-    def handle(self, event: Event) -> list[str]:
+    def handle(self, event: JsonObject) -> list[str]:
         match event.text("type"), event.text("subtype"):
             case "system", "init":
-                self.begin(event.text("session_id"))
+                self.set_conversation(event.text("session_id"))
                 self.use_model(event.text("model"))
             case "system", "api_retry":
                 return [f"warning: {clip(event.text('error'), 200)}; trying again"]
@@ -178,25 +175,25 @@ class _Reader(StreamReader):
                 return self._result(event)
         return []
 
-    def _reply(self, message: Event) -> list[str]:
+    def _reply(self, message: JsonObject) -> list[str]:
         if message.text("id") != self._reply_id:  # each block of a reply repeats its usage
             self._reply_id = message.text("id")
             tokens = _tokens(*map(message["usage"].count, _REPLY_KEYS))
-            self.ledger.add(message.text("model"), tokens, one_request=True)
+            self.meter.add(message.text("model"), tokens, one_request=True)
         lines = []
         for block in message.each("content"):
             if block.text("type") == "text":
-                lines += self.say(block.text("text"))
+                lines += self.set_message(block.text("text"))
             elif block.text("type") == "tool_use":
                 lines.append(describe_call(block.text("name"), block["input"]))
         return lines
 
-    def _tool_result(self, block: Event) -> list[str]:
+    def _tool_result(self, block: JsonObject) -> list[str]:
         if block.flag("is_error") and (missing := _MISSING_TOOL.match(block.text("content"))):
             return self.deny(missing[1])
         return [describe_output(block.text("content"))]
 
-    def _result(self, event: Event) -> list[str]:
+    def _result(self, event: JsonObject) -> list[str]:
         self.ended, self.error = True, ""  # a late message gets a result of its own
         self._count(event)
         lines = []
@@ -207,10 +204,10 @@ class _Reader(StreamReader):
             said = event.text("result") or "\n".join(event.texts("errors"))
             lines += self.fail(said, event.count("api_error_status") or None)
         elif event.text("result"):
-            self.answer = Excerpt(event.text("result"))
+            self.answer = BoundedText(event.text("result"))
         return lines
 
-    def _count(self, event: Event) -> None:
+    def _count(self, event: JsonObject) -> None:
         total_cost = event.number("total_cost_usd")
         if total_cost is None:
             return
@@ -218,18 +215,18 @@ class _Reader(StreamReader):
         if event.has("model_usage_since_last_result"):
             tokens, cost = _sum_models(event["model_usage_since_last_result"])
         elif total_cost >= self._total_cost:  # the totals span the whole conversation
-            tokens, cost = total_tokens.beyond(self._total_tokens), total_cost - self._total_cost
+            tokens, cost = total_tokens.minus(self.total_tokens), total_cost - self._total_cost
         else:
             tokens, cost = total_tokens, total_cost
-        self._total_tokens, self._total_cost = total_tokens, total_cost
+        self.total_tokens, self._total_cost = total_tokens, total_cost
         self._tokens, self._cost = self._tokens.plus(tokens), (self._cost or 0) + cost
 
     def progress(self) -> Report:
-        totals = {**self._total_tokens._asdict(), "cost": self._total_cost}
+        totals = {**self.total_tokens._asdict(), "cost": self._total_cost}
         report = replace(super().progress(), totals=totals)
         if self._cost is None:
             return report
-        usage = as_usage(self._tokens)
+        usage = self._tokens.as_usage()
         return replace(report, usage=usage, cost_usd=self._cost, cost_source="reported")
 
     def failure(self, exit_code: int | None, stderr_tail: str) -> Failure:

@@ -15,17 +15,15 @@ from orchestrator.agents.base import (
     AgentState,
     Failure,
     Invocation,
-    Reader,
     Report,
     Request,
-    encoded,
     option,
 )
-from orchestrator.agents.events import Event, Journal, read_file
-from orchestrator.agents.ledger import Tokens
-from orchestrator.agents.own_folder import guard, home
+from orchestrator.agents.events import JsonObject, SessionFile, read_file
+from orchestrator.agents.own_folder import cli_folder, protect_settings
 from orchestrator.agents.stream import StreamReader, describe_output
 from orchestrator.agents.text import clip, tail
+from orchestrator.agents.usage import Tokens
 from orchestrator.jobs.models import Access
 
 _MAX_PROMPT_CHARS = 2**20  # codex refuses a longer message
@@ -33,7 +31,7 @@ _EXCERPT_CHARS = 20_000
 
 
 def _folder(env: Mapping[str, str]) -> Path:
-    return Path(env.get("CODEX_HOME") or home(env) / ".codex")
+    return cli_folder(env, "CODEX_HOME", ".codex")
 
 
 class Codex(Agent):
@@ -47,7 +45,7 @@ class Codex(Agent):
         return _sandbox_fault(os.environ)
 
     def state(self, env: Mapping[str, str]) -> AgentState:
-        return guard(
+        return protect_settings(
             _folder(env),
             always=("config.toml", "hooks.json", ".env", "rules/", "plugins/"),
             if_present=(
@@ -80,28 +78,28 @@ class Codex(Agent):
         if request.conversation_id:
             argv += ["resume", request.conversation_id]
         argv += (f"--image={path}" for path in request.images)
-        return Invocation([*argv, "-"], encoded(_message(request)))
+        return Invocation([*argv, "-"], _message(request).encode(errors="replace"))
 
-    def reader(self, request: Request) -> Reader:
-        return _Reader(request)
+    def reader(self, request: Request) -> StreamReader:
+        return CodexReader(request)
 
 
 def _trust_level(request: Request) -> str | None:
-    """What the user has told codex of the folder that the worktree stands for."""
+    """Return the trust level that the user gave their checkout in codex's config."""
     with suppress(ValueError):
         config = tomllib.loads(read_file(_folder(request.env) / "config.toml").decode())
         projects = {
-            os.path.realpath(key): each for key, each in Event(config)["projects"].members()
+            os.path.realpath(key): each for key, each in JsonObject(config)["projects"].members()
         }
         for folder in request.users_folders:
-            level = projects.get(str(folder), Event()).text("trust_level")
+            level = projects.get(str(folder), JsonObject()).text("trust_level")
             if level in ("trusted", "untrusted"):
                 return level
     return None
 
 
 def _sandbox_fault(env: Mapping[str, str]) -> str | None:
-    """Only Linux can forbid the user namespaces that its sandbox needs."""
+    """Try codex's sandbox, and return why it can't start. Only Linux can forbid it."""
     if sys.platform == "linux":
         with suppress(OSError, subprocess.TimeoutExpired):
             argv = ["codex", "sandbox", "--", "true"]
@@ -119,6 +117,7 @@ def _sandbox_fault(env: Mapping[str, str]) -> str | None:
 
 
 def _message(request: Request) -> str:
+    """Return the prompt, or an excerpt and its file's path if codex would refuse its length."""
     prompt = request.prompt
     if len(prompt) <= _MAX_PROMPT_CHARS:
         return prompt
@@ -128,36 +127,33 @@ def _message(request: Request) -> str:
     )
 
 
-def _tokens(usage: Event) -> Tokens:
+def _tokens(usage: JsonObject) -> Tokens:
     return Tokens(*map(usage.count, ("input_tokens", "cached_input_tokens", "output_tokens")))
 
 
-class _Reader(StreamReader):
-    """codex counts tokens over the whole conversation, so only their growth is this run's."""
-
+class CodexReader(StreamReader):
     name = "codex"
-    login = "Run `codex login`, then follow up."
+    login_hint = "Run `codex login`, then follow up."
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._counted = Tokens(*map(self.before.count, Tokens._fields))
-        self._journal: Journal | None = None
+        self._session_file: SessionFile | None = None
         self._step_statuses: set[bool] = set()  # whether its commands and edits worked
 
-    def handle(self, event: Event) -> list[str]:
+    def handle(self, event: JsonObject) -> list[str]:
         match event.text("type"):
             case "thread.started":
-                self.begin(event.text("thread_id"))
+                self.set_conversation(event.text("thread_id"))
                 pattern = f"*/*/*/rollout-*-{self.conversation_id}.jsonl"
-                self._journal = Journal(_folder(self.request.env) / "sessions", pattern)
+                self._session_file = SessionFile(_folder(self.request.env) / "sessions", pattern)
             case "item.started" if event["item"].text("type") == "command_execution":
                 return [f"$ {clip(event['item'].text('command'), 500)}"]
             case "item.completed":
                 return self._item(event["item"])
             case "turn.completed":
                 self.ended = True
-                self._read_journal()
-                self._count(event["usage"], one_request=False)
+                self._read_session_file()
+                self.count_total(_tokens(event["usage"]), one_request=False)
             case "turn.failed":
                 self.ended = True
                 return self.fail(event["error"].text("message"))
@@ -165,12 +161,12 @@ class _Reader(StreamReader):
                 return [f"warning: {clip(event.text('message'))}"]
         return []
 
-    def _item(self, item: Event) -> list[str]:
+    def _item(self, item: JsonObject) -> list[str]:
         if item.text("type") in ("command_execution", "file_change"):
             self._step_statuses.add(item.text("status") == "completed")
         match item.text("type"):
             case "agent_message":
-                return self.say(item.text("text"))
+                return self.set_message(item.text("text"))
             case "command_execution" if item.text("status") == "declined":
                 return self.deny(item.text("command"))
             case "command_execution":
@@ -192,23 +188,18 @@ class _Reader(StreamReader):
                 return [f"warning: {clip(item.text('message'))}"]
         return []
 
-    def _read_journal(self) -> None:
-        for event in self._journal.new_events() if self._journal else ():
+    def _read_session_file(self) -> None:
+        for event in self._session_file.new_events() if self._session_file else ():
             payload = event["payload"]
             if event.text("type") == "turn_context":
                 self.use_model(payload.text("model"))
             # The first is written when a reply arrives; the second only after its tool calls.
             elif total := payload["thread_token_usage"] or payload["info"]["total_token_usage"]:
-                self._count(total, one_request=True)
-
-    def _count(self, total: Event, *, one_request: bool) -> None:
-        growth = _tokens(total).beyond(self._counted)
-        self._counted = self._counted.plus(growth)
-        self.ledger.add(self.model, growth, one_request=one_request)
+                self.count_total(_tokens(total), one_request=True)
 
     def progress(self) -> Report:
-        self._read_journal()
-        return replace(super().progress(), totals=self._counted._asdict())
+        self._read_session_file()
+        return replace(super().progress(), totals=self.total_tokens._asdict())
 
     def finish(self, exit_code: int | None, stderr_tail: str) -> Report:
         if "patch rejected" in stderr_tail:  # the only trace that a denial leaves

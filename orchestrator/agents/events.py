@@ -13,14 +13,14 @@ from typing import Any
 MAX_LINE_BYTES = 8 * 2**20
 
 
-class Event:
+class JsonObject:
     """A JSON object in which a field that is missing, or of another type, reads as empty."""
 
     def __init__(self, value: object = None) -> None:
         self.fields: dict[str, Any] = value if isinstance(value, dict) else {}
 
     @classmethod
-    def parse(cls, line: bytes) -> "Event":
+    def parse(cls, line: bytes) -> "JsonObject":
         if line.lstrip().startswith(b"{"):
             with suppress(ValueError, RecursionError):
                 return cls(json.loads(line.decode(errors="replace")))
@@ -29,8 +29,8 @@ class Event:
     def __bool__(self) -> bool:
         return bool(self.fields)
 
-    def __getitem__(self, key: str) -> "Event":
-        return Event(self.fields.get(key))
+    def __getitem__(self, key: str) -> "JsonObject":
+        return JsonObject(self.fields.get(key))
 
     def has(self, key: str) -> bool:
         return key in self.fields
@@ -51,11 +51,11 @@ class Event:
     def count(self, key: str) -> int:
         return math.floor(self.number(key) or 0)
 
-    def each(self, key: str) -> list["Event"]:
-        return [Event(value) for value in self._list(key)]
+    def each(self, key: str) -> list["JsonObject"]:
+        return [JsonObject(value) for value in self._list(key)]
 
-    def members(self) -> list[tuple[str, "Event"]]:
-        return [(_text(key), Event(value)) for key, value in self.fields.items()]
+    def members(self) -> list[tuple[str, "JsonObject"]]:
+        return [(_text(key), JsonObject(value)) for key, value in self.fields.items()]
 
     def _list(self, key: str) -> list[object]:
         value = self.fields.get(key)
@@ -63,7 +63,7 @@ class Event:
 
 
 def read_file(path: Path) -> bytes:
-    """A CLI's settings; nothing if they are missing, or are no plain file."""
+    """Return a file's content without a BOM, or nothing if it is not a readable regular file."""
     with suppress(OSError):
         if path.is_file():
             return path.read_bytes().removeprefix(codecs.BOM_UTF8)
@@ -75,7 +75,7 @@ def _text(value: object) -> str:
     return value.encode(errors="replace").decode() if isinstance(value, str) else ""
 
 
-class Journal:
+class SessionFile:
     """Follows the file in which a CLI records its conversation.
 
     codex and gemini print their token counts only at the end, and not at all when stopped, but
@@ -87,14 +87,14 @@ class Journal:
         self._pattern = pattern
         self._offsets: dict[Path, int] = {}
 
-    def new_events(self) -> Iterator[Event]:
+    def new_events(self) -> Iterator[JsonObject]:
         with suppress(OSError):
             if not self._offsets:
                 self._offsets = dict.fromkeys(sorted(self._folder.glob(self._pattern)), 0)
             for path in self._offsets:
                 yield from self._read(path)
 
-    def _read(self, path: Path) -> Iterator[Event]:
+    def _read(self, path: Path) -> Iterator[JsonObject]:
         # The job can replace the file, and a pipe or device in its place would never end.
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
@@ -104,4 +104,4 @@ class Journal:
                 if not line.endswith(b"\n") and len(line) < MAX_LINE_BYTES:
                     return  # still being written
                 self._offsets[path] += len(line)
-                yield Event.parse(line)
+                yield JsonObject.parse(line)

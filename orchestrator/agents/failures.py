@@ -36,8 +36,8 @@ _NO_CONVERSATION = re.compile(
 )
 
 
-def explain(name: str, said: str, *, status: int | None, login: str) -> Failure:
-    """`said` is the CLI's error text, and `login` the next step after a refused login."""
+def classify_failure(name: str, said: str, *, status: int | None, login_hint: str) -> Failure:
+    """Turn a CLI's error text, `said`, into a failure with a code and a next step."""
     said = tail(said)
     if _NO_CONVERSATION.search(said):
         message = f"{name} no longer has this conversation: {said}"
@@ -55,14 +55,16 @@ def explain(name: str, said: str, *, status: int | None, login: str) -> Failure:
         message = f"{name} hit a rate limit: {said}\nFollow up later, or use another agent."
         return Failure("RATE_LIMITED", message, try_another=True)
     if status in (401, 403) or _LOGIN.search(said):
-        return Failure("AUTH_FAILED", f"{name} could not log in: {said}\n{login}", try_another=True)
+        return Failure(
+            "AUTH_FAILED", f"{name} could not log in: {said}\n{login_hint}", try_another=True
+        )
     if (status or 0) >= 500 or _OUTAGE.search(said):
         message = f"{name}'s provider failed: {said}\nFollow up later, or use another agent."
         return Failure("AGENT_FAILED", message, try_another=True)
     return Failure("AGENT_FAILED", f"{name} failed: {said}\nThe job's log has more.")
 
 
-def how_it_ended(exit_code: int | None) -> str:
+def describe_exit(exit_code: int | None) -> str:
     if exit_code is None or exit_code < 0:
         return "was ended by a signal"
     return f"exited with status {exit_code}"

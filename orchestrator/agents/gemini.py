@@ -11,17 +11,15 @@ from orchestrator.agents.base import (
     AgentState,
     Failure,
     Invocation,
-    Reader,
     Report,
     Request,
-    encoded,
     option,
 )
-from orchestrator.agents.events import Event, Journal, read_file
-from orchestrator.agents.ledger import Tokens
-from orchestrator.agents.own_folder import guard, home
+from orchestrator.agents.events import JsonObject, SessionFile, read_file
+from orchestrator.agents.own_folder import cli_folder, protect_settings
 from orchestrator.agents.stream import StreamReader, describe_call, describe_output
-from orchestrator.agents.text import Excerpt, clip
+from orchestrator.agents.text import BoundedText, clip
+from orchestrator.agents.usage import Tokens
 
 _POLICIES = Path(__file__).with_name("gemini_policies")
 # A gemini that is our MCP client hands these down.
@@ -35,12 +33,12 @@ _COMMENT = re.compile(rb'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
 
 def _folder(env: Mapping[str, str]) -> Path:
-    return Path(env.get("GEMINI_CLI_HOME") or home(env), ".gemini")
+    return cli_folder(env, "GEMINI_CLI_HOME") / ".gemini"
 
 
-def guard_gemini_folder(folder: Path) -> AgentState:
+def protect_gemini_settings(folder: Path) -> AgentState:
     # An empty .env here would hide the user's ~/.env, so none is made.
-    return guard(
+    return protect_settings(
         folder,
         always=(
             *("settings.json", "trustedFolders.json", "agents/", "commands/", "config/"),
@@ -51,10 +49,10 @@ def guard_gemini_folder(folder: Path) -> AgentState:
 
 
 def _is_trusted(request: Request) -> bool:
-    """Whether gemini trusts the user's own folder. The longest rule that covers it decides."""
+    """Return whether gemini trusts the user's checkout. The longest matching rule decides."""
     chosen = request.env.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
     text = read_file(Path(chosen or _folder(request.env) / "trustedFolders.json"))
-    rules = Event.parse(_COMMENT.sub(rb"\1", text))
+    rules = JsonObject.parse(_COMMENT.sub(rb"\1", text))
     for folder in request.users_folders:
         for name, _ in sorted(rules.members(), key=lambda rule: -len(rule[0])):
             level, place = rules.text(name), Path(os.path.realpath(name))
@@ -71,7 +69,7 @@ class Gemini(Agent):
     install_hint = "Install it with `npm install -g @google/gemini-cli`."
 
     def state(self, env: Mapping[str, str]) -> AgentState:
-        state = guard_gemini_folder(_folder(env))
+        state = protect_gemini_settings(_folder(env))
         # Named here, the policies stay in view even if sidebranch lies in a hidden folder.
         return replace(state, protected=(*state.protected, _POLICIES))
 
@@ -94,42 +92,42 @@ class Gemini(Agent):
         env: dict[str, str | None] = dict.fromkeys(_PARENT_VARIABLES)
         if _is_trusted(request):  # --skip-trust alone leaves the project's settings unread
             env["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
-        return Invocation(argv, encoded(request.prompt), env)
+        return Invocation(argv, request.prompt.encode(errors="replace"), env)
 
-    def reader(self, request: Request) -> Reader:
-        return _Reader(request)
+    def reader(self, request: Request) -> StreamReader:
+        return GeminiReader(request)
 
 
-def _tokens(usage: Event, input_key: str, total_key: str) -> Tokens:
+def _tokens(usage: JsonObject, input_key: str, total_key: str) -> Tokens:
     # Its output count leaves reasoning out, though that is billed.
     sent = usage.count(input_key)
     return Tokens(sent, usage.count("cached"), max(0, usage.count(total_key) - sent))
 
 
-class _Reader(StreamReader):
-    """Counts each reply in the journal, and at the end whatever else `result` reports."""
+class GeminiReader(StreamReader):
+    """Counts each reply in the session file, then any further tokens that `result` reports."""
 
     name = "gemini"
-    login = "Run `gemini` and log in, or set GEMINI_API_KEY; then follow up."
+    login_hint = "Run `gemini` and log in, or set GEMINI_API_KEY; then follow up."
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._journal: Journal | None = None
+        self._session_file: SessionFile | None = None
         self._counted_until = ""
         self._counted: dict[str, Tokens] = {}
         self._call = ""
 
-    def handle(self, event: Event) -> list[str]:
+    def handle(self, event: JsonObject) -> list[str]:
         match event.text("type"):
             case "init":
-                self.begin(event.text("session_id"))
+                self.set_conversation(event.text("session_id"))
                 self._counted_until = event.text("timestamp")
                 pattern = f"*/chats/session-*-{str(self.conversation_id)[:8]}.jsonl"
-                self._journal = Journal(_folder(self.request.env) / "tmp", pattern)
+                self._session_file = SessionFile(_folder(self.request.env) / "tmp", pattern)
             case "message" if event.text("role") == "assistant":
-                return self.say_more(event.text("content"))
+                return self.add_text(event.text("content"))
             case "tool_use":
-                self.answer = Excerpt()
+                self.answer = BoundedText()
                 self._call = describe_call(event.text("tool_name"), event["parameters"])
                 return [*self.end_message(), self._call]
             case "tool_result":
@@ -142,14 +140,14 @@ class _Reader(StreamReader):
                 return self._result(event)
         return []
 
-    def _result(self, event: Event) -> list[str]:
+    def _result(self, event: JsonObject) -> list[str]:
         self.ended = True
-        self._read_journal()
-        self._journal = None
+        self._read_session_file()
+        self._session_file = None
         models = event["stats"]["models"].members()[:_MAX_MODELS]
         for model, usage in models:
             total = _tokens(usage, "input_tokens", "total_tokens")
-            self._count(model, total.beyond(self._counted.get(model, Tokens())), one_request=False)
+            self._count(model, total.minus(self._counted.get(model, Tokens())), one_request=False)
         if models and not self.model:
             self.use_model(models[-1][0])  # before it comes the small one that chose it
         lines = self.end_message()
@@ -157,8 +155,8 @@ class _Reader(StreamReader):
             lines += self.fail(event["error"].text("message"))
         return lines
 
-    def _read_journal(self) -> None:
-        for event in self._journal.new_events() if self._journal else ():
+    def _read_session_file(self) -> None:
+        for event in self._session_file.new_events() if self._session_file else ():
             # A reply is written again, under its first timestamp, whenever a tool call advances.
             if event["tokens"] and event.text("timestamp") > self._counted_until:
                 self._counted_until = event.text("timestamp")
@@ -167,12 +165,12 @@ class _Reader(StreamReader):
                 self._count(event.text("model"), tokens, one_request=True)
 
     def _count(self, model: str, tokens: Tokens, *, one_request: bool) -> None:
-        self.ledger.add(model, tokens, one_request=one_request)
+        self.meter.add(model, tokens, one_request=one_request)
         if model in self._counted or len(self._counted) < _MAX_MODELS:
             self._counted[model] = self._counted.get(model, Tokens()).plus(tokens)
 
     def progress(self) -> Report:
-        self._read_journal()
+        self._read_session_file()
         return super().progress()
 
     def failure(self, exit_code: int | None, stderr_tail: str) -> Failure:

@@ -8,12 +8,14 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from orchestrator.agents.base import Agent
+from orchestrator.agents.events import read_file
+from orchestrator.agents.own_folder import cli_folder
 
 
-class _Needs(NamedTuple):
+class _Endpoints(NamedTuple):
     hosts: tuple[str, ...]
-    variables: tuple[str, ...]  # how the names begin of those that may hold another address
-    settings: tuple[str, ...] = ()  # files that may; "VARIABLE|default" starts with a folder
+    variables: tuple[str, ...]  # prefixes of the variables that may hold another address
+    settings: tuple[str, ...] = ()  # files that may, as "FOLDER_VARIABLE|default folder/file"
 
 
 _OPENAI = ("api.openai.com", "chatgpt.com", "auth.openai.com")
@@ -24,26 +26,26 @@ _GOOGLE = (
     *_VERTEX,
 )
 _COPILOT = ("*.githubcopilot.com", "api.github.com")
-_GEMINI = _Needs(
+_GEMINI = _Endpoints(
     _GOOGLE, ("GOOGLE_", "GEMINI_", "CODE_ASSIST_"), ("GEMINI_CLI_HOME|./.gemini/.env",)
 )
-_NEEDS = {
-    "codex": _Needs(_OPENAI, ("OPENAI_", "CODEX_"), ("CODEX_HOME|.codex/config.toml",)),
-    "claude": _Needs(_ANTHROPIC, ("ANTHROPIC_",), ("CLAUDE_CONFIG_DIR|.claude/settings.json",)),
+_ENDPOINTS = {
+    "codex": _Endpoints(_OPENAI, ("OPENAI_", "CODEX_"), ("CODEX_HOME|.codex/config.toml",)),
+    "claude": _Endpoints(_ANTHROPIC, ("ANTHROPIC_",), ("CLAUDE_CONFIG_DIR|.claude/settings.json",)),
     "gemini": _GEMINI,
     "agy": _GEMINI,
-    "opencode": _Needs(
+    "opencode": _Endpoints(
         ("opencode.ai", "*.opencode.ai", "models.dev", "openrouter.ai", *_OPENAI, *_ANTHROPIC),
         ("OPENCODE_", "OPENAI_", "ANTHROPIC_"),
         tuple(f"XDG_CONFIG_HOME|.config/opencode/opencode.{each}" for each in ("json", "jsonc")),
     ),
-    "copilot": _Needs(_COPILOT, ("COPILOT_",)),
-    "qwen": _Needs(
+    "copilot": _Endpoints(_COPILOT, ("COPILOT_",)),
+    "qwen": _Endpoints(
         ("chat.qwen.ai", "portal.qwen.ai", "dashscope.aliyuncs.com", "dashscope-intl.aliyuncs.com"),
         ("OPENAI_", "QWEN_"),
         ("QWEN_HOME|.qwen/settings.json", "QWEN_HOME|.qwen/.env"),
     ),
-    "kimi": _Needs(
+    "kimi": _Endpoints(
         ("api.kimi.com", "auth.kimi.com", "api.moonshot.ai", "api.moonshot.cn"),
         ("KIMI_",),
         ("KIMI_CODE_HOME|.kimi-code/config.toml",),
@@ -56,14 +58,16 @@ _ADDRESS = re.compile(
 
 
 def own_hosts(agent: Agent, env: Mapping[str, str]) -> list[tuple[str, int | None]]:
-    """Each with its port, if the user has given its address."""
-    if not (needs := _NEEDS.get(agent.name) or _NEEDS.get(Path(agent.executable).name)):
+    """Return the hosts that the agent needs, with a port where the user configured a URL."""
+    if not (endpoints := _ENDPOINTS.get(agent.name) or _ENDPOINTS.get(Path(agent.executable).name)):
         return []
-    lines = [f"{name}={value}" for name, value in env.items() if name.startswith(needs.variables)]
-    settings = "\n".join(_settings(needs, env))
-    hosts: list[tuple[str, int | None]] = [(each, None) for each in needs.hosts]
+    lines = [
+        f"{name}={value}" for name, value in env.items() if name.startswith(endpoints.variables)
+    ]
+    settings = "\n".join(_read_settings(each, env) for each in endpoints.settings)
+    hosts: list[tuple[str, int | None]] = [(each, None) for each in endpoints.hosts]
     if agent.name == "claude":
-        hosts += ((each, None) for each in _claudes_cloud(env, settings))
+        hosts += ((each, None) for each in _claude_cloud_hosts(env, settings))
     # One setting to a line, also where JSON has several.
     for address in _ADDRESS.findall(re.sub(r'",(?=\s*")|\{', "\n", "\n".join([*lines, settings]))):
         with suppress(ValueError):
@@ -75,16 +79,13 @@ def own_hosts(agent: Agent, env: Mapping[str, str]) -> list[tuple[str, int | Non
     return hosts
 
 
-def _settings(needs: _Needs, env: Mapping[str, str]) -> Iterator[str]:
-    for each in needs.settings:
-        variable, _, path = each.partition("|")
-        folder, _, name = path.partition("/")
-        with suppress(OSError):
-            file = Path(env.get(variable) or Path(env.get("HOME") or Path.home(), folder), name)
-            yield file.read_text(encoding="utf-8", errors="replace")
+def _read_settings(location: str, env: Mapping[str, str]) -> str:
+    variable, _, path = location.partition("|")
+    default, _, name = path.partition("/")
+    return read_file(cli_folder(env, variable, default) / name).decode(errors="replace")
 
 
-def _claudes_cloud(env: Mapping[str, str], settings: str) -> Iterator[str]:
+def _claude_cloud_hosts(env: Mapping[str, str], settings: str) -> Iterator[str]:
     def value(name: str) -> str:
         found = re.search(rf'"{name}"\s*:\s*"([\w-]+)"', settings)
         return found[1] if found else env.get(name, "")

@@ -10,15 +10,18 @@ from orchestrator.agents.base import AgentState
 _EMPTY = {"mcp-config.json": '{"mcpServers": {}}\n', "lsp-config.json": '{"lspServers": {}}\n'}
 
 
-def home(env: Mapping[str, str]) -> Path:
-    return Path(env.get("HOME") or Path.home())
+def cli_folder(env: Mapping[str, str], variable: str, in_home: str = "") -> Path:
+    """Return the folder that `variable` names, or else `in_home` below the home folder."""
+    return Path(env.get(variable) or Path(env.get("HOME") or Path.home(), in_home))
 
 
-def guard(folder: Path, *, always: Iterable[str], if_present: Iterable[str]) -> AgentState:
-    """Make `folder` writable but for the entries named.
+def protect_settings(
+    folder: Path, *, always: Iterable[str] = (), if_present: Iterable[str] = ()
+) -> AgentState:
+    """Return a state in which `folder` is writable, except for the named entries.
 
-    A mount can't forbid creating a file, so the `always` entries are made, empty, where missing:
-    they are those from which the CLI would later run commands, unconfined. Folders end in "/".
+    The CLI later runs commands from the `always` entries, unconfined. A mount can't forbid creating
+    a file, so missing ones are created empty. A folder's name ends in "/".
     """
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     protected = [folder / name for name in if_present]

@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 
-from orchestrator.agents.base import Agent, Failure, Invocation, Reader, Report, Request, encoded
-from orchestrator.agents.failures import how_it_ended
-from orchestrator.agents.text import Excerpt, tail
+from orchestrator.agents.base import Agent, Failure, Invocation, Reader, Report, Request
+from orchestrator.agents.failures import describe_exit
+from orchestrator.agents.text import BoundedText, tail
 from orchestrator.jobs.models import Access
 
 
-class _Command(Agent):
+class CommandAgent(Agent):
     is_command = True
-    can_resume = holds_to_read = False
+    can_resume = enforces_read = False
     ignores: tuple[str, ...] = ("model", "reasoning_effort", "max_cost_usd")
 
     def can_run_commands(self, access: Access, confined: bool) -> bool:
         return confined or access != "read"
 
     def reader(self, request: Request) -> Reader:
-        return _Reader(self.name, request.model)
+        return PlainTextReader(self.name, request.model)
 
 
-class Shell(_Command):
+class Shell(CommandAgent):
     name = "shell"
     executable = "bash"
     install_hint = "Install it with the system's package manager."
@@ -30,8 +30,8 @@ class Shell(_Command):
         return Invocation([self.executable, str(request.prompt_file)])
 
 
-class Custom(_Command):
-    """Gets the prompt in `{prompt_file}` if an argument names that, else on stdin."""
+class CustomCommand(CommandAgent):
+    """A command from the config. It gets the prompt in `{prompt_file}`, or else on stdin."""
 
     def __init__(self, name: str, command: Sequence[str]) -> None:
         self.name = name
@@ -50,17 +50,17 @@ class Custom(_Command):
             if request.model or "{model}" not in argument
         ]
         takes_file = any("{prompt_file}" in argument for argument in self._arguments)
-        stdin = b"" if takes_file else encoded(request.prompt)
+        stdin = b"" if takes_file else request.prompt.encode(errors="replace")
         return Invocation([self.executable, *arguments], stdin)
 
 
-class _Reader(Reader):
-    """Its stdout is both the activity and the summary."""
+class PlainTextReader(Reader):
+    """Uses stdout as both the activity log and the summary."""
 
     def __init__(self, name: str, model: str | None) -> None:
         self._name = name
         self._model = model
-        self._output = Excerpt()
+        self._output = BoundedText()
 
     def feed(self, line: bytes) -> list[str]:
         self.counted_bytes += len(line)
@@ -74,5 +74,5 @@ class _Reader(Reader):
         summary, failure = str(self._output), None
         if exit_code != 0:
             said = tail(stderr_tail) or tail(summary) or "It printed nothing."
-            failure = Failure("AGENT_FAILED", f"{self._name} {how_it_ended(exit_code)}: {said}")
+            failure = Failure("AGENT_FAILED", f"{self._name} {describe_exit(exit_code)}: {said}")
         return Report(summary=summary or None, model=self._model, failure=failure)

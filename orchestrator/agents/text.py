@@ -13,8 +13,8 @@ def tail(text: str, limit: int = 2000) -> str:
     return text if len(text) <= limit else f"…{text[-limit:]}"
 
 
-class Excerpt:
-    """The start and the end of a text that grows without limit."""
+class BoundedText:
+    """Keeps only the start and the end of a text that may grow without limit."""
 
     def __init__(self, text: str = "") -> None:
         self._start = bytearray()

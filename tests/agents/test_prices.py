@@ -6,7 +6,7 @@ import sys
 import genai_prices
 import pytest
 
-from orchestrator.agents.ledger import Tokens, price
+from orchestrator.agents.usage import Tokens, price
 from tests.support.stand_in import install_claude
 
 

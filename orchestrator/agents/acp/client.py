@@ -1,4 +1,4 @@
-"""Our end of the protocol: JSON-RPC, a message to a line. The SDK would cost each job 18 MB."""
+"""The ACP client: JSON-RPC with one message a line. The SDK would cost each job 18 MB."""
 
 import base64
 import json
@@ -8,28 +8,28 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.acp.defaults import AcpAgent
+from orchestrator.agents.acp.entries import AcpAgent
 from orchestrator.agents.acp.updates import EDITS, SessionReader, ToolCall
-from orchestrator.agents.base import Failure, Process, Report, Request, StartProcess, encoded
-from orchestrator.agents.events import Event
+from orchestrator.agents.base import Failure, Process, Report, Request, StartProcess
+from orchestrator.agents.events import JsonObject
 from orchestrator.jobs.records import name_some
 
 _VERSION = 1
 _LOGIN_NEEDED, _UNKNOWN_METHOD = -32000, -32601
-_LOOKS = ("read", "search", "think")
+_READ_KINDS = ("read", "search", "think")
 _IMAGE_CHUNK_BYTES = 3 << 16  # base64 pads nothing in a multiple of three
-_MOST_NUDGES = 5
+_MAX_NUDGES = 5
 _NUDGE = "That was refused, as this job's access does not allow it. Go on without it."
 
 
-class _Ended(Exception):
-    """The agent has exited, or the turn can't go on. The reader knows why."""
+class _TurnAborted(Exception):
+    """The agent exited, or the turn can't go on. The reader holds the cause."""
 
 
-class _Refusal(Exception):
+class _RpcError(Exception):
     """The agent answered a call with an error."""
 
-    def __init__(self, error: Event) -> None:
+    def __init__(self, error: JsonObject) -> None:
         code, data = error.fields.get("code"), error["data"]
         detail = data.text("details") or data.text("message") or data.text("errorKind")
         super().__init__(
@@ -42,11 +42,11 @@ class _Refusal(Exception):
 def take_turn(agent: AcpAgent, request: Request, start: StartProcess) -> Report:
     reader = SessionReader(agent, request)
     with start(agent.invocation(request), reader) as process:
-        _Client(agent, request, process, reader).run()
+        _AcpClient(agent, request, process, reader).run()
     return reader.finish(process.exit_code, process.stderr_tail)
 
 
-class _Client:
+class _AcpClient:
     def __init__(
         self, agent: AcpAgent, request: Request, process: Process, reader: SessionReader
     ) -> None:
@@ -59,11 +59,11 @@ class _Client:
     def run(self) -> None:
         try:
             self._converse()
-        except _Refusal as refusal:
+        except _RpcError as refusal:
             status = refusal.status or self._agent.status_of_error(self._request, self._session)
             self._process.log([*filter(None, self._reader.end_message())])
             self._process.log(self._reader.fail(str(refusal), status))
-        except _Ended:
+        except _TurnAborted:
             pass
         self._process.wind_down = None
         self._process.send(None)
@@ -75,44 +75,44 @@ class _Client:
         # With no capability of ours, it uses its own tools, inside the job's confinement.
         hello = self._call("initialize", protocolVersion=_VERSION, clientCapabilities={})
         if hello.count("protocolVersion") != _VERSION:
-            self._give_up(f"It does not speak version {_VERSION} of the Agent Client Protocol.")
+            self._abort(f"It does not speak version {_VERSION} of the Agent Client Protocol.")
         capabilities = hello["agentCapabilities"]
         self._configure(self._open_session(capabilities))
         images = self._request.images if capabilities["promptCapabilities"].flag("image") else {}
         result = self._prompt(self._request.prompt, images)
-        for _ in range(_MOST_NUDGES):  # a refusal ends some agents' turn, with the task undone
+        for _ in range(_MAX_NUDGES):  # a refusal ends some agents' turn, with the task undone
             if not self._was_refused or self._is_cancelled or str(self._reader.answer):
                 break
             result = self._prompt(_NUDGE, {})
-        is_our_doing = self._was_refused or self._is_cancelled
-        lines = self._reader.end_turn(result.text("stopReason"), is_our_doing=is_our_doing)
+        stopped_by_us = self._was_refused or self._is_cancelled
+        lines = self._reader.end_turn(result.text("stopReason"), stopped_by_us=stopped_by_us)
         self._process.log(filter(None, lines))
 
-    def _open_session(self, capabilities: Event) -> Event:
+    def _open_session(self, capabilities: JsonObject) -> JsonObject:
         place = {"cwd": str(self._request.cwd), "mcpServers": []}
         if not self._session:
             session = self._call("session/new", **place)
             self._session = session.text("sessionId")
-            self._reader.begin(self._session)
+            self._reader.set_conversation(self._session)
             return session
-        with suppress(_Refusal):  # if the login is at fault, a new session will say so
+        with suppress(_RpcError):  # if the login is at fault, a new session will say so
             if capabilities["sessionCapabilities"].has("resume"):
                 return self._call("session/resume", sessionId=self._session, **place)
             if capabilities.flag("loadSession"):
                 return self._call("session/load", sessionId=self._session, **place)
         message = f"{self._agent.name} no longer has this conversation."
         self._reader.known_failure = Failure("AGENT_FAILED", message, unknown_conversation=True)
-        raise _Ended
+        raise _TurnAborted
 
-    def _configure(self, session: Event) -> None:
+    def _configure(self, session: JsonObject) -> None:
         agent, request = self._agent, self._request
         options = _options(session)
         self._choose(options, "mode", agent.mode)
         model = request.model
         if model and not agent.model_flag and not self._choose(options, "model", model):
-            offered = name_some(dict(_choices(options.get("model", Event()))), 10)
+            offered = name_some(dict(_choices(options.get("model", JsonObject()))), 10)
             step = f"Name one of {offered}." if offered else "Leave the model out."
-            self._give_up(f"It offers no model {model}. {step}")
+            self._abort(f"It offers no model {model}. {step}")
         if not model and (option := options.get("model")):
             current = option.text("currentValue")
             name = dict(_choices(option)).get(current, "")
@@ -122,9 +122,9 @@ class _Client:
         if effort and not agent.effort_flag and not self._choose(options, "thought_level", effort):
             self._process.log([f"warning: {agent.name} offers no reasoning effort {effort} here"])
 
-    def _choose(self, options: dict[str, Event], category: str, wanted: str) -> bool:
-        """Set an option to the choice with this value or name. False if there is none."""
-        option = options.get(category, Event())
+    def _choose(self, options: dict[str, JsonObject], category: str, wanted: str) -> bool:
+        """Set an option to the choice with this value or name. Return False if none has it."""
+        option = options.get(category, JsonObject())
         choices = dict(_choices(option))
         named = (each for each, name in choices.items() if name.lower() == wanted.lower())
         value = wanted if wanted in choices else next(named, None)
@@ -144,65 +144,65 @@ class _Client:
         options.update(_options(changed))  # another model has other efforts
         return True
 
-    def _prompt(self, text: str, images: Mapping[Path, str]) -> Event:
+    def _prompt(self, text: str, images: Mapping[Path, str]) -> JsonObject:
         self._reader.begin_prompt()
         self._was_refused, self._process.wind_down = False, self._cancel
         self._last_id += 1
         for piece in _prompt_call(self._last_id, self._session, text, images):
             self._process.send(piece)
         result = self._result()
-        self._reader.count(result)
+        self._reader.count_result(result)
         return result
 
     def _cancel(self) -> None:
         self._is_cancelled = True
         self._send(method="session/cancel", params={"sessionId": self._session})
 
-    def _give_up(self, reason: str) -> None:
+    def _abort(self, reason: str) -> None:
         self._reader.known_failure = Failure(
             "AGENT_FAILED", f"{self._agent.name} can't run: {reason}"
         )
-        raise _Ended
+        raise _TurnAborted
 
     def _send(self, **message: Any) -> None:
         self._process.send(_json(jsonrpc="2.0", **message) + b"\n")
 
-    def _call(self, method: str, **params: Any) -> Event:
+    def _call(self, method: str, **params: Any) -> JsonObject:
         self._last_id += 1
         self._send(id=self._last_id, method=method, params=params)
         return self._result()
 
-    def _result(self) -> Event:
+    def _result(self) -> JsonObject:
         for response in self._responses:
             if response.count("id") == self._last_id:
                 if response["error"]:
-                    raise _Refusal(response["error"])
+                    raise _RpcError(response["error"])
                 return response["result"]
-        raise _Ended
+        raise _TurnAborted
 
-    def _read(self) -> Iterator[Event]:
-        """The responses to our calls. All else is dealt with on the way."""
+    def _read(self) -> Iterator[JsonObject]:
+        """Yield the responses to our calls, and handle every other message on the way."""
         for lines in self._process.lines():
             for line in lines:
-                message = Event.parse(line)
+                message = JsonObject.parse(line)
                 self._process.log(self._reader.take(message, line))
                 if message.has("method") and message.has("id"):
-                    self._answer(message)
+                    self._respond(message)
                 elif message.has("id"):
                     yield message
 
-    def _answer(self, call: Event) -> None:
+    def _respond(self, call: JsonObject) -> None:
         if call.text("method") == "session/request_permission":
             self._send(id=call.fields["id"], result={"outcome": self._decide(call["params"])})
         else:
             error = {"code": _UNKNOWN_METHOD, "message": "Method not found"}
             self._send(id=call.fields["id"], error=error)
 
-    def _decide(self, question: Event) -> dict[str, str]:
-        """Never "always": the agent would store that in the user's settings."""
+    def _decide(self, question: JsonObject) -> dict[str, str]:
+        """Answer a request for permission. Never say "always", which the agent would store."""
         if self._is_cancelled:
             return {"outcome": "cancelled"}
-        call = self._reader.call(question["toolCall"])
+        call = self._reader.update_call(question["toolCall"])
         is_allowed = _allows(self._request, call)
         kind = "allow_once" if is_allowed else "reject_once"
         option = next(
@@ -219,28 +219,28 @@ class _Client:
 
 def _allows(request: Request, call: ToolCall) -> bool:
     if request.access == "read":  # it is confined, so a command can change nothing
-        return call.kind in (*_LOOKS, "execute", "fetch") or _reads_attachments(request, call)
+        return call.kind in (*_READ_KINDS, "execute", "fetch") or _reads_attachments(request, call)
     if request.access == "full" or request.confined:
         return True
     if _reads_attachments(request, call):
         return True
     is_inside = all(_is_in(request, path, request.worktree) for path in call.paths)
-    return is_inside and (call.kind in _LOOKS or (call.kind in EDITS and bool(call.paths)))
+    return is_inside and (call.kind in _READ_KINDS or (call.kind in EDITS and bool(call.paths)))
 
 
 def _reads_attachments(request: Request, call: ToolCall) -> bool:
-    """opencode asks for a folder outside its own as a call of the kind "other"."""
+    """Return whether the call only reads attachments. opencode gives those the kind "other"."""
     folder = request.attachments
-    is_look = call.kind in (*_LOOKS, "other") and bool(call.paths)
-    return bool(folder and is_look and all(_is_in(request, each, folder) for each in call.paths))
+    is_read = call.kind in (*_READ_KINDS, "other") and bool(call.paths)
+    return bool(folder and is_read and all(_is_in(request, each, folder) for each in call.paths))
 
 
 def _is_in(request: Request, path: str, folder: Path) -> bool:
     return "\0" not in path and Path(os.path.realpath(request.cwd / path)).is_relative_to(folder)
 
 
-def _options(session: Event) -> dict[str, Event]:
-    """By category. The older `modes` and `models` become options with no id."""
+def _options(session: JsonObject) -> dict[str, JsonObject]:
+    """Return a session's options by category. `modes` and `models` become options with no id."""
     options = {}
     for name in ("mode", "model"):
         if older := session[f"{name}s"]:
@@ -249,24 +249,24 @@ def _options(session: Event) -> dict[str, Event]:
                 for each in older.each(f"available{name.title()}s")
             ]
             current = older.text(f"current{name.title()}Id")
-            options[name] = Event({"currentValue": current, "options": choices})
+            options[name] = JsonObject({"currentValue": current, "options": choices})
     return options | {each.text("category"): each for each in session.each("configOptions")[::-1]}
 
 
-def _choices(option: Event) -> Iterator[tuple[str, str]]:
+def _choices(option: JsonObject) -> Iterator[tuple[str, str]]:
     for entry in option.each("options"):
         for choice in entry.each("options") or [entry]:  # they may come in groups
             yield choice.text("value"), choice.text("name")
 
 
 def _json(**fields: Any) -> bytes:
-    return encoded(json.dumps(fields, ensure_ascii=False))
+    return json.dumps(fields, ensure_ascii=False).encode(errors="replace")
 
 
 def _prompt_call(
     number: int, session: str, text: str, images: Mapping[Path, str]
 ) -> Iterator[bytes]:
-    """In pieces, so that no image stays in our memory while the turn runs."""
+    """Yield a `session/prompt` request in pieces, so that no image is held in memory."""
     params = {"sessionId": session, "prompt": [{"type": "text", "text": text}]}
     end = b"]}}"
     yield _json(jsonrpc="2.0", id=number, method="session/prompt", params=params).removesuffix(end)

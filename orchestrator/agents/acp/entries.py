@@ -5,55 +5,107 @@ import os
 import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from pathlib import Path
+from typing import Literal
 
-from orchestrator.agents.acp.defaults import AcpAgent
-from orchestrator.agents.base import AgentState, Request
-from orchestrator.agents.events import Event, Journal
-from orchestrator.agents.ledger import Tokens
-from orchestrator.agents.own_folder import guard, home
+from orchestrator.agents.base import (
+    Agent,
+    AgentState,
+    Invocation,
+    Report,
+    Request,
+    StartProcess,
+    option,
+)
+from orchestrator.agents.events import JsonObject, SessionFile
+from orchestrator.agents.own_folder import cli_folder, protect_settings
 from orchestrator.agents.stream import StreamReader
+from orchestrator.agents.usage import Tokens
 
 
-def _folder(env: Mapping[str, str], variable: str, in_home: str) -> Path:
-    return Path(env.get(variable) or home(env) / in_home)
+class AcpAgent(Agent):
+    """An agent that speaks ACP. The defaults suit one whose quirks are unknown."""
+
+    enforces_read = False  # a mode, or an answer to a question, is no guard
+    arguments: tuple[str, ...]
+    login_hint = "Run its CLI yourself and log in, then follow up."
+    mode = "default"
+    """The mode in which the agent asks before it acts. It is selected if the agent offers it."""
+    model_flag: str | None = None
+    effort_flag: str | None = None
+    """The flags, if the agent takes these on its command line instead of as session options."""
+    usage_covers: Literal["turn", "process", "last_request"] = "turn"
+    """What the tokens in a prompt's result count."""
+    error_text: str | None = (
+        r"(Error: |API Error: |unexpected status |exceeded retry).{0,60}\b[45]\d\d\b"
+    )
+    """Matches a final text that is the agent's error message, not the model's answer."""
+    notice_text: str | None = None
+    fails_silently = True
+    """Whether a turn that ends with no text has failed."""
+
+    def environment(self, request: Request) -> dict[str, str | None]:
+        return {}
+
+    def session_file(self, request: Request, session_id: str) -> SessionFile | None:
+        """Return the session file, if the agent reports tokens and failures only there."""
+        return None
+
+    def read_session_file(
+        self, session_file: SessionFile, reader: StreamReader, since_ms: float
+    ) -> None:
+        """Pass the session file's new tokens and failures to the reader."""
+
+    def status_of_error(self, request: Request, session_id: str) -> int | None:
+        """Look up the provider's HTTP status, if the agent's errors leave it out."""
+        return None
+
+    def invocation(self, request: Request) -> Invocation:
+        flags = {self.model_flag: request.model, self.effort_flag: request.reasoning_effort}
+        options = [each for flag, value in flags.items() if flag for each in option(flag, value)]
+        argv = [self.executable, *self.arguments, *options]
+        return Invocation(argv, env=self.environment(request))
+
+    def reader(self, request: Request) -> StreamReader:
+        from orchestrator.agents.acp.updates import SessionReader
+
+        return SessionReader(self, request)
+
+    def take_turn(self, request: Request, start: StartProcess) -> Report:
+        from orchestrator.agents.acp.client import take_turn
+
+        return take_turn(self, request, start)
 
 
 class OpenCode(AcpAgent):
     name = executable = "opencode"
     arguments = ("acp",)
     install_hint = "Install it with `npm install -g opencode-ai`."
-    login = "Run `opencode auth login`, then follow up."
+    login_hint = "Run `opencode auth login`, then follow up."
     usage_covers = "last_request"
     error_text = None
     fails_silently = False
 
     def state(self, env: Mapping[str, str]) -> AgentState:
-        settings = _folder(env, "XDG_CONFIG_HOME", ".config") / "opencode"
+        settings = cli_folder(env, "XDG_CONFIG_HOME", ".config") / "opencode"
         settings.mkdir(parents=True, exist_ok=True)
         # It exits if it can't make this file.
         with suppress(FileExistsError), open(settings / ".gitignore", "xb") as file:
             file.write(b"node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore\n")
-        data = guard(
-            _folder(env, "XDG_DATA_HOME", ".local/share") / "opencode",
-            always=(),
-            if_present=("bin",),
-        )
-        state = guard(
-            _folder(env, "XDG_STATE_HOME", ".local/state") / "opencode", always=(), if_present=()
-        )
+        share = cli_folder(env, "XDG_DATA_HOME", ".local/share")
+        data = protect_settings(share / "opencode", if_present=("bin",))
+        state = protect_settings(cli_folder(env, "XDG_STATE_HOME", ".local/state") / "opencode")
         return AgentState(data.writable + state.writable, (*data.protected, settings))
 
     def environment(self, request: Request) -> dict[str, str | None]:
         # It serves its whole API on the loopback address, and by default to anybody.
         env: dict[str, str | None] = {"OPENCODE_SERVER_PASSWORD": os.urandom(16).hex()}
         if not (request.confined or request.access == "full"):  # by default, it never asks
-            own = Event.parse(request.env.get("OPENCODE_PERMISSION", "").encode()).fields
+            own = JsonObject.parse(request.env.get("OPENCODE_PERMISSION", "").encode()).fields
             env["OPENCODE_PERMISSION"] = json.dumps(own | {"bash": "ask"})
         return env
 
     def status_of_error(self, request: Request, session_id: str) -> int | None:
-        path = _folder(request.env, "XDG_DATA_HOME", ".local/share") / "opencode/opencode.db"
+        path = cli_folder(request.env, "XDG_DATA_HOME", ".local/share") / "opencode/opencode.db"
         if not path.is_file():
             return None
         query = (
@@ -74,7 +126,7 @@ class Copilot(AcpAgent):
     name = executable = "copilot"
     arguments = ("--acp", "--no-auto-update")
     install_hint = "Install it with `npm install -g @github/copilot`."
-    login = "Run `copilot login`, then follow up."
+    login_hint = "Run `copilot login`, then follow up."
     mode = "https://agentclientprotocol.com/protocol/session-modes#agent"
     model_flag, effort_flag = "--model", "--reasoning-effort"
     usage_covers = "process"
@@ -82,8 +134,8 @@ class Copilot(AcpAgent):
     fails_silently = False
 
     def state(self, env: Mapping[str, str]) -> AgentState:
-        return guard(
-            _folder(env, "COPILOT_HOME", ".copilot"),
+        return protect_settings(
+            cli_folder(env, "COPILOT_HOME", ".copilot"),
             always=(
                 *("settings.json", "agents/", "extensions/", "hooks/", "installed-plugins/"),
                 *("lsp-config.json", "mcp-config.json", "skills/"),
@@ -96,14 +148,14 @@ class Qwen(AcpAgent):
     name = executable = "qwen"
     arguments = ("--acp",)
     install_hint = "Install it with `npm install -g @qwen-code/qwen-code`."
-    login = "Run `qwen` and log in with /auth, then follow up."
+    login_hint = "Run `qwen` and log in with /auth, then follow up."
     model_flag = "--model"
     error_text = None
     fails_silently = False
 
     def state(self, env: Mapping[str, str]) -> AgentState:
-        return guard(
-            _folder(env, "QWEN_HOME", ".qwen"),
+        return protect_settings(
+            cli_folder(env, "QWEN_HOME", ".qwen"),
             always=("settings.json", "agents/", "commands/", "extensions/", "skills/"),
             if_present=(".env", "QWEN.md", "hooks", "trustedFolders.json"),
         )
@@ -113,29 +165,31 @@ class Kimi(AcpAgent):
     name = executable = "kimi"
     arguments = ("acp",)
     install_hint = "Install it with `npm install -g @moonshot-ai/kimi-code`."
-    login = "Run `kimi login`, then follow up."
+    login_hint = "Run `kimi login`, then follow up."
     error_text = None
 
     def state(self, env: Mapping[str, str]) -> AgentState:
-        return guard(
-            _folder(env, "KIMI_CODE_HOME", ".kimi-code"),
+        return protect_settings(
+            cli_folder(env, "KIMI_CODE_HOME", ".kimi-code"),
             always=("config.toml", "mcp.json", "agents/", "plugins/", "skills/"),
             if_present=("AGENTS.md", "bin", "hooks"),
         )
 
-    def journal(self, request: Request, session_id: str) -> Journal:
-        sessions = _folder(request.env, "KIMI_CODE_HOME", ".kimi-code") / "sessions"
-        return Journal(sessions, f"*/{session_id}/agents/main/wire.jsonl")
+    def session_file(self, request: Request, session_id: str) -> SessionFile:
+        sessions = cli_folder(request.env, "KIMI_CODE_HOME", ".kimi-code") / "sessions"
+        return SessionFile(sessions, f"*/{session_id}/agents/main/wire.jsonl")
 
-    def read_journal(self, journal: Journal, reader: StreamReader, since_ms: float) -> None:
-        for event in journal.new_events():
+    def read_session_file(
+        self, session_file: SessionFile, reader: StreamReader, since_ms: float
+    ) -> None:
+        for event in session_file.new_events():
             if event.count("time") < since_ms:
                 continue
             if event.text("type") == "usage.record":
                 keys = ("inputOther", "inputCacheCreation", "inputCacheRead", "output")
                 fresh, written, read, output = map(event["usage"].count, keys)
                 tokens = Tokens(fresh + written + read, read, output)
-                reader.ledger.add(reader.model, tokens, one_request=True)
+                reader.meter.add(reader.model, tokens, one_request=True)
             elif event.text("type") == "turn.ended" and event.text("reason") == "failed":
                 error = event["error"]
                 reader.fail(error.text("message"), error["details"].count("statusCode") or None)
@@ -144,8 +198,8 @@ class Kimi(AcpAgent):
 ACP_AGENTS: tuple[AcpAgent, ...] = (OpenCode(), Copilot(), Qwen(), Kimi())
 
 
-def own_acp_agent(name: str, command: Sequence[str]) -> AcpAgent:
-    """Under the name of one of ours, it keeps that one's folders and quirks."""
+def configured_acp_agent(name: str, command: Sequence[str]) -> AcpAgent:
+    """Return an agent from the config. With a built-in name, it keeps that agent's quirks."""
     agent = {each.name: type(each) for each in ACP_AGENTS}.get(name, AcpAgent)()
     agent.name = name
     agent.executable, agent.arguments = command[0], tuple(command[1:])

@@ -1,15 +1,15 @@
-"""What an ACP agent tells of its turn: text, tool calls, tokens and cost."""
+"""Reading an ACP agent's session updates: text, tool calls, tokens and cost."""
 
 import re
 import time
 from dataclasses import dataclass, field, replace
 
-from orchestrator.agents.acp.defaults import AcpAgent
+from orchestrator.agents.acp.entries import AcpAgent
 from orchestrator.agents.base import Failure, Report, Request
-from orchestrator.agents.events import Event, Journal
-from orchestrator.agents.ledger import Tokens
+from orchestrator.agents.events import JsonObject, SessionFile
 from orchestrator.agents.stream import StreamReader, describe_output, subject_of_call
-from orchestrator.agents.text import Excerpt, clip
+from orchestrator.agents.text import BoundedText, clip
+from orchestrator.agents.usage import Tokens
 
 EDITS = ("edit", "delete", "move")
 _MAX_OPEN_CALLS = 100
@@ -23,7 +23,7 @@ _CUT_SHORT = {
 
 @dataclass
 class ToolCall:
-    """Its facts come bit by bit, and a request for permission may repeat none of them."""
+    """A tool call, put together from several updates."""
 
     kind: str = "other"
     title: str = ""
@@ -42,24 +42,24 @@ class ToolCall:
 class SessionReader(StreamReader):
     def __init__(self, agent: AcpAgent, request: Request) -> None:
         super().__init__(request)
-        self.name, self.login, self._agent = agent.name, agent.login, agent
+        self.name, self.login_hint, self._agent = agent.name, agent.login_hint, agent
         self.known_failure: Failure | None = None
         self._calls: dict[str, ToolCall] = {}
         self._last_text = ""
-        self._journal: Journal | None = None
+        self._session_file: SessionFile | None = None
         self._prompted_ms: float | None = None
         self._has_own_counts = False
-        self._cost_before = self.before.number("cost") or 0
+        self._cost_before = self.totals_before.number("cost") or 0
         self._total_cost: float | None = None
 
     def begin_prompt(self) -> None:
-        """What came before is a replay of the conversation, or the agent's greeting."""
+        """Start reading updates. Earlier ones are a replay of the conversation, or a greeting."""
         if self._prompted_ms is None:
             self._prompted_ms = time.time() * 1000
-            self._journal = self._agent.journal(self.request, str(self.conversation_id))
-        self.answer, self._last_text = Excerpt(), ""
+            self._session_file = self._agent.session_file(self.request, str(self.conversation_id))
+        self.answer, self._last_text = BoundedText(), ""
 
-    def handle(self, event: Event) -> list[str]:
+    def handle(self, event: JsonObject) -> list[str]:
         if event.text("method") != "session/update" or self._prompted_ms is None:
             return []
         update = event["params"]["update"]
@@ -67,13 +67,13 @@ class SessionReader(StreamReader):
             case "agent_message_chunk":
                 if usage := update["_meta"]["usage"]:
                     self._has_own_counts = True
-                    self.ledger.add(self.model, _tokens(usage), one_request=True)
+                    self.meter.add(self.model, _tokens(usage), one_request=True)
                 return self._text(update["content"].text("text"))
             case "tool_call":
-                self.answer, self._last_text = Excerpt(), ""
-                return [*self.end_message(), *self._progress_of_call(update)]
+                self.answer, self._last_text = BoundedText(), ""
+                return [*self.end_message(), *self._log_call(update)]
             case "tool_call_update":
-                return self._progress_of_call(update)
+                return self._log_call(update)
             case "usage_update" if update["cost"].text("currency").upper() == "USD":
                 self._total_cost = update["cost"].number("amount")
         return []
@@ -83,10 +83,10 @@ class SessionReader(StreamReader):
             self.counted_bytes += len(text)
             return [clip(text)]
         self._last_text = text[:2000] or self._last_text
-        return self.say_more(text)
+        return self.add_text(text)
 
-    def call(self, update: Event) -> ToolCall:
-        """All that is known of the call that `update` speaks of."""
+    def update_call(self, update: JsonObject) -> ToolCall:
+        """Merge `update` into the tool call that it names, and return that call."""
         call = self._calls.setdefault(update.text("toolCallId")[:200], ToolCall())
         if len(self._calls) > _MAX_OPEN_CALLS:
             del self._calls[next(iter(self._calls))]
@@ -98,8 +98,8 @@ class SessionReader(StreamReader):
         call.paths = paths or call.paths
         return call
 
-    def _progress_of_call(self, update: Event) -> list[str]:
-        call, status, lines = self.call(update), update.text("status"), []
+    def _log_call(self, update: JsonObject) -> list[str]:
+        call, status, lines = self.update_call(update), update.text("status"), []
         is_over = status in ("completed", "failed")
         if not call.is_logged and (is_over or status == "in_progress" or call.subject):
             call.is_logged = True
@@ -111,21 +111,21 @@ class SessionReader(StreamReader):
                 lines += self.deny(str(call))  # by our read-only mount
         return lines
 
-    def count(self, result: Event) -> None:
-        """Take the tokens in a prompt's result, unless they are known or only a part."""
+    def count_result(self, result: JsonObject) -> None:
+        """Count the tokens in a prompt's result, unless they are already counted or partial."""
         tokens, covers = _tokens(result["usage"]), self._agent.usage_covers
         if not (self._has_own_counts or covers == "last_request"):
-            growth = tokens.beyond(self.ledger.tokens) if covers == "process" else tokens
-            self.ledger.add(self.model, growth, one_request=False)
+            growth = tokens.minus(self.meter.tokens) if covers == "process" else tokens
+            self.meter.add(self.model, growth, one_request=False)
 
-    def end_turn(self, stop_reason: str, *, is_our_doing: bool) -> list[str]:
-        """Several agents end a failed turn as they end any other."""
+    def end_turn(self, stop_reason: str, *, stopped_by_us: bool) -> list[str]:
+        """Decide whether the turn failed, since several agents report failure as a normal end."""
         self.ended, lines = True, self.end_message()
         pattern = self._agent.error_text
         if pattern and re.match(pattern, self._last_text):
-            self.answer = Excerpt(str(self.answer).removesuffix(self._last_text.strip()))
+            self.answer = BoundedText(str(self.answer).removesuffix(self._last_text.strip()))
             self.fail(self._last_text)
-        elif is_our_doing:
+        elif stopped_by_us:
             pass  # the job tells of the stop, or warns of the refusal
         elif stop_reason in _CUT_SHORT:
             lines += self.fail(f"{_CUT_SHORT[stop_reason]}.")
@@ -138,8 +138,8 @@ class SessionReader(StreamReader):
         return lines
 
     def progress(self) -> Report:
-        if self._journal and self._prompted_ms:
-            self._agent.read_journal(self._journal, self, self._prompted_ms)
+        if self._session_file and self._prompted_ms:
+            self._agent.read_session_file(self._session_file, self, self._prompted_ms)
         report, total = super().progress(), self._total_cost
         if not total:  # some report 0 for a model whose price they lack
             return replace(report, totals={"cost": self._cost_before})
@@ -148,15 +148,15 @@ class SessionReader(StreamReader):
         return replace(report, cost_usd=cost, cost_source="reported", totals={"cost": total})
 
     def finish(self, exit_code: int | None, stderr_tail: str) -> Report:
-        """Once its turn has ended, it does not matter how the process did."""
+        """Return the final report. The exit status is ignored if the turn has ended."""
         report = self.progress()
         if self.known_failure and not self.error:
             return replace(report, failure=self.known_failure)
         return super().finish(0 if self.ended else exit_code, stderr_tail)
 
 
-def _tokens(usage: Event) -> Tokens:
-    """Agents differ on whether cached and reasoning tokens are counted apart. The total tells."""
+def _tokens(usage: JsonObject) -> Tokens:
+    """Convert ACP usage. Its total shows whether cached and reasoning tokens were counted apart."""
     sent, output, total = map(usage.count, ("inputTokens", "outputTokens", "totalTokens"))
     read, written = usage.count("cachedReadTokens"), usage.count("cachedWriteTokens")
     beyond = total - sent - output - read - written

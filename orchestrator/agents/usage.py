@@ -10,7 +10,7 @@ _SHORT_REQUEST_TOKENS = 100_000
 
 
 class Tokens(NamedTuple):
-    """`input` includes `cached`, and `output` includes reasoning."""
+    """Token counts. `input` includes `cached`, and `output` includes reasoning."""
 
     input: int = 0
     cached: int = 0
@@ -19,8 +19,14 @@ class Tokens(NamedTuple):
     def plus(self, other: "Tokens") -> "Tokens":
         return Tokens(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
-    def beyond(self, other: "Tokens") -> "Tokens":
+    def minus(self, other: "Tokens") -> "Tokens":
         return Tokens(*(max(0, mine - theirs) for mine, theirs in zip(self, other, strict=True)))
+
+    def as_usage(self) -> Usage | None:
+        usage = Usage(
+            input_tokens=self.input, cached_input_tokens=self.cached, output_tokens=self.output
+        )
+        return usage if any(self) else None
 
 
 def price(model: str, tokens: Tokens) -> float | None:
@@ -38,8 +44,8 @@ def price(model: str, tokens: Tokens) -> float | None:
         return None
 
 
-class Ledger:
-    """One run's tokens and their list price."""
+class UsageMeter:
+    """Adds up one run's tokens and their list price."""
 
     def __init__(self) -> None:
         self.tokens = Tokens()
@@ -58,11 +64,3 @@ class Ledger:
     @property
     def cost(self) -> float | None:
         return self._cost if any(self.tokens) else None
-
-
-def as_usage(tokens: Tokens) -> Usage | None:
-    if not any(tokens):
-        return None
-    return Usage(
-        input_tokens=tokens.input, cached_input_tokens=tokens.cached, output_tokens=tokens.output
-    )
