@@ -1,4 +1,4 @@
-"""Telling the outside what became of a job: the log, the ask tools' files, notifications."""
+"""Reporting a job's progress: the log, the ask tools' files, and notifications."""
 
 import logging
 from collections.abc import Iterator
@@ -8,12 +8,12 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
 from orchestrator.reports.ask_files import export_files
 from orchestrator.reports.log import log_job
-from orchestrator.reports.notify import notify, tell_listeners
+from orchestrator.reports.notify import notify, notify_listeners
 from sandbox.system.locks import locked
 
 
 @contextmanager
-def _harmless(job: JobRecord) -> Iterator[None]:
+def _logging_failure(job: JobRecord) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -21,19 +21,19 @@ def _harmless(job: JobRecord) -> Iterator[None]:
 
 
 def announce(context: Context, job: JobRecord) -> None:
-    """Report that a job is queued, runs or has settled. No fault in that reaches the job.
+    """Report that a job is queued, running or settled. A failure to report never fails the job.
 
-    Each state is reported once, by whoever gets here first. So a front end calls this too before it
-    answers, and its client never finds the files or the log behind the answer.
+    Each state is reported once, by the first process to get here. A front end calls this before it
+    answers, so that its client never finds the files or the log out of date.
     """
     folder = context.home.job_files(job.id).root
     marker = folder / f"reported-{len(job.runs) - 1}-{'settled' if job.settled else job.status}"
     if not folder.is_dir():
         return  # purged
-    with _harmless(job), locked(folder):
+    with _logging_failure(job), locked(folder):
         if marker.exists():
             return
-        for report in (export_files, log_job, notify, tell_listeners):
-            with _harmless(job):
+        for report in (export_files, log_job, notify, notify_listeners):
+            with _logging_failure(job):
                 report(context, job)
         marker.touch(0o600)

@@ -1,4 +1,4 @@
-"""The status and content files of a background ask. They are exports: the store is the truth."""
+"""The status and content files of a background ask, which are exported from the store."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from orchestrator.errors import readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
-from orchestrator.reports.folders import prepare, runtime_folder
+from orchestrator.reports.folders import make_ignored_folder, runtime_folder
 from orchestrator.reports.outcome import (
     ASK_TOOLS,
     find_fault,
@@ -33,15 +33,15 @@ STATES = {
 
 
 def plain_slug(text: str, length: int) -> str:
-    """The slug of the servers that we replace, which is cut after its ends are stripped."""
+    """Return a slug as the replaced servers make it: stripped first, then cut to `length`."""
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:length]
 
 
 def file_details(home: Home, prompt: str) -> dict[str, Any]:
-    """For the origin of a job that gets files, so that any process finds them."""
+    """Create the export folders, and return the `origin.details` that locate a job's files."""
     folder = runtime_folder(home)
     for name in ("jobs", "prompts"):
-        prepare(folder / name)
+        make_ignored_folder(folder / name)
     return {"folder": str(folder), "slug": plain_slug(prompt, 32) or "prompt"}
 
 
@@ -63,7 +63,7 @@ def content_file(job: JobRecord) -> Path:
     return _file(job, "prompts", "content")
 
 
-def _shared(job: JobRecord) -> dict[str, Any]:
+def _common_fields(job: JobRecord) -> dict[str, Any]:
     fault = find_fault(job)
     finished_at = job.run.finished_at if job.settled else None
     return without_unset(
@@ -78,7 +78,7 @@ def _shared(job: JobRecord) -> dict[str, Any]:
 
 
 def status_of(job: JobRecord) -> dict[str, Any]:
-    return _shared(job) | without_unset(
+    return _common_fields(job) | without_unset(
         status=STATES[job.status],
         pid=job.supervisor_pid,
         contentFile=readable(str(content_file(job))) if has_files(job) else None,
@@ -94,11 +94,11 @@ def export_files(context: Context, job: JobRecord) -> None:
     if not has_files(job):
         return
     job = context.store.get(job.id)  # a slow writer must not put back an older state
-    content = _shared(job) | {"prompt": whole_prompt(context.home, job)}
+    content = _common_fields(job) | {"prompt": whole_prompt(context.home, job)}
     if job.status == "completed":
         content["response"] = response_of(context.home, job)
-    _publish(content_file(job), content)  # first, as readers poll the status
-    _publish(status_file(job), status_of(job))
+    _write_json(content_file(job), content)  # first, as readers poll the status
+    _write_json(status_file(job), status_of(job))
 
 
 def remove_files(job: JobRecord) -> None:
@@ -107,7 +107,7 @@ def remove_files(job: JobRecord) -> None:
         status_file(job).unlink(missing_ok=True)
 
 
-def _publish(path: Path, value: dict[str, Any]) -> None:
-    prepare(path.parent)
+def _write_json(path: Path, value: dict[str, Any]) -> None:
+    make_ignored_folder(path.parent)
     text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
     write_atomically(path, text.encode(errors="replace"))

@@ -21,11 +21,14 @@ from orchestrator.reports.log import Log
 from orchestrator.reports.outcome import timestamp
 from sandbox.system.process import signal_group
 
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 def webhook_body(url: str, event: dict[str, Any]) -> dict[str, Any]:
-    """Chat services are known by their paths, so that a relay to one gets its form too."""
+    """Return the JSON to post: Discord's or Slack's form if `url` is theirs, else the event.
+
+    The services are recognised by path, so that a relay to one gets its form too.
+    """
     parts = urlsplit(url)
     # A zero-width space after each @ breaks a mention even where the options below are ignored.
     text = f"{event['spoken']}\n{event['summary'] or ''}".strip().replace("@", "@\u200b")
@@ -41,14 +44,14 @@ def webhook_body(url: str, event: dict[str, Any]) -> dict[str, Any]:
 def _post(url: str, event: dict[str, Any]) -> None:
     headers = {"Content-Type": "application/json", "User-Agent": "sidebranch"}
     request = urllib.request.Request(url, json.dumps(webhook_body(url, event)).encode(), headers)
-    urllib.request.urlopen(request, timeout=_PATIENCE_SECONDS).close()
+    urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS).close()
 
 
 def _run(command: list[str], event: dict[str, Any]) -> None:
     argv = [os.path.expanduser(command[0]), *command[1:]]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, cwd=Path.home(), process_group=0) as process:
         try:
-            process.communicate(json.dumps(event).encode() + b"\n", _PATIENCE_SECONDS)
+            process.communicate(json.dumps(event).encode() + b"\n", _TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             signal_group(process.pid, signal.SIGKILL)
             raise
@@ -75,7 +78,7 @@ def deliver(home: Home, order: dict[str, Any]) -> None:
         for receiver, send in (("command", _run), ("webhook", _post))
         if order[receiver]
     ]
-    deadline = time.monotonic() + _PATIENCE_SECONDS + 5
+    deadline = time.monotonic() + _TIMEOUT_SECONDS + 5
     for thread in threads:
         thread.start()
     for thread in threads:

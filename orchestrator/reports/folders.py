@@ -18,21 +18,21 @@ gemini-content-*-????????.json*
 _OWN_FOLDER = f"{_PATTERNS}/.gitignore\n"
 
 
-def _chosen(variable: str) -> Path | None:
+def _folder_from(variable: str) -> Path | None:
     text = os.environ.get(variable, "").strip()
     return Path(text).expanduser().absolute() if text else None
 
 
 def runtime_folder(home: Home) -> Path:
-    return _chosen("MCP_RUNTIME_DIR") or home.root
+    return _folder_from("MCP_RUNTIME_DIR") or home.root
 
 
 def log_folder(home: Home) -> Path:
-    return _chosen("MCP_LOG_DIR") or runtime_folder(home) / "logs"
+    return _folder_from("MCP_LOG_DIR") or runtime_folder(home) / "logs"
 
 
-def prepare(folder: Path) -> None:
-    """Make the folder, for its owner alone, and hide our files in it from git."""
+def make_ignored_folder(folder: Path) -> None:
+    """Create the folder for its owner alone, and hide our files in it from git."""
     for each in (*reversed(folder.parents), folder):
         if not each.is_dir():
             each.mkdir(0o700, exist_ok=True)
@@ -45,7 +45,7 @@ def prepare(folder: Path) -> None:
 
 
 def _exclude_in_repository(folder: Path) -> None:
-    """The folder has the user's files too, so its .gitignore is theirs to write."""
+    """Add our patterns to `info/exclude`, since the folder's .gitignore is the user's."""
     if repository := find_repository(folder):
         exclude = repository.common_dir / "info/exclude"
         exclude.parent.mkdir(exist_ok=True)

@@ -1,7 +1,7 @@
 """Messages from the processes that run jobs to the servers that want to hear of them.
 
-Each listener has a folder. A sender leaves a file there and rings a pipe, so it never waits, no
-message is lost to a slow listener, and a pipe that nobody reads gives away a dead one.
+Each listener has a folder. A sender leaves a file there and writes a byte to a named pipe, so it
+never waits and a slow listener loses nothing. A pipe with no reader marks a dead listener.
 """
 
 import errno
@@ -26,8 +26,8 @@ Message = dict[str, Any]
 _TIMER_SECONDS = 2
 
 
-def _living(home: Home, pattern: str) -> Iterator[tuple[Path, BinaryIO]]:
-    """The listeners' folders and their bells. Those of dead listeners are removed on the way."""
+def _live_listeners(home: Home, pattern: str) -> Iterator[tuple[Path, BinaryIO]]:
+    """Yield each listener's folder and open pipe, and remove the folders of dead ones."""
     for folder in (home.root / "listeners").glob(pattern):
         try:
             bell = os.open(folder / "bell", os.O_WRONLY | os.O_NONBLOCK)
@@ -40,8 +40,8 @@ def _living(home: Home, pattern: str) -> Iterator[tuple[Path, BinaryIO]]:
 
 
 def post(home: Home, topic: str, message: Callable[[], Message]) -> None:
-    """Send to all who listen to `topic`; the message is made only if there are any."""
-    for folder, pipe in _living(home, f"{topic}.*"):
+    """Send a message to every listener on `topic`. `message` is called only if there is one."""
+    for folder, pipe in _live_listeners(home, f"{topic}.*"):
         with suppress(OSError):  # it may just have left
             name = f"{time.time_ns()}-{secrets.token_hex(4)}.json"
             write_atomically(folder / name, json.dumps(message()).encode())
@@ -55,8 +55,8 @@ def listening(
     on_message: Callable[[Message], object],
     on_timer: Callable[[], object] | None = None,
 ) -> Iterator[None]:
-    """Call `on_message` on a thread of its own, in order. What came before the end is delivered."""
-    list(_living(home, "[!.]*"))  # most clients end their server with a signal
+    """Call `on_message` in order on another thread, for all that is posted during the block."""
+    list(_live_listeners(home, "[!.]*"))  # most clients end their server with a signal
     draft = home.folder("listeners", f".{secrets.token_hex(8)}")
     os.mkfifo(draft / "bell", 0o600)
     bell = os.open(draft / "bell", os.O_RDWR | os.O_NONBLOCK)

@@ -12,7 +12,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home, private, write_private
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.reports.ask_files import has_files
-from orchestrator.reports.folders import log_folder, prepare
+from orchestrator.reports.folders import log_folder, make_ignored_folder
 from orchestrator.reports.listeners import post
 from orchestrator.reports.outcome import (
     ASK_TOOLS,
@@ -27,7 +27,7 @@ from orchestrator.reports.outcome import (
 )
 from sandbox.system.locks import locked
 
-Event = dict[str, Any]
+LogEvent = dict[str, Any]
 _PREVIEW_CHARS = 200
 
 
@@ -41,14 +41,14 @@ def _is_on(variable: str) -> bool:
 
 @dataclass(frozen=True)
 class Log:
-    """A caller's choice of where to log, and how much."""
+    """A caller's log settings: the folder, and how much text to include."""
 
     folder: str
     texts: Literal["none", "preview", "full"]
-    mirror: str  # the topic on which the caller's process may listen
+    mirror: str  # the topic on which the caller's server listens, to copy events to stderr
 
     @classmethod
-    def chosen(cls, home: Home) -> "Log":
+    def from_environment(cls, home: Home) -> "Log":
         folder = str(log_folder(home))
         if _is_on("MCP_LOG_FULL_TEXT"):
             return cls(folder, "full", mirror_topic())
@@ -56,38 +56,38 @@ class Log:
 
     @classmethod
     def of(cls, home: Home, job_id: str) -> "Log":
-        """The choice of the job's caller: whoever settles it may have another folder or mind."""
+        """Return the settings of the job's caller, whose environment may differ from ours."""
         try:
-            return cls(**json.loads(_choice_file(home, job_id).read_bytes()))
+            return cls(**json.loads(_settings_file(home, job_id).read_bytes()))
         except (FileNotFoundError, ValueError):
-            return cls.chosen(home)
+            return cls.from_environment(home)
 
-    def text(self, name: str, text: str) -> Event:
+    def text(self, name: str, text: str) -> LogEvent:
         if self.texts == "preview":
             return {f"{name}_preview": text[:_PREVIEW_CHARS]}
         return {f"{name}_text": text} if self.texts == "full" else {}
 
-    def fault(self, fault: Fault) -> Event:
+    def fault(self, fault: Fault) -> LogEvent:
         message = fault.message if self.texts == "full" else fault.headline
         return {"type": "error", "error_code": fault.code, "error_message": message}
 
-    def append(self, home: Home, event: Event) -> None:
+    def append(self, home: Home, event: LogEvent) -> None:
         post(home, self.mirror, lambda: event)
-        prepare(Path(self.folder))
+        make_ignored_folder(Path(self.folder))
         path = Path(self.folder, f"mcp-{event['ts'][:10]}.jsonl")
         with locked(path), open(path, "a", encoding="ascii", opener=private) as file:
             file.write(as_line(event))
 
 
-def as_line(event: Event) -> str:
+def as_line(event: LogEvent) -> str:
     return json.dumps(event, separators=(",", ":")) + "\n"
 
 
-def _choice_file(home: Home, job_id: str) -> Path:
+def _settings_file(home: Home, job_id: str) -> Path:
     return home.job_files(job_id).root / "log.json"
 
 
-def _common(job: JobRecord, *, is_last: bool) -> Event:
+def _common_fields(job: JobRecord, *, is_last: bool) -> LogEvent:
     run = job.asked_run
     tool = "follow_up_job" if run else job.origin.tool
     shows_id = tool not in ASK_TOOLS or (is_last and has_files(job))
@@ -101,7 +101,7 @@ def _common(job: JobRecord, *, is_last: bool) -> Event:
     }
 
 
-def _request_event(home: Home, job: JobRecord) -> Event:
+def _request_event(home: Home, job: JobRecord) -> LogEvent:
     run = job.asked_run
     prompt = whole_prompt(home, job, run)
     cwd = job.source and str(job.source / job.subfolder)
@@ -110,20 +110,20 @@ def _request_event(home: Home, job: JobRecord) -> Event:
     return {
         "type": "request",
         "ts": timestamp(job.touched_at if run else job.created_at),
-        **_common(job, is_last=False),
+        **_common_fields(job, is_last=False),
         **without_unset(prompt_chars=len(prompt), cwd=cwd and readable(str(cwd))),
         **Log.of(home, job.id).text("prompt", prompt),
     }
 
 
-def _last_event(home: Home, job: JobRecord) -> Event:
+def _final_event(home: Home, job: JobRecord) -> LogEvent:
     log, run = Log.of(home, job.id), job.run
     ended = run.finished_at or now()
     began = job.runs[job.asked_run].started_at or ended
     event = {
         "type": "response",
         "ts": timestamp(ended),
-        **_common(job, is_last=True),
+        **_common_fields(job, is_last=True),
         "duration_ms": round((ended - began).total_seconds() * 1000),
         **without_unset(cost_usd=job.cost_usd),
     }
@@ -138,23 +138,23 @@ def _last_event(home: Home, job: JobRecord) -> Event:
 def log_job(context: Context, job: JobRecord) -> None:
     home = context.home
     if job.status == "queued":
-        log = Log.chosen(home)
-        write_private(_choice_file(home, job.id), json.dumps(asdict(log)))
+        log = Log.from_environment(home)
+        write_private(_settings_file(home, job.id), json.dumps(asdict(log)))
         log.append(home, _request_event(home, job))
     elif job.settled:
-        Log.of(home, job.id).append(home, _last_event(home, job))
+        Log.of(home, job.id).append(home, _final_event(home, job))
 
 
-def log_refusal(home: Home, call: Event, prompt: str, fault: Fault) -> None:
+def log_refusal(home: Home, call: LogEvent, prompt: str, fault: Fault) -> None:
     """Log a call that never became a job. `call` has its provider, tool, model and timeout_ms."""
-    log = Log.chosen(home)
+    log = Log.from_environment(home)
     common = {"type": "request", "ts": timestamp(now()), "request_id": str(uuid.uuid4()), **call}
     log.append(home, common | {"prompt_chars": len(prompt)} | log.text("prompt", prompt))
     log.append(home, common | {"duration_ms": 0} | log.fault(fault))
 
 
 def remove_events(job: JobRecord, log: Log) -> None:
-    """For a purge: they may quote the job's prompt, answer or output."""
+    """Delete a purged job's log lines, which may quote its prompt, answer or output."""
     ids = [request_id(job, run).encode() for run in range(len(job.runs))]
     first = f"mcp-{timestamp(job.created_at)[:10]}"
     for path in [each for each in Path(log.folder).glob("mcp-*.jsonl") if each.name >= first]:

@@ -1,4 +1,4 @@
-"""What a notification says. A process of its own delivers it, so that no job waits for that."""
+"""The text of a notification. A detached process delivers it, so that no job waits."""
 
 import json
 from typing import Any
@@ -29,7 +29,7 @@ def _spoken_duration(milliseconds: int) -> str:
 
 
 def spoken_line(job: Job) -> str:
-    """Such as "auth-deploy finished in 4 minutes"."""
+    """Return a line such as "auth-deploy finished in 4 minutes"."""
     ending = _ENDINGS[job.status]
     if job.duration_ms is None:
         return f"{job.name} {ending.rpartition(' ')[0]} before it began"
@@ -41,7 +41,7 @@ def settled_event(job: Job) -> dict[str, Any]:
     return job.model_dump(mode="json") | {"spoken": spoken_line(job)}
 
 
-def tell_listeners(context: Context, job: JobRecord) -> None:
+def notify_listeners(context: Context, job: JobRecord) -> None:
     if job.settled:
         post(context.home, SETTLED, lambda: job.public().model_dump(mode="json"))
 

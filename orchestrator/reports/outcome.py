@@ -13,7 +13,7 @@ ASK_TOOLS = ("ask_codex", "ask_gemini")
 
 
 class Fault(NamedTuple):
-    """`headline` is metadata. `detail` is the agent's own text, which may quote the prompt."""
+    """A job's failure as the log names it. Only `detail` may quote the agent or the prompt."""
 
     code: str
     headline: str
@@ -33,12 +33,12 @@ def without_unset(**fields: Any) -> dict[str, Any]:
 
 
 def request_id(job: JobRecord, run: int = 0) -> str:
-    """A UUID that every process works out alike."""
+    """Return a UUID for a run, which is the same in every process."""
     seed = f"{job.id} {timestamp(job.created_at)} {run}".encode()
     return str(uuid.UUID(bytes=hashlib.sha256(seed).digest()[:16], version=4))
 
 
-def _read(path: Path, otherwise: str, chars: int) -> str:
+def _read(path: Path, otherwise: str, chars: int = -1) -> str:
     try:
         with path.open(encoding="utf-8", errors="replace", newline="") as file:
             return file.read(chars)
@@ -47,7 +47,7 @@ def _read(path: Path, otherwise: str, chars: int) -> str:
 
 
 def whole_prompt(home: Home, job: JobRecord, run: int = 0) -> str:
-    return _read(home.job_files(job.id).prompt(run), job.prompt, -1)
+    return _read(home.job_files(job.id).prompt(run), job.prompt)
 
 
 def whole_summary(home: Home, job: JobRecord, chars: int = -1) -> str:
@@ -59,7 +59,7 @@ def timeout_ms(job: JobRecord) -> int:
 
 
 def find_fault(job: JobRecord) -> Fault | None:
-    """Why a settled job did not complete."""
+    """Return why a settled job did not complete, or None if it did or has not settled."""
     if not job.settled or job.status == "completed":
         return None
     run, cli = job.run, job.run.agent
