@@ -9,22 +9,16 @@ from orchestrator.jobs.commit_message import split_trailers, squash_message
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Problem
 from orchestrator.jobs.own_change import current_work
-from orchestrator.jobs.records import (
-    AdvisedProblem,
-    JobRecord,
-    Publication,
-    name_some,
-    now,
-    problem,
-)
+from orchestrator.jobs.records import JobRecord, Publication, name_some, now, problem
 from orchestrator.jobs.workspace import pin_prefix
-from orchestrator.publishing.pull_request import NotOpened, PullRequest, describe
-from orchestrator.publishing.pushable import publishable, refuse_removed_secrets
-from orchestrator.publishing.remote import Remote, choose_remote
+from orchestrator.publishing.pull_request import PullRequest, RequestNotOpened, request_body
+from orchestrator.publishing.pushable import commits_to_publish, refuse_removed_secrets
+from orchestrator.publishing.remote import GitRemote, choose_remote
 from orchestrator.review.proposal import left_markers
 from orchestrator.review.results import Published
 from orchestrator.review.target import started_from
 from orchestrator.review.users_commits import as_users_commits, lacks_identity, message_to_land
+from orchestrator.wording import plural
 from sandbox.git.authorship import Author
 from sandbox.git.repository import HIDDEN_BRANCHES
 from sandbox.git.restack import read_commits
@@ -33,13 +27,13 @@ from sandbox.overlay.lineage import Lineage
 from sandbox.system.locks import locked
 
 
-class _Base(NamedTuple):
-    """What a request is based on. `tips` are as for `publishable`."""
+class _RequestBase(NamedTuple):
+    """The branch that a pull request targets. `tips` are as for `commits_to_publish`."""
 
-    remote: Remote
+    remote: GitRemote
     branch: str | None
     tips: list[str]
-    pushed: str  # for git, what is known to be there
+    pushed: str  # a revision, or an option of rev-list, for what the remote already has
 
 
 def publish_job(
@@ -52,19 +46,19 @@ def publish_job(
     branch: str | None = None,
     squash: bool | None = None,
 ) -> Published:
-    """`remote`, `branch` and `squash` default to what they were the last time."""
+    """Push a job and open its request. `remote`, `branch` and `squash` default to the last used."""
     job_id = context.job(job_id, to_change=True).id
     with locked(context.home.job_lock(job_id)):
         job = _ready_to_publish(context, context.store.get(job_id))
-        last, below = job.publication, _published_below(context, job)
-        if remote is None and (known := last or below):
+        last, parent = job.publication, _parent_publication(context, job)
+        if remote is None and (known := last or parent):
             remote = known.remote
         destination = choose_remote(job.repository, remote, job.target)
-        base = _base_of(job, destination, below)
+        base = _request_base(job, destination, parent)
         branch = _branch_name(job, branch, base)
         squash = bool(last and last.squash) if squash is None else squash
         pushed = _commits_to_push(context, job, base, squash)
-        warnings = [*_unpushed(job, base, pushed.base), *_doubts(job)]
+        warnings = [*_unpushed_warnings(job, base, pushed.base), *_quality_warnings(job)]
         subject, _, body = split_trailers(squash_message(job))[0].partition("\n")
         request = PullRequest(
             forge=base.remote.forge(for_pushing=False),
@@ -72,21 +66,18 @@ def publish_job(
             branch=branch,
             base=base.branch,
             title=title or subject,
-            body=describe(job, body.strip()),
+            body=request_body(job, body.strip()),
             draft=draft,
         )
         publication = Publication(
-            remote=destination.name,
-            branch=branch,
-            squash=squash,
-            commit=pushed.head,
+            remote=destination.name, branch=branch, squash=squash, commit=pushed.head
         )
         job = _push(context, job, destination, publication)
         try:
             if job.pr_url is None and (url := request.open(job.repository.root)):
                 with context.store.edit(job.id) as job:
                     job.pr_url = url
-        except NotOpened as fault:
+        except RequestNotOpened as fault:
             warnings.append(problem("REQUEST_NOT_OPENED", f"No pull request was opened. {fault}"))
     return Published(
         job=job.public(),
@@ -108,8 +99,8 @@ def _ready_to_publish(context: Context, job: JobRecord) -> JobRecord:
     return job
 
 
-def _published_below(context: Context, job: JobRecord) -> Publication | None:
-    """That of the job on whose request this one's is based."""
+def _parent_publication(context: Context, job: JobRecord) -> Publication | None:
+    """Return the publication of the job that this one is stacked on, if there is one."""
     others = [
         other
         for other in map(context.store.get, job.builds_on)
@@ -131,44 +122,48 @@ def _published_below(context: Context, job: JobRecord) -> Publication | None:
     return tops[0].publication if tops else None
 
 
-def _base_of(job: JobRecord, destination: Remote, below: Publication | None) -> _Base:
-    if below:
-        if below.remote != destination.name:
-            message = f"What job {job.id} builds on went to {below.remote}. Publish it there too."
+def _request_base(
+    job: JobRecord, destination: GitRemote, parent: Publication | None
+) -> _RequestBase:
+    if parent:
+        if parent.remote != destination.name:
+            message = (
+                f"Job {job.id} builds on work pushed to {parent.remote}. Publish it there too."
+            )
             raise SidebranchError("INVALID_ARGUMENT", message)
-        return _Base(destination, below.branch, [below.commit], below.commit)
-    remote, pushed = destination.parent(job.target), f"--remotes={destination.name}"
+        return _RequestBase(destination, parent.branch, [parent.commit], parent.commit)
+    remote, pushed = destination.upstream(job.target), f"--remotes={destination.name}"
     if not job.target:
-        return _Base(remote, None, [], pushed)
+        return _RequestBase(remote, None, [], pushed)
     branch = remote.name_for(job.target)
     tips = job.repository.resolve(f"refs/heads/{job.target}"), remote.tip(branch)
     known = list(filter(None, tips))
     is_behind = known[1:] and job.repository.is_ancestor(*known)
-    return _Base(remote, branch, known[::-1] if is_behind else known, tips[1] or pushed)
+    return _RequestBase(remote, branch, known[::-1] if is_behind else known, tips[1] or pushed)
 
 
-def _own_name(job: JobRecord) -> str:
+def _default_branch_name(job: JobRecord) -> str:
     return job.branch.removeprefix(HIDDEN_BRANCHES)
 
 
-def _branch_name(job: JobRecord, given: str | None, base: _Base) -> str:
+def _branch_name(job: JobRecord, given: str | None, base: _RequestBase) -> str:
     if given is None:
-        return job.publication.branch if job.publication else _own_name(job)
+        return job.publication.branch if job.publication else _default_branch_name(job)
     is_valid = not given.startswith(("-", "refs/")) and given != "HEAD" and given.isprintable()
     if not (is_valid and job.repository.git.holds("check-ref-format", f"refs/heads/{given}")):
         message = f"{given[:100]!r} can't be a branch's name. Give one such as fix/login."
         raise SidebranchError("INVALID_ARGUMENT", message)
     if given in (base.branch, job.target):
-        message = f"{given} is what the pull request is based on. Name a new branch."
+        message = f"The pull request is based on {given}. Name a new branch."
         raise SidebranchError("INVALID_ARGUMENT", message)
     return given
 
 
-def _commits_to_push(context: Context, job: JobRecord, base: _Base, squash: bool) -> Lineage:
+def _commits_to_push(context: Context, job: JobRecord, base: _RequestBase, squash: bool) -> Lineage:
     author = Author.of((started_from(job) or job.repository).git)
     if missing := lacks_identity(author):
         raise missing
-    own = publishable(job, base.branch, base.tips)
+    own = commits_to_publish(job, base.branch, base.tips)
     before, after = job.repository.trees(own.base, own.head)
     if before == after:
         raise _nothing_to_publish(job)
@@ -182,11 +177,11 @@ def _commits_to_push(context: Context, job: JobRecord, base: _Base, squash: bool
     return Lineage(own.base, author.commit(after, [own.base], message_to_land(context, job)))
 
 
-def _push(context: Context, job: JobRecord, remote: Remote, new: Publication) -> JobRecord:
+def _push(context: Context, job: JobRecord, remote: GitRemote, new: Publication) -> JobRecord:
     last_push, last = f"{pin_prefix(job.id)}published/{remote.name}", job.publication
-    is_renamed = new.branch != (last.branch if last else _own_name(job))
+    is_renamed = new.branch != (last.branch if last else _default_branch_name(job))
     replacing = None if is_renamed else job.repository.resolve(last_push)
-    if replacing is None and new.branch != _own_name(job):
+    if replacing is None and new.branch != _default_branch_name(job):
         replacing = ""  # or a name that is in use would add the job to somebody's branch
     remote.push(new.commit, new.branch, replacing=replacing)
     job.repository.set_refs({last_push: new.commit})
@@ -202,11 +197,11 @@ def _nothing_to_publish(job: JobRecord) -> SidebranchError:
     return SidebranchError("NOTHING_TO_MERGE", message, NextStep("{list} shows others."))
 
 
-def _unpushed(job: JobRecord, base: _Base, commit: str) -> list[Problem]:
+def _unpushed_warnings(job: JobRecord, base: _RequestBase, commit: str) -> list[Problem]:
     number = int(job.repository.git.text("rev-list", "--count", commit, "--not", base.pushed, "--"))
     if not number:
         return []
-    commits = "1 commit" if number == 1 else f"{number} commits"
+    commits = plural(number, "commit")
     message = (
         f"The branch also holds {commits} of yours that {base.remote.name} lacked, below the job's."
         f" Push {job.target or 'them'} to keep that out of the pull request."
@@ -214,8 +209,8 @@ def _unpushed(job: JobRecord, base: _Base, commit: str) -> list[Problem]:
     return [problem("UNPUSHED_COMMITS", message)]
 
 
-def _doubts(job: JobRecord) -> list[AdvisedProblem]:
-    warnings = [
+def _quality_warnings(job: JobRecord) -> list[Problem]:
+    warnings: list[Problem] = [
         problem(each.code, f"{each.message}. That is now on the remote: revoke it if it is real.")
         for each in job.warnings
         if each.code == "LIKELY_SECRET"

@@ -13,17 +13,17 @@ from orchestrator.publishing.remote import Forge
 from sandbox.git.client import REPOSITORY_VARIABLES
 from sandbox.git.secrets import without_secrets
 
-_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _PROMPT_CHARS = 200  # that a record holds
 
 
-class NotOpened(Exception):
-    """The forge's command ran, and opened nothing."""
+class RequestNotOpened(Exception):
+    """The forge's command ran, but did not open a pull request."""
 
 
 @dataclass(frozen=True)
 class PullRequest:
-    """It is opened in `forge`, for a branch that is in `source`: the same, or a fork."""
+    """A request in `forge` for a branch in `source`, which is the same repository or a fork."""
 
     forge: Forge | None
     source: Forge | None
@@ -45,11 +45,11 @@ class PullRequest:
 
     @property
     def _head(self) -> str:
-        """As GitHub names it."""
+        """Return the branch as GitHub names it: `owner:branch` for a fork."""
         return f"{self._fork.path.partition('/')[0]}:{self.branch}" if self._fork else self.branch
 
     def open(self, checkout: Path) -> str | None:
-        """Its URL, or None if no command for this forge is installed."""
+        """Open the request and return its URL, or None if the forge has no CLI installed."""
         commands = {"github": self._gh(), "gitlab": self._glab()}
         # A host's name need not say what it runs; then each command can judge for itself.
         fitting = [argv for forge, argv in commands.items() if forge in self._host]
@@ -58,10 +58,10 @@ class PullRequest:
             if shutil.which(argv[0]):
                 try:
                     return _create(argv, checkout)
-                except NotOpened as fault:
+                except RequestNotOpened as fault:
                     faults.append(str(fault))
         if faults:
-            raise NotOpened("\n".join(faults))
+            raise RequestNotOpened("\n".join(faults))
         return None
 
     def _gh(self) -> list[str]:
@@ -81,7 +81,7 @@ class PullRequest:
 
     @property
     def form_url(self) -> str | None:
-        """The page on which a person can open it."""
+        """Return the URL of the form in which a person can open the request."""
         if self.forge is None:
             return None
         source = self._fork or self.forge  # these two forms begin where the branch is
@@ -110,36 +110,39 @@ def _create(argv: list[str], checkout: Path) -> str:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            timeout=_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        raise NotOpened(f"{argv[0]} gave no answer within {_SECONDS} s.") from None
+        raise RequestNotOpened(f"{argv[0]} gave no answer within {_TIMEOUT_SECONDS} s.") from None
     # Where the branch has a request already, gh fails and names it.
     urls = re.findall(
         r"https?://\S+/(?:pull|merge_requests)/\d+", f"{result.stderr}\n{result.stdout}"
     )
     if urls and (result.returncode == 0 or "already exists" in result.stderr):
         return str(urls[-1])
-    raise NotOpened(f"{argv[0]} said: {(result.stderr or result.stdout).strip()[-1000:]}")
+    raise RequestNotOpened(f"{argv[0]} said: {(result.stderr or result.stdout).strip()[-1000:]}")
 
 
-def describe(job: JobRecord, change: str) -> str:
-    """The request's text. In a code block, an agent's words can't mention people, close issues
-    or run GitLab's quick actions."""
+def request_body(job: JobRecord, change: str) -> str:
+    """Return the request's description.
+
+    Each part is a code block, so that an agent's text can't mention people, close issues or run
+    GitLab's quick actions.
+    """
     checks = [
         f"{'passed' if each.passed else 'FAILED'}: {each.name}" for each in job.current_checks
     ]
     parts = {
         "Change": change[:SUMMARY_CHARS],
-        "Task": _whole_words(job.prompt) if len(job.prompt) >= _PROMPT_CHARS else job.prompt,
+        "Task": _drop_cut_word(job.prompt) if len(job.prompt) >= _PROMPT_CHARS else job.prompt,
         "Summary": job.run.summary or "",
         "Checks": "\n".join(checks),
     }
     return "\n\n".join(f"### {name}\n\n{_fenced(text)}" for name, text in parts.items() if text)
 
 
-def _whole_words(cut: str) -> str:
-    """Half of a secret can't be recognised."""
+def _drop_cut_word(cut: str) -> str:
+    """Drop the last word of a truncated text, since half a secret would not be redacted."""
     return re.sub(r"\S*\Z", "…", cut, count=1)
 
 

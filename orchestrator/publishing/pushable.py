@@ -1,4 +1,4 @@
-"""Which commit may leave this machine: the job's own changes, on the user's real history."""
+"""Choosing the commits to push: the job's own changes, on the user's real history."""
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.records import JobRecord, name_some
@@ -11,11 +11,11 @@ from sandbox.landing.checkout_update import Step
 from sandbox.overlay.lineage import Lineage, has_overlay
 
 
-def publishable(job: JobRecord, target: str | None, target_tips: list[str]) -> Lineage:
-    """`head` is the commit to push, and `base` what it sits on.
+def commits_to_publish(job: JobRecord, target: str | None, target_tips: list[str]) -> Lineage:
+    """Return the commit to push as `head`, and the commit that it is based on as `base`.
 
-    That is the branch as it is, unless its base is no commit of the target's (the first of
-    `target_tips`, then its copies on the remote): then its changes move to the target's tip.
+    The branch goes as it is if its base is in the history of one of `target_tips`, which are the
+    target's local and remote tips. Otherwise its changes are rebased onto the first of them.
     """
     repository, base, head = job.repository, job.lineage.base, job.lineage.head
     is_on_target = any(repository.is_ancestor(base, tip) for tip in target_tips)
@@ -52,7 +52,7 @@ def publishable(job: JobRecord, target: str | None, target_tips: list[str]) -> L
 
 
 def refuse_removed_secrets(job: JobRecord, pushed: Lineage) -> None:
-    """One that a later commit took out again is in no diff that anybody has reviewed."""
+    """Refuse a secret that one commit adds and a later one removes, as no review showed it."""
     repository, span = job.repository, f"{pushed.base}..{pushed.head}"
     commits = list(read_commits(repository, "--no-merges", span, "--not", "--remotes"))
     if not commits[1:] or any(each.code == "LIKELY_SECRET" for each in job.warnings):
@@ -63,6 +63,6 @@ def refuse_removed_secrets(job: JobRecord, pushed: Lineage) -> None:
         if found := dict(find_risks(repository, parent, commit.id, changes)).get("LIKELY_SECRET"):
             raise SidebranchError(
                 "INVALID_ARGUMENT",
-                f"{found}, in commit {commit.id[:12]} of job {job.id}. A later one took it out."
+                f"{found}, in commit {commit.id[:12]} of job {job.id}. A later one removed it."
                 " Publish with squash, which pushes only the result.",
             )

@@ -25,7 +25,7 @@ _SCP_FORM = re.compile(r"(?:[^/@]+@)?([^/:]+):(?!//)(.+)")
 
 @dataclass(frozen=True)
 class Forge:
-    """Where a repository is on the web. It never holds the credentials of its URL."""
+    """A repository's web address, without any credentials."""
 
     host: str
     path: str
@@ -37,7 +37,7 @@ class Forge:
 
 
 def forge_of(url: str, real_host: Callable[[str], str] = str) -> Forge | None:
-    """None for a folder on this machine. `real_host` resolves an SSH alias."""
+    """Parse a remote's URL, or return None for a local path. `real_host` resolves SSH aliases."""
     if short := _SCP_FORM.fullmatch(url):
         url = f"ssh://{short[1]}/{short[2]}"
     try:
@@ -54,7 +54,7 @@ def forge_of(url: str, real_host: Callable[[str], str] = str) -> Forge | None:
 
 
 def _ssh_host(repository: Repository, alias: str) -> str:
-    """As ssh reads the user's config. It connects to nothing for that."""
+    """Resolve an alias with `ssh -G`, which reads the user's config and connects to nothing."""
     own = os.environ.get("GIT_SSH_COMMAND") or _setting(repository, "core.sshCommand")
     for ssh in filter(None, (own, "ssh")) if alias[0].isalnum() else ():
         with suppress(subprocess.TimeoutExpired):
@@ -73,7 +73,7 @@ def _ssh_host(repository: Repository, alias: str) -> str:
 
 
 @dataclass(frozen=True)
-class Remote:
+class GitRemote:
     repository: Repository
     name: str
 
@@ -85,8 +85,8 @@ class Remote:
         forges = (forge_of(url, partial(_ssh_host, repository)) for url in urls)
         return next(filter(None, forges), None)
 
-    def parent(self, target: str | None) -> "Remote":
-        """The remote of which this one is a fork, or else itself."""
+    def upstream(self, target: str | None) -> "GitRemote":
+        """Return the remote that this one is a fork of, or else this one."""
         repository = self.repository
         names = _git(repository).text("remote").split()
         chosen = [
@@ -97,7 +97,7 @@ class Remote:
         ]
         tracked = _setting(repository, f"branch.{target}.remote")
         wanted = [*chosen, *([tracked] if tracked != self.name else []), "upstream"]
-        for other in (Remote(repository, name) for name in wanted if name in names):
+        for other in (GitRemote(repository, name) for name in wanted if name in names):
             ours, theirs = self.forge(for_pushing=True), other.forge(for_pushing=False)
             is_fetched = repository.refs(f"refs/remotes/{other.name}/")
             lacks_target = target and is_fetched and not other.tip(other.name_for(target))
@@ -106,18 +106,18 @@ class Remote:
         return self
 
     def name_for(self, branch: str) -> str:
-        """What a local branch is called here."""
+        """Return the name that a local branch has on this remote."""
         if _setting(self.repository, f"branch.{branch}.remote") != self.name:
             return branch
         upstream = _setting(self.repository, f"branch.{branch}.merge")
         return upstream.removeprefix("refs/heads/") or branch
 
     def tip(self, branch: str) -> str | None:
-        """As of the last fetch."""
+        """Return the branch's commit as of the last fetch."""
         return self.repository.resolve(f"refs/remotes/{self.name}/{branch}")
 
     def push(self, commit: str, branch: str, *, replacing: str | None) -> None:
-        """Only `replacing`, which we pushed ourselves, may be overwritten. "" is no branch."""
+        """Push `commit`. Only `replacing` may be overwritten, and "" requires a new branch."""
         git, ref = _git(self.repository), f"refs/heads/{branch}"
         options = ["--no-follow-tags", "--recurse-submodules=no"]
         if replacing == "" or (replacing and not self.repository.is_ancestor(replacing, commit)):
@@ -142,8 +142,8 @@ class Remote:
             ) from error
 
 
-def choose_remote(repository: Repository, chosen: str | None, target: str | None) -> Remote:
-    """As `git push` would on the target."""
+def choose_remote(repository: Repository, chosen: str | None, target: str | None) -> GitRemote:
+    """Return the `chosen` remote, or else the one that `git push` would use on the target."""
     names = _git(repository).text("remote").split()
     if not names:
         message = "This repository has no remote. Add one with `git remote add origin URL`."
@@ -158,7 +158,7 @@ def choose_remote(repository: Repository, chosen: str | None, target: str | None
         message = f"{fault}. Give --remote with one of: {', '.join(names)}."
         raise SidebranchError("INVALID_ARGUMENT", message)
     assert chosen
-    return Remote(repository, chosen)
+    return GitRemote(repository, chosen)
 
 
 def _git(repository: Repository) -> Git:
