@@ -1,4 +1,4 @@
-"""Commits that are the user's own: their name, and their signature if they sign."""
+"""Making commits in the user's name, signed if they sign."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ SIGNING_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Author:
-    """`missing` lists the settings without which git would guess who they are."""
+    """The user as a committer. `missing` lists the settings without which git would guess."""
 
     git: Git
     missing: list[str]
@@ -22,7 +22,7 @@ class Author:
 
     @classmethod
     def of(cls, git: Git) -> "Author":
-        """`git` is that of their checkout, as settings may depend on the folder and the branch."""
+        """Read the user's settings. Pass their checkout's git, as settings may vary by folder."""
         pattern = r"^((user|author|committer)\.(name|email)|commit\.gpgsign)$"
         settings = {}
         for entry in git.fields("config", "-z", "--get-regexp", pattern, ok=(0, 1)):
@@ -54,10 +54,10 @@ class Author:
         known: Sequence[str],
         reword: Callable[[Commit], str],
     ) -> str:
-        """Make each commit of `head` that `known` lacks the user's. One that already is, stays.
+        """Rewrite the commits of `head` that `known` lacks as the user's, and return the new tip.
 
-        An author who is not also the committer was named on purpose, and keeps the credit. So
-        does that of a commit which was merged in from one of the user's branches.
+        A commit that is already theirs stays. An author who differs from the committer was named on
+        purpose and is kept, as is the author of a commit merged in from the user's branches.
         """
         span = (head, "--not", *known)
         made_here = set(repository.git.text("rev-list", *span, *USERS_REFS, "--").split())
@@ -83,8 +83,8 @@ class Author:
                 for name, value in identity.items()
                 if name.endswith("DATE") or (keeps_author and "AUTHOR" in name)
             }
-            as_then = replace(self, git=self.git.with_env(**kept))
-            new[commit.id] = as_then.commit(commit.tree, parents, message)
+            with_old_dates = replace(self, git=self.git.with_env(**kept))
+            new[commit.id] = with_old_dates.commit(commit.tree, parents, message)
         return new.get(head, head)
 
     def _is_signed(self, commit: Commit) -> bool:

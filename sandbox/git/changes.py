@@ -18,7 +18,7 @@ _OPTIONS = ("-r", "-M", "-l1000", "--ignore-submodules=none", "--no-ext-diff", "
 
 @dataclass(frozen=True)
 class Change:
-    """`mode` and `blob` describe the file afterwards; `old_path` is set for a rename."""
+    """A changed file. `mode` and `blob` are its new ones, and `old_path` is set for a rename."""
 
     path: str
     old_path: str | None
@@ -35,7 +35,7 @@ class Change:
 
 
 def list_changes(repository: Repository, base: str, head: str) -> list[Change]:
-    """In the order in which the patch has them."""
+    """Return the files that differ between two commits, in the order of the patch."""
     fields = iter(
         repository.git.fields("diff-tree", *_OPTIONS, "-z", "--raw", "--numstat", base, head)
     )
@@ -68,7 +68,7 @@ def open_patch(
     context_lines: int = 3,
     settings: Sequence[str] = (),
 ) -> Iterator[IO[bytes]]:
-    """The patch as a stream, which the caller may leave unfinished. File names are quoted ASCII."""
+    """Open the patch as a stream, which need not be read to its end. Names are quoted ASCII."""
     git = repository.git.with_options(*_SETTINGS, *settings)
     with git.start("diff-tree", *_OPTIONS, "-p", f"-U{context_lines}", base, head) as process:
         assert process.stdout and process.stderr

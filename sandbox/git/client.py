@@ -11,7 +11,6 @@ from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -37,7 +36,7 @@ REPOSITORY_VARIABLES = (
 )
 _PATHSPEC_VARIABLES = ("GIT_GLOB_PATHSPECS", "GIT_ICASE_PATHSPECS", "GIT_NOGLOB_PATHSPECS")
 _UNWANTED = (*REPOSITORY_VARIABLES, *_PATHSPEC_VARIABLES, "GIT_LITERAL_PATHSPECS", "GIT_DIFF_OPTS")
-# All that the commands which we run can fire.
+# Every hook event that our commands can fire.
 _HOOK_EVENTS = (
     "reference-transaction",
     "post-index-change",
@@ -75,7 +74,7 @@ class GitTimeout(GitError):
 
 
 def load_gitpython() -> ModuleType:
-    """It is slow to import, and not every command needs git."""
+    """Import GitPython, which is slow to load and not needed by every command."""
     try:
         import git
     except ImportError as error:
@@ -83,7 +82,7 @@ def load_gitpython() -> ModuleType:
     return git
 
 
-class Output(NamedTuple):
+class GitOutput(NamedTuple):
     status: int
     stdout: bytes
     stderr: bytes
@@ -98,6 +97,11 @@ class Git:
     env: Mapping[str, str] = field(default_factory=dict)
     wrapper: tuple[str, ...] = ()
 
+    @classmethod
+    def at(cls, git_dir: Path) -> "Git":
+        """Return a git for commands that need only this git directory."""
+        return cls(git_dir, (f"--git-dir={git_dir}",))
+
     def with_env(self, **variables: str) -> "Git":
         return replace(self, env={**self.env, **variables})
 
@@ -107,14 +111,13 @@ class Git:
     @contextmanager
     def start(self, *args: str) -> Iterator["subprocess.Popen[bytes]"]:
         """Start git with three pipes; it and its helpers are ended if the block leaves first."""
+        options = self.options
         if args[0] not in ("version", "config") and _lacks_hook_switch():
             keys = self.fields(
                 "config", "-z", "--name-only", "--get-regexp", r"^hook\..*\.event$", ok=(0, 1)
             )
-            off = (("-c", f"{key.removesuffix('event')}enabled=false") for key in keys)
-            options = (*self.options, *chain.from_iterable(off))
-        else:
-            options = self.options
+            for key in keys:
+                options += ("-c", f"{key.removesuffix('event')}enabled=false")
         gitpython = load_gitpython()
         # GitPython can add variables but not remove them.
         unset = [f"-u{name}" for name in _UNWANTED if name in os.environ and name not in self.env]
@@ -144,7 +147,7 @@ class Git:
         stdin: bytes = b"",
         ok: Container[int] = (0,),
         timeout: float | None = None,
-    ) -> Output:
+    ) -> GitOutput:
         """Run git to its end. An exit status outside `ok` raises `GitError`."""
         with self.start(*args) as process:
             try:
@@ -154,21 +157,21 @@ class Git:
         if process.returncode not in ok:
             reason = stderr.decode(errors="replace").strip()[-2000:]
             raise GitError(args[0], reason or f"exit status {process.returncode}")
-        return Output(process.returncode, stdout, stderr)
+        return GitOutput(process.returncode, stdout, stderr)
 
     def text(self, *args: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> str:
         return os.fsdecode(self.run(*args, stdin=stdin, ok=ok).stdout).removesuffix("\n")
 
     def fields(self, *args: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> list[str]:
-        """The NUL-terminated fields of a `-z` command."""
+        """Run a `-z` command, and return its NUL-terminated fields."""
         return os.fsdecode(self.run(*args, stdin=stdin, ok=ok).stdout).split("\0")[:-1]
 
     def holds(self, *args: str) -> bool:
-        """Ask a question that git answers with exit status 0 or 1."""
+        """Run a command that answers by its exit status, and return True for 0 and False for 1."""
         return self.run(*args, ok=(0, 1)).status == 0
 
 
 @cache
 def _lacks_hook_switch() -> bool:
-    """Git 2.54 has hooks in its config, but can only switch them off one by one."""
+    """Return whether this is git 2.54, whose config hooks must be switched off one by one."""
     return Git(Path("/")).text("version").startswith("git version 2.54.")

@@ -54,14 +54,14 @@ def set_entries(git: Git, entries: Iterable[Entry]) -> None:
 
 
 def parse_entry(line: str) -> Entry:
-    """A line of `ls-files --stage`."""
+    """Parse a line of `git ls-files --stage`."""
     facts, _, path = line.partition("\t")
     mode, object_id, stage = facts.split(" ")
     return Entry(mode, object_id, path, stage)
 
 
 def list_gitlinks(git: Git, git_dir: Path, index: Path) -> dict[str, str]:
-    """The submodule commits in an index. Most have none, which its bytes show without git."""
+    """Return each submodule's commit by path. Git is run only if the index may have one."""
     if not index.exists():
         return {}
     if _GITLINK_MODE_BYTES not in index.read_bytes() and not any(git_dir.glob("sharedindex.*")):
@@ -72,7 +72,7 @@ def list_gitlinks(git: Git, git_dir: Path, index: Path) -> dict[str, str]:
 
 
 def count_entries(git_dir: Path) -> int:
-    """About how many files a checkout tracks, from the headers of its index."""
+    """Estimate how many files a checkout tracks, from the headers of its index."""
     counts = [0]
     for path in (git_dir / "index", *git_dir.glob("sharedindex.*")):
         with suppress(OSError), path.open("rb") as file:
@@ -95,7 +95,7 @@ def open_plain(path: Path) -> BufferedReader | None:
 
 
 def copy_index(source: Path, destination: Path) -> None:
-    """Copy it with its time, without which git misses an edit made in the same second."""
+    """Copy an index with its mtime, without which git misses an edit in the same second."""
     if file := open_plain(source):
         with file, destination.open("wb") as copy:
             shutil.copyfileobj(file, copy)
@@ -104,7 +104,7 @@ def copy_index(source: Path, destination: Path) -> None:
 
 
 @contextmanager
-def _away_from_files(git_dir: Path) -> Iterator[tuple[Git, Path]]:
+def _git_in_empty_folder(git_dir: Path) -> Iterator[tuple[Git, Path]]:
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as name:
         empty, index = Path(name, "empty"), Path(name, "index")
         empty.mkdir()
@@ -116,13 +116,14 @@ def _away_from_files(git_dir: Path) -> Iterator[tuple[Git, Path]]:
 def editing_index(
     checkout: Checkout, when_locked: Callable[[], None] = lambda: None
 ) -> Iterator[Git]:
-    """A git whose changes to the index take effect together, when the block ends.
+    """Yield a git whose changes to the index take effect together when the block ends.
 
-    `when_locked` runs just before, while nobody can stage or commit. If it raises, they do not.
+    `when_locked` runs just before that, while nobody can stage or commit. If it raises, the index
+    is left unchanged.
     """
     git_dir, root = checkout.git_dir, checkout.root or checkout.git_dir
     real, lock = git_dir / "index", git_dir / "index.lock"
-    with _away_from_files(git_dir) as (git, index):
+    with _git_in_empty_folder(git_dir) as (git, index):
         copy_index(real, index)
         written = index.stat().st_mtime_ns if index.exists() else None
         yield git
@@ -146,7 +147,7 @@ def index_checksum(index: Path) -> int:
 
 
 def _take_lock(lock: Path, root: Path) -> None:
-    """Wait for a git that is at work there. One that was killed has left its lock for good."""
+    """Take `index.lock`. After a short wait, break it unless a git is running in `root`."""
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
         with suppress(FileExistsError):
@@ -178,7 +179,7 @@ def reset_index(
 
 
 def edit_tree(repository: Repository, tree: str, entries: Iterable[Entry]) -> str:
-    with _away_from_files(repository.common_dir) as (git, _):
+    with _git_in_empty_folder(repository.common_dir) as (git, _):
         git.run("read-tree", "--no-sparse-checkout", tree)
         set_entries(git, entries)
         return git.text("write-tree")

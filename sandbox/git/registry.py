@@ -21,7 +21,7 @@ _KEY_FOLDERS = ("git-crypt", "crypt")
 
 
 def read_line(path: Path) -> str | None:
-    """What one of git's one-line files says, if it is there."""
+    """Return a file's text without its final newline, or None if it is not a file."""
     try:
         return os.fsdecode(path.read_bytes()).removesuffix("\n") if path.is_file() else None
     except FileNotFoundError:
@@ -50,7 +50,7 @@ class Worktree:
 
     @property
     def checkout(self) -> Checkout:
-        """Its folders; `head` and `branch` are not looked up."""
+        """Return the worktree as a `Checkout`, with `head` and `branch` left unset."""
         if self.path.is_symlink():
             raise GitError("worktree", f"{self.path} is now a symbolic link. Remove the link.")
         return Checkout(self.repository, self.git_dir, self.path, "", None, None)
@@ -61,7 +61,7 @@ class Worktree:
 
     @property
     def lock_reason(self) -> str | None:
-        """Not None, but maybe empty, if a person ran `git worktree lock`."""
+        """Return the reason given to a person's `git worktree lock`, or None if there is no lock."""
         git_dir = self.find_git_dir()
         reason = read_line(git_dir / "locked") if git_dir else None
         return None if reason == OWN_LOCK_REASON else reason
@@ -84,7 +84,7 @@ class Worktree:
 
 @dataclass(frozen=True)
 class WorktreeEntry:
-    """`branch` is a short name. `head` is None before a first commit."""
+    """An entry of `git worktree list`. `branch` is short; `head` is None with no commit."""
 
     path: Path
     head: str | None
@@ -96,7 +96,7 @@ class WorktreeEntry:
 
 
 def registry_lock(repository: Repository) -> AbstractContextManager[None]:
-    """Git fails when it reads a record that is half written or half removed."""
+    """Lock the list of worktrees, since git fails on a half-written or half-removed record."""
     # On a folder that is always there, so that we add no file to the repository.
     return locked(repository.common_dir / "objects")
 
@@ -105,9 +105,7 @@ def list_worktrees(repository: Repository) -> list[WorktreeEntry]:
     common_dir = repository.common_dir
     with registry_lock(repository):
         # Not `repository.git`, which would make the main checkout look bare.
-        fields = Git(common_dir, (f"--git-dir={common_dir}",)).fields(
-            "worktree", "list", "--porcelain", "-z"
-        )
+        fields = Git.at(common_dir).fields("worktree", "list", "--porcelain", "-z")
     entries: list[WorktreeEntry] = []
     facts: dict[str, str] = {}
     for field in fields:
@@ -135,7 +133,7 @@ def list_worktrees(repository: Repository) -> list[WorktreeEntry]:
 
 
 def source_git_dir(repository: Repository, source: Path | None) -> Path:
-    """The git directory of a checkout; the repository's own if that is the main one, or gone."""
+    """Return the git directory of `source`, or the common one if that checkout is main or gone."""
     if source is None or source == repository.root:
         return repository.common_dir
     return Worktree(repository, source).find_git_dir() or repository.common_dir
@@ -144,9 +142,8 @@ def source_git_dir(repository: Repository, source: Path | None) -> Path:
 def register(worktree: Worktree, commit: str, source: Path | None) -> None:
     """Make an empty worktree, detached at `commit`, with the sparse settings of `source`."""
     repository = worktree.repository
-    git_dir = source_git_dir(repository, source)
     with registry_lock(repository):
-        Git(git_dir, (f"--git-dir={git_dir}",)).run(
+        Git.at(source_git_dir(repository, source)).run(
             "worktree", "add", "--quiet", "--no-checkout", "--detach", str(worktree.path), commit
         )
     share_filter_keys(repository, worktree.git_dir)
@@ -165,7 +162,7 @@ def unregister(worktree: Worktree) -> None:
 
 
 def move(worktree: Worktree, path: Path) -> None:
-    """It also finishes or reverses a move that was cut short between the folder and its record."""
+    """Move a worktree and update its record. Safe to call after a move that was interrupted."""
     git_dir = Worktree(worktree.repository, path).find_git_dir() or worktree.git_dir
     with registry_lock(worktree.repository):
         # Its new record first, as a full disk must not leave half of one.
@@ -195,15 +192,14 @@ def point_at(root: Path, git_dir: Path) -> None:
 
 
 def has_marker(git_dir: Path, name: str) -> bool:
-    """Whether git has left this sign of an unfinished operation."""
+    """Return whether git left this marker of an unfinished operation, such as MERGE_HEAD."""
     if name in ("CHERRY_PICK_HEAD", "REVERT_HEAD") and (git_dir / "reftable").exists():
-        git = Git(git_dir, (f"--git-dir={git_dir}",))  # there, these two are refs and not files
-        return git.holds("rev-parse", "--verify", "--quiet", name)
+        return Git.at(git_dir).holds("rev-parse", "--verify", "--quiet", name)  # refs, not files
     return (git_dir / name).exists()
 
 
 def holder_of(repository: Repository, branch: str) -> Path | None:
-    """The worktree that has `branch` checked out, if one that still exists does."""
+    """Return the folder of the existing worktree that has `branch` checked out, if any."""
     if (repository.common_dir / "reftable").exists():  # its HEAD files say nothing
         entries = [each for each in list_worktrees(repository) if not each.is_missing]
         return next((each.path for each in entries if each.branch == branch), None)

@@ -18,8 +18,8 @@ _OWN_IDENTITY = {
     for part, value in zip(("NAME", "EMAIL"), OWN_AUTHOR, strict=True)
 }
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
-_MOST_KNOWN_TREES = 10_000
-_known_trees: dict[str, str] = {}  # by object id, so none goes stale
+_TREE_CACHE_SIZE = 10_000
+_tree_cache: dict[str, str] = {}  # by object id, so none goes stale
 
 
 def is_object_id(text: str) -> bool:
@@ -27,7 +27,7 @@ def is_object_id(text: str) -> bool:
 
 
 def branch_ref(branch: str) -> str:
-    """A branch that must stay out of `refs/heads/` is known by its full name."""
+    """Return a branch's full ref name. A hidden branch's name is already full."""
     return branch if branch.startswith(HIDDEN_BRANCHES) else f"refs/heads/{branch}"
 
 
@@ -39,14 +39,14 @@ def _commit(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
 
 @dataclass(frozen=True)
 class Repository:
-    """A repository is its common git directory, which all of its worktrees share."""
+    """A repository, identified by the git directory that all of its worktrees share."""
 
     common_dir: Path
 
     @property
     def git(self) -> Git:
-        """For objects and refs. It has no files to act on."""
-        return Git(self.common_dir, (f"--git-dir={self.common_dir}", "-c", "core.bare=true"))
+        """Return a git for objects and refs, which has no work tree."""
+        return Git.at(self.common_dir).with_options("-c", "core.bare=true")
 
     @property
     def exists(self) -> bool:
@@ -54,22 +54,22 @@ class Repository:
 
     @property
     def root(self) -> Path:
-        """The folder by which people know it."""
+        """Return the main checkout's folder, or the git directory if that is not a `.git`."""
         return self.common_dir.parent if self.common_dir.name == ".git" else self.common_dir
 
     def resolve(self, revision: str) -> str | None:
-        """The commit that `revision` names, if any."""
+        """Return the id of the commit that `revision` names, or None."""
         arguments = ("--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
         return self.git.text("rev-parse", *arguments, ok=(0, 1)) or None
 
     def trees(self, *revisions: str) -> list[str]:
-        trees = {each: _known_trees.get(each, "") for each in revisions}
+        trees = {each: _tree_cache.get(each, "") for each in revisions}
         if unknown := [each for each, tree in trees.items() if not tree]:
             found = self.git.text("rev-parse", *(f"{each}^{{tree}}" for each in unknown)).split()
             trees.update(zip(unknown, found, strict=True))
-            if len(_known_trees) > _MOST_KNOWN_TREES:
-                _known_trees.clear()
-            _known_trees.update({each: trees[each] for each in unknown if is_object_id(each)})
+            if len(_tree_cache) > _TREE_CACHE_SIZE:
+                _tree_cache.clear()
+            _tree_cache.update({each: trees[each] for each in unknown if is_object_id(each)})
         return [trees[each] for each in revisions]
 
     def empty_tree(self) -> str:
@@ -81,7 +81,7 @@ class Repository:
         )
 
     def is_on_users_ref(self, commit: str) -> bool:
-        """Whether a branch or tag that is no job's has it."""
+        """Return whether a tag, remote branch or branch that is no job's contains `commit`."""
         return not self.git.text("rev-list", "-1", commit, "--not", *USERS_REFS, "--")
 
     def merge_base(self, one: str, other: str) -> str | None:
@@ -90,21 +90,21 @@ class Repository:
         return self.git.text("merge-base", one, other, ok=(0, 1)) or None
 
     def commit(self, tree: str, parents: Sequence[str], message: str, **identity: str) -> str:
-        """Make a commit of our own: never signed, and in no need of the user's identity.
+        """Make an unsigned commit in sidebranch's name, and return its id.
 
         `tree` may be a commit. `identity` takes `GIT_AUTHOR_*` and `GIT_COMMITTER_*` variables.
         """
         return _commit(self.git.with_env(**_OWN_IDENTITY | identity), tree, parents, message)
 
     def commit_work(self, tree: str, parents: Sequence[str], message: str) -> str:
-        """As `commit`, but in the user's name if they have one: it may enter their history."""
+        """Make an unsigned commit in the user's name, or in ours if they have set none."""
         try:
             return _commit(self.git, tree, parents, message)
         except GitError:
             return self.commit(tree, parents, message)
 
     def sync(self, refs: str, known: str) -> None:
-        """Make the refs below `refs`, and all that they add to `known`, outlast a power cut."""
+        """Flush to disk the refs below `refs`, and the objects that they add to `known`."""
         query = ("--objects", "--no-object-names", f"--glob={refs}*", "--not", known, "--")
         objects = self.git.text("rev-list", *query).split()
         loose = (self.common_dir / "objects" / each[:2] / each[2:] for each in objects)
@@ -115,7 +115,7 @@ class Repository:
         return dict(line.split(" ") for line in listing.split("\n") if line)
 
     def swap_ref(self, ref: str, old: str | None, new: str | None) -> bool:
-        """Compare and swap; None is no ref. False if somebody else has moved it."""
+        """Compare and swap a ref, where None is no ref. Return False if another moved it."""
         try:
             self.set_refs({ref: new}, {ref: old or "0" * len(new or "")})
         except GitError:
@@ -127,20 +127,18 @@ class Repository:
     def set_refs(
         self, values: Mapping[str, str | None], expected: Mapping[str, str] | None = None
     ) -> None:
-        """Write refs, or with None delete them, all or none, if each has its `expected` value."""
-        commands = [
-            f"update {ref}\0{value}\0" if value else f"delete {ref}\0"
-            for ref, value in values.items()
-        ]
-        olds = [(expected or {}).get(ref, "") for ref in values]
-        script = "".join(f"{command}{old}\0" for command, old in zip(commands, olds, strict=True))
+        """Write or, for None, delete refs atomically, provided each has its `expected` value."""
+        script = ""
+        for ref, value in values.items():
+            old = (expected or {}).get(ref, "")
+            script += f"update {ref}\0{value}\0{old}\0" if value else f"delete {ref}\0{old}\0"
         if script:
             self.git.run("update-ref", "--no-deref", "-z", "--stdin", stdin=os.fsencode(script))
 
 
 @dataclass(frozen=True)
 class Checkout:
-    """Where a caller stands. `root` is None in a bare repository, `head` before a first commit."""
+    """A folder's git context. `root` is None if it is bare, and `head` before a first commit."""
 
     repository: Repository
     git_dir: Path
@@ -152,11 +150,11 @@ class Checkout:
     @property
     def git(self) -> Git:
         if self.root is None:
-            return Git(self.git_dir, (f"--git-dir={self.git_dir}",))
+            return Git.at(self.git_dir)
         return Git(self.root, (f"--git-dir={self.git_dir}", f"--work-tree={self.root}"))
 
 
-def _locate(folder: Path, *questions: str) -> list[str] | None:
+def _rev_parse(folder: Path, *questions: str) -> list[str] | None:
     if not folder.is_dir():
         return None
     try:
@@ -168,14 +166,14 @@ def _locate(folder: Path, *questions: str) -> list[str] | None:
 
 
 def find_repository(folder: Path) -> Repository | None:
-    answer = _locate(folder, "--git-common-dir")
+    answer = _rev_parse(folder, "--git-common-dir")
     return Repository(Path(answer[0])) if answer else None
 
 
 def find_checkout(folder: Path) -> Checkout | None:
     questions = ("--git-common-dir", "--git-dir", "--is-inside-work-tree", "--show-prefix")
     # `--revs-only` prints nothing for a HEAD that has no commit yet.
-    answer = _locate(folder, *questions, "--revs-only", "HEAD")
+    answer = _rev_parse(folder, *questions, "--revs-only", "HEAD")
     if answer is None:
         return None
     common_dir, git_dir, has_files, prefix, *head = answer

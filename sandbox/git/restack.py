@@ -1,7 +1,7 @@
 """Rewriting commits onto another base, in the object database."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from sandbox.git.client import GitError
@@ -34,12 +34,13 @@ def read_commits(repository: Repository, *revisions: str) -> Iterator[Commit]:
         )
 
 
-def _chain(repository: Repository, head: str, since: str, exclude: Sequence[str]) -> list[Commit]:
-    """Oldest first: `head`, and those of its first parents that descend from `since`."""
+def _first_parent_chain(repository: Repository, head: str, since: str) -> list[Commit]:
+    """Return `head` and its first parents that descend from `since`, oldest first."""
     if head == since:
         return []
-    excluded = (f"^{commit}" for commit in (since, *exclude))
-    known = {each.id: each for each in read_commits(repository, "--ancestry-path", head, *excluded)}
+    known = {
+        each.id: each for each in read_commits(repository, "--ancestry-path", head, f"^{since}")
+    }
     chain = [known.get(head) or next(read_commits(repository, "-1", head))]
     while chain[-1].parents and chain[-1].parents[0] in known:
         chain.append(known[chain[-1].parents[0]])
@@ -53,15 +54,14 @@ def rewrite(
     since: str,
     onto: str,
     new_tree: Callable[[str], str | None],
-    exclude: Sequence[str] = (),
 ) -> str:
-    """Put the commits after `since` on `onto`, each with the `new_tree` of its tree.
+    """Recreate the commits after `since` on `onto`, each with `new_tree(its tree)`; return the tip.
 
-    One with no new tree, or which does not descend from `since`, is folded into the next; one that
-    becomes empty is dropped. The same input gives the same commits.
+    A commit with no new tree, or which does not descend from `since`, is folded into the next. One
+    that becomes empty is dropped. The same input gives the same commits.
     """
     tip, [tip_tree] = onto, repository.trees(onto)
-    for commit in _chain(repository, head, since, exclude):
+    for commit in _first_parent_chain(repository, head, since):
         tree = new_tree(commit.tree)
         if tree is None or tree == tip_tree:
             continue
@@ -73,23 +73,18 @@ def rewrite(
     return tip
 
 
-def restack(
-    repository: Repository, head: str, *, base: str, onto: str, exclude: Sequence[str] = ()
-) -> str:
-    """Move the change from `base` to `head` onto `onto`, commit by commit."""
+def restack(repository: Repository, head: str, *, base: str, onto: str) -> str:
+    """Move the change from `base` to `head` onto `onto`, commit by commit. Raise on a conflict."""
     if conflicts := merge_branches(repository, base, onto, head).conflicts:
         raise GitError("merge-tree", f"conflicts in {', '.join(conflicts[:5])}")
+    return replay(repository, head, base=base, onto=onto)
 
-    return replay(repository, head, base=base, onto=onto, exclude=exclude)
 
-
-def replay(
-    repository: Repository, head: str, *, base: str, onto: str, exclude: Sequence[str] = ()
-) -> str:
-    """As `restack`, but only as far as the last commit that does not conflict."""
+def replay(repository: Repository, head: str, *, base: str, onto: str) -> str:
+    """Move the commits like `restack`, but stop after the last one that does not conflict."""
 
     def moved(tree: str) -> str | None:
         merged = merge_branches(repository, base, onto, tree)
         return None if merged.conflicts else merged.tree
 
-    return rewrite(repository, head, since=base, onto=onto, new_tree=moved, exclude=exclude)
+    return rewrite(repository, head, since=base, onto=onto, new_tree=moved)

@@ -56,7 +56,7 @@ _SECRET = re.compile(KNOWN_KEY.encode())
 def find_risks(
     repository: Repository, base: str, head: str, changes: Sequence[Change]
 ) -> list[tuple[str, str]]:
-    """Codes with their messages. A message names files, and never quotes them."""
+    """Return the code and message of each warning. A message never quotes a file's content."""
     found: dict[str, dict[str, None]] = defaultdict(dict)
     for code, path in (
         *_from_names(changes),
@@ -106,7 +106,7 @@ def _from_lines(
             tests_gained[change.path] += 1 if added else -1
         if not added:
             continue
-        if change.mode == SYMLINK and _leaves(change.path, line.decode(errors="replace")):
+        if change.mode == SYMLINK and _points_outside(change.path, line.decode(errors="replace")):
             yield "SYMLINK_LEAVES_REPOSITORY", change.path
         if _SKIP.search(line) and (_TEST_FILE.search(change.path) or change.path.endswith(".rs")):
             yield "TESTS_SKIPPED", change.path
@@ -119,7 +119,7 @@ def _from_lines(
 def _changed_lines(
     repository: Repository, base: str, head: str, changes: Sequence[Change]
 ) -> Iterator[tuple[Change, bool, bytes]]:
-    """Each line with whether it was added, in constant memory. Huge files count as binary."""
+    """Yield each changed line with its file and whether it was added. Huge files are skipped."""
     if not any(change.insertions or change.deletions for change in changes):
         return
     # A file that changes type has two parts in a patch.
@@ -141,6 +141,6 @@ def _changed_lines(
                 sign = b""
 
 
-def _leaves(link: str, destination: str) -> bool:
+def _points_outside(link: str, destination: str) -> bool:
     reached = posixpath.normpath(posixpath.join(posixpath.dirname(link), destination))
     return reached.split("/")[0] in ("", "..", ".git")

@@ -1,4 +1,4 @@
-"""Keys and tokens, as far as their looks give them away."""
+"""Recognising and redacting keys and tokens."""
 
 import os
 import re
@@ -25,7 +25,7 @@ _MARK = "[secret]"
 
 
 def without_secrets(text: str) -> str:
-    """For what enters a history or leaves the machine."""
+    """Replace likely secrets with a mark, in text that enters a commit or leaves the machine."""
     for name, value in os.environ.items():
         if len(value) >= 12 and _SECRET_VARIABLE.search(name):
             text = text.replace(value, _MARK)
@@ -35,7 +35,7 @@ def without_secrets(text: str) -> str:
 
 
 def _is_random(word: str) -> bool:
-    """It has all three kinds of character, and changes between them more often than a name does."""
+    """Return whether a word mixes cases and digits more often than an identifier would."""
     runs = re.findall(r"[A-Z][a-z]{2,}|[A-Z]+|[a-z]+|[0-9]+", word)
     has_all = not (word.islower() or word.isupper() or word.isalpha() or word.isdigit())
     return has_all and len(runs) * 3 > len(word)

@@ -14,26 +14,26 @@ from sandbox.git.repository import Repository, is_object_id
 _OWN_DRIVER = re.compile(rb"(?<=\s)merge=(?!(union|binary|text)(\s|$))\S*")
 
 
-class Merged(NamedTuple):
-    """If there are `conflicts`, `tree` holds those paths with markers."""
+class MergedTree(NamedTuple):
+    """A merge's result. If there are `conflicts`, `tree` holds those paths with markers."""
 
     tree: str
     conflicts: list[str]
 
 
-Merge = Callable[[Repository, str, str, str], Merged]
+Merge = Callable[[Repository, str, str, str], MergedTree]
 
 
-def merge_trees(repository: Repository, base: str, ours: str, theirs: str) -> Merged:
-    """Bring the change from `base` to `theirs` into `ours`. Each is a commit or a tree.
+def merge_trees(repository: Repository, base: str, ours: str, theirs: str) -> MergedTree:
+    """Apply the change from `base` to `theirs` to `ours`. Each is a commit or a tree.
 
-    It knows no attributes: under `merge=union`, no line could be taken out of a change again.
+    Merge attributes are ignored, since under `merge=union` no line could be taken out of a change.
     """
     return _merge(repository, repository.git, base, ours, theirs)[0]
 
 
-def merge_branches(repository: Repository, base: str, ours: str, theirs: str) -> Merged:
-    """As `merge_trees`, under the built-in `merge` attributes that `ours` sets."""
+def merge_branches(repository: Repository, base: str, ours: str, theirs: str) -> MergedTree:
+    """Merge like `merge_trees`, but obey the built-in `merge` attributes that `ours` sets."""
     merged, joined_lines = _merge(repository, repository.git, base, ours, theirs)
     if not joined_lines or not (files := _attribute_files(repository, ours)):
         return merged
@@ -47,7 +47,7 @@ def merge_branches(repository: Repository, base: str, ours: str, theirs: str) ->
 
 
 def _attribute_files(repository: Repository, tree: str) -> dict[str, bytes]:
-    """By path; none if they say nothing of merging."""
+    """Return the tree's .gitattributes files by path, or none if none affects merging."""
     listing = repository.git.fields("ls-tree", "-r", "-z", "--name-only", tree)
     files = {
         path: repository.git.run("cat-file", "blob", f"{tree}:{path}").stdout
@@ -59,13 +59,13 @@ def _attribute_files(repository: Repository, tree: str) -> dict[str, bytes]:
 
 def _merge(
     repository: Repository, git: Git, base: str, ours: str, theirs: str
-) -> tuple[Merged, bool]:
-    """Also whether both sides changed the lines of one file."""
+) -> tuple[MergedTree, bool]:
+    """Return the merged tree, and whether both sides changed lines of the same file."""
     base, ours, theirs = repository.trees(base, ours, theirs)
     if base == ours or ours == theirs:
-        return Merged(theirs, []), False
+        return MergedTree(theirs, []), False
     if base == theirs:
-        return Merged(ours, []), False
+        return MergedTree(ours, []), False
 
     # git 2.39 can't be told a merge base, so give it a history that has only that one.
     root = repository.commit(base, [], "base")
@@ -81,22 +81,22 @@ def _merge(
         end = rest.index("")
         # Some conflicts, such as a split directory rename, name their path only in the messages.
         conflicts = rest[:end] or rest[end + 2 : end + 3]
-    return Merged(tree, conflicts), "Auto-merging" in rest
+    return MergedTree(tree, conflicts), "Auto-merging" in rest
 
 
 def merge_preferring_ours(repository: Repository, base: str, ours: str, theirs: str) -> str:
-    """As `merge_trees`, but a file that conflicts is taken whole from `ours`."""
+    """Merge like `merge_trees`, but take each conflicting file whole from `ours`."""
     tree, conflicts = merge_trees(repository, base, ours, theirs)
     return with_paths_from(repository, tree, ours, conflicts) if conflicts else tree
 
 
 def changed_paths(repository: Repository, old: str, new: str) -> list[str]:
-    """Every path that differs; a rename counts as both of its names."""
+    """Return every path that differs. A rename counts as both of its names."""
     return repository.git.fields("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new)
 
 
 def with_paths_from(repository: Repository, tree: str, source: str, paths: Collection[str]) -> str:
-    """`tree`, with exactly these files as `source` has them or lacks them."""
+    """Return `tree` with each of `paths` as it is in `source`, or removed if it is absent there."""
     wanted = set(paths)
     fields = repository.git.fields("diff-tree", "-r", "-z", "--no-renames", tree, source)
     entries = []

@@ -1,4 +1,4 @@
-"""Looking at files without following a link, and getting them onto the disk."""
+"""Inspecting files without following links, and writing them safely."""
 
 import os
 import stat
@@ -12,7 +12,7 @@ Stamp = tuple[int, int, int, int]
 
 
 def stamp(path: Path) -> Stamp | None:
-    """Changes when the file does, and not when it is renamed."""
+    """Return a value that changes when the file does, but not on a rename. None if it is missing."""
     try:
         status = path.lstat()
     except (FileNotFoundError, NotADirectoryError):
@@ -21,7 +21,7 @@ def stamp(path: Path) -> Stamp | None:
 
 
 def move_if_free(source: Path, destination: Path) -> bool:
-    """Rename a file or link, unless something is in its new place, or appears there just then."""
+    """Rename a file or link without overwriting. Return False if the destination exists."""
     try:
         os.link(source, destination, follow_symlinks=False)
     except OSError:  # the place is taken, or the file system has no hard links
@@ -46,7 +46,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def parents_of(path: str) -> list[str]:
-    """Outermost first."""
+    """Return the parent folders of a relative path, outermost first."""
     names = [name for name in path.split("/") if name not in ("", ".")]
     return list(accumulate(names[:-1], "{}/{}".format))
 
@@ -57,7 +57,7 @@ def is_folder(path: Path) -> bool:
 
 
 def file_stamp(root: Path, path: str) -> Stamp | None:
-    """The stamp of a file or link that is reached through no link."""
+    """Return the stamp of a file or link, or None if it is neither or a parent is a link."""
     found = stamp(root / path)
     if found is None or not (stat.S_ISREG(found[0]) or stat.S_ISLNK(found[0])):
         return None
@@ -65,16 +65,16 @@ def file_stamp(root: Path, path: str) -> Stamp | None:
 
 
 def first_non_folder(root: Path, path: str) -> str:
-    """The first part of `path` that is no folder, else `path`: what a new file there would hit."""
+    """Return the first parent of `path` that is not a folder, or else `path` itself."""
     return next((each for each in parents_of(path) if not is_folder(root / each)), path)
 
 
 def walk(
     root: Path, top: str = "", skip: Callable[[str], bool] = lambda _: False
 ) -> Iterator[tuple[str, os.DirEntry[str] | OSError]]:
-    """All below `top`, at any depth, by its path from `root`. A closed folder comes as its error.
+    """Yield every entry below `top` with its path from `root`, or a folder's error if it is closed.
 
-    It enters no `.git`, and no folder that it is told to `skip`.
+    It does not enter `.git`, or a folder for which `skip` is true.
     """
     folders = [top]
     while folders:
@@ -95,7 +95,7 @@ def walk(
 
 
 def sync(paths: Iterable[Path]) -> None:
-    """Make these files and their names outlast a power cut. What is missing is passed over."""
+    """Flush these files and their folders to disk. Missing ones are skipped."""
     files = list(paths)
     for path in (*files, *{path.parent for path in files}):
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
