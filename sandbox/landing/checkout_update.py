@@ -23,7 +23,7 @@ from sandbox.system.paths import Stamp, file_stamp, first_non_folder, is_folder,
 
 
 class Step(NamedTuple):
-    """A change, as two trees."""
+    """A change from one tree to another."""
 
     before: str
     after: str
@@ -32,7 +32,7 @@ class Step(NamedTuple):
         return Step(self.after, self.before)
 
 
-class Edit(NamedTuple):
+class PathEdit(NamedTuple):
     path: str
     old_mode: str
     new_mode: str
@@ -48,11 +48,11 @@ class Edit(NamedTuple):
 
 @dataclass(frozen=True)
 class CheckoutUpdate:
-    """It holds for as long as the index and the edited files keep their stamps."""
+    """A planned update. It is valid while the index and the edited files keep their stamps."""
 
     index: Step
     files: Step
-    edits: list[Edit]
+    edits: list[PathEdit]
     index_stamp: Stamp | None
     stamps: dict[str, Stamp | None]
 
@@ -71,47 +71,49 @@ def copy_users_index(git_dir: Path, copy: Path) -> None:
 def plan_update(
     checkout: Checkout, files: Step, index: Step | None, merge: Merge = merge_trees
 ) -> CheckoutUpdate:
-    """Without `index` the change stays unstaged. Raises `Obstacle` where it can't arrive.
+    """Plan how a change reaches a checkout, or raise `Obstacle` if the user's work is in the way.
 
-    `merge` joins it with the files as they are.
+    With no `index`, the change stays unstaged. `merge` joins it with the files on disk.
     """
     assert checkout.root
     repository, root = checkout.repository, checkout.root
     index_stamp = stamp(checkout.git_dir / "index")
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as folder:
         copy_users_index(checkout.git_dir, Path(folder, "index"))
-        local = _Local(root, with_index(checkout.git, Path(folder, "index")))
+        local = _LocalTree(root, with_index(checkout.git, Path(folder, "index")))
         staged = local.tree
-        index_step = _merged(repository, root, index, staged) if index else Step(staged, staged)
+        index_step = (
+            _merge_with_local(repository, root, index, staged) if index else Step(staged, staged)
+        )
         unread = incoming = _edits(repository, files)
         while True:
             local.read(unread)
-            files_step = _merged(repository, root, files, local.tree, merge)
+            files_step = _merge_with_local(repository, root, files, local.tree, merge)
             edits = incoming if files_step == files else _edits(repository, files_step)
             # A rename on either side leads to files that the change itself does not name.
             if not (unread := [edit for edit in edits if edit.path not in local.stamps]):
                 break
     if index is None and (hidden := local.sparse.intersection(edit.path for edit in edits)):
-        raise _in_the_way(root, "Its sparse checkout leaves out", hidden, "Widen it")
+        raise _obstacle(root, "Its sparse checkout leaves out", hidden, "Widen it")
     edits = [edit for edit in edits if edit.path not in local.sparse]
-    if blocked := _blocked(root, edits):
-        raise _in_the_way(root, "Untracked or ignored files are in the way", blocked, "Move them")
+    if blocked := _paths_in_the_way(root, edits):
+        raise _obstacle(root, "Untracked or ignored files are in the way", blocked, "Move them")
     return CheckoutUpdate(index_step, files_step, edits, index_stamp, local.stamps)
 
 
-class _Local:
-    """`tree` is the index, with each path that has been read as it is on disk."""
+class _LocalTree:
+    """Builds `tree`: the index, with each path given to `read` as it is on disk."""
 
     def __init__(self, root: Path, git: Git) -> None:
         self._root, self._git = root, git
         self._tags = {line[2:]: line[0] for line in git.fields("ls-files", "-v", "-z")}
         if unmerged := [path for path, tag in self._tags.items() if tag in "Mm"]:
-            raise _in_the_way(root, "There are unresolved conflicts", unmerged, "Resolve them")
+            raise _obstacle(root, "There are unresolved conflicts", unmerged, "Resolve them")
         self.tree = git.text("write-tree")
         self.stamps: dict[str, Stamp | None] = {}
         self.sparse: set[str] = set()
 
-    def read(self, edits: Iterable[Edit]) -> None:
+    def read(self, edits: Iterable[PathEdit]) -> None:
         present, missing = [], []
         for path, old_mode, _ in edits:
             tag = self._tags.get(path)
@@ -135,29 +137,29 @@ class _Local:
         return old_mode == GITLINK or (old_mode == ABSENT and is_folder(self._root / path))
 
     def _refuse_hidden_edits(self, paths: list[str]) -> None:
-        """Edits that git was told to overlook would come to light, and be committed unawares."""
+        """Refuse edits that git was told to overlook, which could then be committed unnoticed."""
         self._update(paths, "--no-skip-worktree")
         self._update(paths, "--no-assume-unchanged")
         self._update(paths)
         changed = self._git.fields("diff-index", "--cached", "--name-only", "-z", self.tree)
         if edited := set(changed).intersection(paths):
             fault = "Files marked skip-worktree or assume-unchanged have edits"
-            raise _in_the_way(self._root, fault, edited, "Unmark them with `git update-index`")
+            raise _obstacle(self._root, fault, edited, "Unmark them with `git update-index`")
 
     def _update(self, paths: list[str], *options: str) -> None:
         self._git.run("update-index", *options, "-z", "--stdin", stdin=nul_terminated(paths))
 
 
-def _edits(repository: Repository, step: Step) -> list[Edit]:
+def _edits(repository: Repository, step: Step) -> list[PathEdit]:
     options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
     fields = repository.git.fields("diff-tree", *options, *step)
     return [
-        Edit(path, *header[1:].split(" ")[:2])
+        PathEdit(path, *header[1:].split(" ")[:2])
         for header, path in zip(fields[::2], fields[1::2], strict=True)
     ]
 
 
-def _merged(
+def _merge_with_local(
     repository: Repository, root: Path, change: Step, local: str, merge: Merge = merge_trees
 ) -> Step:
     if local == change.before:
@@ -165,12 +167,12 @@ def _merged(
     tree, conflicts = merge(repository, change.before, local, change.after)
     if conflicts:
         fault = "Uncommitted changes overlap with this"
-        raise _in_the_way(root, fault, conflicts, "Commit or stash them")
+        raise _obstacle(root, fault, conflicts, "Commit or stash them")
     return Step(local, tree)
 
 
-def _blocked(root: Path, edits: list[Edit]) -> set[str]:
-    """What is on disk where a new file or its folder must go, and is not itself on its way out."""
+def _paths_in_the_way(root: Path, edits: list[PathEdit]) -> set[str]:
+    """Return what is on disk where a new file or folder must go, and is not being removed."""
     leaving = {edit.path for edit in edits if edit.removes_file}
     emptied = {parent for path in leaving for parent in parents_of(path)}
 
@@ -197,14 +199,14 @@ def _blocked(root: Path, edits: list[Edit]) -> set[str]:
 
 
 def _is_other_spelling(root: Path, path: str, old: str) -> bool:
-    """On a disk that ignores case, a file is also found under the name that it is about to get."""
+    """Return whether `path` exists only as `old` in another case, on a case-insensitive disk."""
     parts = zip((*parents_of(path), path), old.split("/"), strict=True)
     respelled = [root / each for each, name in parts if os.path.basename(each) != name]
     is_listed = any(each.name in os.listdir(each.parent) for each in respelled)
     return not is_listed and stamp(root / old) is not None
 
 
-def _in_the_way(root: Path, fault: str, paths: Collection[str], step: str) -> Obstacle:
+def _obstacle(root: Path, fault: str, paths: Collection[str], step: str) -> Obstacle:
     named = sorted(paths)
     listed = ", ".join(named[:5]) + (f" and {len(named) - 5} more" if len(named) > 5 else "")
     return Obstacle(f"In {root}: {fault}: {listed}. {step}, then try again.", named)

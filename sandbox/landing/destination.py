@@ -25,7 +25,7 @@ _RETURNS_TO = {
 
 
 class Obstacle(Exception):
-    """Something of the user's is in the way. The text says what, and what to do."""
+    """The user's work blocks the operation. The message says what it is, and what to do."""
 
     def __init__(self, message: str, paths: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -33,7 +33,7 @@ class Obstacle(Exception):
 
 
 def _git_dirs(repository: Repository) -> Iterator[tuple[Path, Path]]:
-    """Each worktree's git directory, with its folder."""
+    """Yield each worktree's git directory and folder."""
     yield repository.common_dir, repository.root
     linked = repository.common_dir / "worktrees"
     try:
@@ -59,7 +59,7 @@ def obstacle_in(checkout: Checkout) -> Obstacle | None:
 
 
 def refuse_if_rewritten(repository: Repository, branch: str, *, besides: Path | None) -> None:
-    """Refuse a branch that a rebase or bisect has set aside, in any folder `besides` this."""
+    """Refuse a branch that a rebase or bisect has detached from, in any folder but `besides`."""
     for git_dir, folder in _git_dirs(repository):
         for name, activity in _RETURNS_TO.items():
             returns_to = (read_line(git_dir / name) or "").removeprefix("refs/heads/")
@@ -70,7 +70,7 @@ def refuse_if_rewritten(repository: Repository, branch: str, *, besides: Path | 
 def find_destination(
     repository: Repository, branch: str, entries: Sequence[WorktreeEntry], hint: Path | None
 ) -> Checkout | None:
-    """The checkout that has `branch`, if any. `hint` is a folder that may be the main one."""
+    """Return the checkout that has `branch`, if any. `hint` may be the main checkout's folder."""
     refuse_if_rewritten(repository, branch, besides=None)
     holders = [entry for entry in entries if entry.branch == branch and not entry.is_bare]
     if not holders:
@@ -96,7 +96,7 @@ def find_destination(
 
 
 def _separate_root(repository: Repository, branch: str, hint: Path | None) -> Path:
-    """The main folder of a submodule, or of `--separate-git-dir`, which git does not list."""
+    """Find the main folder of a submodule or a `--separate-git-dir`, which git does not list."""
     configured = repository.git.text("config", "core.worktree", ok=(0, 1))
     folder = repository.common_dir / configured if configured else hint
     found = find_checkout(folder) if folder else None

@@ -48,10 +48,10 @@ class Move(NamedTuple):
 
 @dataclass(frozen=True)
 class Landing:
-    """Store this before using it: it is all that a recovery needs.
+    """One move of a branch and its checkout. Store it first, since recovery needs only this.
 
     `git_dir` and `root` are those of the branch's checkout, or None if it has none. `branch` is
-    "HEAD" for a change of files alone, in a checkout that need not be on any.
+    "HEAD" for a change of files alone, in a checkout that need not be on a branch.
     """
 
     name: str
@@ -75,7 +75,7 @@ class Landing:
 
     @property
     def _staging(self) -> Path:
-        """On the file system of the files, so that they can be renamed."""
+        """Return the staging folder, on the files' own file system so that renames work."""
         assert self.git_dir and self.root
         if self.git_dir.parent == self.root and not self.git_dir.is_mount():
             return self._notes / "files"
@@ -108,7 +108,7 @@ class Landing:
     def carry_out(
         self, repository: Repository, move: Move | None, update: CheckoutUpdate | None, reason: str
     ) -> None:
-        """Land. After any exception, ask `has_landed`, and `roll_back` if it has not."""
+        """Move the branch, index and files. After an exception, `roll_back` unless `has_landed`."""
         checkout = Checkout(
             repository, self.git_dir or repository.common_dir, self.root, "", None, self.branch
         )
@@ -116,7 +116,7 @@ class Landing:
         if update:
             self._stage(git, update)
             self.lock_index()
-        with _moving(git, self._ref, move, reason) if move else nullcontext():
+        with _ref_transaction(git, self._ref, move, reason) if move else nullcontext():
             if update:
                 self._verify(git, update)
                 self._swap_files(update)
@@ -226,12 +226,12 @@ class Landing:
         sync([self._notes])
 
     def has_landed(self, repository: Repository, move: Move | None) -> bool:
-        """For a landing that was cut short."""
+        """Return whether an interrupted landing got as far as taking effect."""
         if self.git_dir and (self._notes / "landed").exists():
             return True
         if move is None:
             return False
-        self._await_git(repository, move)
+        self._clear_ref_locks(repository, move)
         tip = repository.resolve(self._ref)
         if tip in move:
             return tip == move.new
@@ -244,8 +244,8 @@ class Landing:
             return bool(is_forward)
         return holds_new
 
-    def _await_git(self, repository: Repository, move: Move) -> None:
-        """The git that held the branch may still be moving it, or have been killed with us."""
+    def _clear_ref_locks(self, repository: Repository, move: Move) -> None:
+        """Wait for the git that was moving the branch, and remove its locks if it was killed."""
         lock = repository.common_dir / f"{self._ref}.lock"
         git_dirs = {repository.common_dir, self.git_dir or repository.common_dir}
         table_locks = [each / "reftable" / "tables.list.lock" for each in git_dirs]
@@ -262,7 +262,7 @@ class Landing:
                     (self.git_dir / "HEAD.lock").unlink()
 
     def roll_back(self) -> None:
-        """Put back all that the user has not changed since. The index stays locked."""
+        """Restore the index and the files that the user has not changed since. Keep the lock."""
         if self.git_dir is None:
             return
         if self._restore_index():
@@ -270,7 +270,7 @@ class Landing:
         self._clear()
 
     def _restore_index(self) -> bool:
-        """False if the user broke our lock after a crash, and went on from the new index."""
+        """Restore the old index. Return False if the user broke our lock and built on the new."""
         assert self.git_dir
         index, note = self.git_dir / "index", self._notes / "index.json"
         if not note.exists() or (self._notes / "index-new").exists():
@@ -316,7 +316,7 @@ class Landing:
 
 
 def _refresh(git: Git, paths: list[str]) -> None:
-    """Note the new files' times in the index. It only spares the user's next git some reading."""
+    """Record the new files' times in the index, to spare the user's next git some reading."""
     with suppress(GitError):
         if len(paths) > _FEW_PATHS:
             git.run("update-index", "-q", "--ignore-submodules", "--refresh")
@@ -336,8 +336,8 @@ def _remove_if_empty(root: Path, folders: set[str]) -> None:
 
 
 @contextmanager
-def _moving(git: Git, ref: str, move: Move, reason: str) -> Iterator[None]:
-    """Hold the ref at its old value through the block, and move it if that ends well."""
+def _ref_transaction(git: Git, ref: str, move: Move, reason: str) -> Iterator[None]:
+    """Lock the ref at its old value during the block, and move it if the block succeeds."""
     old = move.old or "0" * len(move.new or "")
     command = f"update {ref}\0{move.new}\0{old}\0" if move.new else f"delete {ref}\0{old}\0"
     options = ("--no-deref", "--create-reflog", "-m", reason, "-z", "--stdin")
