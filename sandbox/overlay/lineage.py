@@ -1,4 +1,4 @@
-"""Telling a branch's own change from all else that its worktree holds.
+"""A branch's own change as stored commits, and moving its base.
 
 The change is two stored commits, never a search of history, which an amend would defeat:
 
@@ -20,7 +20,7 @@ OVERLAY_MESSAGE = "Uncommitted work, as it was when the job started"
 
 @dataclass(frozen=True)
 class Lineage:
-    """With `holds_uncommitted` the overlay could not be taken out, and is part of `base`."""
+    """A change's commits. `holds_uncommitted` means that the overlay had to join `base`."""
 
     base: str
     head: str
@@ -29,14 +29,14 @@ class Lineage:
 
 
 class Upstream(NamedTuple):
-    """A branch's target. What a confined run fetched lies under the refs prefix `fetched`."""
+    """A branch's target, and the prefix of the refs that a confined run fetched."""
 
     branch: str
     fetched: str
 
 
 def with_base(repository: Repository, lineage: Lineage, base: str) -> Lineage:
-    """Move the base, as after a merge. What it now has is no longer overlay."""
+    """Return the lineage on a new base, as after a merge. What `base` has leaves the overlay."""
     overlay = None
     if lineage.overlay:
         tree = merge_preferring_ours(repository, lineage.base, base, lineage.overlay)
@@ -51,13 +51,13 @@ def overlay_commit(repository: Repository, base: str, tree: str) -> str | None:
 
 
 def has_overlay(repository: Repository, head: str, known: str) -> bool:
-    """In what `known` lacks. It may be another branch's, from which this one was started."""
+    """Return whether an overlay commit, of any job, is in `head` and not in `known`."""
     search = ("--fixed-strings", f"--grep={OVERLAY_MESSAGE}", "-1")
     return bool(repository.git.text("rev-list", *search, head, "--not", known, "--"))
 
 
 def with_overlay(repository: Repository, lineage: Lineage) -> str:
-    """A commit of what the worktree should hold: the head, with the overlay on top."""
+    """Return a commit of what the worktree should hold: the head, with the overlay on top."""
     if lineage.overlay is None or lineage.head == lineage.base:
         return lineage.overlay or lineage.head
     tree = merge_preferring_ours(repository, lineage.base, lineage.head, lineage.overlay)
@@ -65,7 +65,7 @@ def with_overlay(repository: Repository, lineage: Lineage) -> str:
 
 
 def including(repository: Repository, lineage: Lineage, upstream: str) -> Lineage:
-    """Move the base so that the commits up to `upstream` do not count as the branch's own."""
+    """Advance the base, so that the commits up to `upstream` do not count as the branch's own."""
     fork = repository.merge_base(lineage.base, upstream)
     if fork == upstream:
         return lineage
@@ -80,7 +80,7 @@ def including(repository: Repository, lineage: Lineage, upstream: str) -> Lineag
 def following(
     repository: Repository, lineage: Lineage, tip: str, target: Upstream | None
 ) -> Lineage:
-    """Allow for a rebase on the target, or a merge with it, that someone made with plain git."""
+    """Advance the base past any rebase on the target, or merge with it, made with plain git."""
     if target is None:
         return lineage
     ref, fields = f"refs/heads/{target.branch}", "--format=%(refname) %(objectname) %(upstream)"
@@ -109,7 +109,7 @@ def _has_own_commits(repository: Repository, lineage: Lineage, shared: str) -> b
 def updated(
     repository: Repository, lineage: Lineage, upstream: str, message: str
 ) -> tuple[Lineage, list[str]]:
-    """Merge `upstream` into the branch. The paths returned are left with conflict markers."""
+    """Merge `upstream` into the branch. Return the lineage, and the paths with conflict markers."""
     if repository.is_ancestor(upstream, lineage.head):
         return lineage, []
     moved = including(repository, lineage, upstream)
@@ -121,7 +121,7 @@ def updated(
 def rebased(
     repository: Repository, lineage: Lineage, upstream: str, message: str
 ) -> tuple[Lineage, list[str]]:
-    """As `updated`, but what the base has and `upstream` lacks is left behind."""
+    """Rebase the change on `upstream`, dropping what only the old base has. Return as `updated`."""
     head = replay(repository, lineage.head, base=lineage.base, onto=upstream)
     merged = merge_branches(repository, lineage.base, upstream, lineage.head)
     if repository.trees(head) != [merged.tree]:

@@ -11,7 +11,11 @@ from sandbox.overlay.lineage import Lineage, Upstream, following, overlay_commit
 
 @dataclass(frozen=True)
 class Separator:
-    """`captured` is the user's HEAD and their uncommitted work; `secret` paths enter no commit."""
+    """Separates a branch's own change from its overlay.
+
+    `captured` is the user's HEAD and a commit of their uncommitted work. `secret` paths enter no
+    commit.
+    """
 
     repository: Repository
     target: Upstream | None
@@ -19,7 +23,7 @@ class Separator:
     secret: Collection[str]
 
     def after_run(self, lineage: Lineage, start: str, tip: str, tree: str, message: str) -> Lineage:
-        """For an agent that began on `start`, and left HEAD at `tip` and `tree` on disk."""
+        """Return the lineage after an agent began on `start`, and left HEAD `tip` and files `tree`."""
         untouched = tip in (start, lineage.head)
         if untouched and self.repository.trees(start) == [tree]:
             return lineage
@@ -28,26 +32,27 @@ class Separator:
             moved = following(self.repository, lineage, tip, self.target)
             if moved.base != lineage.base:
                 lineage, since, onto = moved, moved.base, moved.base
-        lineage, tangled = self._untangled(lineage, tree)
-        if tangled:
-            lineage, onto = _holding_overlay(lineage), since
+        lineage, is_inseparable = self._separate(lineage, tree)
+        if is_inseparable:
+            lineage, onto = _with_overlay_in_base(lineage), since
         elif untouched:
             tip = since
-        return self._committed(lineage, since, onto, tip, tree, message)
+        return self._commit_own_change(lineage, since, onto, tip, tree, message)
 
     def after_person(self, lineage: Lineage, tip: str, tree: str | None, message: str) -> Lineage:
-        """For whatever was done since with plain git. `tree` is None without a worktree.
+        """Return the lineage after a person's edits or git commands.
 
-        Unlike an agent, a person who clears the overlay away has changed nothing by that.
+        `tree` is None without a worktree. Unlike an agent, a person who removes the overlay has not
+        changed the job by that.
         """
         if tree is None:
             [tree] = self.repository.trees(tip)
             if self._own_tree(lineage, tree) is None:
                 return replace(lineage, head=tip)
         elif self._own_tree(lineage, tree) is None:
-            lineage = _holding_overlay(lineage)
+            lineage = _with_overlay_in_base(lineage)
             return replace(lineage, head=self.repository.commit_work(tree, [tip], message))
-        return self._committed(lineage, lineage.base, lineage.base, tip, tree, message)
+        return self._commit_own_change(lineage, lineage.base, lineage.base, tip, tree, message)
 
     def _own_tree(self, lineage: Lineage, tree: str) -> str | None:
         if self.secret:
@@ -58,10 +63,11 @@ class Separator:
         merged = merge_trees(self.repository, lineage.overlay, lineage.base, tree)
         return None if merged.conflicts else merged.tree
 
-    def _untangled(self, lineage: Lineage, tree: str) -> tuple[Lineage, bool]:
-        """Whether the change builds on the user's uncommitted work, or undoes some of it.
+    def _separate(self, lineage: Lineage, tree: str) -> tuple[Lineage, bool]:
+        """Return the lineage, and True if the change builds on or undoes uncommitted work.
 
-        Where it builds on a file that only setup wrote, such as a lock file, it takes that over.
+        A file that only setup wrote, such as a lock file, moves from the overlay into the change if
+        the change builds on it.
         """
         repository, base = self.repository, lineage.base
         while overlay := lineage.overlay:
@@ -72,14 +78,16 @@ class Separator:
             if not paths:
                 break
             captured = changed_paths(repository, *self.captured) if self.captured else []
-            setups = set(paths).difference(captured) & set(changed_paths(repository, base, overlay))
-            if not setups:
+            from_setup = set(paths).difference(captured) & set(
+                changed_paths(repository, base, overlay)
+            )
+            if not from_setup:
                 return lineage, True
-            smaller = with_paths_from(repository, overlay, base, setups)
+            smaller = with_paths_from(repository, overlay, base, from_setup)
             lineage = replace(lineage, overlay=overlay_commit(repository, base, smaller))
         return lineage, False
 
-    def _committed(
+    def _commit_own_change(
         self, lineage: Lineage, since: str, onto: str, tip: str, tree: str, message: str
     ) -> Lineage:
         repository = self.repository
@@ -99,5 +107,5 @@ class Separator:
         return replace(lineage, head=head)
 
 
-def _holding_overlay(lineage: Lineage) -> Lineage:
+def _with_overlay_in_base(lineage: Lineage) -> Lineage:
     return Lineage(lineage.overlay or lineage.base, lineage.head, None, holds_uncommitted=True)
