@@ -61,7 +61,7 @@ class Worktree:
 
     @property
     def lock_reason(self) -> str | None:
-        """Return the reason given to a person's `git worktree lock`, or None if there is no lock."""
+        """Return the reason for a person's `git worktree lock`, which may be empty, or None."""
         git_dir = self.find_git_dir()
         reason = read_line(git_dir / "locked") if git_dir else None
         return None if reason == OWN_LOCK_REASON else reason

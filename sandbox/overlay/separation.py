@@ -23,7 +23,7 @@ class Separator:
     secret: Collection[str]
 
     def after_run(self, lineage: Lineage, start: str, tip: str, tree: str, message: str) -> Lineage:
-        """Return the lineage after an agent began on `start`, and left HEAD `tip` and files `tree`."""
+        """Return the lineage after an agent began on `start`, and left `tip` and `tree`."""
         untouched = tip in (start, lineage.head)
         if untouched and self.repository.trees(start) == [tree]:
             return lineage

@@ -12,7 +12,7 @@ Stamp = tuple[int, int, int, int]
 
 
 def stamp(path: Path) -> Stamp | None:
-    """Return a value that changes when the file does, but not on a rename. None if it is missing."""
+    """Return a value that changes when the file does, but not on a rename. None if missing."""
     try:
         status = path.lstat()
     except (FileNotFoundError, NotADirectoryError):

@@ -8,7 +8,10 @@ from sandbox.worktree.scratch_index import scratch_index
 
 
 class Snapshot(NamedTuple):
-    """`left_out`: huge or unreadable new files, nested repositories, edits in submodules."""
+    """A checkout's files as a tree.
+
+    `left_out` lists huge or unreadable new files, nested repositories and edited submodules.
+    """
 
     tree: str
     left_out: list[str]

@@ -12,7 +12,7 @@ from sandbox.git.repository import Checkout, Repository
 
 
 def fingerprint(repository: Repository, source: Path | None) -> dict[str, str]:
-    """A digest for each thing that a job should leave alone, under its name in a sentence."""
+    """Return a digest of each thing that a job should leave alone, keyed by its name in prose."""
     common_dir = repository.common_dir
     git_dir = source_git_dir(repository, source)
     configs = (common_dir / "config", git_dir / "config.worktree", common_dir / "info/exclude")
@@ -31,7 +31,7 @@ def fingerprint(repository: Repository, source: Path | None) -> dict[str, str]:
 
 
 def _state_of(checkout: Checkout, root: Path) -> list[str]:
-    """Its branch and uncommitted files. Not its commit, which moves when another job merges."""
+    """Describe the branch and uncommitted files, but not the commit, which any merge moves."""
     options = ("--porcelain", "-z", "--no-renames", "-unormal", "--ignore-submodules=dirty")
     try:
         lines = checkout.git.fields("status", *options)

@@ -1,4 +1,4 @@
-"""Learning all that a worktree holds, as trees in the repository. No ref or index moves."""
+"""Reading all that a worktree holds into trees in the repository. No ref or index moves."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -23,13 +23,13 @@ from sandbox.system.paths import walk
 from sandbox.worktree.private_git import find_private
 from sandbox.worktree.rescue import Rescue
 from sandbox.worktree.scan import (
-    Status,
+    GitStatus,
+    advance_index_time,
+    clear_skip_flags,
     read_status,
     stage,
     too_large,
-    unhide,
     unreadable,
-    vouch_for_index,
     write_tree,
 )
 from sandbox.worktree.scratch_index import ScratchIndex, scratch_index
@@ -47,12 +47,12 @@ _MOST_ARGUMENTS = 200
 
 @dataclass(frozen=True)
 class Gathered:
-    """`tree` is the files as they are, but for those that are ignored, excluded or `left_out`.
+    """A snapshot of a worktree. `tree` has its files, except ignored, excluded and `left_out` ones.
 
     `head` is None on a branch with no commit, and `branch` when HEAD is detached. `index_tree` is
     what is staged, with `unmerged` paths as they are on disk. The files of `nested` repositories
-    count as plain files. The work in `dirty_submodules` is in no tree of this repository.
-    `unread` has the cause for each file or folder that git or we could not take in.
+    count as plain files. The work in `dirty_submodules` is in no tree of this repository. `unread`
+    has the cause for each file or folder that could not be read.
     """
 
     head: str | None
@@ -75,7 +75,7 @@ def gather(
     exclude: Collection[str] = (),
     rescue_to: Path | None = None,
 ) -> Gathered:
-    """`exclude` names files that enter no tree.
+    """Take a snapshot of a worktree, leaving the `exclude` files out of every tree.
 
     With `rescue_to`, what no tree can hold is saved there: the git directories of nested
     repositories are moved, and submodules with work in them are copied.
@@ -87,7 +87,7 @@ def gather(
 
 
 def paths_in(repository: Repository, tree: str, paths: Collection[str]) -> list[str]:
-    """Those of these files that `tree` has."""
+    """Return those of `paths` that are files in `tree`."""
     if not paths:
         return []
     git, wanted = repository.git.with_options("--literal-pathspecs"), set(paths)
@@ -117,20 +117,23 @@ def _gather(
     modules = submodules_of(checkout)
     with scratch_index(view, inside) as scratch:
         checksum = index_checksum(scratch.index)
-        gathered, unfilled, is_partial = _read_files(scratch, modules.keys(), exclude, known)
+        gathered, is_partial = _read_files(scratch, modules.keys(), exclude, known)
+        uninitialised = gathered.dirty_submodules
         holders: list[str] = []
         if rescue or is_partial:
-            skip = {*modules, *unfilled, *(path.rstrip("/") for path in gathered.ignored)}
-            holders, closed = _look_past_git(checkout.root, skip)
+            skip = {*modules, *uninitialised, *(path.rstrip("/") for path in gathered.ignored)}
+            holders, closed = _walk_unreported(checkout.root, skip)
             gathered = replace(gathered, unread=gathered.unread | closed)
         if rescue:
-            set_aside = [path for path in sorted(holders) if rescue.git_dir_of(checkout, path)]
+            set_aside = [
+                path for path in sorted(holders) if rescue.move_nested_git_dir(checkout, path)
+            ]
             point_at(checkout.root, checkout.git_dir)
             nested = sorted({*gathered.nested, *(path or "." for path in set_aside)})
             gathered = replace(gathered, nested=nested)
-            for path in unfilled:
-                rescue.folder(checkout.root / path)
-    gathered = replace(gathered, dirty_submodules=unfilled, index_checksum=checksum)
+            for path in uninitialised:
+                rescue.save_folder(checkout.root / path)
+    gathered = replace(gathered, index_checksum=checksum)
     for path, module in modules.items():
         gathered = _with_submodule(gathered, checkout, path, module, confinement, rescue)
     if exclude:
@@ -142,8 +145,8 @@ def _gather(
     return gathered
 
 
-def _look_past_git(root: Path, skip: set[str]) -> tuple[list[str], dict[str, str]]:
-    """What git says nothing of: the folders that hold a `.git`, and those that it can't enter."""
+def _walk_unreported(root: Path, skip: set[str]) -> tuple[list[str], dict[str, str]]:
+    """Return the folders that hold a `.git`, and the unreadable ones with their causes."""
     holders, closed = [], {}
     for path, entry in walk(root, skip=skip.__contains__):
         if isinstance(entry, OSError):
@@ -155,14 +158,17 @@ def _look_past_git(root: Path, skip: set[str]) -> tuple[list[str], dict[str, str
 
 def _read_files(
     scratch: ScratchIndex, modules: Collection[str], exclude: frozenset[str], known: str | None
-) -> tuple[Gathered, list[str], bool]:
-    """Also the submodules that hold files though we never checked them out, and `is_partial`."""
-    has_flags = unhide(scratch)
+) -> tuple[Gathered, bool]:
+    """Return a snapshot without checked-out submodules, and whether git's status was partial.
+
+    Its `dirty_submodules` are those that hold files though we never checked them out.
+    """
+    has_flags = clear_skip_flags(scratch)
     # "dirty" keeps git from running inside other repositories, under their config.
     options = ("--ignored=matching", "--ignore-submodules=dirty")
     status = read_status(scratch, *options)
     if known is None and not has_flags:
-        vouch_for_index(scratch, status)
+        advance_index_time(scratch, status)
     head, branch, unmerged = status.head, status.branch, [each.path for each in status.unmerged]
     gitlinks = list_gitlinks(scratch.git, scratch.git_dir, scratch.index)
     is_staged = bool(status.has_staged or unmerged or not head)
@@ -176,7 +182,7 @@ def _read_files(
         and os.listdir(scratch.root / path)
     ]
     names = declared(scratch.root) if filled else {}
-    unfilled = [path for path in filled if path in names]
+    uninitialised = [path for path in filled if path in names]
     nested: list[str] = []
     found = [path for path in filled if path not in names]
     while found := [
@@ -216,25 +222,25 @@ def _read_files(
     if index_tree is None:
         [index_tree] = scratch.repository.trees(str(head))
     gathered = Gathered(
-        head,
-        branch,
-        tree or index_tree,
-        index_tree,
-        status.ignored,
-        left_out,
-        nested,
-        [],
-        unmerged,
-        unread,
+        head=head,
+        branch=branch,
+        tree=tree or index_tree,
+        index_tree=index_tree,
+        ignored=status.ignored,
+        left_out=left_out,
+        nested=nested,
+        dirty_submodules=uninitialised,
+        unmerged=unmerged,
+        unread=unread,
     )
-    return gathered, unfilled, status.is_partial
+    return gathered, status.is_partial
 
 
-def _staged_tree(scratch: ScratchIndex, status: Status) -> str:
+def _staged_tree(scratch: ScratchIndex, status: GitStatus) -> str:
     # On a second copy, as writing a tree rewrites the index and loses its time.
     fork = scratch.forked()
     if status.unmerged:
-        stage(fork, Status(unmerged=status.unmerged), [])
+        stage(fork, GitStatus(unmerged=status.unmerged), [])
     return write_tree(fork)
 
 
@@ -253,7 +259,7 @@ def _with_submodule(
     confinement: Policy | None,
     rescue: Rescue | None,
 ) -> Gathered:
-    """Record the submodule's commit only if others can have it: a gitlink must not dangle."""
+    """Add a submodule to the snapshot. Its commit is recorded only if others can fetch it."""
     assert checkout.root and module.root
     repository = module.repository
     start = repository.resolve(START_REF)
@@ -270,9 +276,9 @@ def _with_submodule(
         module, "--branches", "--glob=refs/stas[h]", *filter(None, [head])
     )
     if rescue and is_dirty:
-        rescue.submodule(module, inner.tree if inner else None)
+        rescue.save_submodule(module, inner.tree if inner else None)
     elif rescue:
-        rescue.forget(module)
+        rescue.forget_submodule(module)
 
     tree = outer.tree
     if recorded := _gitlink_in(checkout.repository, tree, path):
@@ -282,18 +288,15 @@ def _with_submodule(
         if wanted != recorded:
             tree = edit_tree(checkout.repository, tree, [Entry(GITLINK, wanted, path)])
 
-    def joined(paths: list[str], more: list[str]) -> list[str]:
-        return [*paths, *(f"{path}/{each}" for each in more)]
-
+    outer = replace(outer, tree=tree, dirty_submodules=outer.dirty_submodules + [path] * is_dirty)
+    if inner is None:
+        return outer
     return replace(
         outer,
-        tree=tree,
-        ignored=joined(outer.ignored, inner.ignored if inner else []),
-        left_out=joined(outer.left_out, inner.left_out if inner else []),
-        unread=outer.unread
-        | {f"{path}/{each}": why for each, why in (inner.unread if inner else {}).items()},
-        nested=joined(outer.nested, inner.nested if inner else []),
-        dirty_submodules=[*outer.dirty_submodules, *([path] if is_dirty else [])],
+        ignored=outer.ignored + [f"{path}/{each}" for each in inner.ignored],
+        left_out=outer.left_out + [f"{path}/{each}" for each in inner.left_out],
+        unread=outer.unread | {f"{path}/{each}": why for each, why in inner.unread.items()},
+        nested=outer.nested + [f"{path}/{each}" for each in inner.nested],
     )
 
 
@@ -304,6 +307,6 @@ def _gitlink_in(repository: Repository, tree: str, path: str) -> str | None:
 
 
 def _shared_parent(module: Checkout, commit: str) -> str:
-    """For a submodule that the job cloned: the last commit before its own."""
+    """Return the last remote commit below `commit`, for a submodule that the job cloned."""
     listing = module.repository.git.text("rev-list", "--boundary", commit, "--not", "--remotes")
     return next((line[1:] for line in listing.split() if line.startswith("-")), commit)

@@ -32,7 +32,7 @@ _LIST_INDEX = ("ls-files", "-z", "-t", "--stage")
 
 @dataclass(frozen=True)
 class Start:
-    """How a private git directory began. `branch` is a full ref name."""
+    """The state of a private git directory when its run began. `branch` is a full ref name."""
 
     head: str | None
     branch: str | None
@@ -42,7 +42,7 @@ class Start:
 
 
 def stamp(git_dir: Path) -> str:
-    """Differs once git has changed a ref or the index there: it replaces files, never edits."""
+    """Return a value that changes when git changes a ref or the index, by replacing its file."""
     facts: list[object] = [sorted(os.listdir(git_dir))]
     for name in ("HEAD", "index", "packed-refs", "refs"):
         with suppress(OSError):
@@ -52,16 +52,11 @@ def stamp(git_dir: Path) -> str:
 
 
 def import_commits(
-    private_dir: Path,
-    confinement: Policy,
-    real: Checkout,
-    start: Start,
-    *,
-    is_clone: bool = False,
+    private_dir: Path, confinement: Policy, real: Checkout, start: Start, *, is_clone: bool = False
 ) -> dict[str, str]:
-    """Return, by name, the commits that neither HEAD nor its branch holds any more.
+    """Import a run's commits and index. Return, by name, those not on HEAD or its branch.
 
-    Those of another repository that HEAD builds on are among them, as `remotes/NAME`.
+    Commits of another repository that HEAD builds on are returned too, as `remotes/NAME`.
     """
     # With no files in sight, since the worktree may be gone and none is needed.
     options = (f"--git-dir={private_dir}", "--work-tree=/dev/shm", *INDEX_OPTIONS)
@@ -76,18 +71,18 @@ def import_commits(
     is_module = real.git_dir == repository.common_dir  # whose repository is the job's own
     if not is_module:  # what was only fetched is not the job's, and may not pass our checks
         moved = {ref: each for ref, each in moved.items() if ref not in fetched}
-    real_git = Git(real.git_dir, (f"--git-dir={real.git_dir}",))
+    real_git = Git.at(real.git_dir)
     with editing_index(real) as index:
-        replaced = _work_beside_the_run(real, real_git, index, start)
+        replaced = _save_concurrent_work(real, real_git, index, start)
         before, after = set(index.fields(*_LIST_INDEX)), git.fields(*_LIST_INDEX)
         if not (private_dir / "index").exists():
             after = list(before)
         new = [parse_entry(line[2:]) for line in after if line not in before]
         blobs = [entry.object for entry in new if entry.mode != GITLINK]
-        wanted = _checked([*moved.values(), *([head] if head and head != start.head else [])])
+        wanted = _validated_ids([*moved.values(), *([head] if head and head != start.head else [])])
         if wanted or blobs:
             known = [start.head] if start.head else []
-            import_objects(git, repository, [*wanted, *_checked(blobs)], known, "--local")
+            import_objects(git, repository, [*wanted, *_validated_ids(blobs)], known, "--local")
             import_lfs(private_dir, repository)
         _copy_entries(index, before, after)
     if os.path.lexists(private_dir / "info/sparse-checkout"):  # so its absent files are not deleted
@@ -121,8 +116,8 @@ def import_commits(
     return elsewhere
 
 
-def _work_beside_the_run(real: Checkout, git: Git, index: Git, start: Start) -> dict[str, str]:
-    """What a person staged meanwhile, or committed on a detached HEAD: the run's replaces both."""
+def _save_concurrent_work(real: Checkout, git: Git, index: Git, start: Start) -> dict[str, str]:
+    """Return commits of what a person staged, or committed on a detached HEAD, during the run."""
     if real.root is None or start.index_checksum in (None, index_checksum(real.git_dir / "index")):
         return {}
     if not (head := git.text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))):
@@ -144,26 +139,26 @@ def _read(path: Path) -> str:
 
 
 def _autostashes(private_dir: Path) -> dict[str, str]:
-    """The edits that an unfinished merge or rebase had put aside. No ref holds them."""
+    """Return the autostash commits of an unfinished merge or rebase, which no ref holds."""
     names = ("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
     return {name: commit for name in names if (commit := _read(private_dir / name).strip())}
 
 
 def _copy_origin(git: Git, private_dir: Path, real: Checkout) -> None:
-    if boundary := _checked(_read(private_dir / "shallow").split()):
+    if boundary := _validated_ids(_read(private_dir / "shallow").split()):
         write_line(real.git_dir / "shallow", "\n".join(boundary))
     if url := git.text("config", "remote.origin.url", ok=(0, 1)):
         real.git.run("remote", "add", "--", "origin", url)
 
 
-def _checked(ids: list[str]) -> list[str]:
+def _validated_ids(ids: list[str]) -> list[str]:
     if odd := [each for each in ids if not is_object_id(each)]:
         raise GitError("for-each-ref", f"{odd[0][:80]!r} is not an object id.")
     return list(dict.fromkeys(ids))
 
 
 def _read_refs(git: Git, start: Start) -> tuple[str | None, str | None, dict[str, str]]:
-    """HEAD's commit and ref, and each ref that has moved or stash entry that names a commit."""
+    """Return HEAD's commit and ref, and the commit of each moved ref and each stash entry."""
     head, branch, refs = None, None, {}
     # No object is read here: since the run began, `git gc` may have taken those of other branches.
     listing = git.text("for-each-ref", "--format=%(HEAD)%(refname) %(objectname)")
@@ -186,7 +181,7 @@ def _read_refs(git: Git, start: Start) -> tuple[str | None, str | None, dict[str
 
 
 def _copy_entries(index: Git, before: set[str], after: list[str]) -> None:
-    """Change only the paths that differ, so that git need not read the other files again."""
+    """Update only the index entries that differ, so that git need not reread the other files."""
     differing = [parse_entry(line[2:]) for line in before.symmetric_difference(after)]
     if not differing:
         return

@@ -21,14 +21,11 @@ from sandbox.git.client import Git
 from sandbox.git.registry import Worktree, point_at, read_line, unregister, write_line
 from sandbox.git.repository import Checkout, Repository
 from sandbox.system.deletion import delete_folder
+from sandbox.system.paths import is_folder
 from sandbox.worktree.submodules import all_submodules, is_plain_folder, module_at
 from sandbox.worktree.write_files import switch_checkout
 
 _FILES_REF = "refs/sidebranch/files"
-
-
-def _encode(path: Path) -> str:
-    return quote(os.fsencode(path), safe="").replace(".", "%2E")
 
 
 def _decode(name: str) -> str:
@@ -45,7 +42,7 @@ class Rescue:
 
     @classmethod
     def of(cls, worktree: Worktree, to: Path) -> "Rescue":
-        """A worktree's copies replace its own older ones, never those of the one before it."""
+        """Start a rescue. Copies that an earlier worktree left in `to` are moved to `earlier/`."""
         identity = str((worktree.git_dir / "commondir").stat().st_mtime_ns)
         if to.exists() and read_line(to / "worktree") not in (None, identity):
             earlier = to / "earlier" / str(len(list(to.glob("earlier/*"))))
@@ -55,36 +52,39 @@ class Rescue:
                     (to / name).rename(earlier / name)
         return cls(to, worktree.path, identity)
 
-    def git_dir_of(self, checkout: Checkout, path: str) -> bool:
-        """Move a nested repository's `.git` away: its config would run on a person's next git."""
+    def move_nested_git_dir(self, checkout: Checkout, path: str) -> bool:
+        """Move a nested repository's `.git` away, and return whether there was one.
+
+        Left in place, its config would run commands on a person's next git there.
+        """
         assert checkout.root
-        found = os.path.join(checkout.root, path, ".git")
-        if not os.path.lexists(found):
-            return False
-        if not is_plain_folder(checkout.root, path) if path else not _is_real_folder(found):
-            return False
-        self._move_git_dir(checkout.root / path)
-        return True
+        found = checkout.root / path / ".git"
+        is_nested = os.path.lexists(found) and (
+            is_plain_folder(checkout.root, path) if path else is_folder(found)
+        )
+        if is_nested:
+            self._move_git_dir(checkout.root / path)
+        return is_nested
 
     def _move_git_dir(self, folder: Path) -> None:
         place = self._place("nested", folder)
         place.mkdir(exist_ok=True)
         shutil.move(folder / ".git", place / str(len(os.listdir(place))))
 
-    def submodule(self, module: Checkout, tree: str | None) -> None:
+    def save_submodule(self, module: Checkout, tree: str | None) -> None:
         assert module.root
         if tree:
             commit = module.repository.commit(tree, [], "The files of the submodule")
             module.repository.set_refs({_FILES_REF: commit})
         self._copy(module.git_dir, self._place("submodules", module.root))
 
-    def folder(self, folder: Path) -> None:
+    def save_folder(self, folder: Path) -> None:
         self._copy(folder, self._place("folders", folder))
         if os.path.lexists(folder / ".git"):
             self._move_git_dir(folder)
 
-    def forget(self, module: Checkout) -> None:
-        """For a submodule whose work has since been pushed or taken back."""
+    def forget_submodule(self, module: Checkout) -> None:
+        """Delete the saved copy of a submodule that no longer has work of its own."""
         if module.root and self.to.exists():
             delete_folder(self._place("submodules", module.root))
 
@@ -92,20 +92,16 @@ class Rescue:
         self.to.mkdir(0o700, parents=True, exist_ok=True)
         (self.to / kind).mkdir(exist_ok=True)
         write_line(self.to / "worktree", self.identity)
-        path = Path(os.path.relpath(folder.resolve(), self.root.resolve()))
-        return self.to / kind / _encode(path)
+        path = os.path.relpath(folder.resolve(), self.root.resolve())
+        return self.to / kind / quote(os.fsencode(path), safe="").replace(".", "%2E")
 
     def _copy(self, source: Path, place: Path) -> None:
-        """An earlier copy goes only once the new one is whole."""
+        """Copy a folder to `place`, replacing an earlier copy only once the new one is whole."""
         partial = self.to / "partial"
         delete_folder(partial)
         shutil.copytree(source, partial, symlinks=True, ignore=shutil.ignore_patterns(".git"))
         delete_folder(place)
         partial.rename(place)
-
-
-def _is_real_folder(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def keep_whole(worktree: Worktree, to: Path) -> None:
@@ -119,7 +115,7 @@ def keep_whole(worktree: Worktree, to: Path) -> None:
 
 
 def restore_whole(worktree: Worktree, kept: Path) -> None:
-    """It can be run again after a crash."""
+    """Move back a worktree that `keep_whole` saved. Safe to repeat after a crash."""
     if not os.path.lexists(kept / "files"):
         return
     for record in kept.glob("record/*") if worktree.repository.exists else ():

@@ -18,8 +18,8 @@ _CLOCK_LAG_SECONDS = 0.05  # files are stamped by a coarser clock
 
 
 @dataclass
-class Status:
-    """`changed` holds the index's entries for the files that differ from them."""
+class GitStatus:
+    """The parsed output of `git status`. `changed` has the index entries of the edited files."""
 
     head: str | None = None
     branch: str | None = None
@@ -34,8 +34,11 @@ class Status:
     is_partial: bool = False  # git could not read some folder or file
 
 
-def unhide(scratch: ScratchIndex) -> bool:
-    """Clear the flags by which git overlooks a file, but for those that a sparse checkout lacks."""
+def clear_skip_flags(scratch: ScratchIndex) -> bool:
+    """Clear assume-unchanged and skip-worktree, and return whether any flag was cleared.
+
+    Files that a sparse checkout leaves out keep their flag.
+    """
     is_whole = scratch.index.exists() and not any(scratch.git_dir.glob("sharedindex.*"))
     digest = hashlib.sha256(scratch.index.read_bytes()).digest() if is_whole else b""
     if digest in _without_flags:
@@ -54,14 +57,14 @@ def unhide(scratch: ScratchIndex) -> bool:
         return False
     written = scratch.index.stat().st_mtime_ns
     for option in ("--no-assume-unchanged", "--no-skip-worktree"):
-        os.utime(scratch.index, (0, 0))  # as in `stage`
+        _clear_index_time(scratch)
         scratch.git.run("update-index", option, "-z", "--stdin", stdin=nul_terminated(paths))
     os.utime(scratch.index, ns=(written, written))
     return True
 
 
-def read_status(scratch: ScratchIndex, *options: str) -> Status:
-    status = Status()
+def read_status(scratch: ScratchIndex, *options: str) -> GitStatus:
+    status = GitStatus()
     fixed = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "-uall")
     output = scratch.git.run("status", *fixed, *options)
     status.is_partial = bool(output.stderr)
@@ -83,7 +86,8 @@ def read_status(scratch: ScratchIndex, *options: str) -> Status:
             *_, mode_on_disk, _, ours, _, path = rest.split(" ", 9)
             status.unmerged.append(Entry(mode_on_disk, ours, path))
         else:
-            (staged, unstaged), submodule, _, mode, _, _, object_id, path = _split(rest)
+            states, submodule, _, mode, _, _, object_id, path = rest.split(" ", 7)
+            staged, unstaged = states[0], states[1]
             status.has_staged |= staged != "."
             if submodule[2:] != "..":
                 status.dirty_submodules.append(path)
@@ -93,11 +97,6 @@ def read_status(scratch: ScratchIndex, *options: str) -> Status:
                 entries = status.deleted if unstaged == "D" else status.changed
                 entries.append(Entry(mode, object_id, path))
     return status
-
-
-def _split(line: str) -> tuple[tuple[str, str], str, str, str, str, str, str, str]:
-    states, submodule, in_head, in_index, on_disk, head_id, index_id, path = line.split(" ", 7)
-    return (states[0], states[1]), submodule, in_head, in_index, on_disk, head_id, index_id, path
 
 
 def too_large(scratch: ScratchIndex, paths: list[str]) -> list[str]:
@@ -120,8 +119,8 @@ def unreadable(scratch: ScratchIndex, paths: list[str]) -> list[str]:
     return [path for path in paths if is_closed(os.path.join(scratch.root, path))]
 
 
-def _look_unchanged(scratch: ScratchIndex, status: Status) -> list[Entry]:
-    """The changed files that may have their old size and time: git found them by reading."""
+def _racily_clean(scratch: ScratchIndex, status: GitStatus) -> list[Entry]:
+    """Return the changed files that may still have their old size and time."""
     second = int(scratch.index.stat().st_mtime) if status.changed else 0
     return [
         entry
@@ -131,26 +130,23 @@ def _look_unchanged(scratch: ScratchIndex, status: Status) -> list[Entry]:
     ]
 
 
-def vouch_for_index(scratch: ScratchIndex, status: Status) -> None:
+def advance_index_time(scratch: ScratchIndex, status: GitStatus) -> None:
     """Date the real index to when it was copied, if `status` has shown that to be safe.
 
     Git reads every file that is as new as the index, which after a checkout is most of them.
     """
     trusted = scratch.copied_at - _CLOCK_LAG_SECONDS
     is_later = scratch.index.exists() and int(trusted) > int(scratch.index.stat().st_mtime)
-    if is_later and not _look_unchanged(scratch, status):
+    if is_later and not _racily_clean(scratch, status):
         os.utime(scratch.git_dir / "index", (trusted, trusted))
 
 
-def stage(scratch: ScratchIndex, status: Status, new: list[str]) -> list[str]:
+def stage(scratch: ScratchIndex, status: GitStatus, new: list[str]) -> list[str]:
     """Bring the scratch index up to date with `status`; return those of `new` that git refuses."""
     gone = [*status.deleted, *(each for each in status.unmerged if not int(each.mode))]
     entries = [each for entry in gone for each in removals([entry.path], entry.object)]
-    # Writing an index, git would read the newest files again, as `status` has just done. So the
-    # index loses its time, and the entries that need it lose their size and time.
-    entries += _look_unchanged(scratch, status)
-    if scratch.index.exists():
-        os.utime(scratch.index, (0, 0))
+    entries += _racily_clean(scratch, status)  # set again, they lose their size and time
+    _clear_index_time(scratch)
     arguments = ["--add", "--remove", "--replace"]
     if gone or len(entries) > _MOST_ARGUMENTS:
         set_entries(scratch.git, entries)
@@ -169,9 +165,14 @@ def stage(scratch: ScratchIndex, status: Status, new: list[str]) -> list[str]:
 
 
 def write_tree(scratch: ScratchIndex) -> str:
-    if scratch.index.exists():
-        os.utime(scratch.index, (0, 0))  # as in `stage`
+    _clear_index_time(scratch)
     return scratch.git.text("write-tree")
+
+
+def _clear_index_time(scratch: ScratchIndex) -> None:
+    """Keep git from reading the newest files again when it writes the index."""
+    if scratch.index.exists():
+        os.utime(scratch.index, (0, 0))
 
 
 def _stat(scratch: ScratchIndex, path: str) -> os.stat_result | None:

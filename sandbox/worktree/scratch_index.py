@@ -29,7 +29,7 @@ _MOST_ALTERNATE_DEPTH = 6  # git's own limit
 
 @dataclass(frozen=True)
 class ScratchIndex:
-    """`git` acts on the files in `root`, with an index of its own."""
+    """A git that acts on the files in `root`, with a temporary index."""
 
     repository: Repository
     git_dir: Path
@@ -40,20 +40,20 @@ class ScratchIndex:
     copied_at: float
 
     def forked(self) -> "ScratchIndex":
-        """The same, with a second copy of the index."""
+        """Return a scratch index with its own copy of this one's index."""
         index = self.index.with_suffix(".fork")
         copy_index(self.index, index)
         return replace(self, git=self.git.with_env(GIT_INDEX_FILE=str(index)), index=index)
 
     def keep(self, objects: Sequence[str], known: str | None) -> None:
-        """Make sure that the repository has these trees or commits. It has `known` already."""
+        """Import these trees or commits if git ran confined. The repository already has `known`."""
         if self.git.wrapper:
             import_objects(self.git, self.repository, objects, [known] if known else [])
             import_lfs(self.folder, self.repository)
 
 
 def object_folders(repository: Repository) -> list[Path]:
-    """Its objects, and those that it borrows, with the LFS content beside them."""
+    """Return the repository's object folder, its alternates, and the LFS folder beside each."""
     found, level = [], [repository.common_dir / "objects"]
     for _ in range(_MOST_ALTERNATE_DEPTH):
         found += level
@@ -67,7 +67,7 @@ def object_folders(repository: Repository) -> list[Path]:
 
 
 def borrow_objects(git_dir: Path, *lenders: Path) -> None:
-    """A lender may be given relative to `git_dir/objects`."""
+    """Make the lenders alternates of `git_dir`. A path may be relative to its `objects`."""
     (git_dir / "objects/info").mkdir(parents=True, exist_ok=True)
     folders = [lender / "objects" for lender in dict.fromkeys(lenders)]
     lines = "".join(f"{each}\n" for each in folders if (git_dir / "objects" / each).is_dir())
@@ -83,7 +83,7 @@ def confined(git: Git, confinement: Policy) -> Git:
 def scratch_index(
     checkout: Checkout, confinement: Policy | None, *, with_index: bool = True
 ) -> Iterator[ScratchIndex]:
-    """It starts with a copy of the checkout's index, or else with an empty one."""
+    """Yield a scratch index that starts as a copy of the checkout's, or else empty."""
     assert checkout.root
     repository = checkout.repository
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as name:
@@ -130,7 +130,7 @@ def import_objects(
 
 
 def import_lfs(git_dir: Path, repository: Repository) -> None:
-    """Copy the LFS content that a confined git stored, if it is what its name says."""
+    """Copy the LFS objects that a confined git stored, if their hashes match their names."""
     paths = [path for path in git_dir.glob("lfs/objects/*/*/*") if _LFS_OBJECT.fullmatch(path.name)]
     if not paths:
         return

@@ -20,13 +20,13 @@ def module_at(git_dir: Path, root: Path) -> Checkout:
 
 
 def is_plain_folder(root: Path, path: str) -> bool:
-    """Whether `path` is a folder inside `root`, with no link on the way to it."""
+    """Return whether `path` is a folder inside `root`, with no link on the way to it."""
     folder = root / path
     return folder.is_dir() and os.path.realpath(folder) == os.path.join(root.resolve(), path)
 
 
 def declared(root: Path) -> dict[str, str]:
-    """The name of each path that `.gitmodules` lists."""
+    """Return the name of each submodule in `.gitmodules`, by path. Unsafe ones are left out."""
     listing = root / ".gitmodules"
     if listing.is_symlink() or not listing.is_file():
         return {}
@@ -55,7 +55,7 @@ def _recorded_folder(git_dir: Path) -> Path:
 
 
 def submodules_of(checkout: Checkout) -> dict[str, Checkout]:
-    """Those that have a git directory, by path, whatever their `.git` files now say."""
+    """Return the submodules that have a git directory, by path, whatever their `.git` says."""
     assert checkout.root
     root, found = checkout.root.resolve(), {}
     for git_dir in module_dirs(checkout.git_dir):
@@ -66,7 +66,7 @@ def submodules_of(checkout: Checkout) -> dict[str, Checkout]:
 
 
 def all_submodules(checkout: Checkout) -> Iterator[Checkout]:
-    """Those whose folders are there, at any depth, outermost first."""
+    """Yield the submodules whose folders exist, at any depth, outermost first."""
     assert checkout.root
     for path, module in submodules_of(checkout).items():
         if is_plain_folder(checkout.root, path):
@@ -100,7 +100,7 @@ def repair_pointers(checkout: Checkout) -> None:
 
 
 def follow_folder(git_dir: Path, old: Path, new: Path) -> None:
-    """Tell the submodules, at any depth, that their worktree has moved."""
+    """Update `core.worktree` of the submodules, at any depth, after their worktree has moved."""
     for module in module_dirs(git_dir):
         if (folder := _recorded_folder(module)).is_relative_to(old):
             place = str(new / folder.relative_to(old))
@@ -109,7 +109,7 @@ def follow_folder(git_dir: Path, old: Path, new: Path) -> None:
 
 
 def populate(checkout: Checkout, source: Path | None) -> None:
-    """Fill the empty submodules that the user has, from their copies: never from the network."""
+    """Check out the empty submodules from the user's copies, never from the network."""
     assert checkout.root
     names = declared(checkout.root)
     if not names:
@@ -156,6 +156,6 @@ def _borrow(module: Checkout, lender: Repository, commit: str) -> None:
 
 
 def is_own_work(module: Checkout, *revisions: str) -> bool:
-    """Whether these reach a commit that exists only in this worktree."""
+    """Return whether `revisions` reach a commit that exists only in this worktree."""
     elsewhere = ("--remotes", f"--glob={_KNOWN}*")
     return bool(module.repository.git.text("rev-list", "-1", *revisions, "--not", *elsewhere))
