@@ -39,7 +39,6 @@ class Request:
 
     @property
     def other_folders(self) -> list[Path]:
-        """Return the folders that the agent needs besides its working directory."""
         return [each for each in (self.worktree, self.attachments) if each and each != self.cwd]
 
     @property

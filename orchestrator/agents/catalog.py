@@ -43,7 +43,6 @@ def require_installed(agent: Agent) -> None:
 
 
 def require_read_guard(agent: Agent, access: Access, confined: bool) -> None:
-    """Refuse the access "read" if neither confinement nor the CLI would enforce it."""
     if access == "read" and not (confined or agent.enforces_read):
         raise SidebranchError(
             "ACCESS_DENIED",

@@ -3,8 +3,10 @@
 import json
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from orchestrator.agents.base import (
     Agent,
@@ -16,13 +18,16 @@ from orchestrator.agents.base import (
     StartProcess,
     option,
 )
-from orchestrator.agents.claude_settings import claude_folder, settings_options
-from orchestrator.agents.events import JsonObject
-from orchestrator.agents.own_folder import protect_settings
+from orchestrator.agents.events import JsonObject, read_file
+from orchestrator.agents.own_folder import cli_folder, protect_settings
 from orchestrator.agents.stream import StreamReader, describe_call, describe_output
 from orchestrator.agents.text import BoundedText, clip
 from orchestrator.agents.usage import Tokens
+from orchestrator.jobs.home import write_private
 
+_LOCAL_SETTINGS = ".claude/settings.local.json"
+_MANAGED_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
+_FROM_PROJECT_ROOT = re.compile(r"^(Read|Edit|Write)\(/(?!/)")
 _READ_TOOLS = "Read,Grep,Glob"
 _EDIT_TOOLS = f"{_READ_TOOLS},Edit,Write,NotebookEdit"
 # A claude that is our MCP client hands these down. They describe its session, not the job's.
@@ -45,7 +50,7 @@ class Claude(Agent):
         # .claude.json, which lists MCP servers, is in this folder only under CLAUDE_CONFIG_DIR.
         # Otherwise it is in HOME, which a job can't write.
         state = protect_settings(
-            claude_folder(env),
+            _folder(env),
             always=("settings.json", "agents/", "commands/", "plugins/", "skills/"),
             if_present=(
                 *(".claude.json", "CLAUDE.md", "hooks", "keybindings.json", "local"),
@@ -53,7 +58,7 @@ class Claude(Agent):
             ),
         )
         # Data, not code: its built-in plugins write there on every run.
-        return replace(state, unwatched=(claude_folder(env) / "plugins/store",))
+        return replace(state, unwatched=(_folder(env) / "plugins/store",))
 
     def invocation(self, request: Request) -> Invocation:
         env: dict[str, str | None] = dict.fromkeys(_PARENT_VARIABLES)
@@ -78,7 +83,7 @@ class Claude(Agent):
             *(self.executable, "--print", "--verbose", *access),
             *("--input-format=stream-json", "--output-format=stream-json"),
             *(() if has_servers else ["--strict-mcp-config"]),
-            *settings_options(request, with_servers=has_servers),
+            *_settings_options(request, with_servers=has_servers),
             *(f"--add-dir={folder}" for folder in request.other_folders),
             *option("--model", request.model),
             *option("--effort", effort),
@@ -240,3 +245,92 @@ class ClaudeReader(StreamReader):
                 " edit access, or, if this machine is itself a sandbox, set IS_SANDBOX=1.",
             )
         return super().failure(exit_code, stderr_tail)
+
+
+def _folder(env: Mapping[str, str]) -> Path:
+    return cli_folder(env, "CLAUDE_CONFIG_DIR", ".claude")
+
+
+def _settings_options(request: Request, *, with_servers: bool) -> Iterator[str]:
+    """Write the user's settings for their checkout to files, and yield the options for them.
+
+    claude would not find those from a worktree. They are files because settings may hold keys, in a
+    folder that the job can't write.
+    """
+    if not request.handouts:
+        return
+    project = _project_entry(request)
+    servers = {
+        name: server
+        for name, server in project["mcpServers"].fields.items()
+        if with_servers and name not in project.texts("disabledMcpServers")
+    }
+    files = {
+        "settings": _carried_settings(request, project),
+        "mcp-config": servers and {"mcpServers": servers},
+    }
+    for name, content in files.items():
+        if content:
+            path = request.handouts / f"claude-{name}.json"
+            write_private(path, json.dumps(content))
+            yield f"--{name}={path}"
+
+
+def _project_entry(request: Request) -> JsonObject:
+    """Return what `claude mcp add --scope local` and `/mcp` stored for the repository."""
+    folder = cli_folder(request.env, "CLAUDE_CONFIG_DIR")
+    projects = JsonObject.parse(read_file(folder / ".claude.json"))["projects"]
+    return next(
+        filter(None, (projects[str(each)] for each in request.checkouts[::-1])), JsonObject()
+    )
+
+
+def _carried_settings(request: Request, project: JsonObject) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for folder in dict.fromkeys(request.users_folders[::-1]):
+        _merge_settings(settings, JsonObject.parse(read_file(folder / _LOCAL_SETTINGS)).fields)
+    switched_off = {
+        "disabledMcpjsonServers": project.texts("disabledMcpjsonServers"),
+        "deniedMcpServers": [{"serverName": each} for each in project.texts("disabledMcpServers")],
+    }
+    _merge_settings(settings, {key: each for key, each in switched_off.items() if each})
+    for kind in ("allow", "ask", "deny"):
+        # In a file given on the command line, "/" would mean that file's own folder.
+        if rules := JsonObject(settings)["permissions"].texts(kind):
+            settings["permissions"][kind] = [
+                _FROM_PROJECT_ROOT.sub(lambda tool: f"{tool[1]}(/{request.cwd}/", rule)
+                for rule in rules
+            ]
+    if request.access == "read" and not request.confined:
+        # A rule to ask outranks a rule to allow, and there is nobody to ask.
+        commands = [rule for rule in _allow_rules(request, settings) if rule.startswith("Bash")]
+        guards = {"permissions": {"ask": commands}, "sandbox": {"autoAllowBashIfSandboxed": False}}
+        _merge_settings(settings, guards)
+    return settings
+
+
+def _allow_rules(request: Request, local: dict[str, Any]) -> Iterator[str]:
+    paths = [
+        _folder(request.env) / "settings.json",
+        *(each for folder in _MANAGED_FOLDERS for each in folder.glob("managed-settings*/*.json")),
+        *(folder / "managed-settings.json" for folder in _MANAGED_FOLDERS),
+        *(
+            folder / name
+            for folder in (request.cwd, request.worktree, *request.checkouts)
+            for name in (".claude/settings.json", _LOCAL_SETTINGS)
+        ),
+    ]
+    for settings in (JsonObject(local), *(JsonObject.parse(read_file(path)) for path in paths)):
+        yield from settings["permissions"].texts("allow")
+
+
+def _merge_settings(settings: dict[str, Any], more: Mapping[str, Any]) -> None:
+    """Merge `more` into `settings` as claude does: tables and lists are combined."""
+    for key, value in more.items():
+        before = settings.get(key)
+        if isinstance(before, dict) and isinstance(value, dict):
+            _merge_settings(before, value)
+        elif isinstance(before, list) and isinstance(value, list):
+            before += [each for each in value if each not in before]
+        else:
+            settings[key] = value

@@ -10,15 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.agents.base import (
-    Agent,
-    AgentState,
-    Failure,
-    Invocation,
-    Report,
-    Request,
-    option,
-)
+from orchestrator.agents.base import Agent, AgentState, Failure, Invocation, Report, Request, option
 from orchestrator.agents.events import JsonObject, SessionFile, read_file
 from orchestrator.agents.own_folder import cli_folder, protect_settings
 from orchestrator.agents.stream import StreamReader, describe_output
@@ -85,7 +77,6 @@ class Codex(Agent):
 
 
 def _trust_level(request: Request) -> str | None:
-    """Return the trust level that the user gave their checkout in codex's config."""
     with suppress(ValueError):
         config = tomllib.loads(read_file(_folder(request.env) / "config.toml").decode())
         projects = {

@@ -37,7 +37,6 @@ _NO_CONVERSATION = re.compile(
 
 
 def classify_failure(name: str, said: str, *, status: int | None, login_hint: str) -> Failure:
-    """Turn a CLI's error text, `said`, into a failure with a code and a next step."""
     said = tail(said)
     if _NO_CONVERSATION.search(said):
         message = f"{name} no longer has this conversation: {said}"

@@ -6,15 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.agents.base import (
-    Agent,
-    AgentState,
-    Failure,
-    Invocation,
-    Report,
-    Request,
-    option,
-)
+from orchestrator.agents.base import Agent, AgentState, Failure, Invocation, Report, Request, option
 from orchestrator.agents.events import JsonObject, SessionFile, read_file
 from orchestrator.agents.own_folder import cli_folder, protect_settings
 from orchestrator.agents.stream import StreamReader, describe_call, describe_output
@@ -105,8 +97,6 @@ def _tokens(usage: JsonObject, input_key: str, total_key: str) -> Tokens:
 
 
 class GeminiReader(StreamReader):
-    """Counts each reply in the session file, then any further tokens that `result` reports."""
-
     name = "gemini"
     login_hint = "Run `gemini` and log in, or set GEMINI_API_KEY; then follow up."
 

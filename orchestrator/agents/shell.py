@@ -55,8 +55,6 @@ class CustomCommand(CommandAgent):
 
 
 class PlainTextReader(Reader):
-    """Uses stdout as both the activity log and the summary."""
-
     def __init__(self, name: str, model: str | None) -> None:
         self._name = name
         self._model = model

@@ -132,5 +132,4 @@ def describe_call(tool: str, arguments: JsonObject) -> str:
 
 
 def describe_output(output: str) -> str:
-    """Return the end of a tool's output, indented for the activity log."""
     return "\n".join(f"  {line}" for line in tail(output, 600).splitlines())

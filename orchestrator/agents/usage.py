@@ -45,8 +45,6 @@ def price(model: str, tokens: Tokens) -> float | None:
 
 
 class UsageMeter:
-    """Adds up one run's tokens and their list price."""
-
     def __init__(self) -> None:
         self.tokens = Tokens()
         self._cost: float | None = 0.0

@@ -12,23 +12,25 @@ from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, Publication, name_some, now, problem
 from orchestrator.jobs.workspace import pin_prefix
 from orchestrator.publishing.pull_request import PullRequest, RequestNotOpened, request_body
-from orchestrator.publishing.pushable import commits_to_publish, refuse_removed_secrets
 from orchestrator.publishing.remote import GitRemote, choose_remote
-from orchestrator.review.proposal import left_markers
+from orchestrator.review.proposal import left_markers, needs_uncommitted
 from orchestrator.review.results import Published
 from orchestrator.review.target import started_from
 from orchestrator.review.users_commits import as_users_commits, lacks_identity, message_to_land
 from orchestrator.wording import plural
 from sandbox.git.authorship import Author
+from sandbox.git.changes import list_changes
 from sandbox.git.repository import HIDDEN_BRANCHES
-from sandbox.git.restack import read_commits
+from sandbox.git.restack import read_commits, restack
+from sandbox.git.risks import find_risks
+from sandbox.git.three_way import merge_trees
 from sandbox.landing.checkout_update import Step
-from sandbox.overlay.lineage import Lineage
+from sandbox.overlay.lineage import Lineage, has_overlay
 from sandbox.system.locks import locked
 
 
 class _RequestBase(NamedTuple):
-    """The branch that a pull request targets. `tips` are as for `commits_to_publish`."""
+    """The branch that a pull request targets. `tips` are as for `_on_users_history`."""
 
     remote: GitRemote
     branch: str | None
@@ -163,18 +165,75 @@ def _commits_to_push(context: Context, job: JobRecord, base: _RequestBase, squas
     author = Author.of((started_from(job) or job.repository).git)
     if missing := lacks_identity(author):
         raise missing
-    own = commits_to_publish(job, base.branch, base.tips)
+    own = _on_users_history(job, base.branch, base.tips)
     before, after = job.repository.trees(own.base, own.head)
     if before == after:
         raise _nothing_to_publish(job)
     if not squash:
-        refuse_removed_secrets(job, own)
+        _refuse_removed_secrets(job, own)
         return Lineage(own.base, as_users_commits(job, author, own.head, own.base))
     # Dated as the job's last commit, the same content gives the same commit again.
     [head] = read_commits(job.repository, "-1", job.lineage.head)
     dates = {name: value for name, value in head.identity.items() if name.endswith("DATE")}
     author = replace(author, git=author.git.with_env(**dates))
     return Lineage(own.base, author.commit(after, [own.base], message_to_land(context, job)))
+
+
+def _on_users_history(job: JobRecord, target: str | None, target_tips: list[str]) -> Lineage:
+    """Return the commit to push as `head`, and the commit that it is based on as `base`.
+
+    The branch goes as it is if its base is in the history of one of `target_tips`, which are the
+    target's local and remote tips. Otherwise its changes are rebased onto the first of them.
+    """
+    repository, base, head = job.repository, job.lineage.base, job.lineage.head
+    is_on_target = any(repository.is_ancestor(base, tip) for tip in target_tips)
+    if (
+        (is_on_target or not target_tips)
+        and repository.is_ancestor(base, head)
+        and not has_overlay(repository, head, "--remotes")
+        and not job.lineage.holds_uncommitted
+    ):
+        return Lineage(base, head)
+
+    onto = next(iter(target_tips), job.capture.head if job.capture else base)
+    conflicts = merge_trees(repository, base, onto, head).conflicts
+    if conflicts and not job.lineage.holds_uncommitted:
+        raise SidebranchError(
+            "MERGE_CONFLICT",
+            f"Job {job.id} conflicts with {target} in {name_some(conflicts)}. Have that"
+            " resolved with `sidebranch follow-up --update`, then publish.",
+            paths=conflicts,
+        )
+    *change, onto_tree = repository.trees(base, head, onto)
+    conflicts = conflicts or needs_uncommitted(job, Step(*change), onto, onto_tree)
+    if not conflicts:
+        moved = restack(repository, head, base=base, onto=onto)
+        if not has_overlay(repository, moved, "--remotes"):
+            return Lineage(onto, moved)
+    where = f" in {name_some(conflicts)}" if conflicts else ""
+    raise SidebranchError(
+        "DEPENDS_ON_UNCOMMITTED",
+        f"Job {job.id} builds on work that you have not committed{where}, and that is never"
+        " pushed. Commit it, then publish again.",
+        paths=conflicts,
+    )
+
+
+def _refuse_removed_secrets(job: JobRecord, pushed: Lineage) -> None:
+    """Refuse a secret that one commit adds and a later one removes, as no review showed it."""
+    repository, span = job.repository, f"{pushed.base}..{pushed.head}"
+    commits = list(read_commits(repository, "--no-merges", span, "--not", "--remotes"))
+    if not commits[1:] or any(each.code == "LIKELY_SECRET" for each in job.warnings):
+        return
+    for commit in commits:
+        parent = commit.parents[0] if commit.parents else repository.empty_tree()
+        changes = list_changes(repository, parent, commit.id)
+        if found := dict(find_risks(repository, parent, commit.id, changes)).get("LIKELY_SECRET"):
+            raise SidebranchError(
+                "INVALID_ARGUMENT",
+                f"{found}, in commit {commit.id[:12]} of job {job.id}. A later one removed it."
+                " Publish with squash, which pushes only the result.",
+            )
 
 
 def _push(context: Context, job: JobRecord, remote: GitRemote, new: Publication) -> JobRecord:

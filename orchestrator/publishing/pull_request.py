@@ -18,7 +18,7 @@ _PROMPT_CHARS = 200  # that a record holds
 
 
 class RequestNotOpened(Exception):
-    """The forge's command ran, but did not open a pull request."""
+    pass
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,6 @@ class PullRequest:
 
     @property
     def _head(self) -> str:
-        """Return the branch as GitHub names it: `owner:branch` for a fork."""
         return f"{self._fork.path.partition('/')[0]}:{self.branch}" if self._fork else self.branch
 
     def open(self, checkout: Path) -> str | None:
@@ -99,13 +98,12 @@ class PullRequest:
 
 
 def _create(argv: list[str], checkout: Path) -> str:
+    env = {key: value for key, value in os.environ.items() if key not in REPOSITORY_VARIABLES}
     try:
         result = subprocess.run(
             argv,
             cwd=checkout,
-            env={
-                key: value for key, value in os.environ.items() if key not in REPOSITORY_VARIABLES
-            },
+            env=env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

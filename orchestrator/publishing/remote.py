@@ -106,7 +106,6 @@ class GitRemote:
         return self
 
     def name_for(self, branch: str) -> str:
-        """Return the name that a local branch has on this remote."""
         if _setting(self.repository, f"branch.{branch}.remote") != self.name:
             return branch
         upstream = _setting(self.repository, f"branch.{branch}.merge")

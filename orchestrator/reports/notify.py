@@ -29,7 +29,6 @@ def _spoken_duration(milliseconds: int) -> str:
 
 
 def spoken_line(job: Job) -> str:
-    """Return a line such as "auth-deploy finished in 4 minutes"."""
     ending = _ENDINGS[job.status]
     if job.duration_ms is None:
         return f"{job.name} {ending.rpartition(' ')[0]} before it began"

@@ -70,10 +70,8 @@ class Author:
                 for role in ("AUTHOR", "COMMITTER")
             )
             is_merged_in = commit.id not in made_here
-            is_theirs = (is_merged_in or committer == self._committer) and OWN_AUTHOR not in (
-                author,
-                committer,
-            )
+            is_ours = OWN_AUTHOR in (author, committer)
+            is_theirs = not is_ours and (is_merged_in or committer == self._committer)
             is_unchanged = is_theirs and (parents, message) == (commit.parents, commit.message)
             if is_unchanged and (is_merged_in or not self.signs or self._is_signed(commit)):
                 continue

@@ -70,7 +70,7 @@ class GitError(Exception):
 
 
 class GitTimeout(GitError):
-    """Git, or a program that it waited for, ran past its time limit."""
+    pass
 
 
 def load_gitpython() -> ModuleType:
@@ -99,7 +99,6 @@ class Git:
 
     @classmethod
     def at(cls, git_dir: Path) -> "Git":
-        """Return a git for commands that need only this git directory."""
         return cls(git_dir, (f"--git-dir={git_dir}",))
 
     def with_env(self, **variables: str) -> "Git":

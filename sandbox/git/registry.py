@@ -21,7 +21,6 @@ _KEY_FOLDERS = ("git-crypt", "crypt")
 
 
 def read_line(path: Path) -> str | None:
-    """Return a file's text without its final newline, or None if it is not a file."""
     try:
         return os.fsdecode(path.read_bytes()).removesuffix("\n") if path.is_file() else None
     except FileNotFoundError:

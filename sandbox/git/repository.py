@@ -58,7 +58,6 @@ class Repository:
         return self.common_dir.parent if self.common_dir.name == ".git" else self.common_dir
 
     def resolve(self, revision: str) -> str | None:
-        """Return the id of the commit that `revision` names, or None."""
         arguments = ("--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
         return self.git.text("rev-parse", *arguments, ok=(0, 1)) or None
 

@@ -35,7 +35,6 @@ def without_secrets(text: str) -> str:
 
 
 def _is_random(word: str) -> bool:
-    """Return whether a word mixes cases and digits more often than an identifier would."""
     runs = re.findall(r"[A-Z][a-z]{2,}|[A-Z]+|[a-z]+|[0-9]+", word)
     has_all = not (word.islower() or word.isupper() or word.isalpha() or word.isdigit())
     return has_all and len(runs) * 3 > len(word)

@@ -172,7 +172,6 @@ def _merge_with_local(
 
 
 def _paths_in_the_way(root: Path, edits: list[PathEdit]) -> set[str]:
-    """Return what is on disk where a new file or folder must go, and is not being removed."""
     leaving = {edit.path for edit in edits if edit.removes_file}
     emptied = {parent for path in leaving for parent in parents_of(path)}
 

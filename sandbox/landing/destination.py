@@ -33,7 +33,6 @@ class Obstacle(Exception):
 
 
 def _git_dirs(repository: Repository) -> Iterator[tuple[Path, Path]]:
-    """Yield each worktree's git directory and folder."""
     yield repository.common_dir, repository.root
     linked = repository.common_dir / "worktrees"
     try:

@@ -87,7 +87,6 @@ def gather(
 
 
 def paths_in(repository: Repository, tree: str, paths: Collection[str]) -> list[str]:
-    """Return those of `paths` that are files in `tree`."""
     if not paths:
         return []
     git, wanted = repository.git.with_options("--literal-pathspecs"), set(paths)

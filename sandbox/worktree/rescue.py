@@ -84,7 +84,6 @@ class Rescue:
             self._move_git_dir(folder)
 
     def forget_submodule(self, module: Checkout) -> None:
-        """Delete the saved copy of a submodule that no longer has work of its own."""
         if module.root and self.to.exists():
             delete_folder(self._place("submodules", module.root))
 

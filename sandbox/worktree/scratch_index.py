@@ -40,7 +40,6 @@ class ScratchIndex:
     copied_at: float
 
     def forked(self) -> "ScratchIndex":
-        """Return a scratch index with its own copy of this one's index."""
         index = self.index.with_suffix(".fork")
         copy_index(self.index, index)
         return replace(self, git=self.git.with_env(GIT_INDEX_FILE=str(index)), index=index)

@@ -27,8 +27,6 @@ class _TurnAborted(Exception):
 
 
 class _RpcError(Exception):
-    """The agent answered a call with an error."""
-
     def __init__(self, error: JsonObject) -> None:
         code, data = error.fields.get("code"), error["data"]
         detail = data.text("details") or data.text("message") or data.text("errorKind")

@@ -23,8 +23,6 @@ _CUT_SHORT = {
 
 @dataclass
 class ToolCall:
-    """A tool call, put together from several updates."""
-
     kind: str = "other"
     title: str = ""
     subject: str = ""
