@@ -21,7 +21,7 @@ class MergedTree(NamedTuple):
     conflicts: list[str]
 
 
-Merge = Callable[[Repository, str, str, str], MergedTree]
+MergeFunction = Callable[[Repository, str, str, str], MergedTree]
 
 
 def merge_trees(repository: Repository, base: str, ours: str, theirs: str) -> MergedTree:

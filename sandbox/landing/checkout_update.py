@@ -17,7 +17,7 @@ from sandbox.git.changes import ABSENT, GITLINK
 from sandbox.git.client import Git
 from sandbox.git.index import nul_terminated
 from sandbox.git.repository import Checkout, Repository
-from sandbox.git.three_way import Merge, merge_trees
+from sandbox.git.three_way import MergeFunction, merge_trees
 from sandbox.landing.destination import Obstacle
 from sandbox.system.paths import Stamp, file_stamp, first_non_folder, is_folder, parents_of, stamp
 
@@ -69,7 +69,7 @@ def copy_users_index(git_dir: Path, copy: Path) -> None:
 
 
 def plan_update(
-    checkout: Checkout, files: Step, index: Step | None, merge: Merge = merge_trees
+    checkout: Checkout, files: Step, index: Step | None, merge: MergeFunction = merge_trees
 ) -> CheckoutUpdate:
     """Plan how a change reaches a checkout, or raise `Obstacle` if the user's work is in the way.
 
@@ -160,7 +160,7 @@ def _edits(repository: Repository, step: Step) -> list[PathEdit]:
 
 
 def _merge_with_local(
-    repository: Repository, root: Path, change: Step, local: str, merge: Merge = merge_trees
+    repository: Repository, root: Path, change: Step, local: str, merge: MergeFunction = merge_trees
 ) -> Step:
     if local == change.before:
         return change
