@@ -31,7 +31,9 @@ UNSETTLED = ("running", "running-confined", "queued")
 KEPT = (*stored.REPOSITORIES, "state", "remote.git", "config.toml")
 VARIABLES = ("SIDEBRANCH_", "MCP_", "TEMPORAL_")
 # A code is any other word in capitals that both the source and the docs have, except these.
-NO_CODE = r"\w*(KEY|TOKEN|URL|HOME|DIR|PATH|ENV|COLOR|SOCK)|SIG\w+|BUILT_IN"
+NO_CODE = (
+    r"\w*(KEY|TOKEN|URL|HOME|DIR|PATH|ENV|COLOR|SOCK|PROXY)|SIG\w+|UV_\w+|GOBIN|BUILT_IN|ACP_AGENTS"
+)
 UNDOCUMENTED_CODES = {"ATTEMPT_KEPT", "CHECKS_SKIPPED", "REQUEST_NOT_OPENED", "UNPUSHED_COMMITS"}
 APP_COMMANDS = """\
 setup = "mkdir -p node_modules && cp lock.txt node_modules/installed"
@@ -324,7 +326,7 @@ def describe(world):
     sections = interface.served(world) | {name: make() for name, make in interface.SECTIONS.items()}
     docs = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
     words = sections.pop("words")
-    variables = {word for word in words if word.startswith(VARIABLES)}
+    variables = {word for word in words if word.startswith(VARIABLES)} - set(VARIABLES)
     named = {word for word in words if f"`{word}`" in docs and not re.fullmatch(NO_CODE, word)}
     codes = (named | UNDOCUMENTED_CODES) & words.keys() - variables
     return sections | {

@@ -9,12 +9,15 @@ each_release = pytest.mark.parametrize("release", RELEASES)
 
 # A program can't rely on being warned, so a warning may go. An error code may not.
 RETIRED_WARNINGS = {"IGNORED_FILES_LENT"}
+# Defaults that were changed on purpose. The changelog tells how to get the old behaviour.
+CHANGED_DEFAULTS = {"sidebranch install.--lean: default was None, and is True"}
 
 
 def breaks(release, section, now):
     then = read(release, "interface.json")[section]
     assert then
-    return list(interface.breaks(then, now, is_output=section == "results"))
+    found = interface.breaks(then, now, is_output=section == "results")
+    return [each for each in found if each not in CHANGED_DEFAULTS]
 
 
 @each_release
