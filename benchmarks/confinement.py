@@ -13,7 +13,6 @@ from sandbox.confinement import bubblewrap, landlock
 from sandbox.confinement.allowed_hosts import Destinations
 from sandbox.confinement.gateway import Gateway
 from sandbox.confinement.home_layers import layered_home
-from sandbox.confinement.home_settings import tidy
 from sandbox.confinement.policy import Policy
 
 
@@ -24,11 +23,12 @@ def confinement(world, rounds):
     world.write(dict.fromkeys(files, "\n"), world.home)
     os.environ["PATH"] += f"{os.pathsep}{world.home / '.cargo/bin'}"
     plain, shared = Policy(writable=(world.repo,)), world.state / "shared"
+    shared.mkdir(parents=True)
 
     @contextmanager
     def with_home():
-        tidy(shared)
-        with layered_home(plain, shared, world.state / os.urandom(4).hex()) as home:
+        (own := world.state / os.urandom(4).hex()).mkdir()
+        with layered_home(plain, own, shared) as home:
             yield replace(plain, home=home)
 
     @contextmanager

@@ -11,7 +11,7 @@ import psutil
 
 from benchmarks.loop import CLOCK, Delegated
 from benchmarks.setting import await_quiet, compare, report, timed
-from orchestrator.project.toolchains import find_toolchains
+from orchestrator.checkouts.toolchains import TopLevel, find_toolchains
 from sandbox.system.deletion import disk_usage
 from sandbox.system.process import adopt_orphans
 from tests.support.commands import Counter, trust
@@ -27,7 +27,7 @@ class Project:
 
     def __init__(self, world, server):
         self.world, self.server, self.runs = world, server, Counter(world, "runs")
-        self.toolchain = find_toolchains(world.repo)[0]
+        self.toolchain = find_toolchains(TopLevel.of_folder(world.repo))[0]
         # Only a tree with both files fails, so the bad job passes in its own worktree.
         check = f"{self.runs.command}; ! test -e bad -a -e moved"
         trust(

@@ -54,7 +54,7 @@ from orchestrator.review.results import (
     Started,
     Undone,
 )
-from orchestrator.tasks.launcher import Launcher
+from orchestrator.tasks.launcher import launcher_for
 from orchestrator.tasks.waiting import Wait, Watcher
 
 
@@ -67,7 +67,6 @@ class Orchestrator:
         self._directory = Path(cwd or ".").absolute()
         self._home = Home.find()
         self._store = Store(self._home)
-        self._launcher = Launcher(self._home)
         self._watcher = Watcher(self._home, on_timer=self._context)
 
     def _context(self, *, to_change: bool = False) -> Context:
@@ -83,7 +82,7 @@ class Orchestrator:
     def _start(self, *requests: StartRequest) -> list[JobRecord]:
         from orchestrator.starting.start import start_jobs
 
-        return start_jobs(self._context(to_change=True), self._launcher, *requests)
+        return start_jobs(self._context(to_change=True), *requests)
 
     @public_method
     @taking(StartJob)
@@ -218,9 +217,7 @@ class Orchestrator:
         from orchestrator.starting.follow_up import follow_up
 
         context, message = self._context(to_change=True), Message(prompt or "", timeout_seconds)
-        job = follow_up(
-            context, self._launcher, job_id, message, update=update, if_running=if_running
-        )
+        job = follow_up(context, job_id, message, update=update, if_running=if_running)
         return OneJob(job=job.public())
 
     @public_method
@@ -234,7 +231,7 @@ class Orchestrator:
     ) -> Checked:
         """Run a settled job's checks again, on a fresh checkout, with no agent turn. If pending,
         they still run: call again."""
-        from orchestrator.tasks.check_again import check_job
+        from orchestrator.tasks.check_job import check_job
 
         return check_job(self._context(to_change=True), job_id, checks)
 
@@ -244,7 +241,7 @@ class Orchestrator:
     ) -> Ran:
         """Run a shell command in a settled job's worktree, with its environment and confinement.
         What it changes becomes part of the job."""
-        from orchestrator.tasks.run_in_job import run_in_job
+        from orchestrator.tasks.command import run_in_job
 
         return run_in_job(self._context(to_change=True), job_id, command, timeout_seconds)
 
@@ -274,7 +271,7 @@ class Orchestrator:
     def merge_job(self, given: MergeJob) -> Merged:
         """Land a settled job on its target branch, whole or not at all, and remove its worktree.
         Uncommitted edits stay as they are. If pending, its checks still run: call again."""
-        from orchestrator.operations.merge.call import merge_job
+        from orchestrator.operations.merge_call import merge_job
 
         options = dict(vars(given))
         job_id = options.pop("job_id")
@@ -295,7 +292,7 @@ class Orchestrator:
     ) -> Queued:
         """Land several jobs on one run of their checks, each as its own commit. Those that fail are
         named, and the rest land. If pending, call again."""
-        from orchestrator.operations.merge.queue_call import merge_many
+        from orchestrator.operations.merge_call import merge_many
 
         request = MergeRequest(
             strategy=strategy, into=into, skip_checks=skip_checks, dry_run=dry_run
@@ -397,5 +394,5 @@ class Service(Orchestrator):
     @contextmanager
     def warm(self) -> Iterator[None]:
         """For a server: keep the next job's processes started ahead of need."""
-        with self._launcher.warm():
+        with launcher_for(self._home).warm():
             yield

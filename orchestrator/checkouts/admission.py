@@ -25,11 +25,11 @@ def is_confined(settings: Settings) -> bool:
 def admit_confinement(settings: Settings, job: JobRecord) -> None:
     """Called on the machine that will run the job, before it is stored or followed up."""
     job.forget(PATH_BLOCKED, NETWORK_BLOCKED)
-    settle_confinement(settings, job)
+    require_confinement(settings, job)
 
 
-def settle_confinement(settings: Settings, job: JobRecord) -> None:
-    """Again before each command: the settings and the machine may have changed."""
+def require_confinement(settings: Settings, job: JobRecord) -> None:
+    """Refuse a network that can't be enforced, and note the back end. Both may change."""
     require_network(settings, job.network, confined=job.confined)
     if job.confined:
         job.back_end = cast(BackEndName, in_use().NAME)

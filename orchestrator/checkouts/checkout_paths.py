@@ -6,7 +6,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from orchestrator.jobs.records import JobRecord
+from orchestrator.checkouts.session import CommandContext
+from sandbox.git.client import Git
+from sandbox.git.registry import source_git_dir
 
 _LARGEST_TEXT = 1 << 20
 _LONGEST_PATH = 1000
@@ -16,22 +18,31 @@ _HOME = re.compile(r"(~|\$HOME|\$\{HOME\})(?=/)")
 class CheckoutPaths:
     """`left` collects the folders and programs of which the job has no copy: ignored ones."""
 
-    def __init__(self, job: JobRecord, source: Path, state: Path) -> None:
+    def __init__(self, context: CommandContext, source: Path) -> None:
+        checkout = context.checkout
         self.source, self.left = source, dict[str, None]()
-        self._job, self._ours = job, (job.worktree_root, job.common_dir, state)
+        self._worktree = checkout.worktree
+        self._ours = (checkout.spec.worktree_root, checkout.spec.common_dir, checkout.home.root)
         end = r"""(?:/[^\s:;,"'`]*|(?=[:;,"'\r\n]|$))"""
         self._pattern = re.compile(rf"(?:(?<![\w.])|(?<=-[A-Za-z])){re.escape(str(source))}{end}")
         self._is_tracked = cache(self._ask_git)
 
+    @classmethod
+    def of(cls, context: CommandContext) -> "CheckoutPaths | None":
+        source = context.checkout.spec.live_source
+        return cls(context, source) if source else None
+
     def _ask_git(self, relative: Path) -> bool:
-        name = f"{self._job.lineage.base}:{relative}"
-        return self._job.repository.git.run("cat-file", "-e", name, ok=(0, 1, 128)).status == 0
+        """Return whether the user's commit has this path, which the job may have deleted."""
+        git_dir = source_git_dir(self._worktree.repository, self.source)
+        git = Git(git_dir, (f"--git-dir={git_dir}",))
+        return git.run("cat-file", "-e", f"HEAD:{relative}", ok=(0, 1, 128)).status == 0
 
     def holds(self, path: Path) -> bool:
         return path.is_relative_to(self.source) and not any(map(path.is_relative_to, self._ours))
 
     def in_worktree(self, path: Path) -> Path:
-        return self._job.worktree / path.relative_to(self.source)
+        return self._worktree.path / path.relative_to(self.source)
 
     def copy_of(self, path: Path) -> Path | None:
         """Also where the job has deleted it: the user's must not stand in for that."""
@@ -52,7 +63,7 @@ class CheckoutPaths:
         def replace(found: re.Match[str]) -> str:
             has_copy = self.copy_of(Path(os.path.normpath(found[0])))
             return (
-                str(self._job.worktree) + found[0].removeprefix(str(self.source))
+                str(self._worktree.path) + found[0].removeprefix(str(self.source))
                 if has_copy
                 else found[0]
             )
@@ -65,9 +76,14 @@ class CheckoutPaths:
         copy = self.copy_of(Path(os.path.realpath(value))) if is_path else None
         return str(copy) if copy and os.pathsep not in value else self.in_text(value)
 
+    def in_command(self, text: str) -> str:
+        """Redirect the paths in a shell command, also those that begin with `~`."""
+        spaced = re.sub(rf"{re.escape(str(self.source))}(?= )", r"\g<0>/.", expand_home(text))
+        redirected = self.in_text(spaced)
+        return text if redirected == spaced else redirected
+
     def is_named_in(self, text: str) -> bool:
-        text = _HOME.sub(lambda _: str(Path.home()), text)
-        return any(self.holds(Path(found)) for found in self._pattern.findall(text))
+        return any(self.holds(Path(found)) for found in self._pattern.findall(expand_home(text)))
 
     def in_search_path(self, value: str) -> str:
         """A folder that the job has no copy of stays, behind the place where setup may make one."""
@@ -101,3 +117,7 @@ def read_text(path: Path) -> str:
         ):
             return os.fsdecode(data)
     return ""
+
+
+def expand_home(text: str) -> str:
+    return _HOME.sub(lambda _: str(Path.home()), text)

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.runs.run_context import RunContext
+from orchestrator.checkouts.downloads import moved_home
+from orchestrator.checkouts.session import CommandContext
 from sandbox.confinement.back_ends import in_use
 from sandbox.confinement.policy import COMMON_DEVICES, Policy, git_settings, kind_of, socket_in
 
@@ -43,10 +44,9 @@ _KEYRING = re.compile(r"keyring|keychain|secret.service|d-?bus", re.IGNORECASE)
 class ClosedPaths:
     """Each method yields sentences for the user."""
 
-    def __init__(self, context: RunContext, policy: Policy) -> None:
-        self._job, self._state, self._policy = context.job, context.home.root, policy
-        self._rules = policy.rules()
-        self._moved_cache = context.home.caches(self._job.common_dir) / "xdg_cache_home"
+    def __init__(self, context: CommandContext, policy: Policy) -> None:
+        self._checkout, self._policy, self._rules = context.checkout, policy, policy.rules()
+        self._moved_cache = moved_home(context.checkout) / ".cache"
 
     def in_output(self, output: str) -> Iterator[str]:
         lines = [line[:_LINE_CHARS] for line in output.splitlines()]
@@ -58,7 +58,11 @@ class ClosedPaths:
             found = (self._unseen(path) or (is_denied and self._unwritten(path)) for path in paths)
             if sentence := next(filter(None, found), None):
                 yield sentence
-            elif _READ_ONLY.search(line) and not paths and self._job.access != "read":
+            elif (
+                _READ_ONLY.search(line)
+                and not paths
+                and self._checkout.path in self._policy.writable
+            ):
                 yield (
                     "A job can write only to its worktree, its home and $TMPDIR. To open another"
                     " folder, add it to `writable` in the user's config."
@@ -91,12 +95,16 @@ class ClosedPaths:
 
     def _real(self, name: str) -> Path:
         name = os.path.expanduser(name.replace("\0", "").rstrip(".!?"))
-        return Path(os.path.realpath(self._job.worktree / name))
+        return Path(os.path.realpath(self._checkout.path / name))
 
     def _unseen(self, path: Path) -> str | None:
         if self._moved_cache in path.parents:
             return self._left_in_users_cache(path.relative_to(self._moved_cache).parts[0])
-        kind = kind_of(path, self._rules)
+        kind, source = kind_of(path, self._rules), self._checkout.spec.source
+        if kind == "hidden" and source in self._policy.hidden and source in path.parents:
+            return (
+                f"A check can't read {path}, in your checkout. Name it from the repository's top."
+            )
         if not os.path.exists(path) or kind == "write" or self._is_ours(path):
             return None
         if Path("/dev") in path.parents and not any(map(path.is_relative_to, COMMON_DEVICES)):
@@ -115,22 +123,23 @@ class ClosedPaths:
         return None
 
     def _is_ours(self, path: Path) -> bool:
-        return any(map(path.is_relative_to, (self._state, *self._policy.hidden)))
+        return any(map(path.is_relative_to, (self._checkout.home.root, *self._policy.hidden)))
 
     def _unwritten(self, path: Path) -> str | None:
-        job, kind = self._job, kind_of(path, self._rules)
+        spec, worktree = self._checkout.spec, self._checkout.path
+        kind = kind_of(path, self._rules)
         nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
         is_settings = any(str(path).startswith(str(each)) for each in git_settings())
         if is_settings or kind == "protected":
             return f"No job may change {_shown(path)}. Change it yourself, outside a job."
         if kind == "write" or not os.access(nearest, os.W_OK):
             return None
-        if path.parent == job.worktree.parent:
+        if path.parent == worktree.parent:
             return (
                 f"Only setup can add a link at {path}, and only if there is none. Have it test for"
                 f" that, or add {path.parent} to `writable` in the user's config."
             )
-        places = (job.worktree, job.repository.root, job.common_dir, job.source or job.common_dir)
+        places = (worktree, spec.repository.root, spec.common_dir, spec.source or spec.common_dir)
         if self._is_ours(path) or any(
             each != Path.home() and path.is_relative_to(each) for each in places
         ):

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from orchestrator.agents.base import Agent
 from orchestrator.agents.hosts import own_hosts
+from orchestrator.checkouts.session import CommandContext
 from orchestrator.jobs.settings import Network
-from orchestrator.runs.run_context import RunContext
 from sandbox.confinement.allowed_hosts import Destinations, Refused, is_loopback, matches
 from sandbox.confinement.gateway import Gateway
 
@@ -28,14 +28,14 @@ def destinations(users: Network, asked: Network | None, agent: Agent | None = No
 
 
 @contextmanager
-def private_network(context: RunContext, agent: Agent | None) -> Iterator[Gateway]:
-    reachable = destinations(context.settings.network, context.job.network, agent)
+def private_network(context: CommandContext, agent: Agent | None) -> Iterator[Gateway]:
+    reachable = destinations(context.session.settings.network, context.checkout.spec.network, agent)
     with Gateway(reachable, os.environ) as gateway:
         yield gateway
 
 
-def explain_refusal(context: RunContext, refused: Refused) -> str:
-    host, port, users = refused.host, refused.port, context.settings.network
+def explain_refusal(context: CommandContext, refused: Refused) -> str:
+    host, port, users = refused.host, refused.port, context.session.settings.network
     if is_loopback(host):
         return explain_port(context, port)
     if refused.cause == "local":
@@ -55,8 +55,8 @@ def explain_refusal(context: RunContext, refused: Refused) -> str:
     return f"{host}:{port} is closed. To open it, add {host} to `allow` under [network] in {place}."
 
 
-def explain_port(context: RunContext, port: int) -> str:
-    users, asked = context.settings.network, context.job.network
+def explain_port(context: CommandContext, port: int) -> str:
+    users, asked = context.session.settings.network, context.checkout.spec.network
     is_open = port in (users.ports or ()) or (users.ports is None and users.mode == "host")
     place = _place(is_users=not (asked and is_open))
     return (

@@ -1,20 +1,27 @@
-"""What a job's command may touch beside its worktree."""
+"""What a confined command may touch besides its checkout."""
 
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.agents.base import AgentState
-from orchestrator.checkouts.caches import move_caches, shared_home, using_caches
+from orchestrator.checkouts.downloads import moved_home, redirect_caches, using_downloads
+from orchestrator.checkouts.session import CommandContext
+from orchestrator.jobs.findings import is_cache_name
+from orchestrator.jobs.home import Home
+from orchestrator.jobs.managed_checkout import ManagedCheckout
 from orchestrator.jobs.settings import Settings
-from orchestrator.runs.run_context import RunContext
 from sandbox.confinement.back_ends import in_use
 from sandbox.confinement.home_layers import NoLayers, layered_home
 from sandbox.confinement.policy import Policy
+from sandbox.git.client import Git
+from sandbox.git.registry import source_git_dir
 
-_OWN = "confinement"  # in the job's environment, which lasts as long as its worktree
+_OWN = "confinement"  # in the checkout's environment, which lasts as long as it does
+_MOST_SHOWN = 200
 
 
 def users_policy(settings: Settings) -> Policy:
@@ -44,43 +51,72 @@ def missing_writable(settings: Settings, *, make: bool) -> Iterator[str]:
         yield f"`writable` names {path}, but {fault}. Create it, or take it out of the config."
 
 
-def confine_job(
-    context: RunContext,
+def complete_policy(
+    context: CommandContext,
     held: ExitStack,
     policy: Policy,
     env: dict[str, str],
     state: AgentState,
 ) -> tuple[Policy, dict[str, str]]:
-    """Add its home, its caches and what the user has opened. They hold until `held` closes."""
-    home, common_dir = context.home, context.job.common_dir
-    held.enter_context(using_caches(home, context.job))
-    users = users_policy(context.settings)
-    policy = policy.plus(
-        writable=(context.files.environment, *users.writable, *state.writable),
+    """Add the home, the caches and what the user has opened. They hold until `held` closes."""
+    checkout, users = context.checkout, users_policy(context.session.settings)
+    downloads = held.enter_context(using_downloads(checkout.home, checkout.spec.common_dir))
+    policy = replace(policy, unwatched=state.unwatched).plus(
+        writable=(checkout.files.environment, *users.writable, *state.writable),
         readable=users.readable,
         protected=state.protected,
     )
-    policy = replace(policy, unwatched=state.unwatched)
+    agents_folders = _note_agents_folders(checkout.home, state.writable)
+    if context.is_pooled:
+        policy = policy.plus(hidden=agents_folders)
     if in_use().HAS_NAMESPACES:
-        own = _own_folder(context, _OWN)
-        policy = replace(policy, hidden=(*policy.hidden, own))
+        own = _own_folder(checkout, _OWN)
+        policy = policy.plus(hidden=[own])
         with suppress(NoLayers):  # `doctor` says why
-            home.folder("caches", home.caches(common_dir).name)
-            layers = layered_home(policy, shared_home(home, common_dir), own)
-            policy = replace(policy, home=held.enter_context(layers))
-        policy = _with_own_parent(context, policy)
-    stores, env = move_caches(home, common_dir, policy, policy.environment(env))
+            _own_folder(checkout, _OWN, "upper")
+            policy = replace(policy, home=held.enter_context(layered_home(policy, own, downloads)))
+    env = redirect_caches(checkout, policy, policy.environment(env))
     if not in_use().HAS_NAMESPACES:
-        temporary = context.files.temporary
+        temporary = checkout.files.temporary
         java = f"{env.get('JAVA_TOOL_OPTIONS', '')} -Djava.io.tmpdir={temporary}".strip()
         env |= {name: str(temporary) for name in ("TMP", "TEMP") if name in env}
         env["JAVA_TOOL_OPTIONS"] = java
-    return replace(policy, stores=tuple(stores), unwatched=state.unwatched), env
+    return _without_other_worktrees(context, policy), env
 
 
-def _own_folder(context: RunContext, *names: str) -> Path:
-    """Under a back end without mounts, the job could have left a link in its place."""
-    path = context.files.environment
+def written_home(checkout: ManagedCheckout) -> Path:
+    """Return the folder with what the checkout's commands have written to their home."""
+    moved = moved_home(checkout)
+    return moved if moved.exists() else checkout.files.environment / _OWN / "upper"
+
+
+def without_users_code(context: CommandContext, policy: Policy) -> Policy:
+    """Hide the user's checkout, but for its ignored files, among which their tools may be."""
+    spec = context.checkout.spec
+    if not (source := spec.live_source) or Path.home().resolve().is_relative_to(source):
+        return policy
+    git = Git(source, (f"--git-dir={source_git_dir(spec.repository, source)}", "--work-tree=."))
+    ignored = git.fields("ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory")
+    shown = sorted(
+        (path for path in ignored if not is_cache_name(Path(path).name)),
+        key=lambda path: (not path.endswith("/"), path.count("/")),
+    )
+    plain = (source / path for path in shown[:_MOST_SHOWN] if not (source / path).is_symlink())
+    return policy.plus(hidden=[source], readable=list(plain))
+
+
+def _note_agents_folders(home: Home, folders: Iterable[Path]) -> list[Path]:
+    """Record that an agent can really write to `folders`, and return all such folders so far."""
+    record = home.folder("agents-folders")
+    for folder in folders:
+        with suppress(FileExistsError):
+            (record / f"{zlib.crc32(os.fsencode(folder)):08x}").symlink_to(folder)
+    return [link.readlink() for link in record.iterdir()]
+
+
+def _own_folder(checkout: ManagedCheckout, *names: str) -> Path:
+    """Make a folder in the checkout's environment, in place of any link that a job left there."""
+    path = checkout.files.environment
     for name in names:
         if (path := path / name).is_symlink():
             path.unlink()
@@ -88,19 +124,24 @@ def _own_folder(context: RunContext, *names: str) -> Path:
     return path
 
 
-def _with_own_parent(context: RunContext, policy: Policy) -> Policy:
-    """A folder of its own above the worktree, where setup can link what a build finds at `../lib`.
+def _without_other_worktrees(context: CommandContext, policy: Policy) -> Policy:
+    """Show, in the folder above the checkout, only what the user keeps there.
 
-    It shows what the user keeps in the real one, and no other worktree.
+    With mounts that folder is the checkout's own, so setup can link what a build finds at `../lib`.
     """
-    parent = context.job.worktree.parent.resolve()
+    parent = context.checkout.path.parent.resolve()
     if parent in policy.readable or any(map(parent.is_relative_to, policy.writable)):
         return policy
-    own, users = _own_folder(context, _OWN, "parent"), []
-    for entry in parent.iterdir():
-        if entry.is_symlink():
-            with suppress(FileExistsError):
-                (own / entry.name).symlink_to(entry.readlink())
-        elif not (os.path.isfile(entry / ".git") or entry in policy.writable):
-            users.append(entry)
+    links = [entry for entry in parent.iterdir() if entry.is_symlink()]
+    users = [
+        entry
+        for entry in parent.iterdir()
+        if not (entry in links or os.path.isfile(entry / ".git") or entry in policy.writable)
+    ]
+    if not in_use().HAS_NAMESPACES:
+        return policy.plus(readable=users, hidden=[parent]) if context.is_pooled else policy
+    own = _own_folder(context.checkout, _OWN, "parent")
+    for link in links:
+        with suppress(FileExistsError):
+            (own / link.name).symlink_to(link.readlink())
     return policy.plus(readable=users, binds=[(own, parent, True)])

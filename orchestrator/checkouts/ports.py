@@ -4,6 +4,7 @@ import itertools
 import os
 import socket
 import zlib
+from functools import cache
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.home import Home
@@ -23,8 +24,9 @@ def is_free(port: int) -> bool:
     return True
 
 
+@cache
 def claim_ports(home: Home, job_id: str) -> int:
-    """The first of ten, held until this process ends. A job gets its own again while free."""
+    """Claim ten ports for this process, and return the first. A job gets its own if free."""
     offset = zlib.crc32(job_id.encode()) % len(_BLOCKS)
     for first in itertools.chain(_BLOCKS[offset:], _BLOCKS[:offset]):
         if (lock := try_acquire(home.folder("ports") / str(first))) is not None:

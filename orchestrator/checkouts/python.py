@@ -5,12 +5,13 @@ import os
 import re
 import shlex
 import shutil
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from orchestrator.checkouts.checkout_paths import CheckoutPaths, read_text
+from orchestrator.checkouts.checkout_paths import CheckoutPaths, expand_home, read_text
 from sandbox.system.deletion import delete_folder
 
 # An entry of the table in the import hook that setuptools writes.
@@ -56,6 +57,26 @@ def redirect_python(env: dict[str, str], paths: CheckoutPaths, layer: Path) -> l
         folders = [*map(str, map(paths.in_worktree, ahead)), *filter(None, [env.get("PYTHONPATH")])]
         env["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(folders))
     return reached
+
+
+def redirect_named_virtualenvs(command: str, paths: CheckoutPaths, folder: Path) -> str:
+    """Replace each virtualenv that a command names, and that imports the checkout, by a layer."""
+    pattern = rf"""(?:{re.escape(str(paths.source))}|(?<![\w.$}})-])(?=/))[^\s"']*?(?=/bin/)"""
+
+    def layer_of(found: re.Match[str]) -> str:
+        prefix = Path(found[0])
+        sites = (
+            prefix.glob("lib/python3*/site-packages") if (prefix / "pyvenv.cfg").exists() else ()
+        )
+        for site in sites:
+            if any(map(paths.holds, _import_roots(site))):
+                layer = folder / f"venv-{zlib.crc32(os.fsencode(prefix)):08x}"
+                _make_layer(prefix, site, layer, paths)
+                return str(layer)
+        return found[0]
+
+    redirected = re.sub(pattern, layer_of, expand_home(command))
+    return command if redirected == expand_home(command) else redirected
 
 
 def _site_folders(env: Mapping[str, str]) -> Iterator[tuple[Path, Path]]:

@@ -1,27 +1,30 @@
-"""Running setup, and telling when a worktree needs it again or is no longer as good as new."""
+"""Running setup, and telling from what it read whether it must run again."""
 
 import os
 import re
+import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 from orchestrator.checkouts.checkout_paths import read_text
-from orchestrator.checkouts.surroundings import run_users_command, surroundings
+from orchestrator.checkouts.downloads import share_downloads
+from orchestrator.checkouts.policy import written_home
+from orchestrator.checkouts.pool import SetupReads
+from orchestrator.checkouts.session import CommandContext
+from orchestrator.checkouts.surroundings import surroundings
+from orchestrator.checkouts.toolchains import TopLevel, find_toolchains, joint_setup
 from orchestrator.errors import SidebranchError
-from orchestrator.jobs.findings import is_cache, is_cache_name, is_written_after
-from orchestrator.jobs.home import Home
-from orchestrator.jobs.records import JobRecord, SetUp, now
-from orchestrator.jobs.workspace import pin
-from orchestrator.runs.run_context import RunContext
-from sandbox.git.client import Git, GitError
+from orchestrator.jobs.findings import is_cache
+from orchestrator.jobs.managed_checkout import ManagedCheckout
+from orchestrator.jobs.models import CheckResult
+from orchestrator.jobs.records import CheckoutSpec, Warned, problem
+from sandbox.git.client import Git
 from sandbox.git.index import nul_terminated
-from sandbox.git.three_way import changed_paths, merge_preferring_ours
-from sandbox.overlay.lineage import overlay_commit
-from sandbox.system.locks import acquire_shared, try_acquire
-from sandbox.system.paths import parents_of, walk
+from sandbox.git.repository import Repository
+from sandbox.system.file_access import Accesses, recording_access
+from sandbox.system.paths import first_non_folder, parents_of
 from sandbox.worktree.gather import Gathered
 
 _SHOWN_CHARS = 2000
@@ -29,167 +32,131 @@ _MANIFEST = re.compile(
     r".*lock.*|package\.json|pyproject\.toml|setup\.(py|cfg)|(requirements|constraints).*\.(txt|in)"
     r"|Cargo\.toml|go\.(mod|sum)|Gemfile|pom\.xml|composer\.json|mix\.exs|.*\.gradle(\.kts)?"
 )
+# Tools look for such files by name, and a search that finds nothing leaves no trace.
+_CONFIG_FILE = re.compile(r"\..*|.*\.(toml|json|ya?ml|cfg|ini|gyp|mk|config\.\w+)|.*[Mm]akefile")
 
 
-def run_setup(context: RunContext, setup: str) -> None:
-    context.events.log(f"[Setup: {setup}]\n")
-    with _making_way(context), surroundings(context) as around:
-        outcome = run_users_command(context, around, setup)
-    if not outcome.passed:
-        raise SidebranchError(
-            "SETUP_FAILED",
-            f"The setup `{setup[:200]}` failed. Fix it, or what it needs, and try again."
-            f" Its output ends:\n{outcome.output[-_SHOWN_CHARS:]}",
-        )
+class InferredSpec(CheckoutSpec):
+    """Its `setup` is the one that `init` would propose. The project may work without it."""
 
 
-@contextmanager
-def _making_way(context: RunContext) -> Iterator[None]:
-    """Tell those who set up spares that somebody waits for this setup."""
+def with_inferred_setup(spec: CheckoutSpec, commit: str, warned: Warned) -> CheckoutSpec:
+    """Return `spec` with the setup that `init` would propose for `commit`, if it has none."""
+    warned.forget("SETUP_INFERRED")
+    if spec.setup:
+        return spec
+    top = TopLevel.of_commit(spec.repository, commit)
+    # A Python project that has no lock file gets its packages from an active environment.
+    has_python = "uv.lock" not in top.names and {"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys()
+    usable = [
+        each
+        for each in find_toolchains(top)
+        if shutil.which(each.name) and not (each.name == "uv" and has_python)
+    ]
+    setup, inputs = joint_setup(usable)
+    if not setup:
+        return spec
+    message = f"There is no `setup`, so `{setup}` was used. `sidebranch init` writes that down."
+    warned.warn(problem("SETUP_INFERRED", message))
+    fields = {name: getattr(spec, name) for name in CheckoutSpec.model_fields}
+    return InferredSpec.model_validate(fields | {"setup": setup, "setup_inputs": inputs})
+
+
+def run_setup(
+    context: CommandContext,
+    spec: CheckoutSpec,
+    *,
+    is_users_commit: bool,
+    folders: Iterable[str] = (),
+) -> tuple[CheckResult, Accesses]:
+    """Run `spec.setup`, and record what it reads in `folders`."""
+    checkout, events = context.checkout, context.session.events
+    events.before_setup(spec)
+    events.log(f"[Setup: {spec.setup}]\n")
     with (
-        open(acquire_shared(_setup_lock(context.home)), "rb") if context.job.port else nullcontext()
+        surroundings(context, for_setup=True) as around,
+        recording_access(checkout.path, folders) if folders else nullcontext(Accesses()) as read,
     ):
-        yield
+        result = around.run_step("setup", str(spec.setup))
+    if result.passed and is_users_commit and spec.confined:
+        share_downloads(checkout.home, spec.common_dir, written_home(checkout))
+    return result, read
 
 
-def _setup_lock(home: Home) -> Path:
-    return home.folder("locks") / "setups"
+def setup_failed(spec: CheckoutSpec, result: CheckResult) -> SidebranchError:
+    return SidebranchError(
+        "SETUP_FAILED",
+        f"The setup `{str(spec.setup)[:200]}` failed. Fix it, or what it needs, and try again."
+        f" Its output ends:\n{result.output[-_SHOWN_CHARS:]}",
+    )
 
 
-def is_setup_awaited(home: Home) -> bool:
-    if (lock := try_acquire(_setup_lock(home))) is not None:
-        os.close(lock)
-    return lock is None
+def has_built(checkout: ManagedCheckout, gathered: Gathered, written: Iterable[str]) -> bool:
+    """Return whether setup left more than dependencies and their lock files."""
+    holders = {each for path in checkout.copied for each in (path, *parents_of(path))}
+    ignored = (path for path in gathered.ignored if path.rstrip("/") not in holders)
+    others = (path for path in written if not _MANIFEST.fullmatch(os.path.basename(path)))
+    return not all(is_cache(checkout.path, path) for path in (*ignored, *others))
 
 
-def look_after_setup(context: RunContext) -> Gathered:
-    job = context.job
-    context.seen = context.workspace.look()
-    gathered = context.seen.gathered
-    assert gathered, "setup has just run there"
-    job.prepared_ignored = [*gathered.ignored, *gathered.left_out, *gathered.nested]
-    job.prepared_at = now()
-    with suppress(FileNotFoundError):
-        os.utime(context.files.included)  # what it did to the copies is not the job's either
-    return gathered
+def changes_named_inputs(spec: CheckoutSpec, changed: list[str]) -> bool:
+    """Return whether the command or `setup_inputs` names one of these paths.
 
-
-def keep_setup_apart(context: RunContext, before: str) -> None:
-    """What setup wrote joins the overlay, and so is not the job's change."""
-    job, repository, lineage = context.job, context.job.repository, context.job.lineage
-    gathered = look_after_setup(context)
-    tree = merge_preferring_ours(repository, before, lineage.overlay or lineage.base, gathered.tree)
-    job.lineage = replace(lineage, overlay=overlay_commit(repository, lineage.base, tree))
-    if job.lineage.overlay:
-        pin(job)
-
-
-def note_set_up(context: RunContext, files: str, *, is_fresh: bool) -> None:
-    job, gathered = context.job, context.seen.gathered if context.seen else None
-    [tree], has_built = job.repository.trees(files), job.last_set_up.has_built
-    job.set_up = SetUp(command=job.setup, tree=tree, at=now(), is_fresh=is_fresh)
-    job.set_up.has_built = _has_built(context, gathered) if gathered else has_built
-    if gathered and is_fresh:
-        job.set_up.entries = sum(1 for _ in _ignored_entries(job, gathered))
-
-
-def _has_built(context: RunContext, gathered: Gathered) -> bool:
-    root, copied = context.job.worktree, context.workspace.copied
-    holders = {each for path in copied for each in (path, *parents_of(path))}
-    if any(
-        not is_cache(root, path) and path.rstrip("/") not in holders for path in gathered.ignored
-    ):
+    Without `setup_inputs`, the well-known manifests count as named.
+    """
+    words = words_of(spec.setup or "")
+    if not words.isdisjoint(changed):
         return True
-    # As after `pip install .`, which leaves a copy of the source among the dependencies.
-    origins = "*venv/lib/*/site-packages/*.dist-info/direct_url.json"
-    texts = map(read_text, (*root.glob(origins), *context.files.environment.glob(origins)))
-    return any('"file://' in text and not re.search(r'"editable": ?true', text) for text in texts)
-
-
-def may_have_stale_build(job: JobRecord, tree: str) -> bool:
-    """Whether setup may have built from a file that has changed since. `setup_inputs` would say."""
-    last = job.last_set_up
-    if job.setup_inputs or not (job.setup and last.has_built):
-        return False
-    options = ("-r", "--quiet", "--no-renames", "--diff-filter=a")
-    return not job.repository.git.holds("diff-tree", *options, last.tree, tree)
-
-
-def _ignored_entries(job: JobRecord, gathered: Gathered) -> Iterator[str]:
-    """Without caches; and none with no setup, since a merge's checks then get them too."""
-
-    def is_skipped(path: str) -> bool:
-        return is_cache_name(path.rpartition("/")[2])
-
-    for top in (path.rstrip("/") for path in gathered.ignored if job.setup):
-        if not is_cache(job.worktree, top, or_dependency=False):
-            yield top
-            yield from (
-                path for path, _ in walk(job.worktree, top, is_skipped) if not is_skipped(path)
-            )
-
-
-def needs_setup(job: JobRecord, tree: str, *, was_updated: bool = False) -> bool:
-    """Whether the command, or what it installs from, differs from when it ran."""
-    last = job.last_set_up
-    if not job.setup or last.command != job.setup:
-        return bool(job.setup)
-    try:
-        changed = changed_paths(job.repository, last.tree, tree)
-    except GitError:  # collected since
-        return True
-    if not words_of(job.setup).isdisjoint(changed):
-        return True
-    if job.setup_inputs:
-        return bool(changed) and _any_matches(job, changed, job.setup_inputs)
+    if spec.setup_inputs:
+        return bool(changed and matching(spec.repository, changed, spec.setup_inputs))
     # A file that the command names may include those beside it, as requirements/dev.txt does.
-    folders = {os.path.dirname(word) for word in words_of(job.setup)} - {""}
+    folders = {os.path.dirname(word) for word in words} - {""}
     return any(
-        was_updated
-        or _MANIFEST.fullmatch(name)
-        or folder in folders
-        or folder.endswith("requirements")
+        _MANIFEST.fullmatch(name) or folder in folders or folder.endswith("requirements")
         for folder, name in map(os.path.split, changed)
     )
 
 
+def changes_what_setup_read(
+    spec: CheckoutSpec, reads: SetupReads, root: Path, changes: Mapping[str, str]
+) -> bool:
+    """Return whether setup could come out differently. `root` still has the files that it ran on.
+
+    `changes` has git's status letter for each path.
+    """
+    opened, added_or_removed = set(reads.opened), set()
+    for path, kind in changes.items():
+        if path in opened:
+            return True
+        if kind == "M":
+            # A hard link to it was made without opening it.
+            if (root / path).lstat().st_nlink > 1:
+                return True
+        else:
+            added_or_removed.add(first_non_folder(root, path))
+    if not added_or_removed:
+        return False
+    texts = (spec.setup or "", *(read_text(root / path) for path in reads.opened))
+    names = {name for text in texts for word in words_of(text) for name in word.split("/")}
+    searched = {"", *map(os.path.dirname, reads.opened)}
+    for path in added_or_removed:
+        folder, name = os.path.split(path)
+        is_config = _CONFIG_FILE.fullmatch(name) or _MANIFEST.fullmatch(name)
+        if folder in reads.listed or name in names or (is_config and folder in searched):
+            return True
+    return False
+
+
 def words_of(command: str) -> set[str]:
-    """Among them are the files and programs that it names."""
+    """Return the words of a command, among which are the files and programs that it names."""
     return {word.removeprefix("./") for word in re.findall(r"[\w./+-]+", command)}
 
 
-def _any_matches(job: JobRecord, paths: list[str], patterns: list[str]) -> bool:
+def matching(repository: Repository, paths: Iterable[str], patterns: Iterable[str]) -> list[str]:
+    """Return the paths that match these patterns, which are in gitignore syntax."""
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as folder:
         Path(folder, ".gitignore").write_text("\n".join(patterns), encoding="utf-8")
-        git = Git(Path(folder), (f"--git-dir={job.common_dir}", f"--work-tree={folder}"))
+        git = Git(Path(folder), (f"--git-dir={repository.common_dir}", f"--work-tree={folder}"))
         names = nul_terminated(f"./{path}" for path in paths)
-        return bool(
-            git.fields("check-ignore", "-z", "--stdin", "--no-index", stdin=names, ok=(0, 1))
-        )
-
-
-def is_as_good_as_new(context: RunContext, gathered: Gathered) -> bool:
-    """Whether it holds nothing that a fresh checkout, its included files and setup would lack."""
-    job, last = context.job, context.job.last_set_up
-    root, since, copied = job.worktree, last.at.timestamp(), context.workspace.copied
-    is_partial = (
-        gathered.left_out or gathered.nested or gathered.dirty_submodules or gathered.unread
-    )
-    if is_partial or not last.is_fresh or last.command != job.setup:
-        return False
-    ignored = {path.rstrip("/") for path in gathered.ignored}
-    entries = list(_ignored_entries(job, gathered))
-    if len(entries) != last.entries or any(
-        is_written_after(root / path, since) for path in (*copied, *entries)
-    ):
-        return False
-    installed = context.files.environment.glob("venv/lib/*/site-packages/*.dist-info")
-    empty = (
-        root / path
-        for path, entry in walk(root, skip=ignored.__contains__)
-        if path not in ignored
-        and isinstance(entry, os.DirEntry)
-        and entry.is_dir(follow_symlinks=False)
-        and not os.listdir(entry)
-    )
-    return not any(each.stat().st_ctime > since for each in (*installed, *empty))
+        found = git.fields("check-ignore", "-z", "--stdin", "--no-index", stdin=names, ok=(0, 1))
+    return [path.removeprefix("./") for path in found]

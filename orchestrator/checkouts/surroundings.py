@@ -1,10 +1,9 @@
-"""Running a job's agent, setup or check: in its folder, its environment and its confinement."""
+"""Running a command in a checkout, with its environment and its confinement."""
 
 import codecs
 import os
-import signal
+import re
 import socket
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -12,22 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrator.agents.base import Agent, AgentState
-from orchestrator.checkouts.admission import (
-    PATH_BLOCKED,
-    is_private,
-    settle_confinement,
-)
-from orchestrator.checkouts.caches import shared_home
-from orchestrator.checkouts.closed_paths import ClosedPaths
+from orchestrator.checkouts.admission import PATH_BLOCKED, is_private, require_network
 from orchestrator.checkouts.hard_links import for_older_pnpm
-from orchestrator.checkouts.policy import confine_job, missing_writable
-from orchestrator.checkouts.refusals import add_warning, explain_output, logged_since
-from orchestrator.checkouts.variables import job_environment
-from orchestrator.errors import NextStep
-from orchestrator.jobs.records import problem
-from orchestrator.runs.run_context import RunContext, Stop, Stopped
+from orchestrator.checkouts.policy import complete_policy, missing_writable, without_users_code
+from orchestrator.checkouts.refusals import add_warning, explain_output
+from orchestrator.checkouts.session import CommandContext, Stop, Stopped, TimeLimit
+from orchestrator.checkouts.variables import command_environment
+from orchestrator.jobs.models import CheckResult
+from orchestrator.jobs.records import Warned
 from sandbox.confinement.back_ends import confine, in_use
-from sandbox.confinement.home_settings import keeping_settings
 from sandbox.confinement.policy import Policy
 from sandbox.confinement.protected import restore_protected
 from sandbox.system.command import Command, Running, Tail
@@ -38,10 +30,22 @@ if TYPE_CHECKING:
     from sandbox.confinement.gateway import Gateway
 
 _TAIL_BYTES = 6000
+_COLOUR = re.compile(r"\x1b\[[0-9;:]*[mK]")
+_UNFINISHED_COLOUR = re.compile(r"\x1b(\[[0-9;:]{0,40})?$")
+
+
+class CommandResult(NamedTuple):
+    """`status` is None for a command that was stopped. `output` is the end of what it printed."""
+
+    status: int | None
+    output: str
+    stop: Stop | None = None
+    omitted_bytes: int = 0
 
 
 @dataclass(frozen=True)
 class Surroundings:
+    context: CommandContext
     env: Mapping[str, str]
     confinement: Policy | None
     gateway: "Gateway | None" = None
@@ -57,86 +61,131 @@ class Surroundings:
             descriptors=[policy.network.channel] if policy.network else [],
         )
 
+    def run(self, text: str, *, keep_input_open: bool = False) -> CommandResult:
+        """Run a shell command at the top of the checkout, and log its output without colour."""
+        session, tail, held_back = self.context.session, Tail(_TAIL_BYTES), ""
+        watch = TimeLimit(session.events, session.timeout_seconds)
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+        def take(output: str) -> None:
+            tail.add(output.encode(errors="replace"))
+            session.events.log(output)
+
+        command = self.command(["/bin/sh", "-c", f"exec 2>&1\n{text}"], self.context.checkout.path)
+        with Running(command, watch) as running:
+            if not keep_input_open:
+                running.send(None)
+            for _, chunk in running.output():
+                output = _COLOUR.sub("", held_back + decoder.decode(chunk))
+                unfinished = _UNFINISHED_COLOUR.search(output)
+                held_back = unfinished[0] if unfinished else ""
+                take(output.removesuffix(held_back))
+        notes = self.explain(tail.text if running.status else "")
+        if watch.stop and watch.stop.status == "timeout":
+            notes += f"[Stopped at the time limit of {session.timeout_seconds:g} s.]\n"
+        if tail.text and not tail.text.endswith("\n"):
+            session.events.log("\n")
+            tail.add(b"\n" * bool(notes))
+        take(notes)
+        omitted = max(tail.total_bytes - _TAIL_BYTES, 0)
+        return CommandResult(None if watch.stop else running.status, tail.text, watch.stop, omitted)
+
+    def run_step(self, name: str, text: str) -> CheckResult:
+        """Run setup, the formatter or a check. A kill raises `Stopped`."""
+        status, output, stop, _ = self.run(text)
+        if stop and stop.status != "timeout":
+            raise Stopped(stop)
+        output = output.removesuffix("\n") or (f"Exit status {status}" if status else "")
+        return CheckResult(name=name, passed=status == 0, output=output and f"{output}\n")
+
     def connect(self, port: int) -> socket.socket:
-        """To a port that the latest command serves. Raises `OSError` while it does not."""
+        """Connect to a port that the latest command serves. Raises `OSError` while it does not."""
         if self.gateway:
             return self.gateway.connect(port)
         return socket.create_connection(("localhost", port))
 
     def exposing(self, port: int) -> AbstractContextManager[None]:
-        """In the block, the user reaches at localhost what a command serves on `port`."""
+        """Let the user reach a command's `port` at localhost, for the block."""
         return self.gateway.exposing(port) if self.gateway else nullcontext()
 
-    def explain(self, context: RunContext, output: str) -> str:
-        """Lines on what we closed to a command, for its output's end. The job is warned too."""
-        sentences = explain_output(context, self.confinement, self.gateway, output)
+    def explain(self, output: str) -> str:
+        """Warn of the closed paths and hosts that `output` shows, and return those lines."""
+        sentences = explain_output(self.context, self.confinement, self.gateway, output)
         return "".join(f"[{each}]\n" for each in sentences)
-
-
-def temporary_folder(context: RunContext) -> Path:
-    context.home.folder("data", context.job.id)
-    return context.files.make_temporary()
 
 
 @contextmanager
 def surroundings(
-    context: RunContext, agent: Agent | None = None, *, read_only: bool = False
+    context: CommandContext,
+    agent: Agent | None = None,
+    *,
+    read_only: bool = False,
+    for_setup: bool = False,
 ) -> Iterator[Surroundings]:
-    """A confined command gets a git directory of its own, which is taken in when the block ends."""
-    settle_confinement(context.settings, context.job)
-    env, temporary = job_environment(context), temporary_folder(context)
+    """Prepare for commands. Confined ones get a git directory of their own, for the block."""
+    checkout, warned = context.checkout, context.session.warned
+    require_network(
+        context.session.settings, checkout.spec.network, confined=checkout.spec.confined
+    )
+    env = command_environment(context)
+    if agent:
+        env.pop("FORCE_COLOR", None)  # we read what its CLI prints
+    temporary = checkout.files.make_temporary()
     with ExitStack() as held:
-        if policy := context.workspace.confinement:
+        if policy := checkout.confinement:
             if read_only:
                 policy = replace(policy, writable=()).plus(readable=policy.writable)
+            if for_setup:  # the build may look for ../lib
+                policy = replace(policy, open_to_links=(checkout.path.parent,))
+            elif context.is_pooled:
+                policy = without_users_code(context, policy)
             around = _confined(context, agent, held, policy.plus(writable=[temporary]), env)
         else:
-            around = Surroundings(env, None)
+            around = Surroundings(context, env, None)
             if agent is None:  # its turn has a wider watch
                 held.enter_context(_watching_git_settings(context))
-        logged = (stamp(context.files.activity) or [0] * 4)[2]
         # codex's own sandbox lets it write there, and else to all of /tmp.
         env = {**around.env, "TMPDIR": str(temporary)}
-        yield replace(around, env=for_older_pnpm(env, context.job.worktree))
+        yield replace(around, env=for_older_pnpm(env, checkout.path))
         if around.confinement:
-            said = f"{logged_since(context, logged)}\n{context.job.run.stderr_tail}"
-            around.explain(context, said if agent else "")
-            _put_back_settings(context)
-    _take_in(context)
+            around.explain("")
+            _warn_of_restored(warned, restore_protected(checkout.private_git))
+    context.close_git()
 
 
 def _confined(
-    context: RunContext, agent: Agent | None, held: ExitStack, policy: Policy, env: dict[str, str]
+    context: CommandContext,
+    agent: Agent | None,
+    held: ExitStack,
+    policy: Policy,
+    env: dict[str, str],
 ) -> Surroundings:
-    job, workspace, gateway = context.job, context.workspace, None
-    add_warning(job, PATH_BLOCKED, missing_writable(context.settings, make=True))
+    session, checkout, gateway = context.session, context.checkout, None
+    add_warning(session.warned, PATH_BLOCKED, missing_writable(session.settings, make=True))
     state = agent.state(os.environ) if agent else AgentState()
-    policy, env = confine_job(context, held, policy, env, state)
-    if is_private(context.settings, job.network):
+    policy, env = complete_policy(context, held, policy, env, state)
+    if is_private(session.settings, checkout.spec.network):
         from orchestrator.checkouts.network import private_network  # most have none
 
         gateway = held.enter_context(private_network(context, agent))
         policy, env = replace(policy, network=gateway.network), env | gateway.variables(env)
-    if agent and job.run.kind != "fix":
-        prompt = context.files.prompt(len(job.runs) - 1).read_text(encoding="utf-8")
-        add_warning(job, PATH_BLOCKED, ClosedPaths(context, policy).in_prompt(prompt))
-    policy = open_private_git(workspace.worktree, workspace.private_git, policy)
-    return Surroundings(env, policy, gateway)
+    policy = open_private_git(checkout.worktree, checkout.private_git, policy)
+    return Surroundings(context, env, policy, gateway)
 
 
-def _put_back_settings(context: RunContext) -> None:
+def _warn_of_restored(warned: Warned, restored: Mapping[Path, Path]) -> None:
     changes = (
         f"{path} changed while the job ran, and was put back."
         + (f" If that was you, your version is in {kept}." if os.path.lexists(kept) else "")
-        for path, kept in restore_protected(context.workspace.private_git).items()
+        for path, kept in restored.items()
     )
-    add_warning(context.job, "SETTINGS_RESTORED", changes)
+    add_warning(warned, "SETTINGS_RESTORED", changes)
 
 
 @contextmanager
-def _watching_git_settings(context: RunContext) -> Iterator[None]:
-    """Unconfined, what `husky install` and its like set up lands in the user's repository."""
-    folder = context.job.common_dir
+def _watching_git_settings(context: CommandContext) -> Iterator[None]:
+    """Warn if the block changes the user's git config or hooks, as `husky install` does."""
+    folder = context.checkout.spec.common_dir
 
     def look() -> object:
         config = (folder / "config").read_bytes() if (folder / "config").exists() else None
@@ -144,79 +193,9 @@ def _watching_git_settings(context: RunContext) -> Iterator[None]:
 
     before = look()
     yield
-    if look() != before and context.job.repository.exists:
+    if look() != before and folder.exists():
         message = (
             "Your repository's git config or hooks changed while setup or a check ran unconfined."
             " If that was not you, look at `git config --local --list` and the hooks there."
         )
-        add_warning(context.job, "CHECKOUT_CHANGED", [message])
-
-
-def _take_in(context: RunContext) -> None:
-    if not context.job.repository.exists:
-        context.checkpoint()  # which learns where it went, if a caller has been there
-    context.workspace.import_private_git(context.job)
-
-
-class TimeLimit:
-    """Watches a command for a kill and for the run's time limit; `stop` says which came."""
-
-    def __init__(self, context: RunContext) -> None:
-        self.context = context
-        self.descriptors = context.events.descriptors
-        self.stop: Stop | None = None
-        self._deadline = time.monotonic() + context.job.run.timeout_seconds
-
-    def stop_signal(self) -> signal.Signals | None:
-        self.stop = self.stop or self.context.events.stop() or self.overstepped()
-        return self.stop.signal if self.stop else None
-
-    def overstepped(self) -> Stop | None:
-        return timed_out(self.context) if time.monotonic() >= self._deadline else None
-
-
-def timed_out(context: RunContext) -> Stop:
-    cause = f"The job was stopped at its time limit of {context.job.run.timeout_seconds:g} s."
-    step = NextStep(
-        "Its work so far is kept: review it, or go on with {follow_up} and a longer"
-        " {timeout_seconds}."
-    )
-    return Stop("timeout", problem("TIMEOUT", cause, step))
-
-
-class Outcome(NamedTuple):
-    passed: bool
-    output: str
-
-
-def run_users_command(context: RunContext, around: Surroundings, text: str) -> Outcome:
-    """Run setup or a check at the worktree's root. A kill raises `Stopped`."""
-    tail, watch = Tail(_TAIL_BYTES), TimeLimit(context)
-    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-
-    def take(chunk: bytes) -> None:
-        tail.add(chunk)
-        context.events.log(decoder.decode(chunk))
-
-    keeping: AbstractContextManager[None] = nullcontext()
-    if (policy := around.confinement) and text == context.job.setup:
-        parent = context.job.worktree.parent  # its build may look for ../lib
-        around = replace(around, confinement=replace(policy, open_to_links=(parent,)))
-        if policy.home:
-            keeping = keeping_settings(shared_home(context.home, context.job.common_dir), text)
-    command = around.command(["/bin/sh", "-c", f"exec 2>&1\n{text}"], context.job.worktree)
-    with keeping, Running(command, watch) as running:
-        running.send(None)
-        for _, chunk in running.output():
-            take(chunk)
-    status = running.status
-    if tail.text and not tail.text.endswith("\n"):
-        take(b"\n")
-    if status:
-        take(around.explain(context, tail.text).encode(errors="replace"))
-    if watch.stop is None:
-        return Outcome(status == 0, tail.text or (f"Exit status {status}\n" if status else ""))
-    if watch.stop.status != "timeout":
-        raise Stopped(watch.stop)
-    take(f"[Stopped at the time limit of {context.job.run.timeout_seconds:g} s.]\n".encode())
-    return Outcome(False, tail.text)
+        add_warning(context.session.warned, "CHECKOUT_CHANGED", [message])

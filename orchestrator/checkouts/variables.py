@@ -9,18 +9,15 @@ from pathlib import Path
 
 from orchestrator.checkouts.checkout_paths import CheckoutPaths, read_text
 from orchestrator.checkouts.hard_links import without_hard_links
-from orchestrator.checkouts.python import redirect_python
+from orchestrator.checkouts.python import redirect_named_virtualenvs, redirect_python
+from orchestrator.checkouts.session import JOB_VARIABLES, TASK_VARIABLE, CommandContext
 from orchestrator.jobs.nesting import marker
-from orchestrator.jobs.records import JobRecord
-from orchestrator.runs.run_context import RunContext
 from sandbox.git.client import REPOSITORY_VARIABLES
 from sandbox.system.deletion import delete_folder
 
-JOB_VARIABLE = "SIDEBRANCH_JOB_ID"
-JOB_VARIABLES = (JOB_VARIABLE, "SIDEBRANCH_BASE", "SIDEBRANCH_PORT")
-_UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1", "TERM": "dumb"}
+_UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true"}
 # With these, uv, pip and poetry would install the job's code into the caller's environment.
-_CALLERS_OWN = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "OLDPWD", "FORCE_COLOR")
+_CALLERS_OWN = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "OLDPWD")
 
 
 # Shared, they would hand one job another's build.
@@ -49,14 +46,14 @@ _NO_CODE = (
 _SYSTEM_FOLDERS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 
 
-def job_environment(context: RunContext) -> dict[str, str]:
-    """It also notes in `context.other_code` what it could not aim at the job's own code."""
-    job, env = context.job, dict(os.environ)
-    own = context.home.folder(*context.files.environment.relative_to(context.home.root).parts)
+def command_environment(context: CommandContext) -> dict[str, str]:
+    """Return a command's variables, and list in `context.other_code` what still leads elsewhere."""
+    checkout, home, env = context.checkout, context.checkout.home, dict(os.environ)
+    own = home.folder(*checkout.files.environment.relative_to(home.root).parts)
     context.other_code = []
-    if paths := checkout_paths(context):
+    if paths := CheckoutPaths.of(context):
         context.other_code = _aim_at_worktree(env, paths, own)
-    for name in _shared_build_folders(job, env):
+    for name in _shared_build_folders(checkout.path, env):
         env[name] = str(own / name.lower().replace("_build_target", "_target"))
     for name in (*REPOSITORY_VARIABLES, *_CALLERS_OWN, *JOB_VARIABLES):
         env.pop(name, None)
@@ -65,23 +62,21 @@ def job_environment(context: RunContext) -> dict[str, str]:
     return {
         **without_hard_links(env, own),
         **_UNATTENDED,
-        **marker(context.home),
+        **marker(home),
         "GIT_CONFIG_COUNT": str(count + 1),
         f"GIT_CONFIG_KEY_{count}": "commit.gpgsign",
         f"GIT_CONFIG_VALUE_{count}": "false",
-        **_job_variables(job),
+        TASK_VARIABLE: context.session.events.task_id,
+        **context.session.variables,
     }
 
 
-def _job_variables(job: JobRecord) -> dict[str, str]:
-    """A spare, which has no port, is set up for whichever job comes."""
-    values = (job.id, job.lineage.base, str(job.port))
-    return dict(zip(JOB_VARIABLES, values, strict=True)) if job.port else {}
-
-
-def checkout_paths(context: RunContext) -> CheckoutPaths | None:
-    source = context.workspace.source
-    return CheckoutPaths(context.job, source, context.home.root) if source else None
+def redirect_command(context: CommandContext, command: str) -> str:
+    """Return `command` with each path to the user's code replaced by this checkout's."""
+    if not (paths := CheckoutPaths.of(context)):
+        return command
+    folder = context.checkout.files.environment
+    return redirect_named_virtualenvs(paths.in_command(command), paths, folder)
 
 
 def _aim_at_worktree(env: dict[str, str], paths: CheckoutPaths, own: Path) -> list[str]:
@@ -132,17 +127,17 @@ def _link_programs(search: list[str], paths: CheckoutPaths, links: Path) -> None
                     (links / link.name).chmod(0o700)
 
 
-def _shared_build_folders(job: JobRecord, env: dict[str, str]) -> set[str]:
+def _shared_build_folders(worktree: Path, env: dict[str, str]) -> set[str]:
     names = {
         name for name in _BUILD_FOLDERS if os.path.isabs(os.path.expanduser(env.get(name, "")))
     }
-    for folder in (Path(env.get("CARGO_HOME") or Path.home() / ".cargo"), job.worktree / ".cargo"):
+    for folder in (Path(env.get("CARGO_HOME") or Path.home() / ".cargo"), worktree / ".cargo"):
         with suppress(tomllib.TOMLDecodeError, AttributeError):
             build = tomllib.loads(read_text(folder / "config.toml")).get("build", {})
             for key, name in (
                 ("target-dir", "CARGO_TARGET_DIR"),
                 ("build-dir", "CARGO_BUILD_BUILD_DIR"),
             ):
-                place = Path(os.path.normpath(folder.parent / build.get(key, job.worktree)))
-                names |= set() if place.is_relative_to(job.worktree) else {name}
+                place = Path(os.path.normpath(folder.parent / build.get(key, worktree)))
+                names |= set() if place.is_relative_to(worktree) else {name}
     return names

@@ -2,17 +2,16 @@
 
 from pathlib import Path
 
-from orchestrator.checkouts.variables import JOB_VARIABLE
 from orchestrator.cluster.protocol import repository_id
 from orchestrator.cluster.transport import PREFIX
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.workspace import drop_traces
+from orchestrator.tasks.task import clear_after_crash
 from sandbox.git.client import Git
 from sandbox.git.registry import Worktree, list_worktrees
 from sandbox.git.repository import Repository
 from sandbox.system.locks import locked
-from sandbox.system.process import end_marked
 from sandbox.worktree.delete import delete_worktree
 
 REMOTE = "origin"
@@ -58,7 +57,7 @@ def remove_traces(context: Context, repository: Repository, job_id: str) -> None
 def clear_job(context: Context, url: str, job_id: str) -> None:
     """After the job's process was killed."""
     with locked(context.home.job_lock(f"{job_id}-worker")):
-        end_marked(JOB_VARIABLE, job_id)
+        clear_after_crash(context.home, job_id)
         remove_traces(context, Repository(_place(context.home, url)), job_id)
 
 

@@ -57,7 +57,7 @@ class Follower:
         await asyncio.gather(*tasks.values(), return_exceptions=True)
 
     def _read_queue(self) -> bool:
-        query = "SELECT job_id, stopping FROM queue WHERE NOT needs_slot"
+        query = "SELECT id, stopping != '' FROM tasks WHERE kind = 'job' AND NOT needs_slot"
         self.stopping = dict(self.context.store.database.execute(query).fetchall())
         return bool(self.stopping)
 

@@ -1,22 +1,24 @@
 """Taking a worker's result into the caller's repository and record."""
 
+from orchestrator.checkouts.session import Stop, killed
 from orchestrator.cluster.protocol import Outcome, Progress
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
 from orchestrator.errors import NextStep
 from orchestrator.jobs import states
 from orchestrator.jobs.activity import append_activity
+from orchestrator.jobs.check_runs import own_key
 from orchestrator.jobs.findings import count_changes, note_elsewhere
 from orchestrator.jobs.home import private
 from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.workspace import pin, pin_prefix
 from orchestrator.runs.rewrite import move_branch
-from orchestrator.runs.run_context import RunContext, Stop, killed
+from orchestrator.runs.run_context import RunContext
 from sandbox.git.registry import list_worktrees
 
 # A worker has no say in the rest, such as where the job's folders are.
 _FROM_WORKER = (
-    *("runs", "lineage", "fallback", "conflicted", "checks", "passed_trees", "warnings"),
-    *("confined_on_worker", "tested", "review_runs"),
+    *("runs", "review_runs", "lineage", "fallback", "conflicted"),
+    *("checks", "warnings", "confined_on_worker"),
 )
 
 
@@ -73,7 +75,6 @@ def _take_result(run_context: RunContext, ref: str) -> None:
     remote.receive_large_files(parcel.job.lineage.head)
     for field in _FROM_WORKER:
         setattr(job, field, getattr(parcel.job, field))
-    _refuse_what_it_dropped(job, parcel.job)
     for name, data in parcel.texts.items():
         if name.startswith(("prompt-", "summary-")):
             with open(run_context.files.root / name, "wb", opener=private) as file:
@@ -90,17 +91,9 @@ def _take_result(run_context: RunContext, ref: str) -> None:
     _leave_users_branch_alone(run_context)
     move_branch(run_context)
     count_changes(job)
-
-
-def _refuse_what_it_dropped(job: JobRecord, returned: JobRecord) -> None:
-    """A worker of an earlier release passes over the arguments that it does not know."""
-    upgrade = "Upgrade sidebranch on the workers, or run the job locally."
-    if job.reviewer and not returned.reviewer:
-        job.warn(problem("REVIEW_FAILED", f"The worker is too old for reviewer. {upgrade}"))
-    is_unchecked = job.answer_schema is not None and returned.answer_schema is None
-    if is_unchecked and job.run.status == "completed":
-        message = f"The worker is too old for answer_schema and reviews. {upgrade}"
-        states.end_run(job.run, "failed", problem("INVALID_ANSWER", message))
+    if job.checks and parcel.job.checks_key:  # the worker's key has none of our included files
+        job.checks_key = own_key(job)
+        run_context.events.save_checks(job, job.checks_key, job.checks)
 
 
 def _leave_users_branch_alone(run_context: RunContext) -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from orchestrator.agents.catalog import choose_agent, known_agent, require_read_guard
 from orchestrator.checkouts.admission import admit_confinement, is_confined
 from orchestrator.checkouts.ports import claim_ports
+from orchestrator.checkouts.session import INTERRUPTED, Stop, killed
 from orchestrator.cluster import clones
 from orchestrator.cluster.protocol import Progress, Ticket
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
@@ -26,7 +27,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.runs.execute import execute, recording_failure
-from orchestrator.runs.run_context import INTERRUPTED, RunContext, Stop, Unattended, killed
+from orchestrator.runs.run_context import JobEvents, RunContext
 from sandbox.git.repository import Repository
 from sandbox.system.locks import locked
 from sandbox.system.process import adopt_orphans
@@ -41,12 +42,12 @@ def _tell(**news: str) -> None:
         os.write(sys.stdout.fileno(), json.dumps(news).encode() + b"\n")
 
 
-class _Events(Unattended):
+class _Events(JobEvents):
     descriptors = (0,)
 
     def __init__(self, job: JobRecord, activity: Path, try_id: str) -> None:
         assert job.dispatch
-        self._job, self._dispatch = job, job.dispatch
+        self.task_id, self._job, self._dispatch = job.id, job, job.dispatch
         self._activity, self._try_id = activity, try_id
         self._stop: Stop | None = None
         self._report_due: float | None = 0
@@ -91,7 +92,7 @@ def _make_ours(context: Context, repository: Repository, job: JobRecord, job_id:
     job.id, job.common_dir, job.source = job_id, repository.common_dir, None
     job.worktree, job.worktree_root = clones.worktree_of(context, job_id), context.worktree_root
     job.branch, job.has_branch, job.has_worktree = clones.branch_of(job_id), False, False
-    job.seen_tip, job.included = None, []
+    job.seen_tip = None
     job.subfolder = os.path.normpath(f"/{job.subfolder}").strip("/")
 
 

@@ -1,6 +1,7 @@
 """A job's readable log, which stops growing at a limit."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.jobs.home import private
@@ -17,7 +18,9 @@ def append_activity(path: Path, text: str) -> None:
             file.write(data if len(data) < room else data[:room] + full)
 
 
-def last_line(path: Path) -> str:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 300))
-        return file.read().decode(errors="replace").strip().rpartition("\n")[2]
+def log_tail(path: Path, most_bytes: int, after: int = 0) -> str:
+    """Return the end of the log, but nothing from before the offset `after`."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(after, os.fstat(file.fileno()).st_size - most_bytes))
+        return file.read().decode(errors="replace")
+    return ""

@@ -11,8 +11,7 @@ from sandbox.overlay.lineage import OVERLAY_MESSAGE
 
 FIX_MESSAGE = "Fix the failing checks"
 FORMAT_MESSAGE = "Format the changed files"
-_FORMAT_1_FIX_MESSAGE = "Mend the failing checks"
-_OURS = ("", "Empty start", OVERLAY_MESSAGE, FORMAT_MESSAGE, FIX_MESSAGE, _FORMAT_1_FIX_MESSAGE)
+_OURS = ("", "Empty start", OVERLAY_MESSAGE, FORMAT_MESSAGE, FIX_MESSAGE)
 _EXAMPLES = 5
 _SUBJECT_CHARS = 72
 _PROMPT_CHARS = 10_000

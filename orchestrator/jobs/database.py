@@ -73,6 +73,40 @@ MIGRATIONS = [
     CREATE INDEX search_menus ON search (repository, agent);
     CREATE TRIGGER search_is_stale AFTER UPDATE ON jobs
     BEGIN DELETE FROM search WHERE id = old.id; END;
+
+    -- `job_ids` and `stopping` hold job ids, with a space between them.
+    CREATE TABLE tasks (
+        ticket INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        kind TEXT NOT NULL,
+        key TEXT NOT NULL DEFAULT '',
+        job_ids TEXT NOT NULL,
+        stopping TEXT NOT NULL DEFAULT '',
+        waits_for TEXT NOT NULL DEFAULT '[]',
+        needs_slot INTEGER NOT NULL DEFAULT 0,
+        admitted INTEGER NOT NULL DEFAULT 0,
+        request TEXT NOT NULL DEFAULT '{}',
+        result TEXT NOT NULL DEFAULT 'null',
+        error TEXT NOT NULL DEFAULT 'null',
+        ended_at REAL,
+        is_awaited INTEGER NOT NULL DEFAULT 0,
+        is_delivered INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX tasks_by_kind ON tasks (kind, key);
+    CREATE INDEX tasks_by_end ON tasks (ended_at);
+    INSERT INTO tasks (ticket, id, kind, job_ids, stopping, waits_for, needs_slot, admitted)
+    SELECT ticket, job_id, 'job', job_id, iif(stopping, job_id, ''), waits_for, needs_slot, admitted
+    FROM queue;
+    DROP TABLE queue;
+
+    CREATE TABLE check_runs (
+        repository TEXT NOT NULL,
+        key TEXT NOT NULL,
+        job_ids TEXT NOT NULL,
+        ended_at REAL NOT NULL,
+        results TEXT NOT NULL,
+        PRIMARY KEY (repository, key)
+    );
     """,
 ]
 
@@ -90,17 +124,22 @@ def connect(home: Home) -> sqlite3.Connection:
     if _version(connection) != len(MIGRATIONS):
         # Switching to WAL does not wait for other connections, so take turns.
         with locked(home.root):
-            _migrate(connection)
+            _migrate(connection, home)
     return connection
 
 
-def _migrate(connection: sqlite3.Connection) -> None:
+def _migrate(connection: sqlite3.Connection, home: Home) -> None:
     version = _version(connection)
     if version > len(MIGRATIONS):
         raise sqlite3.DatabaseError("A newer sidebranch wrote this state; upgrade sidebranch")
     connection.execute("PRAGMA journal_mode = WAL")
-    for number, script in enumerate(MIGRATIONS[version:], version + 1):
-        connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+    scripts = ";".join(MIGRATIONS[version:])
+    with connection:
+        connection.executescript(f"BEGIN; {scripts}; PRAGMA user_version = {len(MIGRATIONS)}")
+        if version == 1:
+            from orchestrator.jobs.upgrade import upgrade
+
+            upgrade(connection, home)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """What a job's record says of its change: the counts, and what a reviewer should know."""
 
-import math
 import os
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -22,7 +21,6 @@ _CACHES = frozenset(
         *(".vite", ".vite-temp", ".vitest", ".tox", ".nox"),
     }
 )
-# Like a cache, these can be made again. Unlike one, they change what a check finds.
 _DEPENDENCIES = frozenset({".venv", "venv", "node_modules"})
 _CACHE_SUFFIXES = (".pyc", ".egg-info", ".tsbuildinfo")
 _MOST_IGNORED = 1000
@@ -33,17 +31,14 @@ def is_cache_name(name: str) -> bool:
     return name in _CACHES or name.endswith(_CACHE_SUFFIXES)
 
 
-def is_cache(root: Path, path: str, *, or_dependency: bool = True) -> bool:
+def is_cache(root: Path, path: str) -> bool:
+    """Return whether `path` is, or lies in, a well-known cache or folder of dependencies."""
     parts = PurePosixPath(path).parts
     if any(map(is_cache_name, parts)):
         return True
     if _DEPENDENCIES.intersection(parts):
-        return or_dependency and ("venv" not in parts or os.path.exists(root / path / "pyvenv.cfg"))
+        return "venv" not in parts or os.path.exists(root / path / "pyvenv.cfg")
     return os.path.exists(root / path / "CACHEDIR.TAG")  # cargo's target, for one
-
-
-def is_dependency(root: Path, path: str) -> bool:
-    return is_cache(root, path) and not is_cache(root, path, or_dependency=False)
 
 
 def _set_warnings(job: JobRecord, codes: Collection[str], wanted: list[AdvisedProblem]) -> None:
@@ -73,13 +68,13 @@ def count_changes(job: JobRecord) -> None:
 def made_ignored(
     job: JobRecord, gathered: Gathered, root: Path, copied: Mapping[str, float]
 ) -> Iterator[str]:
-    """The ignored files that neither we, nor setup or a check, left as they are.
+    """The ignored files that neither we nor setup left as they are.
 
     `copied` has the files from .worktreeinclude, each with the time up to which it is only a copy.
     """
     prepared = {path.rstrip("/") for path in job.prepared_ignored}
     holders = {parent for path in copied for parent in (path, *parents_of(path))}
-    prepared_at = job.prepared_at.timestamp() if job.prepared_at else math.inf  # format 1
+    prepared_at = job.prepared_at.timestamp() if job.prepared_at else 0
     before = set(job.made_ignored)
     for listed in gathered.ignored:
         top = listed.rstrip("/")

@@ -5,8 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sandbox.system.locks import is_held
-
 _SHORT_CHARS = 20
 
 
@@ -39,7 +37,7 @@ class Home(NamedTuple):
         return self.root / "scratch.git"
 
     def caches(self, common_dir: Path) -> Path:
-        """What a repository's confined jobs download, and share."""
+        """Return the folder with the downloads that a repository's checkouts share."""
         import hashlib  # it is large, and the supervisor never gets here
 
         return self.root / "caches" / hashlib.sha256(os.fsencode(common_dir)).hexdigest()[:16]
@@ -47,13 +45,13 @@ class Home(NamedTuple):
     def job_files(self, job_id: str) -> "JobFiles":
         return JobFiles(self.root / "data" / job_id)
 
-    def liveness_lock(self, job_id: str) -> Path:
-        """Held by a job's supervisor and runner for as long as either lives."""
-        return self.folder("live") / f"{job_id}.lock"
+    def liveness_lock(self, task_id: str) -> Path:
+        """Return the lock that a task's supervisor and runner hold for as long as either lives."""
+        return self.folder("live") / f"{task_id}.lock"
 
-    def doorbell(self, job_id: str) -> Path:
-        """A pipe that tells a job's processes to look at the database."""
-        return self.folder("live") / f"{job_id}.bell"
+    def doorbell(self, task_id: str) -> Path:
+        """Return the pipe that tells a task's processes to look at the database."""
+        return self.folder("live") / f"{task_id}.bell"
 
     def job_lock(self, job_id: str) -> Path:
         """Orders all that reads or changes a settled job's worktree and branch."""
@@ -80,7 +78,7 @@ class JobFiles(NamedTuple):
 
     @property
     def temporary(self) -> Path:
-        """Where it really is. `tmp` is a link to it, or in format 1 the folder itself."""
+        """Its $TMPDIR, to which `tmp` is a link."""
         link = self.root / "tmp"
         with suppress(OSError):
             folder = link.readlink()
@@ -93,7 +91,7 @@ class JobFiles(NamedTuple):
         import tempfile
 
         link = self.root / "tmp"
-        if (folder := self.temporary) == link and (link.is_symlink() or not link.is_dir()):
+        if (folder := self.temporary) == link:
             parents = [os.path.realpath(each) for each in (tempfile.gettempdir(), "/tmp")]
             if (len(parents[0]) > _SHORT_CHARS or " " in parents[0]) and os.access("/tmp", os.W_OK):
                 del parents[0]
@@ -117,9 +115,14 @@ class JobFiles(NamedTuple):
         """Held while a caller's command runs in the worktree."""
         return self.root / "command.lock"
 
-    def trials(self) -> list[Path]:
-        """The locks of the merges, checks and commands that run for the job now."""
-        return [lock for lock in self.root.glob("*.lock") if is_held(lock)]
+    @property
+    def review_material(self) -> Path:
+        """What a job that reviews another is told of that one."""
+        return self.root / "material.txt"
+
+    @property
+    def preview_output(self) -> Path:
+        return self.root / "preview.log"
 
     def prompt(self, run: int) -> Path:
         return self.root / f"prompt-{run}.txt"

@@ -67,7 +67,7 @@ def check_access(context: Context, access: Access, *, runs_callers_commands: boo
     elif runs_callers_commands and context.front_end == "mcp" and most != "full":
         fault = (
             "below full, MCP callers can run no commands of their own:"
-            " no shell agent, checks or run_in_job. Do without"
+            " no shell agent, setup, checks or run_in_job. Do without"
         )
     else:
         return

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs import states
+from orchestrator.jobs.check_runs import refresh_results
+from orchestrator.jobs.commands import take_present_commands
 from orchestrator.jobs.commit_message import note_subjects, subject_of
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.verdict import follow_content, take_present_commands
 from orchestrator.jobs.workspace import Found, Workspace, pin
 from sandbox.git.client import GitError
 from sandbox.git.registry import Worktree
 from sandbox.git.three_way import merge_trees
 from sandbox.overlay.lineage import following, with_overlay
-from sandbox.system.locks import is_held, try_acquire
+from sandbox.system.locks import is_held, locked, try_acquire
 
 UNDECIDED = ("pending", "published")
 _NOTHING = Found(None, None)
@@ -45,11 +46,18 @@ def current_work(context: Context, job: JobRecord) -> Work:
         raise _damage(job, error) from error
 
 
-def with_present_verdict(context: Context, job: JobRecord) -> JobRecord:
-    """For lists and waits. Only a job that has results is worth a look at its worktree."""
+def present_state(context: Context, job_id: str) -> JobRecord:
+    """Take the job's lock, and return it with all that people have done to it."""
+    with locked(context.home.job_lock(job_id)):
+        job = context.store.get(job_id)
+        return current_work(context, job).job if job.settled else job
+
+
+def with_present_results(context: Context, job: JobRecord) -> JobRecord:
+    """Return the job for a list or a wait. Its worktree is read only if its checks have run."""
     if job.review not in UNDECIDED:
         return job
-    if job.checks and (lock := try_acquire(context.home.job_lock(job.id))) is not None:
+    if job.checks_key and (lock := try_acquire(context.home.job_lock(job.id))) is not None:
         with open(lock, "rb"), suppress(SidebranchError):  # damage is for its review to report
             job = context.store.get(job.id)
             return current_work(context, job).job if job.settled else job
@@ -87,11 +95,9 @@ def _settled_work(context: Context, job: JobRecord) -> Work:
         workspace.note(seen, found.gathered)
     if seen.lineage != job.lineage:
         _recount(seen, job)
-        follow_content(seen)
-    elif seen.files_changed and seen.commit_message is None:  # as in format 1
-        count_changes(seen)
     if seen.review in UNDECIDED:
         take_present_commands(context.store, seen)
+        refresh_results(context.store, seen)
     # A person's edit on top of the user's uncommitted lines is not on the branch, and may be taken
     # back: the stored lineage must go on describing the branch.
     passing = seen.lineage.holds_uncommitted and job.lineage.overlay is not None

@@ -1,6 +1,5 @@
-"""A job as it is stored. A new field needs a default, so that older records still open."""
+"""A job as it is stored."""
 
-import hashlib
 import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -85,22 +84,11 @@ class Dispatch(Model):
     log_seen: int = 0
 
 
-class Tested(Model):
-    """What a job's check results speak of. `commands` is a `commands_digest`."""
-
-    head: str
-    commands: str
-
-
 class SetUp(Model):
-    """How the worktree was last prepared. While it `is_fresh`, it is as good as a new one."""
+    """The setup command that last ran in a job's worktree, and the tree that it ran on."""
 
     command: str | None
     tree: str
-    at: datetime
-    is_fresh: bool = False
-    entries: int = 0  # the ignored files and folders that it left
-    has_built: bool = False  # more than dependencies, and so perhaps from the job's source
 
 
 class Publication(Model):
@@ -152,12 +140,46 @@ class RunRecord(Run):
     stderr_bytes: int = 0
     stderr_tail: str = ""
     start_commit: str | None = None  # what the agent began on
-    due_tree: str | None = None  # what its files must become, while checks or we rewrite them
+    due_tree: str | None = None  # what its files must become, while we rewrite them
     started_at: datetime | None = None
     finished_at: datetime | None = None
 
 
-class JobRecord(Model):
+class Warned(Model):
+    """Something that collects warnings, at most one for each code."""
+
+    warnings: list[AdvisedProblem] = []
+
+    def warn(self, warning: AdvisedProblem) -> None:
+        self.forget(warning.code)
+        self.warnings.append(warning)
+
+    def forget(self, *codes: str) -> None:
+        self.warnings = [each for each in self.warnings if each.code not in codes]
+
+
+class CheckoutSpec(Model):
+    """All that a checkout of ours is made from, apart from its commit."""
+
+    common_dir: Path
+    source: Path | None  # the user's checkout, which has the included files
+    worktree_root: Path  # nothing outside it is ever deleted
+    confined: bool
+    network: Network | None = None  # what the repository asks for
+    setup: str | None = None
+    setup_inputs: list[str] = []
+
+    @property
+    def repository(self) -> Repository:
+        return Repository(self.common_dir)
+
+    @property
+    def live_source(self) -> Path | None:
+        """`source`, while that folder exists."""
+        return self.source if self.source and self.source.is_dir() else None
+
+
+class JobRecord(CheckoutSpec, Warned):
     id: str
     name: str
     prompt: str  # the first 200 characters
@@ -165,8 +187,6 @@ class JobRecord(Model):
     created_at: datetime
     touched_at: datetime  # the last run or look by anyone
 
-    common_dir: Path
-    source: Path | None  # the checkout that it was started from
     subfolder: str = ""
     scratch: bool = False
     target: str | None
@@ -174,24 +194,21 @@ class JobRecord(Model):
     branch: str
     worktree: Path
     spare_name: str | None = None  # of its worktree, if that was set up ahead of it
-    worktree_root: Path  # nothing outside it is ever deleted
     has_branch: bool = False
     has_worktree: bool = False
 
     access: Access
-    confined: bool
     back_end: BackEndName = "bubblewrap"  # that confined it last
-    network: Network | None = None  # what the repository asks for
     runner: Literal["local", "cluster"] = "local"
     dispatch: Dispatch | None = None
     confined_on_worker: bool = False  # `confined` is for what runs on this machine
     reasoning_effort: str | None = None
-    setup: str | None = None
-    setup_inputs: list[str] = []
     format: str | None = None
     preview: str | None = None
     check_commands: dict[str, str] = {}  # the caller's, then the repository's
-    given_checks: list[str] | None = None  # None in format 1, where each is its own name
+    given_checks: list[str] = []
+    given_setup: str | None = None  # `setup` is this, or else the next
+    repository_setup: str | None = None
     fix_attempts: int = 0
     fallback: list[str] = []  # those not yet tried
     max_cost_usd: float | None = None
@@ -218,21 +235,18 @@ class JobRecord(Model):
     lineage: Lineage
     seen_tip: str | None = None  # the real HEAD from which `lineage.head` was worked out
     capture: Capture | None = None
-    included: list[str] = []  # format 1's list of what .worktreeinclude copied; now in a file
-    prepared_ignored: list[str] = []  # ignored files of setup and checks
-    prepared_at: datetime | None = None  # when setup or a check last ran
+    prepared_ignored: list[str] = []  # the ignored files that setup made
+    prepared_at: datetime | None = None  # when setup last ran
     made_ignored: list[str] = []  # ignored files of the job itself: removal loses them
     conflicted: list[str] = []  # left with markers by an update
     files_changed: int = 0
     insertions: int = 0
     deletions: int = 0
     commit_message: str | None = None  # the first SUMMARY_CHARS of a squash's
-    checks: list[CheckResult] = []
-    tested: Tested | None = None  # None in format 1, where they speak of the last run
-    passed_trees: list[str] = []  # by the present commands, on a fresh checkout or its equal
-    set_up: SetUp | None = None
+    checks: list[CheckResult] = []  # a copy of the check run with `checks_key`
+    checks_key: str | None = None
+    set_up: SetUp | None = None  # None if setup must run before the next turn
     unseen: bool = False  # no caller has been given its outcome
-    warnings: list[AdvisedProblem] = []
     last_operation_id: str | None = None
     pr_url: str | None = None
     publication: Publication | None = None
@@ -277,57 +291,23 @@ class JobRecord(Model):
         return branch_ref(self.branch)
 
     @property
-    def repository(self) -> Repository:
-        return Repository(self.common_dir)
-
-    @property
-    def callers_checks(self) -> list[str]:
-        if self.given_checks is None:
-            return [name for name, command in self.check_commands.items() if name == command]
-        return self.given_checks
-
-    @property
-    def commands_digest(self) -> str:
-        commands = json.dumps([self.setup, sorted(self.check_commands.items())])
-        return hashlib.sha256(commands.encode()).hexdigest()[:16]
-
-    @property
-    def last_tested(self) -> Tested:
-        return self.tested or Tested(head=self.run.head_commit or "", commands=self.commands_digest)
-
-    @property
-    def last_set_up(self) -> SetUp:
-        began_on = next(
-            (run.start_commit for run in self.runs if run.start_commit), self.lineage.base
-        )
-        return self.set_up or SetUp(command=self.setup, tree=began_on, at=self.created_at)
-
-    @property
-    def stale_cause(self) -> str | None:
-        """Why the results say nothing of a job that is still to be decided."""
-        if self.review not in ("pending", "published"):
-            return None
-        if not self.checks:
-            is_due = self.check_commands and self.files_changed and self.status == "completed"
-            return "Its checks have not run on it." if is_due else None
-        if self.last_tested.commands != self.commands_digest:
-            return "The setup or checks have changed since they ran."
-        is_edited = self.last_tested.head != self.lineage.head
-        return "It has changed since its checks ran." if is_edited else None
-
-    @property
-    def current_checks(self) -> list[CheckResult]:
-        return [] if self.stale_cause else self.checks
-
-    @property
     def checks_passed(self) -> bool | None:
-        checks = self.current_checks
-        return all(check.passed for check in checks) if checks else None
+        return all(check.passed for check in self.checks) if self.checks else None
+
+    @property
+    def checks_are_stale(self) -> bool:
+        """Whether it waits for a decision, and its checks have no result for it as it is."""
+        has_run = self.checks_key or (self.files_changed and self.status == "completed")
+        is_undecided = self.review in ("pending", "published")
+        return bool(is_undecided and self.check_commands and has_run and not self.checks)
 
     @property
     def current_warnings(self) -> list[AdvisedProblem]:
         warnings = list(self.warnings)
-        if self.check_commands and (cause := self.stale_cause):
+        if self.checks_are_stale:
+            cause = (
+                "The checks have not run on the job's present files, commands and included files."
+            )
             step = NextStep("A merge runs them, and so does {check}.")
             warnings.append(problem("CHECKS_STALE", cause, step))
         if (verdict := self.verdict) and verdict.decision == "request_changes":
@@ -381,13 +361,6 @@ class JobRecord(Model):
             cause = f"Job {self.id} is {self.review or self.status}, and has no worktree."
             raise SidebranchError("INVALID_ARGUMENT", cause, NextStep(step))
 
-    def warn(self, warning: AdvisedProblem) -> None:
-        """Add a warning, in place of any earlier one with its code."""
-        self.warnings = [*(each for each in self.warnings if each.code != warning.code), warning]
-
-    def forget(self, *codes: str) -> None:
-        self.warnings = [each for each in self.warnings if each.code not in codes]
-
     def forget_answers(self) -> None:
         """For a purge: the schema, and what agents answered, found and reported."""
         self.answer_schema = self.commit_message = None
@@ -426,7 +399,7 @@ class JobRecord(Model):
             deletions=self.deletions,
             checks=[
                 check.model_copy(update={"output": check.output[-max(output_chars, 1) :]})
-                for check in self.current_checks
+                for check in self.checks
             ],
             checks_passed=self.checks_passed,
             confinement=self.back_end if confined else "none",

@@ -37,7 +37,7 @@ def _move(store: Store, old: Repository, new: Repository) -> None:
             job.worktree, job.worktree_root = moved(job.worktree), moved(job.worktree_root)
             store.save(job)
         keys = (repository_key(new.common_dir), repository_key(old.common_dir))
-        for table in ("operations", "trust"):
+        for table in ("operations", "trust", "check_runs"):
             database.execute(
                 f"UPDATE OR IGNORE {table} SET repository = ? WHERE repository = ?", keys
             )

@@ -35,6 +35,7 @@ class StartOptions:
     checks: Annotated[
         list[arg.Text] | None, Field(description="Shell commands that must pass before a merge")
     ] = None
+    setup: Annotated[arg.Text | None, Field(description="Replaces the repository's")] = None
     fix_attempts: Annotated[
         int, Field(ge=0, le=10, description="How often failed checks or findings go back")
     ] = 0
@@ -126,8 +127,6 @@ class StartRequest(StartOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class MergeRequest:
-    """A background merge's files are named after these fields, in this order."""
-
     strategy: Annotated[
         Strategy,
         Field(description="squash: one commit; merge: keeps its commits; apply: uncommitted"),

@@ -123,14 +123,3 @@ def settings_path() -> Path:
 
 def load_settings() -> Settings:
     return read_config(settings_path(), Settings)
-
-
-def positive_variable(name: str) -> int | None:
-    """An environment variable that holds a count, if it is set."""
-    text = os.environ.get(name, "").strip()
-    if not text:
-        return None
-    if not text.isdecimal() or int(text) == 0:
-        message = f"{name} is {text!r}. Set it to a positive whole number, or unset it."
-        raise SidebranchError("INVALID_CONFIG", message)
-    return int(text)

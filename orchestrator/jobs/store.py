@@ -95,7 +95,7 @@ class Store:
         is_open = _is_in_use(job) or job.unseen
         repository = repository_key(job.common_dir)
         fixed = (job.id, job.name, job.origin.tool)
-        record = json.dumps(job.model_dump(exclude_defaults=True), default=str)
+        record = json.dumps(job.model_dump(), default=str)
         with self.transaction() as database:
             database.execute(
                 "INSERT INTO jobs (id, name, tool, repository, status, review, is_open, record)"
@@ -156,7 +156,17 @@ class Store:
                     stored.unseen &= len(stored.runs) != len(job.runs)
 
     def unsettled_ids(self) -> list[str]:
-        return [job_id for (job_id,) in self.database.execute("SELECT job_id FROM queue")]
+        rows = self.database.execute("SELECT id FROM tasks WHERE kind = 'job' ORDER BY ticket")
+        return [job_id for (job_id,) in rows]
+
+    def tasks_of(self, job_id: str) -> list[str]:
+        """Return the kinds of the merges, checks and commands that run for a settled job."""
+        rows = self.database.execute(
+            "SELECT kind FROM tasks WHERE ended_at IS NULL AND instr(job_ids, ?)"
+            " AND kind IN ('merge', 'check', 'command')",
+            (job_id,),
+        )
+        return [kind for (kind,) in rows]
 
     def resolve(
         self, reference: str, *, to_change: bool, by_prefix: bool = False, near: Path | None = None

@@ -20,7 +20,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 
 from orchestrator.errors import SidebranchError
-from orchestrator.jobs.activity import last_line
+from orchestrator.jobs.activity import log_tail
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.store import Store
@@ -118,8 +118,9 @@ class Call:
                 with suppress(SidebranchError, OSError):
                     job = self.service.store.resolve(job_id, to_change=True)
                     files = self.service.home.job_files(job.id)
-                    if files.trials():
-                        logs.append((files.activity.stat().st_mtime, last_line(files.activity)))
+                    if self.service.store.tasks_of(job.id):
+                        line = log_tail(files.activity, 300).strip().rpartition("\n")[2]
+                        logs.append((files.activity.stat().st_mtime, line))
             return max(logs, default=(0, ""))[1] or default()
 
         self._doing = latest_line

@@ -1,9 +1,10 @@
 """Clearing a repository's caches at the user's wish."""
 
-from orchestrator.checkouts.eviction import clear_caches
+from orchestrator.checkouts.downloads import clear_downloads
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.tasks.refill import stop_refill
 from sandbox.git.repository import Repository
 from sandbox.system.deletion import disk_usage
 from sandbox.system.locks import locked
@@ -17,11 +18,12 @@ def clear_repositorys_caches(context: Context, repository: Repository, dry_run: 
     found = context.store.find(common_dir=repository.common_dir, only_open=True)
     jobs = [job for job in found if job.confined]
     # Between two of their commands, these hold no lock.
-    if busy := [job.id for job in jobs if not job.settled or home.job_files(job.id).trials()]:
+    if busy := [job.id for job in jobs if not job.settled or context.store.tasks_of(job.id)]:
         raise _in_use(f"job {name_some(busy)}")
     size = disk_usage(caches)
     if not dry_run:
-        if not clear_caches(home, caches):
+        stop_refill(context, repository.common_dir)
+        if not clear_downloads(home, caches):
             raise _in_use("a running command")
         for job in jobs:
             _set_up_again(context, job)
@@ -34,9 +36,9 @@ def _in_use(user: str) -> SidebranchError:
 
 
 def _set_up_again(context: Context, job: JobRecord) -> None:
-    """At its next run or check: its virtualenv may lead to a Python that was in the home."""
+    """Have setup run before its next turn, as its virtualenv may link to what was cleared."""
     with locked(context.home.job_lock(job.id)), context.store.transaction():
         job = context.store.get(job.id)
-        if job.settled and job.setup and job.has_worktree:
-            job.set_up = job.last_set_up.model_copy(update={"command": None, "is_fresh": False})
+        if job.settled:
+            job.set_up = None
             context.store.save(job)

@@ -9,11 +9,12 @@ from orchestrator.jobs.own_change import UNDECIDED, Damaged, current_work
 from orchestrator.jobs.records import JobRecord, Origin, problem
 from orchestrator.jobs.workspace import drop_traces, pin_prefix
 from orchestrator.operations import operation_log
+from orchestrator.operations.leftovers import remove_pool
 from orchestrator.operations.operation_log import Entry, Operation
 from orchestrator.operations.removal import Tally, conclude, remove, resume_removal
 from orchestrator.operations.target_move import turn_to_land
 from orchestrator.review.results import Discarded
-from orchestrator.tasks.stop import stop_job
+from orchestrator.tasks.stop import call_off, stop_job
 from sandbox.system.deletion import empty_trash
 from sandbox.system.locks import locked
 
@@ -69,10 +70,8 @@ def discard_into(
 
 
 def _purge(context: Context, job_id: str) -> None:
-    from orchestrator.checkouts.places import remove_places
     from orchestrator.reports.ask_files import remove_files
     from orchestrator.reports.log import Log, remove_events
-    from orchestrator.tasks.background import forget_queues
 
     with locked(context.home.job_lock(job_id)):
         job = context.store.get(job_id)
@@ -85,8 +84,13 @@ def _purge(context: Context, job_id: str) -> None:
         remove_events(job, log)
         with context.store.edit(job.id) as stored:
             _forget_texts(stored)
-    remove_places(context.home, job.repository)  # which may have its files, or its capture
-    forget_queues(context.home, lambda path: job.id.encode() in path.read_bytes())
+    call_off(context, job.id, "preview")
+    remove_pool(context, job.repository)  # which may have its files, or its capture
+    with context.store.transaction() as database:
+        database.execute("DELETE FROM check_runs WHERE instr(job_ids, ?)", (job.id,))
+        database.execute(
+            "DELETE FROM tasks WHERE ended_at AND instr(job_ids || request, ?)", (job.id,)
+        )
     erase_deleted(context.store.database)
     empty_trash(job.worktree_root)
 
@@ -94,14 +98,9 @@ def _purge(context: Context, job_id: str) -> None:
 def _forget_texts(job: JobRecord) -> None:
     """All that a caller, an agent or a command wrote, but for the job's name."""
     job.prompt, job.setup, job.check_commands, job.checks, job.warnings = "", None, {}, [], []
-    job.included, job.prepared_ignored, job.made_ignored, job.conflicted = [], [], [], []
-    job.format, job.given_checks, job.set_up, job.origin = (
-        None,
-        [],
-        None,
-        Origin(tool=job.origin.tool),
-    )
-    job.preview = None
+    job.prepared_ignored, job.made_ignored, job.conflicted, job.given_checks = [], [], [], []
+    job.format = job.preview = job.given_setup = job.repository_setup = job.set_up = None
+    job.origin = Origin(tool=job.origin.tool)
     job.forget_answers()
     for run in job.runs:
         run.summary, run.summary_chars, run.stderr_tail, run.conflicts = None, 0, "", []

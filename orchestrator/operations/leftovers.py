@@ -2,51 +2,54 @@
 
 import os
 import re
-import time
 from contextlib import suppress
 
-from orchestrator.checkouts.places import remove_places
+from orchestrator.checkouts.pool import empty_pool, sweep_pools
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.managed_checkout import side_folders
 from orchestrator.jobs.records import JobRecord, now
-from orchestrator.jobs.workspace import drop_pins, pin_prefix, side_folders, spares_folder
+from orchestrator.jobs.workspace import drop_pins, pin_prefix
 from orchestrator.operations import operation_log
 from orchestrator.operations.removal import FAILURES
-from orchestrator.tasks.background import forget_queues
+from orchestrator.tasks.refill import stop_refill
 from sandbox.git.registry import Worktree, WorktreeEntry, list_worktrees
 from sandbox.git.repository import Repository
 from sandbox.system.deletion import delete_folder, disk_usage, empty_trash, trash_folder
 from sandbox.system.locks import is_held, locked
 from sandbox.worktree.delete import delete_worktree
-from sandbox.worktree.spare import remove_spares
 
-_DAY_SECONDS = 24 * 3600
 _UNDO_FOLDERS = ("rescued", "large", "patches")
 
 
 def clear_leftovers(context: Context, repository: Repository, dry_run: bool) -> int:
     """Return the bytes freed."""
     root = context.worktree_root
-    freed = remove_spares(repository, spares_folder(root), dry_run=dry_run)
-    freed += remove_places(context.home, repository, dry_run=dry_run)
+    freed = remove_pool(context, repository, dry_run=dry_run)
     freed += _expire(context, repository, dry_run)
     if context.home.scratch.exists():  # no caller ever stands in that repository
         freed += _expire(context, Repository(context.home.scratch), dry_run)
     if dry_run:
         return freed + disk_usage(trash_folder(root))
 
-    from orchestrator.tasks.fresh_checkout import clear_abandoned_checks
-
-    clear_abandoned_checks(context, repository)
+    sweep_pools(context.home)
     for entry in list_worktrees(repository):
         with suppress(*FAILURES):
             _clear_orphan(context, repository, entry)
     _clear_dead_locks(context)
-    forget_queues(context.home, lambda path: time.time() - path.stat().st_mtime > _DAY_SECONDS)
+    oldest = (now() - operation_log.UNDO_PERIOD).timestamp()
+    context.store.database.execute("DELETE FROM check_runs WHERE ended_at < ?", (oldest,))
     if repository.refs("refs/sidebranch/cluster/"):
         from orchestrator.cluster.transport import clear_remote_refs
 
         clear_remote_refs(context, repository)
     return freed + empty_trash(root)
+
+
+def remove_pool(context: Context, repository: Repository, *, dry_run: bool = False) -> int:
+    """Remove the repository's pooled checkouts that are not leased, and return their bytes."""
+    if not dry_run:
+        stop_refill(context, repository.common_dir)
+    return empty_pool(context.home, repository, dry_run=dry_run)
 
 
 def _clear_dead_locks(context: Context) -> None:

@@ -5,8 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from orchestrator.checkouts.caches import caches_of
-from orchestrator.checkouts.eviction import evict
+from orchestrator.checkouts.downloads import evict_downloads
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import ReviewState
@@ -73,10 +72,9 @@ def prune_jobs(
         finally:
             operation_id = conclude(context, operation)
     cleared += clear_leftovers(context, repository, dry_run)
-    spared = caches_of(context.home, context.store.find(only_open=True))
-    # A dry run has counted them already.
-    spared |= {context.home.caches(repository.common_dir)} if caches else set()
-    cleared += evict(context.home, spared, dry_run=dry_run)
+    in_use = {job.common_dir for job in context.store.find(only_open=True)}
+    in_use |= {repository.common_dir} if caches else set()  # a dry run has counted them already
+    cleared += evict_downloads(context.home, in_use, dry_run=dry_run)
     return Pruned(
         jobs=[context.store.get(job_id).public(listed=True) for job_id in pruned],
         bytes_freed=tally.bytes_freed + cleared,

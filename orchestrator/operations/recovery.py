@@ -1,11 +1,11 @@
 """Finishing or rolling back what a crash left. Two queries, unless something died."""
 
 from orchestrator.jobs.context import Context
-from orchestrator.tasks.interrupted import recover_jobs
+from orchestrator.tasks.recovery import recover_tasks
 
 
 def recover(context: Context) -> None:
-    recover_jobs(context)
+    recover_tasks(context)
     query = (
         "SELECT id FROM operations WHERE state IN ('landing', 'removing', 'unlanding', 'restoring')"
     )

@@ -48,9 +48,7 @@ def restore(context: Context, operation: Operation, entry: Entry) -> None:
     with context.store.edit(job.id) as stored:
         stored.has_branch |= is_bare
         if saved:
-            stored.set_up = stored.last_set_up.model_copy(
-                update={"command": None, "is_fresh": False}
-            )
+            stored.set_up = None
             stored.has_branch, stored.has_worktree = (
                 bool(saved.tip),
                 bool(saved.worktree or saved.folder),
@@ -75,7 +73,7 @@ def _restore_worktree(
             with context.store.edit(job.id) as stored:
                 note_elsewhere(stored, f"What was in its worktree's place is now in {place}.")
         files = repository.commit(saved.tree, [saved.head], "The worktree as it was removed")
-        workspace.create(files, on_branch=False, use_spare=False)
+        workspace.create(files)
         entry.remade = True
         operation_log.save(context, operation)
     if saved.branch == job.branch:

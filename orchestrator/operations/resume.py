@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 from orchestrator.jobs.context import Context
 from orchestrator.operations import operation_log
-from orchestrator.operations.merge.afterwards import clear_away
+from orchestrator.operations.merge_cleanup import clear_away
 from orchestrator.operations.operation_log import Operation
 from orchestrator.operations.removal import FAILURES, Tally, conclude, resume_removal
 from orchestrator.operations.target_move import turn_to_land

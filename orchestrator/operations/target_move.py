@@ -122,7 +122,6 @@ def _job_after(context: Context, operation: Operation) -> JobRecord:
     assert merge
     job = context.store.get(entry.job_id)
     job.forget("CHECKS_SKIPPED", "WORKTREE_KEPT")
-    checks = job.current_checks  # stale ones must not come to pass for its verdict
     if operation.state == "unlanding":
         is_unchanged = job.lineage == merge.lineage
         job.lineage = (
@@ -139,7 +138,6 @@ def _job_after(context: Context, operation: Operation) -> JobRecord:
             states.set_review(job, "applied" if merge.strategy == "apply" else "merged")
         else:
             count_changes(job)
-        job.checks = checks
         if merge.skipped_checks:
             job.warn(problem("CHECKS_SKIPPED", "It was merged with skip_checks."))
     if merge.branch == job.target and merge.commit and merge.old is None:

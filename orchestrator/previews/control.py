@@ -1,47 +1,68 @@
-"""Starting and stopping a preview."""
+"""Starting and stopping a preview, and what is known of it."""
 
-import json
-import time
+from typing import Literal
 
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.check_runs import own_commit
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import write_private
+from orchestrator.jobs.models import Model
 from orchestrator.jobs.own_change import UNDECIDED
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.trust import CONFIG_NAME
-from orchestrator.previews.files import Preview, PreviewFiles
 from orchestrator.review.inspection import look_at
+from orchestrator.tasks.stop import call_off
+from orchestrator.tasks.task import end_if_dead, error_from_json, get_task, latest_task, start_task
 from sandbox.overlay.lineage import with_overlay
-from sandbox.system.locks import acquire, is_held, locked
-from sandbox.system.process import spawn_detached
 
 IDLE_SECONDS = 30 * 60
-_PATIENCE_SECONDS = 50
+
+
+class Preview(Model):
+    """A job's app on the files of `tree`. Once it has ended or failed, `ending` says why."""
+
+    job_id: str
+    phase: Literal["starting", "running", "ended", "failed"]
+    command: str
+    tree: str
+    url: str | None = None
+    ending: str | None = None
+
+    @property
+    def is_alive(self) -> bool:
+        return self.phase in ("starting", "running")
+
+
+def read_preview(context: Context, job_id: str) -> Preview | None:
+    """Return the job's latest preview, if it has had one in the last day."""
+    if task := latest_task(context.store, "preview", job_id):
+        end_if_dead(context, task.id)
+        task = get_task(context.store, task.id)
+    if not task:
+        return None
+    preview = Preview(**task.result or task.request["preview"])
+    if preview.is_alive and not task.is_live:
+        preview.phase, preview.url, preview.ending = (
+            "failed",
+            None,
+            error_from_json(task.error).message,
+        )
+    return preview
 
 
 def start_preview(context: Context, job_id: str, idle_seconds: float = IDLE_SECONDS) -> Preview:
-    """Returns at once. One that already shows these files goes on; any other is replaced."""
+    """Start a preview in place of any other, unless one already shows these files."""
     job = look_at(context, job_id).job
-    command, commit = _command(job), with_overlay(job.repository, job.lineage)
-    [tree] = job.repository.trees(commit)
-    files = PreviewFiles.of(context.home, job.id)
-    with locked(context.home.folder("data", job.id, files.root.name)):
-        last = files.read()
-        if last and last.is_alive and (last.command, last.tree) == (command, tree):
-            return last
-        _stop(files)
-        preview = Preview(job_id=job.id, phase="starting", command=command, tree=tree)
-        order = {"job": job.model_dump(), "commit": commit, "idle_seconds": idle_seconds}
-        with open(acquire(files.lock), "rb") as lock:
-            files.stop.unlink(missing_ok=True)
-            write_private(files.output, "")
-            files.write(preview)
-            spawn_detached(
-                "orchestrator.previews.process",
-                str(context.home.root),
-                pass_fds=[lock.fileno()],
-                stdin=json.dumps(order, default=str).encode(),
-            )
+    command = _command(job)
+    [tree] = job.repository.trees(with_overlay(job.repository, job.lineage))
+    last = read_preview(context, job.id)
+    if last and last.is_alive and (last.command, last.tree) == (command, tree):
+        return last
+    stop_preview(context, job.id)
+    preview = Preview(job_id=job.id, phase="starting", command=command, tree=tree)
+    write_private(context.home.job_files(job.id).preview_output, "")
+    request = {"preview": dict(preview), "commit": own_commit(job), "idle_seconds": idle_seconds}
+    start_task(context, "preview", job.id, [job.id], request)
     return preview
 
 
@@ -63,17 +84,5 @@ def _command(job: JobRecord) -> str:
 
 
 def stop_preview(context: Context, job_id: str) -> bool:
-    """Returns, once it has ended, whether one ran."""
-    return _stop(PreviewFiles.of(context.home, job_id))
-
-
-def _stop(files: PreviewFiles) -> bool:
-    deadline, has_run = time.monotonic() + _PATIENCE_SECONDS, False
-    while is_held(files.lock):
-        if time.monotonic() > deadline:
-            message = "The preview was told to stop, and has not yet. Try again in a moment."
-            raise SidebranchError("JOB_RUNNING", message)
-        has_run = True
-        files.stop.touch(0o600)
-        time.sleep(0.02)
-    return has_run
+    """Stop the job's preview, and return whether one ran."""
+    return call_off(context, job_id, "preview")

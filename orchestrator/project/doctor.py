@@ -110,9 +110,8 @@ def _home(context: Context) -> tuple[str, Level, str]:
     if not (fault := probe(needs_namespaces=True)):
         with tempfile.TemporaryDirectory(dir=context.home.folder("caches")) as folder:
             try:
-                with layered_home(
-                    users_policy(context.settings), Path(folder, "shared"), Path(folder)
-                ):
+                policy = users_policy(context.settings)
+                with layered_home(policy, Path(folder), Path(tempfile.mkdtemp(dir=folder))):
                     return (
                         "home",
                         "ok",
@@ -165,7 +164,7 @@ def _repository(context: Context) -> Remarks:
 
     if size := disk_usage(context.home.caches(checkout.repository.common_dir)):
         step = "`sidebranch prune --caches` clears them."
-        yield "caches", "note", f"{size / 1e6:,.1f} MB, with the jobs' shared home. {step}"
+        yield "caches", "note", f"{size / 1e6:,.1f} MB of downloads. {step}"
     yield from _mirrors(checkout)
     commands = read_commands(checkout)
     if not is_trusted(context.store, checkout.repository, commands):

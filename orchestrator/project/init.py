@@ -7,10 +7,10 @@ from pathlib import Path
 
 import tomlkit
 
+from orchestrator.checkouts.toolchains import Toolchain, TopLevel, find_toolchains, joint_setup
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Model
 from orchestrator.jobs.trust import CONFIG_NAME
-from orchestrator.project.toolchains import Toolchain, find_toolchains
 from sandbox.git.index import nul_terminated
 from sandbox.git.repository import Checkout
 
@@ -55,7 +55,9 @@ def initialize(checkout: Checkout, *, dry_run: bool) -> Initialized:
     if checkout.root is None:
         message = "A bare repository has no files to look at. Run init in one of its worktrees."
         raise SidebranchError("INVALID_ARGUMENT", message)
-    proposals = {CONFIG_NAME: _config(find_toolchains(checkout.root)) + _NETWORK}
+    proposals = {
+        CONFIG_NAME: _config(find_toolchains(TopLevel.of_folder(checkout.root))) + _NETWORK
+    }
     if patterns := _files_to_copy(checkout):
         lines = ["# Ignored files to copy into each worktree, where the agent can read them."]
         proposals[".worktreeinclude"] = "\n".join([*lines, *patterns, ""])
@@ -77,12 +79,14 @@ def _config(toolchains: list[Toolchain]) -> str:
     if not toolchains:
         return _NO_STACK
     document = tomlkit.document()
-    if setup := " && ".join(toolchain.setup for toolchain in toolchains if toolchain.setup):
+    setup, inputs = joint_setup(toolchains)
+    if setup:
         document.add(tomlkit.comment("Run in each new worktree, before the agent."))
         document.add("setup", tomlkit.string(setup))
-        if all(toolchain.setup_inputs for toolchain in toolchains if toolchain.setup):
-            document.add(tomlkit.comment("All that it reads. It runs again when one changes."))
-            inputs = [each for toolchain in toolchains for each in toolchain.setup_inputs]
+        if inputs:
+            document.add(
+                tomlkit.comment("What it installs from. With this, worktrees are set up ahead.")
+            )
             document.add("setup_inputs", tomlkit.item(inputs))
         document.add(tomlkit.nl())
     document.add(tomlkit.comment("Run after the agent. A job merges only if they all pass."))

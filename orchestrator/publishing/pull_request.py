@@ -127,9 +127,7 @@ def request_body(job: JobRecord, change: str) -> str:
     Each part is a code block, so that an agent's text can't mention people, close issues or run
     GitLab's quick actions.
     """
-    checks = [
-        f"{'passed' if each.passed else 'FAILED'}: {each.name}" for each in job.current_checks
-    ]
+    checks = [f"{'passed' if each.passed else 'FAILED'}: {each.name}" for each in job.checks]
     parts = {
         "Change": change[:SUMMARY_CHARS],
         "Task": _drop_cut_word(job.prompt) if len(job.prompt) >= _PROMPT_CHARS else job.prompt,

@@ -12,11 +12,11 @@ from orchestrator.jobs.models import PAGE_BYTES, Strategy
 from orchestrator.jobs.own_change import Damaged, Work, current_work
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.review.failed_merge import failed_merge
 from orchestrator.review.forecast import changes_of, conflicts_between, target_tip
 from orchestrator.review.job_view import Clash, JobView
 from orchestrator.review.proposal import has_nothing, job_refusals, propose
 from orchestrator.review.results import AdvisedBlocker, Conflict, FileChange, Review
+from orchestrator.review.stack import Stack, refusal_of
 from orchestrator.review.target import find_target
 from sandbox.git.changes import Change
 from sandbox.git.client import GitError
@@ -71,8 +71,9 @@ def readiness(context: Context, work: Work) -> Readiness:
         return Readiness([refusal], [])
     squash = propose(context, work, target, MergeRequest())
     blockers = [*common, *squash.refusals]
-    if not blockers and (failure := failed_merge(context, squash)):
-        blockers.append(failure)
+    stack = Stack({work.job.id: work}, {work.job.id: MergeRequest()}, [squash], {})
+    if not blockers and not all(each.passed for each in stack.results(context.store)):
+        blockers.append(refusal_of(stack, stack.results(context.store)))
     strategies: list[Strategy] = [] if blockers else ["squash", "merge"]
     # On an unmoved target, apply changes the same files in the same way as the squash.
     is_implied = squash.update and not blockers and squash.change.before == target.tree

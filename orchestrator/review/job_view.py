@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
@@ -32,12 +32,6 @@ Action = Literal[
     "preview",
     "undo",
 ]
-_KINDS_OF_LOCK: dict[str, UnderWay] = {
-    "merge": "merge",
-    "queue": "merge",
-    "check": "check",
-    "command": "command",
-}
 
 
 class Trees(NamedTuple):
@@ -68,8 +62,8 @@ def _digest(*facts: object) -> str:
 
 
 def under_way(context: Context, job_id: str) -> UnderWay | None:
-    held = {lock.stem.partition("-")[0] for lock in context.home.job_files(job_id).trials()}
-    return next((kind for name, kind in _KINDS_OF_LOCK.items() if name in held), None)
+    kinds = context.store.tasks_of(job_id)
+    return next((kind for kind in get_args(UnderWay) if kind in kinds), None)
 
 
 @dataclass(frozen=True)
@@ -113,7 +107,7 @@ class JobView:
     @cached_property
     def checks(self) -> list[CheckResult]:
         """A failure on what would land takes the place of the pass on the job by itself."""
-        results = {each.name: each for each in self.job.current_checks}
+        results = {each.name: each for each in self.job.checks}
         if self.job.checks_passed is not False:
             for blocker in self.blockers:
                 for each in blocker.details.get("checks", ()):

@@ -6,7 +6,7 @@ import re
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES, Job, JobPage, LogPage
-from orchestrator.jobs.own_change import with_present_verdict
+from orchestrator.jobs.own_change import with_present_results
 from orchestrator.jobs.records import JobRecord
 
 _MOST_PER_PAGE = 20
@@ -52,7 +52,7 @@ def find_jobs(
     jobs: list[Job] = []
     size = 0
     for record in records[:_MOST_PER_PAGE]:
-        job = with_present_verdict(context, record).public(listed=True)
+        job = with_present_results(context, record).public(listed=True)
         size += len(job.model_dump_json())
         if jobs and size > PAGE_BYTES:
             break
@@ -78,7 +78,9 @@ def read_log(context: Context, job_id: str, part: str, cursor: str | None) -> Lo
         with path.open("rb") as file:
             file.seek(offset)
             data = file.read(size + 1)
-    has_more = len(data) > size or (part == "activity" and bool(not job.settled or files.trials()))
+    has_more = len(data) > size or (
+        part == "activity" and bool(not job.settled or context.store.tasks_of(job.id))
+    )
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     text = decoder.decode(data[:size], final=not has_more)
     offset += len(data[:size]) - len(decoder.getstate()[0])

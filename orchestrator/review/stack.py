@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.jobs.check_runs import find_run, own_commit, run_key
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.own_change import Work
-from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.records import CheckoutSpec, JobRecord
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.jobs.verdict import trusted_trees
-from orchestrator.review.proposal import Proposal, propose
+from orchestrator.jobs.store import Store
+from orchestrator.review.proposal import Proposal, checks_failed, propose
 from orchestrator.review.target import Target, find_target
-from sandbox.overlay.lineage import with_overlay
 
 Requests = Mapping[str, MergeRequest]  # by job id; they differ only in `expected_head`
-Subject = tuple[str, frozenset[str]]  # a tree, and the setup and checks that are run on it
 
 
 @dataclass(frozen=True)
@@ -64,18 +64,29 @@ class Stack:
         # Nothing is committed, so that is the job beside the work that it started from.
         job, repository = self.top.job, self.top.job.repository
         head = repository.commit(self.top.change.after, [job.lineage.base], "To check")
-        return repository.trees(with_overlay(repository, replace(job.lineage, head=head)))[0]
+        return repository.trees(own_commit(job, head))[0]
 
-    @property
-    def subject(self) -> Subject:
-        setups = (f"setup: {job.setup}" for job in self.jobs)
-        return self.tree, frozenset((*setups, *self.checks.values()))
+    @cached_property
+    def spec(self) -> CheckoutSpec:
+        """Its checks get the newest job's setup, and are confined if any job is."""
+        newest = max(self.jobs, key=lambda job: job.created_at)
+        return newest.model_copy(update={"confined": any(job.confined for job in self.jobs)})
+
+    @cached_property
+    def key(self) -> str:
+        return run_key(self.spec, self.tree, self.checks)
 
     @property
     def needs_checks(self) -> bool:
-        return not self.request.skip_checks and any(
-            job.check_commands and self.tree not in trusted_trees(job) for job in self.jobs
-        )
+        return bool(self.checks) and not self.request.skip_checks
+
+    def results(self, store: Store) -> list[CheckResult]:
+        return find_run(store, self.spec.repository, self.key) if self.checks else []
+
+    def passing_results(self, store: Store) -> list[CheckResult]:
+        """Return the results of its checks if they have passed, and else an empty list."""
+        results = self.results(store)
+        return results if all(each.passed for each in results) else []
 
 
 def stack_up(
@@ -96,3 +107,10 @@ def stack_up(
         except SidebranchError as error:
             stack.refused[job_id] = error
     return stack
+
+
+def refusal_of(stack: Stack, failures: list[CheckResult]) -> SidebranchError:
+    """Return the refusal of the stack's top job."""
+    job = stack.top.job
+    is_own_tree = len(stack.jobs) == 1 and [stack.tree] == job.repository.trees(own_commit(job))
+    return checks_failed(job, failures, None if is_own_tree else stack.top.target)

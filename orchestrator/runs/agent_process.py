@@ -10,13 +10,14 @@ from signal import Signals
 
 from orchestrator.agents import Agent, Invocation, Reader, Report
 from orchestrator.agents.text import clip
-from orchestrator.checkouts.surroundings import Surroundings, TimeLimit
+from orchestrator.checkouts.session import Stop, TimeLimit
+from orchestrator.checkouts.surroundings import Surroundings
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import Usage
 from orchestrator.jobs.records import OUTPUT_BYTES, RunRecord, problem
 from orchestrator.runs.budget import over_daily_budget, over_own_budget
 from orchestrator.runs.inbox import Inbox
-from orchestrator.runs.run_context import RunContext, Stop
+from orchestrator.runs.run_context import RunContext, timed_out
 from sandbox.system.command import Running, Tail
 
 _LINE_BYTES = 8 << 20
@@ -38,7 +39,8 @@ class AgentProcess(TimeLimit):
     def __init__(
         self, context: RunContext, agent: Agent, run: RunRecord, around: Surroundings, cwd: Path
     ) -> None:
-        super().__init__(context)
+        super().__init__(context.events, context.job.run.timeout_seconds)
+        self.context = context
         self._agent, self._run, self._around, self._cwd = agent, run, around, cwd
         self._inbox = Inbox(context.files)
         self._stdout_bytes = self._stderr_bytes = self._counted_before = 0
@@ -142,7 +144,9 @@ class AgentProcess(TimeLimit):
         return texts
 
     def overstepped(self) -> Stop | None:
-        return super().overstepped() or self._over_output() or self._over_budget()
+        if super().overstepped():
+            return timed_out(self.context)
+        return self._over_output() or self._over_budget()
 
     def _over_output(self) -> Stop | None:
         job, stderr = self.context.job, self._stderr_bytes

@@ -5,8 +5,10 @@ from functools import partial
 from typing import Any
 
 from orchestrator.agents.catalog import known_agent, require_installed
-from orchestrator.checkouts.other_code import warn_of_other_code
-from orchestrator.checkouts.refusals import explain_agents_refusals
+from orchestrator.checkouts.admission import NETWORK_BLOCKED, PATH_BLOCKED
+from orchestrator.checkouts.closed_paths import ClosedPaths
+from orchestrator.checkouts.policy import users_policy
+from orchestrator.checkouts.refusals import add_warning
 from orchestrator.jobs import states
 from orchestrator.jobs.commit_message import take_proposal
 from orchestrator.jobs.home import write_private
@@ -42,8 +44,7 @@ def run_agent(context: RunContext) -> bool:
     report, stop, _ = ending = converse(context, assignment)
 
     _record(context, ending)
-    explain_agents_refusals(context)
-    warn_of_other_code(context, context.other_code)
+    _explain_refusals(context)
     if before:
         _warn_of_escapes(job, before)
     return bool(not stop and report.failure and report.failure.try_another)
@@ -101,3 +102,15 @@ def _warn_of_escapes(job: JobRecord, before: dict[str, str]) -> None:
             " If that was not you, look at `git status` there."
         )
         job.warn(problem("CHECKOUT_CHANGED", message))
+
+
+def _explain_refusals(context: RunContext) -> None:
+    """Add to a failed run's error the paths and hosts that confinement closed to it."""
+    job, error = context.job, context.job.run.error
+    if not (job.confined and error and error.code in ("AGENT_FAILED", "AUTH_FAILED")):
+        return
+    closed = ClosedPaths(context.in_worktree(), users_policy(context.settings))
+    logins = closed.logins(error.message, suspects_keyring=error.code == "AUTH_FAILED")
+    add_warning(job, PATH_BLOCKED, logins)
+    causes = [each.message for each in job.warnings if each.code in (PATH_BLOCKED, NETWORK_BLOCKED)]
+    job.run.error = error.model_copy(update={"message": "\n".join([error.message, *causes])})

@@ -1,8 +1,9 @@
 """Stopping a job that has spent what it may."""
 
+from orchestrator.checkouts.session import Stop
 from orchestrator.errors import NextStep
 from orchestrator.jobs.records import JobRecord, problem
-from orchestrator.runs.run_context import RunContext, Stop
+from orchestrator.runs.run_context import RunContext
 
 
 def over_own_budget(job: JobRecord) -> Stop | None:

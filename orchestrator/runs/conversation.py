@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from orchestrator.agents import Agent, Failure, Report, Request
-from orchestrator.checkouts.surroundings import (
-    Surroundings,
-    surroundings,
-    temporary_folder,
-    timed_out,
-)
+from orchestrator.checkouts.admission import PATH_BLOCKED
+from orchestrator.checkouts.closed_paths import ClosedPaths
+from orchestrator.checkouts.other_code import warn_of_other_code
+from orchestrator.checkouts.refusals import add_warning
+from orchestrator.checkouts.session import Stop
+from orchestrator.checkouts.surroundings import Surroundings, surroundings
+from orchestrator.jobs.activity import log_tail
 from orchestrator.jobs.home import write_private
 from orchestrator.jobs.models import Access
 from orchestrator.jobs.records import RunRecord
@@ -24,7 +25,7 @@ from orchestrator.runs.handouts import (
     images_of,
 )
 from orchestrator.runs.prompts import after_misfit, after_steering
-from orchestrator.runs.run_context import RunContext, Stop
+from orchestrator.runs.run_context import RunContext, timed_out
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,19 @@ class Ending(NamedTuple):
 
 
 def converse(context: RunContext, assignment: Assignment) -> Ending:
-    with surroundings(context, assignment.agent, read_only=assignment.access == "read") as around:
-        return _Conversation(context, assignment, _with_handouts(context, around)).hold()
+    job, commands, log = context.job, context.in_worktree(), context.files.activity
+    logged_before = log.stat().st_size if log.exists() else 0
+    with surroundings(commands, assignment.agent, read_only=assignment.access == "read") as around:
+        if around.confinement and job.run.kind != "fix":
+            prompt = context.files.prompt(len(job.runs) - 1).read_text(encoding="utf-8")
+            closed = ClosedPaths(commands, around.confinement)
+            add_warning(job, PATH_BLOCKED, closed.in_prompt(prompt))
+        ending = _Conversation(context, assignment, _with_handouts(context, around)).hold()
+        if around.confinement:  # the log has what its commands printed
+            around.explain(f"{log_tail(log, 1 << 17, logged_before)}\n{job.run.stderr_tail}")
+    if assignment.run is job.run:
+        warn_of_other_code(job, commands.other_code)
+    return ending
 
 
 def _with_handouts(context: RunContext, around: Surroundings) -> Surroundings:
@@ -121,7 +133,7 @@ class _Conversation:
         context, assignment, earlier = self._context, self._assignment, self._resumes
         job, files = context.job, context.files
         self._cwd.mkdir(parents=True, exist_ok=True)  # git keeps no empty or ignored folder
-        prompt_file = temporary_folder(context) / "prompt.txt"
+        prompt_file = files.make_temporary() / "prompt.txt"
         prompt_file.unlink(missing_ok=True)  # an earlier run could have left a link here
         write_private(prompt_file, prompt)
         has_attachments = ATTACHMENTS_VARIABLE in self._env

@@ -50,11 +50,11 @@ def material(files: JobFiles, job: JobRecord) -> str:
     ]
     if job.run.status != "completed":
         parts.append(f"It did not finish: its run ended as {job.run.status}.")
-    checks = job.current_checks
+    checks = job.checks
     for check in checks:
         output = quoted(check.output[-max(_OUTPUT_CHARS // len(checks), 1) :])
         outcome = "passed" if check.passed else "failed"
-        command = job.check_commands.get(check.name, job.setup)
+        command = job.check_commands.get(check.name, check.name)
         parts.append(f"The check `{command}` {outcome}.\n{output}".strip())
     if not checks:
         parts.append("No check has run on it.")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from orchestrator.agents.catalog import choose_agent
+from orchestrator.checkouts.session import Stop, Stopped
 from orchestrator.errors import SidebranchError, named_failures, unforeseen
 from orchestrator.jobs import states
 from orchestrator.jobs.findings import count_changes
@@ -15,13 +16,13 @@ from orchestrator.jobs.records import RunRecord, now, problem
 from orchestrator.jobs.workspace import keep_and_name
 from orchestrator.runs.agent_turn import run_agent
 from orchestrator.runs.budget import over_daily_budget
-from orchestrator.runs.checks import check_work
+from orchestrator.runs.check_work import check_work
 from orchestrator.runs.critique import findings_request
 from orchestrator.runs.inbox import Inbox
 from orchestrator.runs.prepare import prepare
 from orchestrator.runs.prompts import fix_request, task_of
 from orchestrator.runs.rewrite import move_branch, restore_due_files
-from orchestrator.runs.run_context import RunContext, Stop, Stopped
+from orchestrator.runs.run_context import RunContext
 from orchestrator.runs.second_opinion import ask_reviewer
 from orchestrator.runs.settle import commit_work, take_back_preparation
 from sandbox.overlay.lineage import with_overlay
@@ -94,7 +95,7 @@ def _run(context: RunContext) -> bool:
     """Returns whether a fallback run has been added."""
     job, run = context.job, context.job.run
     states.begin_run(run)
-    context.raise_if_stopped()
+    context.events.raise_if_stopped()
     if stop := over_daily_budget(context, run.agent):
         raise Stopped(stop)
     run.start_commit = prepare(context)

@@ -30,7 +30,7 @@ class Inbox:
 
     @property
     def exists(self) -> bool:
-        """It does not on a worker, nor for a job that an earlier release runs."""
+        """A job on a worker has none."""
         return self._state.exists()
 
     def open(self) -> None:

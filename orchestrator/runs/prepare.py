@@ -1,62 +1,79 @@
 """Making a worktree ready for a run."""
 
+import os
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
 from orchestrator.checkouts.other_code import bring_included_files
-from orchestrator.checkouts.setup import keep_setup_apart, needs_setup, note_set_up, run_setup
-from orchestrator.checkouts.supply import take_spare
+from orchestrator.checkouts.reuse import WantedCheckout, may_pool
+from orchestrator.checkouts.setup import (
+    InferredSpec,
+    changes_named_inputs,
+    run_setup,
+    setup_failed,
+    with_inferred_setup,
+)
+from orchestrator.checkouts.spares import find_spare, move_plain_spare, users_commit
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.commit_message import (
     merge_message,
     subject_of,
 )
 from orchestrator.jobs.own_change import follow_people
-from orchestrator.jobs.workspace import Workspace, pin
+from orchestrator.jobs.records import CheckoutSpec, JobRecord, SetUp, now, problem
+from orchestrator.jobs.workspace import Found, Workspace, pin
 from orchestrator.runs.rewrite import reset
 from orchestrator.runs.run_context import RunContext
-from sandbox.overlay.lineage import rebased, updated, with_overlay
+from sandbox.git.client import GitError
+from sandbox.git.three_way import changed_paths, merge_preferring_ours
+from sandbox.overlay.lineage import overlay_commit, rebased, updated, with_overlay
 from sandbox.system.deletion import delete_folder
+from sandbox.worktree.create import start_branch
+from sandbox.worktree.reuse import check_out_again
 from sandbox.worktree.submodules import populate
 
 
 def prepare(context: RunContext) -> str:
-    """Return a commit of what the worktree now holds, which is what the agent begins on."""
+    """Make the worktree ready, and return a commit of what the agent will begin on."""
     job = context.job
     job.has_worktree = job.has_worktree and context.workspace.worktree.exists
     workspace = context.workspace  # as before an update, which may bring in an included file
     if (job.has_branch or job.has_worktree) and context.seen is None:
-        _take_in_edits(context, workspace)
+        take_in_edits(context, workspace)
     base = job.lineage.base
     context.events.take_present_commands(job)
     if job.run.update:
         _bring_in_target(context)
     start = made_at = with_overlay(job.repository, job.lineage)
+    spec = with_inferred_setup(job, start, job) if job.check_commands else job
     is_new = not job.has_worktree
-    spare = take_spare(context, start) if is_new else None
     if is_new:
-        if not spare:
+        job.set_up = None
+        if not _take_spare(context, spec, start):
             _make_worktree(context, start)
         workspace = context.workspace
     elif job.run.update:
         reset(context, workspace, start, start)
         workspace = context.workspace
-        populate(workspace.worktree.checkout, workspace.source)
-    if spare == "set up":
-        start = with_overlay(job.repository, job.lineage) if context.seen else start
-    elif job.setup and (is_new or needs_setup(job, start, was_updated=job.lineage.base != base)):
-        _set_up(context, job.setup, start, is_new=is_new, is_fresh=is_new and not spare)
-        start, workspace = with_overlay(job.repository, job.lineage), context.workspace
-    elif is_new:
-        note_set_up(context, start, is_fresh=True)
+        populate(workspace.worktree.checkout, job.live_source)
+    if _needs_setup(job, spec, start, was_updated=job.lineage.base != base):
+        _set_up(context, spec, start, is_new=is_new)
+        workspace = context.workspace
+    if context.seen and spec.setup:
+        start = with_overlay(job.repository, job.lineage)
     # To a job that only reads, uncommitted work looks as it does to the user.
     wanted = job.lineage.head if job.access == "read" else start
     if context.seen or wanted != made_at:
         reset(context, workspace, wanted, start if context.seen else None)
     job.has_worktree = job.has_branch = True
     job.run.makes_worktree = False
+    context.events.after_prepare(job)
     return start
 
 
-def _take_in_edits(context: RunContext, workspace: Workspace) -> None:
-    """A person may have worked here while the follow-up was queued."""
+def take_in_edits(context: RunContext, workspace: Workspace) -> Found:
+    """Read the worktree, and make what a person has done there a part of the job."""
     job, found = context.job, workspace.look()
     follow_people(job, workspace, found)
     if found.gathered:
@@ -64,6 +81,7 @@ def _take_in_edits(context: RunContext, workspace: Workspace) -> None:
     pin(job, *filter(None, [found.tip, found.gathered.head if found.gathered else None]))
     context.seen = found
     context.checkpoint()
+    return found
 
 
 def _bring_in_target(context: RunContext) -> None:
@@ -88,19 +106,91 @@ def _make_worktree(context: RunContext, commit: str) -> None:
         raise SidebranchError("LOCAL_CHANGES", message)
     job.run.makes_worktree, context.seen = True, None
     context.checkpoint()
-    context.workspace.create(commit, on_branch=True, use_spare=context.settings.spare_worktrees)
+    spare = partial(move_plain_spare, context.home, job, commit)
+    context.workspace.create(
+        commit, job.branch, spare if context.settings.spare_worktrees else None
+    )
     delete_folder(context.files.environment)
-    bring_included_files(context)
+    bring_included_files(context.in_worktree())
 
 
-def _set_up(context: RunContext, setup: str, start: str, *, is_new: bool, is_fresh: bool) -> None:
+def _take_spare(context: RunContext, spec: CheckoutSpec, commit: str) -> bool:
+    """Make a spare that is set up the job's worktree, and return whether there was one."""
     job = context.job
+    # An agent finds its conversation by its folder, so a job that has begun keeps its own.
+    if (
+        job.has_begun
+        or job.has_branch
+        or not (spec.setup_inputs and may_pool(context.settings, spec))
+    ):
+        return False
+    if not (entry := find_spare(context.home, wanted := WantedCheckout(spec, commit))):
+        return False
+    with entry:
+        assert entry.note.state and entry.note.state.setup
+        made_at, done = entry.note.state.commit, entry.note.state.setup
+        entry.save(None)  # so that no other job takes it, whatever becomes of this one
+        job.worktree, job.spare_name = entry.worktree.path, entry.name
+        job.run.makes_worktree, context.seen = True, None
+        context.checkpoint()
+        entry.hand_over(context.files)
+    files = wanted.files_after(done)
+    check_out_again(entry.worktree, commit, wanted.settings, files if done.written else None)
+    start_branch(entry.worktree, job.branch, commit)
+    job.prepared_ignored, job.prepared_at = done.ignored, done.at
+    job.set_up = SetUp(command=spec.setup, tree=files)
+    changed = changed_paths(job.repository, made_at, commit) if made_at != commit else []
+    if done.written or ".gitignore" in map(os.path.basename, changed):
+        _keep_setup_apart(context, commit)
+    context.events.log(f"[Setup, done ahead: {spec.setup}]\n")
+    return True
+
+
+def _needs_setup(job: JobRecord, spec: CheckoutSpec, commit: str, *, was_updated: bool) -> bool:
+    """Return whether the command, or a file that it names, has changed since it ran here."""
+    if not (spec.setup and job.set_up and job.set_up.command == spec.setup):
+        return bool(spec.setup)
+    if job.run.makes_worktree:  # out of a spare
+        return False
+    try:
+        changed = changed_paths(job.repository, job.set_up.tree, commit)
+    except GitError:  # `git gc` has collected it
+        return True
+    return bool(changed and was_updated and not spec.setup_inputs) or changes_named_inputs(
+        spec, changed
+    )
+
+
+def _set_up(context: RunContext, spec: CheckoutSpec, start: str, *, is_new: bool) -> None:
+    job, repository = context.job, context.job.repository
     if not is_new:  # so that a failure takes back what it wrote
         reset(context, context.workspace, start, start)
-        [job.run.due_tree], context.seen = job.repository.trees(start), None
-        job.set_up = job.last_set_up.model_copy(update={"command": None, "is_fresh": False})
+        [job.run.due_tree], context.seen, job.set_up = repository.trees(start), None, None
         context.checkpoint()
-        bring_included_files(context)
-    run_setup(context, setup)
-    keep_setup_apart(context, start)
-    note_set_up(context, with_overlay(job.repository, job.lineage), is_fresh=is_fresh)
+        bring_included_files(context.in_worktree())
+    is_users = job.confined and not job.has_begun and users_commit(job) == start
+    result, _ = run_setup(context.in_worktree(), spec, is_users_commit=is_users)
+    if not result.passed:
+        error = setup_failed(spec, result)
+        if not isinstance(spec, InferredSpec):
+            raise error
+        job.warn(problem(error.code, error.cause))
+    _keep_setup_apart(context, start)
+    [tree] = repository.trees(with_overlay(repository, job.lineage))
+    job.set_up = SetUp(command=spec.setup, tree=tree)
+
+
+def _keep_setup_apart(context: RunContext, before: str) -> None:
+    """Add what setup wrote to the overlay, so that it is not the job's change."""
+    job, repository, lineage = context.job, context.job.repository, context.job.lineage
+    context.seen = context.workspace.look()
+    gathered = context.seen.gathered
+    assert gathered, "setup has just run there"
+    job.prepared_ignored = [*gathered.ignored, *gathered.left_out, *gathered.nested]
+    job.prepared_at = now()
+    with suppress(FileNotFoundError):
+        os.utime(context.files.included)  # what it did to the copies is not the job's either
+    tree = merge_preferring_ours(repository, before, lineage.overlay or lineage.base, gathered.tree)
+    job.lineage = replace(lineage, overlay=overlay_commit(repository, lineage.base, tree))
+    if job.lineage.overlay:
+        pin(job)

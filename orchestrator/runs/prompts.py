@@ -110,7 +110,7 @@ def attachments_note(context: RunContext) -> str:
 def fix_request(job: JobRecord) -> str:
     failed = [check for check in job.checks if not check.passed]
     reports = [
-        f"The check `{job.check_commands.get(check.name, job.setup)}` failed. Its output ends:\n"
+        f"The check `{job.check_commands.get(check.name, check.name)}` failed. Its output ends:\n"
         + quoted(check.output[-_FAILURE_CHARS // len(failed) :])
         for check in failed
     ]

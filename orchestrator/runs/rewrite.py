@@ -32,7 +32,7 @@ def reset(
 
 
 def restore_due_files(context: RunContext) -> None:
-    """Take back what the checks wrote. A person's edits can't be told from that."""
+    """Take back what a reviewer or a failed setup wrote. It is saved, as it may be a person's."""
     job, workspace = context.job, context.workspace
     job.has_worktree = workspace.worktree.exists
     if job.has_worktree:

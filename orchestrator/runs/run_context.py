@@ -1,84 +1,34 @@
 """All that running a job needs, with no database: a cluster worker has the same."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from signal import Signals
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
 
+from orchestrator.checkouts.admission import require_confinement
+from orchestrator.checkouts.session import CommandContext, Events, Session, Stop, job_variables
 from orchestrator.errors import NextStep
 from orchestrator.jobs.home import Home, JobFiles
-from orchestrator.jobs.models import Status
-from orchestrator.jobs.records import AdvisedProblem, JobRecord, problem
+from orchestrator.jobs.models import CheckResult
+from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.workspace import Found, Workspace
 
 
-class Stop(NamedTuple):
-    """Why a run ends before its agent is done, and with which signal."""
-
-    status: Status
-    error: AdvisedProblem | None = None
-    signal: Signals = Signals.SIGTERM
-
-
-INTERRUPTED = Stop(
-    "interrupted",
-    problem(
-        "INTERRUPTED",
-        "The job's processes were ended from outside.",
-        NextStep("Its work so far is kept: review it, or go on with {follow_up}."),
-    ),
-)
-
-
-def killed(signal_name: str) -> Stop:
-    return Stop("killed", None, Signals[signal_name])
-
-
-class Stopped(Exception):
-    def __init__(self, stop: Stop) -> None:
-        self.stop = stop
-
-
-class Events(Protocol):
-    """The way between a running job and whoever keeps its record."""
-
-    @property
-    def descriptors(self) -> Sequence[int]:
-        """One of these is readable when `stop` has news."""
-
-    def stop(self) -> Stop | None: ...
-
-    def log(self, text: str) -> None: ...
+class JobEvents(Events):
+    """The link between a running job and whoever keeps its record."""
 
     def checkpoint(self, job: JobRecord) -> None:
-        """Store the record: after a crash, recovery starts from here."""
-
-    def daily_budget_left(self) -> float | None: ...
-
-    def take_present_commands(self, job: JobRecord) -> None:
-        """Hold the job to the repository's commands, if those have changed and are trusted."""
-
-
-class Unattended:
-    """For work that nobody can stop, and whose record does not change."""
-
-    descriptors: Sequence[int] = ()
-
-    def stop(self) -> Stop | None:
-        return None
-
-    def log(self, text: str) -> None:
-        pass
-
-    def checkpoint(self, job: JobRecord) -> None:
-        pass
-
-    def take_present_commands(self, job: JobRecord) -> None:
-        pass
+        """Store the record. After a crash, recovery starts from here."""
 
     def daily_budget_left(self) -> float | None:
         return None
+
+    def take_present_commands(self, job: JobRecord) -> None:
+        """Give the job the repository's commands, if those have changed and are trusted."""
+
+    def after_prepare(self, job: JobRecord) -> None:
+        pass
+
+    def save_checks(self, job: JobRecord, key: str, results: list[CheckResult]) -> None:
+        pass
 
 
 @dataclass
@@ -88,10 +38,9 @@ class RunContext:
     job: JobRecord
     home: Home
     settings: Settings
-    events: Events
+    events: JobEvents
     briefing: str = ""  # what the jobs that it waited for have done
     seen: Found | None = None
-    other_code: list[str] = field(default_factory=list)  # that its environment still leads to
 
     @property
     def workspace(self) -> Workspace:
@@ -101,9 +50,30 @@ class RunContext:
     def files(self) -> JobFiles:
         return self.home.job_files(self.job.id)
 
+    @property
+    def session(self) -> Session:
+        job, seconds = self.job, self.job.run.timeout_seconds
+        variables = job_variables(job.id, job.lineage.base, job.port)
+        return Session(self.home, self.settings, self.events, seconds, variables, job)
+
+    def in_worktree(self) -> CommandContext:
+        """Return the context for commands in the job's own worktree."""
+        require_confinement(self.settings, self.job)
+        return CommandContext(self.session, self.workspace, self.job.lineage.base, self._import_git)
+
     def checkpoint(self) -> None:
         self.events.checkpoint(self.job)
 
-    def raise_if_stopped(self) -> None:
-        if stop := self.events.stop():
-            raise Stopped(stop)
+    def _import_git(self) -> None:
+        if not self.job.repository.exists:
+            self.checkpoint()  # which learns where it went, if a caller has been there
+        self.workspace.import_private_git(self.job)
+
+
+def timed_out(context: RunContext) -> Stop:
+    cause = f"The job was stopped at its time limit of {context.job.run.timeout_seconds:g} s."
+    step = NextStep(
+        "Its work so far is kept: review it, or go on with {follow_up} and a longer"
+        " {timeout_seconds}."
+    )
+    return Stop("timeout", problem("TIMEOUT", cause, step))

@@ -3,6 +3,7 @@
 from functools import partial
 
 from orchestrator.agents.catalog import choose_agent, require_installed, require_read_guard
+from orchestrator.checkouts.session import Stopped
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs import states
 from orchestrator.jobs.records import RunRecord, now, problem
@@ -15,9 +16,10 @@ from orchestrator.runs.critique import (
     read_verdict,
 )
 from orchestrator.runs.fitting import instruction
+from orchestrator.runs.prepare import take_in_edits
 from orchestrator.runs.prompts import attachments_note, orientation
 from orchestrator.runs.rewrite import restore_due_files
-from orchestrator.runs.run_context import RunContext, Stopped
+from orchestrator.runs.run_context import RunContext
 
 
 def ask_reviewer(context: RunContext) -> None:
@@ -42,10 +44,10 @@ def _review(context: RunContext, reviewer: str) -> None:
     require_read_guard(agent, "read", job.confined)
     if job.is_out_of_money or over_daily_budget(context, agent.name):
         raise SidebranchError("BUDGET_EXCEEDED", "Nothing was left of the budget.")
-    gathered = (context.seen or context.workspace.look()).gathered
+    gathered = take_in_edits(context, context.workspace).gathered
     if gathered is None:
         raise SidebranchError("GIT_FAILED", "The job's worktree is gone.")
-    context.raise_if_stopped()
+    context.events.raise_if_stopped()
     parts = (
         orientation(job, "read"),
         attachments_note(context),
@@ -57,7 +59,7 @@ def _review(context: RunContext, reviewer: str) -> None:
         kind="first", agent=agent.name, chosen_model=model, timeout_seconds=job.run.timeout_seconds
     )
     states.begin_run(run)
-    # As after checks: whatever it does to the branch or the files is taken back.
+    # Whatever it does to the branch or the files is taken back.
     job.review_runs, job.run.due_tree, context.seen = [*job.review_runs, run], gathered.tree, None
     context.checkpoint()
     context.events.log(f"\n[Review by {agent.name}]\n")

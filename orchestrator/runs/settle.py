@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from orchestrator.checkouts.places import finish_hand_over
+from orchestrator.checkouts.pool import finish_hand_over
 from orchestrator.errors import NextStep
 from orchestrator.jobs.commit_message import FIX_MESSAGE, note_subjects
 from orchestrator.jobs.findings import count_changes, note_elsewhere
@@ -144,6 +144,6 @@ def _remove(context: RunContext) -> bool:
 def _has_history(job: JobRecord) -> bool:
     """Whether its pins hold anything but what it started from."""
     heads = {run.head_commit for run in job.runs if run.head_commit} - {job.lineage.base}
-    setup_wrote = job.lineage.overlay != (job.capture and job.capture.snapshot) and job.setup
+    setup_wrote = job.lineage.overlay != (job.capture and job.capture.snapshot) and job.set_up
     is_named = any(each.code == "WORK_ELSEWHERE" for each in job.warnings)
     return bool(job.last_operation_id or heads or setup_wrote or is_named)

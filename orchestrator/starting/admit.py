@@ -65,7 +65,8 @@ def _checkout(context: Context, request: StartRequest) -> Checkout:
 def _check_request(context: Context, request: StartRequest) -> None:
     limits.check_prompt(request.prompt)
     limits.check_timeout(request.timeout_seconds)
-    limits.check_access(context, request.access, runs_callers_commands=bool(request.checks))
+    has_commands = bool(request.checks or request.setup)
+    limits.check_access(context, request.access, runs_callers_commands=has_commands)
     if request.scratch and request.runner == "cluster":
         message = "A scratch job has no remote to travel through. Run it locally."
         raise SidebranchError("INVALID_ARGUMENT", message)
@@ -77,6 +78,7 @@ def _check_request(context: Context, request: StartRequest) -> None:
         message = f"name is over the limit of {_NAME_CHARS} characters. Give a shorter one."
         raise SidebranchError("LIMIT_EXCEEDED", message)
     limits.check_commands(request.checks or ())
+    limits.check_commands([] if request.setup is None else [request.setup], "setup")
     if request.answer_schema is not None and request.reviews is None:
         _check_answer_schema(request.answer_schema)
 

@@ -11,16 +11,16 @@ from orchestrator.jobs import limits, states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import JobFiles, write_private
-from orchestrator.jobs.own_change import current_work
+from orchestrator.jobs.own_change import current_work, present_state
 from orchestrator.jobs.records import JobRecord, RunRecord, problem
 from orchestrator.jobs.workspace import pin
 from orchestrator.reports import announce
 from orchestrator.runs.inbox import Delivery, Inbox, Message
 from orchestrator.starting.messages import post
 from orchestrator.tasks import queue
-from orchestrator.tasks.dependencies import present_state, renewed_base
-from orchestrator.tasks.interrupted import recover_jobs
-from orchestrator.tasks.launcher import Launcher
+from orchestrator.tasks.dependencies import renewed_base
+from orchestrator.tasks.launcher import launcher_for
+from orchestrator.tasks.recovery import recover_tasks
 from orchestrator.tasks.to_cluster import sent_to_cluster
 from sandbox.git.registry import list_worktrees
 from sandbox.git.three_way import merge_branches
@@ -31,7 +31,6 @@ _SETTLING_SECONDS = 50  # clients give up on a call after 60
 
 def follow_up(
     context: Context,
-    launcher: Launcher,
     job_id: str,
     message: Message,
     *,
@@ -50,7 +49,7 @@ def follow_up(
         with locked(context.home.job_lock(job.id)):
             job = context.store.get(job.id)
             if job.settled:
-                return _queue_again(context, launcher, job, message, update, dependencies)
+                return _queue_again(context, job, message, update, dependencies)
             if if_running == "refuse" or not message.text or time.monotonic() > deadline:
                 step = "Wait for it with {wait}, stop it with {kill}, or send this with {steer}."
                 raise SidebranchError(
@@ -59,12 +58,11 @@ def follow_up(
             if post(context, job, message, if_running, update):
                 return job
         time.sleep(0.02)
-        recover_jobs(context)
+        recover_tasks(context)
 
 
 def _queue_again(
     context: Context,
-    launcher: Launcher,
     job: JobRecord,
     message: Message,
     update: bool,
@@ -76,7 +74,9 @@ def _queue_again(
         prompt = message.text or _unspoken_prompt(files, job, update)
         # Started first, so that it loads while the worktree is read.
         is_local = job.runner == "local"
-        supervisor = handover.enter_context(launcher.supervisor()) if is_local else None
+        supervisor = (
+            handover.enter_context(launcher_for(context.home).supervisor()) if is_local else None
+        )
         work = current_work(context, job)
         job = work.job
         pin(job, *filter(None, [work.found.tip]))
@@ -105,8 +105,7 @@ def _queue_again(
         context.home.folder("data", job.id)
         _write_prompt(files, job, prompt)
         if supervisor:
-            job.supervisor_pid = supervisor.pid
-            handover.enter_context(supervisor.taking(job, context.settings.max_running))
+            handover.enter_context(supervisor.taking_job(job, context.settings.max_running))
         else:
             handover.enter_context(sent_to_cluster(context, job))
         with context.store.transaction() as database:

@@ -18,9 +18,6 @@ def post(
     if job.runner == "cluster":
         cause = f'if_running="{delivery}" does not work on the cluster, where job {job.id} runs.'
         raise SidebranchError("INVALID_ARGUMENT", cause, _WAIT)
-    if not inbox.exists:
-        cause = f"Job {job.id} runs in an earlier sidebranch, which takes no messages."
-        raise SidebranchError("JOB_RUNNING", cause, _WAIT)
     if update:
         cause = f"update needs a settled job, and job {job.id} is {job.status}."
         raise SidebranchError("JOB_RUNNING", cause, _WAIT)

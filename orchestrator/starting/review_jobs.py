@@ -1,15 +1,12 @@
-"""A job that `reviews` another: how it starts, and how its verdict reaches the other."""
+"""A job that `reviews` another, and what it starts from."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.home import JobFiles
 from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, Reviewed
 from orchestrator.jobs.requests import StartRequest
-from orchestrator.jobs.store import Store
 from orchestrator.runs.critique import VERDICT_SCHEMA, material
 from orchestrator.starting.starting_point import StartingPoint
 from sandbox.git.repository import Checkout, find_checkout
@@ -17,10 +14,6 @@ from sandbox.overlay.lineage import Lineage, with_overlay
 from sandbox.system.locks import locked
 
 _NOT_FOR_A_REVIEW = ("base", "after", "scratch", "answer_schema", "reviewer")
-
-
-def material_file(files: JobFiles) -> Path:
-    return files.root / "material.txt"
 
 
 @dataclass(frozen=True)
@@ -87,13 +80,3 @@ def find_subject(context: Context, request: StartRequest) -> Subject | None:
             f" Start a read job with base={job.lineage.head} instead.",
         )
     return Subject(job, material(context.home.job_files(job.id), job))
-
-
-def deliver_verdict(store: Store, job: JobRecord) -> None:
-    """With what it cost. Call in the transaction that settles the reviewing job."""
-    if job.reviews and store.has(job.reviews.job_id):
-        texts = {"summary": None, "answer": None, "stderr_tail": "", "cli_error": "", "error": None}
-        runs = [run.model_copy(update=texts) for run in job.runs]
-        with store.edit(job.reviews.job_id) as other:
-            if other.review != "discarded":  # it may have been purged, and must keep no text
-                other.outside_reviews = other.outside_reviews | {job.id: runs}

@@ -7,8 +7,10 @@ from contextlib import ExitStack
 from orchestrator.checkouts.admission import admit_confinement
 from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs import limits
+from orchestrator.jobs.commands import set_commands
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import JobFiles, write_private
+from orchestrator.jobs.managed_checkout import jobs_folder, slug
 from orchestrator.jobs.models import ReviewState
 from orchestrator.jobs.records import (
     OUTPUT_BYTES,
@@ -18,27 +20,25 @@ from orchestrator.jobs.records import (
     problem,
 )
 from orchestrator.jobs.requests import StartRequest
-from orchestrator.jobs.verdict import hold_to
-from orchestrator.jobs.workspace import drop_traces, jobs_folder, pin, slug
+from orchestrator.jobs.workspace import drop_traces, pin
 from orchestrator.reports import announce
 from orchestrator.runs.inbox import Inbox
 from orchestrator.starting.admit import Admitted, admit, ignored_arguments
 from orchestrator.starting.attachments import copy_attachments
 from orchestrator.starting.plan import naming_task
-from orchestrator.starting.review_jobs import material_file
 from orchestrator.starting.starting_point import (
     StartingPoint,
     StartingPoints,
 )
 from orchestrator.tasks import queue
-from orchestrator.tasks.launcher import Launcher, Supervisor
+from orchestrator.tasks.launcher import Supervisor, launcher_for
 from orchestrator.tasks.to_cluster import sent_to_cluster
 from sandbox.git.secrets import without_secrets
 
 _After = Mapping[str, ReviewState | None]  # by job id
 
 
-def start_jobs(context: Context, launcher: Launcher, *requests: StartRequest) -> list[JobRecord]:
+def start_jobs(context: Context, *requests: StartRequest) -> list[JobRecord]:
     """Several requests are the tasks of a plan."""
     limits.check_room(context.store, sum(len(each.agents) for each in requests))
     admitted = []
@@ -57,7 +57,7 @@ def start_jobs(context: Context, launcher: Launcher, *requests: StartRequest) ->
         local = (
             agent for each in admitted if each.request.runner == "local" for agent in each.agents
         )
-        supervisors = [stack.enter_context(launcher.supervisor()) for _ in local]
+        supervisors = [stack.enter_context(launcher_for(context.home).supervisor()) for _ in local]
         points = StartingPoints(context.settings.branch_prefix)
         for each, job_ids in zip(admitted, ids, strict=True):
             with naming_task(each.request.name if each.request.is_task else None):
@@ -111,6 +111,7 @@ def _new_record(
         confined=admitted.confined,
         runner=request.runner,
         reasoning_effort=request.reasoning_effort,
+        given_setup=request.setup,
         fix_attempts=request.fix_attempts,
         fallback=list(request.fallback or ()),
         max_cost_usd=request.max_cost_usd,
@@ -129,7 +130,7 @@ def _new_record(
         capture=point.capture,
         warnings=[*admitted.warnings, *point.warnings],
     )
-    hold_to(job, admitted.commands, request.checks or [])
+    set_commands(job, admitted.commands, request.checks or [])
     if job.runner == "local":
         admit_confinement(context.settings, job)
     if ignored := "; ".join(ignored_arguments(request, job, agent, admitted.agents)):
@@ -142,7 +143,7 @@ def _furnish(files: JobFiles, admitted: Admitted) -> None:
     copy_attachments(files, admitted.attachments)
     Inbox(files).open()
     if admitted.subject:
-        write_private(material_file(files), admitted.subject.material)
+        write_private(files.review_material, admitted.subject.material)
 
 
 def _launch(
@@ -154,8 +155,7 @@ def _launch(
     with ExitStack() as handovers:
         try:
             for job, supervisor in zip(local, supervisors, strict=True):
-                handovers.enter_context(supervisor.taking(job, context.settings.max_running))
-                job.supervisor_pid = supervisor.pid
+                handovers.enter_context(supervisor.taking_job(job, context.settings.max_running))
             for job, admitted in new:
                 context.home.folder("data", job.id)
                 _furnish(context.home.job_files(job.id), admitted)

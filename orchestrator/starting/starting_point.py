@@ -40,7 +40,7 @@ class StartingPoints:
         if request.target is not None:
             _check_branch_name(repository, request.target)
         if not (given or key in self._found):
-            self._found[key] = _start_from(checkout, request.base)
+            self._found[key] = start_from(checkout, request.base)
         point = given or self._found[key]
         target = point.target if given else request.target or point.target
         is_own = target in (None, checkout.branch) and checkout.head
@@ -60,7 +60,7 @@ def scratch_checkout(home: Home) -> Checkout:
     return Checkout(Repository(home.scratch), home.scratch, None, "", None, None)
 
 
-def _start_from(checkout: Checkout, base: str | None) -> StartingPoint:
+def start_from(checkout: Checkout, base: str | None) -> StartingPoint:
     repository = checkout.repository
     if checkout.root:
         _check_include_file(checkout.root / ".worktreeinclude")

@@ -4,18 +4,16 @@ from dataclasses import replace
 
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.own_change import current_work
+from orchestrator.jobs.own_change import present_state
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.workspace import pin
-from orchestrator.starting.review_jobs import material_file
 from sandbox.git.three_way import merge_branches
 from sandbox.overlay.lineage import including, with_base
-from sandbox.system.locks import locked
 
 
 def briefing(context: Context, job: JobRecord) -> str:
     if job.reviews:
-        return material_file(context.home.job_files(job.id)).read_bytes().decode()
+        return context.home.job_files(job.id).review_material.read_bytes().decode()
     reports = []
     for other in map(context.store.get, job.after):
         lines = (other.run.summary or "(no report)").splitlines()
@@ -36,12 +34,6 @@ def build_on_dependencies(context: Context, job: JobRecord) -> None:
         moved = with_base(job.repository, job.lineage, base)
         job.lineage = replace(moved, head=base, holds_uncommitted=holds_uncommitted)
         pin(job)
-
-
-def present_state(context: Context, job_id: str) -> JobRecord:
-    with locked(context.home.job_lock(job_id)):
-        job = context.store.get(job_id)
-        return current_work(context, job).job if job.settled else job
 
 
 def renewed_base(job: JobRecord, dependencies: list[JobRecord]) -> str | None:

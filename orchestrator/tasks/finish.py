@@ -1,29 +1,32 @@
 """Storing a job's progress and its end."""
 
 from orchestrator.agents.text import clip
-from orchestrator.checkouts.variables import JOB_VARIABLE
+from orchestrator.checkouts.session import INTERRUPTED, killed
 from orchestrator.errors import NextStep
 from orchestrator.jobs import states
+from orchestrator.jobs.check_runs import save_run
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.models import ReviewState
+from orchestrator.jobs.models import CheckResult, ReviewState
 from orchestrator.jobs.records import JobRecord, name_some, problem
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.spending import record_spending
+from orchestrator.jobs.store import Store
 from orchestrator.reports import announce
 from orchestrator.runs.execute import recording_failure, save_what_is_left
 from orchestrator.runs.inbox import Inbox
-from orchestrator.runs.run_context import INTERRUPTED, RunContext, Unattended, killed
+from orchestrator.runs.run_context import JobEvents, RunContext
 from orchestrator.runs.settle import decide_review
-from orchestrator.starting.review_jobs import deliver_verdict
 from orchestrator.tasks import queue
-from sandbox.system.process import end_marked
 
 _PLACES = ("common_dir", "source", "worktree", "worktree_root")
 
 
-class Recorder(Unattended):
+class Recorder(JobEvents):
     def __init__(self, context: Context) -> None:
         self.context = context
+
+    def save_checks(self, job: JobRecord, key: str, results: list[CheckResult]) -> None:
+        save_run(self.context.store.database, [job], key, results)
 
     def checkpoint(self, job: JobRecord) -> None:
         """Store the runner's copy, with the little that others may write while a job runs."""
@@ -50,7 +53,7 @@ def finish(context: Context, run_context: RunContext) -> None:
     states.settle(job, review)
     with context.store.transaction() as database:
         run_context.checkpoint()
-        deliver_verdict(context.store, job)
+        _deliver_verdict(context.store, job)
         queue.leave(database, context.home, job.id)
     queue.wake_waiting(context.store.database, context.home)
     announce(context, job)
@@ -68,10 +71,19 @@ def _close_inbox(run_context: RunContext) -> None:
 
 def finish_interrupted(context: Context, job: JobRecord) -> None:
     """Settle a job whose processes died. Hold its lock."""
-    end_marked(JOB_VARIABLE, job.id)
     # No command runs here, and a config that has since gone bad must not stand in the way.
     run_context = RunContext(job, context.home, Settings(), Recorder(context))
     stop = killed(job.stop_signal) if job.stop_signal else INTERRUPTED
     states.end_run(job.run, stop.status, stop.error)
     save_what_is_left(run_context)
     finish(context, run_context)
+
+
+def _deliver_verdict(store: Store, job: JobRecord) -> None:
+    """Give the job that this one reviewed its verdict, with what it cost."""
+    if job.reviews and store.has(job.reviews.job_id):
+        texts = {"summary": None, "answer": None, "stderr_tail": "", "cli_error": "", "error": None}
+        runs = [run.model_copy(update=texts) for run in job.runs]
+        with store.edit(job.reviews.job_id) as other:
+            if other.review != "discarded":  # it may have been purged, and must keep no text
+                other.outside_reviews = other.outside_reviews | {job.id: runs}

@@ -4,11 +4,12 @@ import os
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
 
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
-from orchestrator.tasks.handover import Handover
+from orchestrator.tasks.queue import Handover
 from sandbox.system.locks import acquire
 from sandbox.system.process import spawn_detached
 
@@ -17,7 +18,7 @@ _REFILL_DELAY_SECONDS = 1.5
 
 
 class Supervisor:
-    """It exits by itself if its channel closes before it gets a job."""
+    """It exits by itself if its channel closes before it gets a task."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -39,16 +40,22 @@ class Supervisor:
         return self.environment == dict(os.environ)
 
     @contextmanager
-    def taking(self, job: JobRecord, max_running: int) -> Iterator[None]:
-        """Store the job inside this block: its lock is held throughout, so it never looks dead."""
-        lock = acquire(self._home.liveness_lock(job.id))
-        try:
-            os.write(lock, os.fsencode(job.common_dir))  # for whoever finds it with no job
+    def taking(
+        self, task_id: str, kind: str, max_running: int = 0, note: bytes = b""
+    ) -> Iterator[None]:
+        """Hand a task over when the block ends. Store it in the block, so it never looks dead.
+
+        `note` is for whoever finds its lock with no row.
+        """
+        with open(acquire(self._home.liveness_lock(task_id)), "rb") as lock:
+            os.write(lock.fileno(), note)
             yield
-            with suppress(ConnectionError):  # then the job is found interrupted
-                Handover(job.id, max_running, lock).send(self.channel)
-        finally:
-            os.close(lock)
+            with suppress(ConnectionError):  # then the task is found interrupted
+                Handover(task_id, kind, max_running, lock.fileno()).send(self.channel)
+
+    def taking_job(self, job: JobRecord, max_running: int) -> AbstractContextManager[None]:
+        job.supervisor_pid = self.pid
+        return self.taking(job.id, "job", max_running, os.fsencode(job.common_dir))
 
 
 class Launcher:
@@ -99,3 +106,9 @@ class Launcher:
         with self._guard, suppress(OSError):
             if self._is_warm and self._standby is None:
                 self._standby = Supervisor(self._home)
+
+
+@cache
+def launcher_for(home: Home) -> Launcher:
+    """Return this process's one launcher for a state folder."""
+    return Launcher(home)

@@ -1,19 +1,48 @@
-"""Whose turn it is. Every unsettled job has a row here; standard library only."""
+"""Which job may run next, and how to wake a task. Standard library only, for the supervisor.
+
+An unsettled job is a task with the job's own id. Its row goes when it settles.
+"""
 
 import json
 import os
+import socket
 import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from orchestrator.jobs.database import transaction
 from orchestrator.jobs.home import Home
 from sandbox.system.locks import is_held
 
 
+class Handover(NamedTuple):
+    """A task and its liveness lock, for a process that was started ahead of it."""
+
+    task_id: str
+    kind: str
+    max_running: int
+    lock: int
+
+    def send(self, channel: socket.socket) -> None:
+        message = f"{self.task_id} {self.kind} {self.max_running}"
+        socket.send_fds(channel, [message.encode()], [self.lock])
+
+    @classmethod
+    def receive(cls, channel: socket.socket) -> "Handover | None":
+        """Wait for one. Return None if the sender went away without a task for us."""
+        message, descriptors, _, _ = socket.recv_fds(channel, 64, 1)
+        if not message:
+            return None
+        os.set_inheritable(descriptors[0], False)
+        task_id, kind, max_running = message.decode().split()
+        return cls(task_id, kind, int(max_running), descriptors[0])
+
+
 def join(database: sqlite3.Connection, job_id: str, after: Sequence[str], needs_slot: bool) -> None:
     database.execute(
-        "INSERT INTO queue (job_id, waits_for, needs_slot) VALUES (?, ?, ?)",
+        "INSERT INTO tasks (id, kind, job_ids, waits_for, needs_slot)"
+        " VALUES (?1, 'job', ?1, ?2, ?3)",
         (job_id, json.dumps(after), needs_slot),
     )
 
@@ -24,7 +53,8 @@ def take_turn(database: sqlite3.Connection, home: Home, job_id: str, max_running
         return False
     with transaction(database):
         query = (
-            "SELECT job_id, waits_for, needs_slot, admitted, stopping FROM queue ORDER BY ticket"
+            "SELECT id, waits_for, needs_slot, admitted, stopping FROM tasks"
+            " WHERE kind = 'job' ORDER BY ticket"
         )
         rows = database.execute(query).fetchall()
         # A cluster job needs no slot, and lives without any process here.
@@ -35,7 +65,7 @@ def take_turn(database: sqlite3.Connection, home: Home, job_id: str, max_running
             if each != job_id:
                 taken += bool(each in live and ready and needs_slot and not admitted)
             elif stopping or (ready and (not needs_slot or taken < max_running)):
-                database.execute("UPDATE queue SET admitted = 1 WHERE job_id = ?", (job_id,))
+                database.execute("UPDATE tasks SET admitted = 1 WHERE id = ?", (job_id,))
                 return True
             else:
                 return False
@@ -44,45 +74,46 @@ def take_turn(database: sqlite3.Connection, home: Home, job_id: str, max_running
 
 def _must_wait(database: sqlite3.Connection, home: Home, job_id: str, max_running: int) -> bool:
     """The usual answer, at a cost that does not grow with the queue: every waiting job asks."""
-    query = "SELECT waits_for FROM queue WHERE job_id = ? AND needs_slot AND NOT stopping"
+    query = "SELECT waits_for FROM tasks WHERE id = ? AND needs_slot AND stopping = ''"
     if (row := database.execute(query, (job_id,)).fetchone()) is None:
         return False
 
     def count_live(condition: str, *values: str) -> int:
-        rows = database.execute(f"SELECT job_id, needs_slot FROM queue WHERE {condition}", values)
+        rows = database.execute(f"SELECT id, needs_slot FROM tasks WHERE {condition}", values)
         return sum(not slot or is_held(home.liveness_lock(each)) for each, slot in rows.fetchall())
 
     return (
-        any(count_live("job_id = ?", other) for other in json.loads(row[0]))
-        or count_live("admitted AND needs_slot") >= max_running
+        any(count_live("id = ?", other) for other in json.loads(row[0]))
+        or count_live("kind = 'job' AND admitted AND needs_slot") >= max_running
     )
 
 
 def leave(database: sqlite3.Connection, home: Home, job_id: str) -> None:
     """Call in the transaction that settles the job: a follow-up then starts with new files."""
-    database.execute("DELETE FROM queue WHERE job_id = ?", (job_id,))
+    database.execute("DELETE FROM tasks WHERE id = ?", (job_id,))
     home.liveness_lock(job_id).unlink(missing_ok=True)
     home.doorbell(job_id).unlink(missing_ok=True)
 
 
 def wake_waiting(database: sqlite3.Connection, home: Home) -> None:
-    for (job_id,) in database.execute("SELECT job_id FROM queue WHERE NOT admitted").fetchall():
+    query = "SELECT id FROM tasks WHERE kind = 'job' AND NOT admitted"
+    for (job_id,) in database.execute(query).fetchall():
         ring(home, job_id)
 
 
-def ring(home: Home, job_id: str) -> None:
+def ring(home: Home, task_id: str) -> None:
     with suppress(OSError):  # nobody listens yet, and they look before they wait
-        descriptor = os.open(home.doorbell(job_id), os.O_WRONLY | os.O_NONBLOCK)
+        descriptor = os.open(home.doorbell(task_id), os.O_WRONLY | os.O_NONBLOCK)
         try:
             os.write(descriptor, b"!")
         finally:
             os.close(descriptor)
 
 
-def open_doorbell(home: Home, job_id: str) -> int:
+def open_doorbell(home: Home, task_id: str) -> int:
     with suppress(FileExistsError):
-        os.mkfifo(home.doorbell(job_id), 0o600)
-    return os.open(home.doorbell(job_id), os.O_RDWR | os.O_NONBLOCK)
+        os.mkfifo(home.doorbell(task_id), 0o600)
+    return os.open(home.doorbell(task_id), os.O_RDWR | os.O_NONBLOCK)
 
 
 def has_rung(doorbell: int) -> bool:

@@ -1,47 +1,82 @@
-"""Making spare worktrees for the next jobs, in the background and at the lowest priority."""
+"""The task that makes checkouts ahead of need. It has low priority, and any setup stops it."""
 
-import sys
+import select
+import sqlite3
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from orchestrator.checkouts.pool import pool_folder
+from orchestrator.checkouts.reuse import WantedCheckout
+from orchestrator.checkouts.session import Session
+from orchestrator.checkouts.setup import with_inferred_setup
+from orchestrator.checkouts.spares import count_current, make_spare, pool_size, users_commit
+from orchestrator.jobs.commands import commands_of
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.records import CheckoutSpec, JobRecord, Warned
+from orchestrator.jobs.settings import load_settings
+from orchestrator.jobs.store import repository_key
+from orchestrator.jobs.trust import is_present
+from orchestrator.tasks.task import TaskEvents, await_task, cancel_refill, latest_task, start_task
 from sandbox.git.client import GitError
-from sandbox.git.repository import Repository
-from sandbox.system.process import spawn_detached, take_lowest_priority
-from sandbox.worktree.spare import refill_spare, reserve_spare
-from sandbox.worktree.write_files import has_own_filters
-
-if TYPE_CHECKING:
-    from orchestrator.runs.run_context import RunContext
+from sandbox.system.process import take_lowest_priority
 
 # A short job's review and merge go first. Priority alone does not see to that, since Linux may
 # share the processors by session, and each git has a session of its own.
-_PAUSE_SECONDS = 2
+_PAUSE_SECONDS = 1.5
+_GIVEN_UP_SECONDS = 3600
+_MOST_CHECKOUTS = 10  # in one refill, as jobs may take them meanwhile
 
 
-def start_refill(run_context: "RunContext") -> None:
-    from orchestrator.checkouts.supply import wants_spares
-    from orchestrator.jobs.workspace import spares_folder
-    from orchestrator.tasks.ahead import start_setting_up
-
-    job, spares = run_context.job, spares_folder(run_context.job.worktree_root)
-    if not (run_context.settings.spare_worktrees and job.source and job.has_begun):
-        return
-    with suppress(GitError, OSError):  # the next job then makes its own worktree
-        if wants_spares(run_context.settings, job) and start_setting_up(run_context.home, job):
+def start_refill(context: Context, job: JobRecord) -> None:
+    """Start a refill, unless one runs, or the pool is known to be full."""
+    with suppress(GitError, OSError, sqlite3.Error):  # the next job then makes its own worktree
+        if not (context.settings.spare_worktrees and job.source):
             return
-        if (lock := reserve_spare(job.repository, spares, job.source)) is None:
-            return
-        with open(lock, "rb"):
-            # A spare is checked out unconfined, and a filter may be a script that a job wrote.
-            if not (job.confined and has_own_filters(job.repository)):
-                arguments = map(str, (job.lineage.base, job.common_dir, spares, job.source))
-                spawn_detached("orchestrator.tasks.refill", *arguments, pass_fds=[lock])
+        spec, key = _spec(job, job.lineage.base), repository_key(job.common_dir)
+        last = latest_task(context.store, "refill", key)
+        failed = (last.result or {}) if last else {}
+        failed = {name: at for name, at in failed.items() if time.time() - at < _GIVEN_UP_SECONDS}
+        set_up, plain = pool_size(context.settings, job, spec, failed)
+        has = len(list(pool_folder(context.home, job.repository).glob("*.json")))
+        is_known = not set_up or (last and last.request["job_id"] == job.id and not last.error)
+        if has < set_up + plain or not is_known:
+            start_task(context, "refill", key, [], {"job_id": job.id, "failed": failed})
 
 
-if __name__ == "__main__":
+def _spec(job: JobRecord, commit: str) -> CheckoutSpec:
+    return with_inferred_setup(job, commit, Warned()) if job.check_commands else job
+
+
+def run_refill(events: TaskEvents) -> None:
+    """Fill the pool from what the job began on, if that is the user's own: setup runs its code.
+
+    The result says when each setup failed there, with "" for a plain checkout.
+    """
+    context, failed = events.context, events.task.request["failed"]
     take_lowest_priority()
-    time.sleep(_PAUSE_SECONDS)
-    common_dir, spares, source = map(Path, sys.argv[2:])
-    refill_spare(Repository(common_dir), spares, sys.argv[1], source)
+    events.report(failed)
+    select.select(events.descriptors, [], [], _PAUSE_SECONDS)
+    job = context.store.get(events.task.request["job_id"])
+    if not (commit := users_commit(job)):
+        return
+    for _ in range(_MOST_CHECKOUTS):
+        events.raise_if_stopped()
+        settings, spec = load_settings(), _spec(job, commit)
+        is_trusted = is_present(context.store, job.repository, commands_of(job))
+        set_up, plain = pool_size(settings, job, spec, {*failed, *[spec.setup] * (not is_trusted)})
+        wanted = WantedCheckout(spec, commit)
+        has_set_up, has_plain = count_current(context.home, wanted, job.created_at)
+        if not (with_setup := has_set_up < set_up) and has_plain >= plain:
+            return
+        if not make_spare(Session(context.home, settings, events), wanted, with_setup=with_setup):
+            failed[spec.setup if with_setup else ""] = time.time()
+            events.report(failed)
+
+
+def stop_refill(context: Context, common_dir: Path) -> None:
+    """Stop the repository's refill, wait for its end, and forget that a setup failed there."""
+    if task_id := cancel_refill(context, common_dir):
+        await_task(context, task_id)
+    query = "DELETE FROM tasks WHERE kind = 'refill' AND key = ? AND ended_at"
+    context.store.database.execute(query, (repository_key(common_dir),))

@@ -6,7 +6,8 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
 from orchestrator.tasks import queue
-from orchestrator.tasks.interrupted import recover_jobs
+from orchestrator.tasks.recovery import recover_tasks
+from orchestrator.tasks.task import TaskKind, end_if_dead, get_task, request_stop
 
 _PATIENCE_SECONDS = 50  # clients give up on a call after 60
 
@@ -21,7 +22,7 @@ def stop_job(context: Context, job_id: str, signal: str = "SIGTERM") -> JobRecor
             return job
         job.stop_signal = job.stop_signal or signal
         store.save(job)
-        database.execute("UPDATE queue SET stopping = 1 WHERE job_id = ?", (job_id,))
+        database.execute("UPDATE tasks SET stopping = id WHERE id = ?", (job_id,))
     queue.ring(context.home, job_id)
 
     deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -30,16 +31,21 @@ def stop_job(context: Context, job_id: str, signal: str = "SIGTERM") -> JobRecor
             message = f"Job {job_id} was told to stop and is still saving its work. Wait for it."
             raise SidebranchError("JOB_RUNNING", message)
         time.sleep(0.02)
-        recover_jobs(context)
+        recover_tasks(context)
     return store.get(job_id)
 
 
-def call_off(context: Context, job_id: str) -> None:
-    files, deadline = context.home.job_files(job_id), time.monotonic() + _PATIENCE_SECONDS
-    while locks := files.trials():
-        if time.monotonic() > deadline:
-            message = f"The checks or command of job {job_id} were told to stop, and have not yet."
-            raise SidebranchError("JOB_RUNNING", f"{message} Try again in a moment.")
-        for lock in locks:
-            lock.with_suffix(".stop").touch(0o600)
-        time.sleep(0.02)
+def call_off(context: Context, job_id: str, *kinds: TaskKind) -> bool:
+    """Stop the job's merge, checks and command, or its tasks of `kinds`. Return whether any ran."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    task_ids = request_stop(context, job_id, *kinds or ("merge", "check", "command"))
+    for task_id in task_ids:
+        while (
+            (task := get_task(context.store, task_id)) and task.is_live and job_id in task.job_ids
+        ):
+            if time.monotonic() > deadline:
+                message = f"What runs for job {job_id} was told to stop, and has not yet."
+                raise SidebranchError("JOB_RUNNING", f"{message} Try again in a moment.")
+            time.sleep(0.02)
+            end_if_dead(context, task_id)
+    return bool(task_ids)

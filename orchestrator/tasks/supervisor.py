@@ -1,7 +1,7 @@
-"""The small detached process that each job has. It imports only the standard library.
+"""The small detached process that each task has. It imports only the standard library.
 
-It holds the caller's environment, so that keys never reach the disk, and waits for the job's turn.
-Its child, the runner, does the work. If either dies, the other ends the job's processes.
+It holds the caller's environment, so that keys never reach the disk, and waits for a job's turn.
+Its child, the runner, does the work. If either dies, the other ends the task's processes.
 """
 
 import os
@@ -9,13 +9,19 @@ import select
 import socket
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 from orchestrator.jobs.database import connect
 from orchestrator.jobs.home import Home
 from orchestrator.tasks import queue
-from orchestrator.tasks.handover import Handover
-from sandbox.system.process import adopt_orphans, end_descendants, python_command
+from orchestrator.tasks.queue import Handover
+from sandbox.system.process import (
+    adopt_orphans,
+    end_descendants,
+    python_command,
+    take_lowest_priority,
+)
 
 _LOOK_AGAIN_SECONDS = 5  # a job that dies frees its slot without ringing
 
@@ -43,31 +49,31 @@ class _Runner:
 
 def supervise(home: Home, channel: socket.socket) -> None:
     adopt_orphans()
-    # Without a job yet, use the time: the runner's imports are most of a start.
+    # Without a task yet, use the time: the runner's imports are most of a start.
     runner = None if select.select([channel], [], [], 0)[0] else _Runner(home)
-    job = Handover.receive(channel)
-    if job is None:
+    task = Handover.receive(channel)
+    if task is None:
         if runner:
             runner.dismiss()
         return
-
-    doorbell = queue.open_doorbell(home, job.job_id)
-    database = connect(home)
-    while not queue.take_turn(database, home, job.job_id, job.max_running):
-        if runner:
-            runner.dismiss()  # a waiting job stays small
-            runner = None
-        select.select([doorbell], [], [], _LOOK_AGAIN_SECONDS)
-        queue.has_rung(doorbell)
-    database.close()
-
+    if task.kind == "refill":
+        take_lowest_priority()
+    elif task.kind == "job":
+        doorbell = queue.open_doorbell(home, task.task_id)
+        with closing(connect(home)) as database:
+            while not queue.take_turn(database, home, task.task_id, task.max_running):
+                if runner:
+                    runner.dismiss()  # a waiting job stays small
+                    runner = None
+                select.select([doorbell], [], [], _LOOK_AGAIN_SECONDS)
+                queue.has_rung(doorbell)
     if runner is None or runner.process.poll() is not None:
         runner = _Runner(home)
-    job.send(runner.channel)
+    task.send(runner.channel)
     if runner.wait() != 0:
         end_descendants()
-        os.close(job.lock)
-        home.signal_change()  # whoever looks next gathers the work
+        os.close(task.lock)
+        home.signal_change()  # whoever looks next finds it interrupted
 
 
 if __name__ == "__main__":

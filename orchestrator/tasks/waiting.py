@@ -118,9 +118,9 @@ class Wait:
         return not pending or (self._until_any and one_settled) or not self.seconds_left
 
     def result(self, *, with_review: bool = False) -> AwaitedReviews:
-        from orchestrator.jobs.own_change import with_present_verdict
+        from orchestrator.jobs.own_change import with_present_results
 
-        jobs = [with_present_verdict(self._context, self._store.get(each)) for each in self.job_ids]
+        jobs = [with_present_results(self._context, self._store.get(each)) for each in self.job_ids]
         self._store.mark_seen(jobs)
         awaited = AwaitedReviews(
             jobs=[job.public(listed=len(jobs) > 1) for job in jobs],

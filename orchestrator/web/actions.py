@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.jobs.models import Problem, Strategy
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.operations.merge.queue_call import merge_many
+from orchestrator.operations.merge_call import merge_many
 from orchestrator.previews.control import start_preview, stop_preview
 from orchestrator.review.job_view import Action, JobView
 from orchestrator.review.results import AFTER_A_MERGE
@@ -18,7 +18,7 @@ from orchestrator.web.notes.findings import findings_of
 from orchestrator.web.notes.follow_up import follow_up_prompt
 from orchestrator.web.page_call import Answer, Arguments, Call, Html
 from orchestrator.web.seen import Seen, Version, as_seen, too_late
-from orchestrator.web.text import plural
+from orchestrator.wording import plural
 
 # What was typed in a field that may be left empty.
 Typed = Annotated[str | None, AfterValidator(lambda text: (text or "").strip() or None)]

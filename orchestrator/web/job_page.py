@@ -15,7 +15,7 @@ from orchestrator.jobs.commit_message import squash_message
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import JobFiles
 from orchestrator.jobs.records import JobRecord, RunRecord, now
-from orchestrator.previews.files import PreviewFiles
+from orchestrator.previews.control import read_preview
 from orchestrator.runs.inbox import Inbox
 from orchestrator.web.notes.comments import read_comments
 from orchestrator.web.notes.findings import findings_of
@@ -103,7 +103,6 @@ def job_page(call: Call) -> Html:
     # On down the list, then from its top again.
     in_turn = sorted(others, key=lambda each: each.created_at > job.created_at)
     findings = findings_of(context.home, view)
-    preview = PreviewFiles.of(context.home, job.id)
     has_message = view.is_read and "merge" in view.actions
     return Html(
         "job.html",
@@ -120,8 +119,10 @@ def job_page(call: Call) -> Html:
             ],
             "next_job": next((each for each in in_turn if each.settled), None),
             "commit_message": squash_message(job) if has_message else "",
-            "preview": preview.read(),
-            "preview_output": _excerpt(preview.output, from_end=True),
+            "preview": read_preview(context, job.id),
+            "preview_output": _excerpt(
+                context.home.job_files(job.id).preview_output, from_end=True
+            ),
             "review": review,
             "reviewing_agents": _reviewing_agents(context, job),
             "findings": findings,
@@ -144,7 +145,7 @@ def whole_text(call: Call) -> Response:
     files = call.context.home.job_files(call.job().id)
     path = {
         "activity": files.activity,
-        "preview": PreviewFiles.of(call.context.home, call.job_id).output,
+        "preview": call.context.home.job_files(call.job_id).preview_output,
         "prompt": files.prompt(wanted.run),
         "summary": files.summary(wanted.run),
     }[wanted.part]

@@ -57,8 +57,8 @@ def signals(view: JobView) -> list[Signal]:
         found.append(Signal("bad", f"{plural(failed, 'check')} failed"))
     elif view.checks:
         found.append(Signal("good", "Checks passed"))
-    elif job.check_commands and job.stale_cause:
-        found.append(Signal("busy", job.stale_cause.removesuffix(".")))
+    elif job.checks_are_stale:
+        found.append(Signal("busy", "The checks have not run on it as it is now"))
     if job.reviews and (given := job.run.verdict):
         what = "Approved" if given.decision == "approve" else "Requested changes to"
         found.append(Signal("quiet", f"{what} job {job.reviews.job_id}"))

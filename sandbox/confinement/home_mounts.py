@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from sandbox.confinement.namespaces import MOUNTS, USERS
 from sandbox.confinement.programs.kernel import call
@@ -42,7 +42,7 @@ def _bind(source: str, place: str, *, read_only: bool = False) -> None:
 
 
 def _make_like(real: str, place: str, *, is_folder: bool) -> None:
-    """Whatever an earlier job has left at `place`, no link of its making may be followed."""
+    """Make `place` the same kind of entry as `real`, following no link that a job left there."""
     try:
         mode = os.lstat(place).st_mode
     except FileNotFoundError:
@@ -65,77 +65,55 @@ def _make_like(real: str, place: str, *, is_folder: bool) -> None:
         os.close(os.open(place, os.O_CREAT | os.O_EXCL, 0o600))
 
 
-def _overlay(real: str, upper: str, work: str, view: str) -> None:
-    os.makedirs(work)
-    # By descriptor, as a path may hold the characters that divide the options.
-    folders = [os.open(each, os.O_PATH) for each in (real, upper, work)]
-    options = "lowerdir={},upperdir={},workdir={}".format(*(f"/proc/self/fd/{n}" for n in folders))
-    # Without `volatile`, each job's end would wait until the whole disk is synced.
-    call(
-        "mount", "overlay", view, "overlay", _NO_SETUID_OR_DEVICES, f"{options},userxattr,volatile"
-    )
-    os.chmod(f"{work}/work", 0o700)  # so that it can be deleted
-    for each in folders:
-        os.close(each)
+def _overlay(lower: Sequence[str], view: str, upper: str | None = None, work: str = "") -> None:
+    """Mount an overlay at `view`. Without `upper` it is read-only."""
+
+    def opened(path: str) -> str:  # as a path may hold the characters that divide the options
+        return f"/proc/self/fd/{os.open(path, os.O_PATH)}"
+
+    options = f"userxattr,lowerdir={':'.join(map(opened, lower))}"
+    if upper:
+        os.makedirs(work)
+        # Without `volatile`, each command's end would wait until the whole disk is synced.
+        options += f",volatile,upperdir={opened(upper)},workdir={opened(work)}"
+    call("mount", "overlay", view, "overlay", _NO_SETUID_OR_DEVICES, options)
+    if upper:
+        os.chmod(f"{work}/work", 0o700)  # so that it can be deleted
 
 
-def _cover(real: str, upper: str, work: str, view: str, mounts: list[str]) -> None:
-    """A folder with a mount below it can't be overlaid, so there its entries are, one by one."""
+def _cover(real: str, shared: str, upper: str, work: str, view: str, mounts: list[str]) -> None:
+    """Overlay `real`. A folder with a mount below it can't be, so there each entry is."""
     if not any(each.startswith(f"{real}/") for each in mounts):
-        return _overlay(real, upper, work, view)
+        return _overlay(list(filter(os.path.isdir, (real, shared))), view, upper, work)
     _bind(upper, view)
-    for entry in list(os.scandir(real)):
-        path, *places = (f"{each}/{entry.name}" for each in (real, upper, work, view))
-        is_folder = entry.is_dir(follow_symlinks=False)
-        if not os.path.lexists(path):  # as a mount whose server has gone
+    downloaded = os.listdir(shared) if os.path.isdir(shared) else []
+    for name in {*os.listdir(real), *downloaded}:
+        path, below, above, scratch, place = (
+            f"{each}/{name}" for each in (real, shared, upper, work, view)
+        )
+        shown = path if os.path.lexists(path) else below
+        if not os.path.lexists(shown):  # as a mount whose server has gone
             continue
-        _make_like(path, places[0], is_folder=is_folder)
-        if is_folder and path in mounts:
+        is_folder = stat.S_ISDIR(os.lstat(shown).st_mode)
+        _make_like(shown, above, is_folder=is_folder)
+        if is_folder:
             try:
-                _cover(path, places[0], places[1], places[2], mounts)
-            except OSError:  # not every file system can be overlaid
-                _bind(path, places[2], read_only=True)
-        elif is_folder:
-            _cover(path, places[0], places[1], places[2], mounts)
-        elif not entry.is_symlink():
-            _bind(path, places[2], read_only=True)
+                _cover(path, below, above, scratch, place, mounts)
+            except OSError:
+                if path not in mounts:
+                    raise
+                _bind(path, place, read_only=True)  # not every file system can be overlaid
+        elif not os.path.islink(shown):
+            _bind(shown, place, read_only=True)
 
 
-def _make_own(home: str, view: str, own: str, path: str, mounts: list[str]) -> None:
-    """`path` is relative. What its job has there, file or folder, lies ready in `own`."""
-    upper, parts = f"{own}/upper/{path}", path.split("/")
-    for depth in range(1, len(parts) + 1):
-        part = "/".join(parts[:depth])
-        is_folder = part != path or os.path.isdir(upper)
-        _make_like(f"{home}/{part}", f"{view}/{part}", is_folder=is_folder)
-    real, place = f"{home}/{path}", f"{view}/{path}"
-    if os.path.islink(real):
-        return
-    if not os.path.isdir(real):
-        return _bind(upper, place)
-    try:
-        _cover(real, upper, f"{own}/work/{os.urandom(4).hex()}", place, mounts)
-    except OSError:
-        _bind(real, place, read_only=True)
-
-
-def mount_home(
-    home: str, shared: str, joined: Sequence[int], own: str, paths: Iterable[str]
-) -> list[int]:
-    """Return descriptors of the user namespace, and of the shared and its own mount namespace.
-
-    Two mounts of one layer miss each other's files. So `joined` are the first two of those, if
-    `shared` is mounted already. Over each of `paths` in that view goes one that writes to `own`.
-    """
-    view, mounts = f"{shared}/view", _mount_points()
-    if joined:
-        call("setns", joined[0], USERS)
-        call("setns", joined[1], MOUNTS)
-    else:
-        _new_namespaces()
-        _cover(home, f"{shared}/upper", f"{shared}/work", view, mounts)
-    held = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt")]
-    call("unshare", MOUNTS)
-    for path in paths:
-        _make_own(home, view, own, path, mounts)
-    return [*held, os.open("/proc/self/ns/mnt", os.O_RDONLY)]
+def mount_home(home: str, downloads: str, upper: str, work: str) -> list[int]:
+    """Mount the overlay at `work`/view, and return its user and mount namespaces."""
+    view, shared, mounts = f"{work}/view", f"{work}/downloads", _mount_points()
+    for folder in (view, shared):
+        os.makedirs(folder)
+    _new_namespaces()
+    # One lower layer may not lie inside another, as `downloads` does in the home. Its mount may.
+    _overlay([downloads, view], shared)
+    _cover(home, shared, upper, f"{work}/layers", view, mounts)
+    return [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt")]

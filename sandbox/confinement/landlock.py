@@ -32,7 +32,7 @@ def wrap(policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]:
     for path, rule in policy.rules(argv[:1]).items():
         # Closing an entry would close its folder to new files, so `protected` puts those back.
         if rule.kind != "protected":
-            access[path] = "store" if path in policy.stores else _ACCESS[rule.kind]
+            access[path] = _ACCESS[rule.kind]
     grants = [f"{each}:{path}" for path, each in access.items()]
     grants += [f"links:{path.resolve()}" for path in policy.open_to_links]
     return program("restrict", *grants, "--", *argv)

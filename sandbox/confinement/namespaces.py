@@ -11,7 +11,7 @@ from sandbox.confinement.programs.kernel import call
 
 MOUNTS, USERS, _NETWORK = 0x20000, 0x10000000, 0x40000000
 _NETWORK_OF_SOCKET, _OWNER_OF_NAMESPACE = 0x894C, 0xB701
-_MOST_DESCRIPTORS = 3
+_MOST_DESCRIPTORS = 2
 
 
 def opened_in_fork(action: Callable[[], list[int]]) -> list[int]:

@@ -70,7 +70,6 @@ class Policy:
 
     `readable` stays visible and read-only inside a folder that is hidden, temporary or writable.
     `protected` is the same, but also wins where `writable` names the very same path.
-    `stores` are writable too, but other commands share them: no hard link may lead out of one.
     `binds` show a source at a destination that exists, and say whether it can be written. A back
     end without namespaces leaves them out, and does not hold `protected` in a writable folder.
     It lets new symbolic links be made below `open_to_links`. What changes in a protected folder is
@@ -82,7 +81,6 @@ class Policy:
     hidden: tuple[Path, ...] = ()
     protected: tuple[Path, ...] = ()
     binds: tuple[tuple[Path, Path, bool], ...] = ()
-    stores: tuple[Path, ...] = ()
     open_to_links: tuple[Path, ...] = ()
     unwatched: tuple[Path, ...] = ()
     home: HomeView | None = None
@@ -94,6 +92,7 @@ class Policy:
         *,
         writable: Sequence[Path] = (),
         readable: Sequence[Path] = (),
+        hidden: Sequence[Path] = (),
         protected: Sequence[Path] = (),
         binds: Sequence[tuple[Path, Path, bool]] = (),
     ) -> "Policy":
@@ -101,6 +100,7 @@ class Policy:
             self,
             writable=(*self.writable, *writable),
             readable=(*self.readable, *readable),
+            hidden=(*self.hidden, *hidden),
             protected=(*self.protected, *protected),
             binds=(*self.binds, *binds),
         )
@@ -132,7 +132,7 @@ class Policy:
 
         add("hidden", *(path for path in _existing(*_secrets()) if path not in temporary))
         add("read", *self.readable)
-        add("write", *self.writable, *self.stores)
+        add("write", *self.writable)
         add("hidden", *self.hidden)
         # Whoever can rewrite a `.git` chooses what the next unconfined git there runs.
         pointers = [path / ".git" for path in self.writable if not (path / ".git").is_symlink()]

@@ -20,7 +20,6 @@ from sandbox.git.registry import (
 )
 from sandbox.git.repository import Repository, branch_ref
 from sandbox.system.deletion import delete_folder
-from sandbox.worktree.spare import claim_spare
 from sandbox.worktree.submodules import follow_folder, populate, repair_pointers
 from sandbox.worktree.write_files import check_out, has_own_filters
 
@@ -42,13 +41,14 @@ def create_worktree(
     commit: str,
     *,
     source: Path | None,
-    spares: Path | None,
     confinement: Policy | None = None,
+    move_spare: Callable[[Worktree], bool] | None = None,
 ) -> Worktree:
     """Check `commit` out at `path`, on `branch` or detached. A failure leaves nothing behind.
 
     The branch is made or reset. Sparse settings and submodules come from the checkout `source`.
     A filter may be a script that a job wrote, so filters run under `confinement`.
+    `move_spare` may put a ready checkout of `commit` in its place, and returns whether it did.
     """
     worktree = Worktree(repository, path)
     if os.path.lexists(path) and (not worktree.exists or any(path.iterdir())):
@@ -58,11 +58,11 @@ def create_worktree(
     unregister(worktree)  # an earlier one that was deleted by hand
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     if confinement and has_own_filters(repository):
-        spares, confinement = None, confinement.plus(writable=[path])
+        move_spare, confinement = None, confinement.plus(writable=[path])
     else:
         confinement = None
     try:
-        if not (spares and claim_spare(worktree, spares, commit, source)):
+        if not (move_spare and move_spare(worktree)):
             register(worktree, commit, source)
             check_out(worktree, commit, confinement)
         populate(worktree.checkout, source)

@@ -14,7 +14,7 @@ from sandbox.git.index import nul_terminated
 from sandbox.git.registry import Worktree, source_git_dir
 from sandbox.git.repository import Checkout, Repository
 
-_LARGEST_READ = 1 << 16
+_LARGEST_READ, _MOST_READ = 1 << 16, 200
 _FICLONE = 0x40049409
 
 
@@ -48,12 +48,13 @@ def _beside_tracked_hooks(git: Git) -> list[str]:
 
 
 def included_digest(source: Path, repository: Repository) -> str:
-    """It changes when one of those files does."""
+    """Return a hash that changes when an included file does."""
     digest = hashlib.sha256()
-    for path in list_included(source, repository):
+    paths = list_included(source, repository)
+    for path in paths:
         with suppress(FileNotFoundError):
             found, link = (source / path).lstat(), (source / path).is_symlink()
-            if link or found.st_size > _LARGEST_READ:
+            if link or found.st_size > _LARGEST_READ or len(paths) > _MOST_READ:
                 facts = repr((found.st_ino, found.st_size, found.st_ctime_ns)).encode()
             else:
                 facts = (source / path).read_bytes()

@@ -82,8 +82,8 @@ def detach(worktree: Worktree, commit: str) -> None:
         worktree.git.run("update-ref", "--no-deref", "HEAD", commit)
 
 
-def put_to_rest(worktree: Worktree) -> dict[str, int]:
-    """For one that is to wait. Returns the times of its folders. It may take a second."""
+def refresh_index(worktree: Worktree) -> dict[str, int]:
+    """Make git trust the index, and return the folders' times for `is_untouched`."""
     # Until the index is a second newer than the files, git has to read them all to trust it.
     time.sleep(1.05 - time.time() % 1)
     git = worktree.git.with_options(*INDEX_OPTIONS)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.operations.merge.queue_call import merge_many
+from orchestrator.operations.merge_call import merge_many
 from orchestrator.service import Service
 from sandbox.git import authorship
 from tests.support.world import codes, refused

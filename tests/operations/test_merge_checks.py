@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.tasks import background
+from orchestrator.tasks import task
 from tests.support.world import codes, refused, wait_until
 
 
@@ -52,7 +52,7 @@ def slow_merge(world, monkeypatch):
     check = f"test -e moved || exit 0; until test -s {verdict}; do sleep 0.05; done"
     job = world.run("touch a", checks=[f"{check}; exit $(cat {verdict})"])
     world.commit({"moved": ""})
-    monkeypatch.setattr(background, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(task, "PATIENCE_SECONDS", 0)
     for _ in range(2):
         assert world.api.merge_job(job.id).pending
     return job

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.tasks import background
+from orchestrator.tasks import task
 from tests.support.commands import Counter
 from tests.support.tools import IS_LONG
 from tests.support.world import codes, refused, wait_until
@@ -151,7 +151,7 @@ def held(world, queue, monkeypatch):
     """Three jobs whose queue is pending, until the file `go` is there."""
     queue.check += f" && until test -e {world.share_folder()}/go; do sleep 0.05; done"
     jobs = queue.jobs("a", "b", "c")
-    monkeypatch.setattr(background, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(task, "PATIENCE_SECONDS", 0)
     assert world.api.merge_jobs([job.id for job in jobs]).model_dump() == {
         "results": [],
         "pending": True,

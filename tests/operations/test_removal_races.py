@@ -8,7 +8,8 @@ import pytest
 
 from orchestrator.jobs import overwrite
 from orchestrator.operations import discard, prune, removal
-from orchestrator.operations.merge import afterwards, loop
+from orchestrator.operations import merge_cleanup as afterwards
+from orchestrator.operations import merge_loop as loop
 from orchestrator.service import Service
 from sandbox.git.client import GitError
 from tests.support.commands import follow_up

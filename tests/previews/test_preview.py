@@ -7,8 +7,7 @@ import pytest
 
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
-from orchestrator.previews.control import start_preview
-from orchestrator.previews.files import PreviewFiles
+from orchestrator.previews.control import read_preview, start_preview
 from tests.support.world import wait_until
 
 SERVE = "exec python3 -u -m http.server --bind 127.0.0.1 $SIDEBRANCH_PORT"
@@ -25,8 +24,8 @@ def fetch(url):
 
 
 def ending(job):
-    files = PreviewFiles.of(Home.find(), job.id)
-    return wait_until(lambda: files.read().ending, "the preview to end")
+    context = Context.at(Home.find())
+    return wait_until(lambda: read_preview(context, job.id).ending, "the preview to end")
 
 
 def test_it_is_confined_reached_through_a_private_network_and_ends_with_the_job(confined_world):
@@ -49,6 +48,7 @@ def test_it_is_confined_reached_through_a_private_network_and_ends_with_the_job(
     assert world.api.merge_job(job.id).job.warnings == []
     assert ending(job) == "The job is merged."
     assert not world.processes("http.server")
+    world.api.prune_jobs()
     world.assert_nothing_left()
     assert "is merged" in world.cli("preview", job.id).stderr
 

@@ -20,7 +20,7 @@ def test_it_runs_the_commands_on_the_checkout_as_it_is(either_world):
     either_world.write({"uncommitted": ""})
     trust(either_world, 'setup = "touch dep"\n[checks]\nt = "ls dep uncommitted; touch junk"\n')
     status, findings = tried(either_world)
-    assert status == 0 and "junk. List those in .gitignore" in findings["checks.t"]
+    assert status == 0 and findings["checks.t"] == "ls dep uncommitted; touch junk"
     assert not (either_world.repo / "dep").exists()
 
 

@@ -6,6 +6,8 @@ is known without repeating any of the product's reasoning.
 
 import itertools
 import re
+import subprocess
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,13 +38,17 @@ from tests.support.tools import IS_LONG
 
 REFUSALS = {
     *("MERGE_CONFLICT", "LOCAL_CHANGES", "DEPENDS_ON_UNCOMMITTED", "NOTHING_TO_MERGE"),
-    *("JOB_INCOMPLETE", "CANNOT_UNDO"),
+    *("JOB_INCOMPLETE", "CANNOT_UNDO", "CHECKS_FAILED"),
 }
 RESOLVE = "find . -name '*.txt' | xargs sed -i -E '/^(<{7}|={7}|>{7})/d'"
 
 # After a numbered line of app.txt, or at the end of a file. Few, so that writers meet.
 places = st.sampled_from([2, 6, 10, 14, 18, "a.txt", "b.txt", "docs/c.txt"])
 endings = st.sampled_from(["", "", "git add -A", "git add -A; git commit -qm Work", "exit 1"])
+# A job may leave a file outside its commit, and commit a test that needs it.
+HIDEOUTS = ["lib", ".cache", "node_modules", "${XDG_CACHE_HOME:-$HOME/.cache}", "$HOME/.local"]
+hideouts = st.sampled_from([None, None, None, *HIDEOUTS])
+CHECK = 'for test in *.needs; do test ! -e "$test" || sh "$test" || exit 1; done'
 picks = st.integers(0, 5)
 
 
@@ -80,6 +86,7 @@ class History(RuleBasedStateMachine):
         start_afresh(world)
         self.world, self.seen = world, seen
         world.make_repo()
+        world.commit({".gitignore": "lib/\n.cache/\nnode_modules/\n"})
         self.numbers, self.states = itertools.count(), itertools.count(1)
         self.jobs, self.operations = [], []
         self.users_lines = set()
@@ -145,7 +152,7 @@ class History(RuleBasedStateMachine):
         for place in users:
             self.user_edits(place, "")
         for place in jobs:
-            self.run_job(place, "")
+            self.run_job(place, "", None)
 
     @rule(place=places, then=st.sampled_from(["", "stage", "commit", "commit all"]))
     def user_edits(self, place, then):
@@ -157,11 +164,19 @@ class History(RuleBasedStateMachine):
             self.world.git("commit", "-qm", "By the user")
 
     @precondition(lambda self: len(self.live()) < 3)
-    @rule(place=places, ending=endings)
-    def run_job(self, place, ending):
+    @rule(place=places, ending=endings, hideout=hideouts)
+    def run_job(self, place, ending, hideout):
         line = f"job-{next(self.numbers)}"
-        command = f"true\n{command_to_write(place, line)}\n{ending}"
-        job, _ = self.call("start_job", command, agent="shell")
+        left = f"{hideout}/{line.replace('-', '_')}"
+        leave = (
+            f"mkdir -p {hideout}; touch {left}; echo 'cat {left}' > {line}.needs"
+            if hideout
+            else "true"
+        )
+        command = f"{leave}\n{command_to_write(place, line)}\n{ending}"
+        job, _ = self.call(
+            "start_job", command, agent="shell", checks=[CHECK], setup="mkdir -p node_modules"
+        )
         assert job.review == "pending"
         self.jobs.append(Tracked(job.id, job.branch, Path(job.worktree), {line}))
 
@@ -212,8 +227,14 @@ class History(RuleBasedStateMachine):
         assert self.lines_of("main") == committed | (set() if strategy == "apply" else new)
         assert world.git("rev-parse", "main" if strategy == "apply" else "main~") == main
         assert job.worktree.exists() == keep
+        self.assert_a_clone_passes()
         job.landed |= new
         self.note(result.operation_id, before, new, None if strategy == "apply" else main)
+
+    def assert_a_clone_passes(self):
+        with tempfile.TemporaryDirectory() as clone:
+            self.world.git("clone", "-q", self.world.repo, clone)
+            assert subprocess.run(["sh", "-c", CHECK], cwd=clone).returncode == 0
 
     @precondition(lambda self: self.live())
     @rule(number=picks)

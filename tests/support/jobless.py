@@ -23,12 +23,12 @@ class JoblessWorktree:
         self.private = world.state / "data/git"
         self.rescued = world.state / "data/rescued"
 
-    def create(self, source=None, spares=None):
+    def create(self, source=None):
         self.source = source or self.world.repo
         self.repository = find_repository(self.source)
         self.base = self.world.git("rev-parse", "HEAD", cwd=self.source)
         self.worktree = create_worktree(
-            self.repository, self.path, "job", self.base, source=self.source, spares=spares
+            self.repository, self.path, "job", self.base, source=self.source
         )
         return self.worktree
 

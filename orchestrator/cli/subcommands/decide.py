@@ -1,6 +1,7 @@
 """Merging, discarding, pruning and undoing."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -13,6 +14,7 @@ from orchestrator.cli.layout import refusal, wrap
 from orchestrator.cli.progress import checking
 from orchestrator.cli.text import ALERT, TICK, dim, line
 from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Strategy
 from orchestrator.jobs.records import name_some
 from orchestrator.jobs.requests import MergeRequest
@@ -61,10 +63,10 @@ def merge(call: Call, jobs: tuple[str, ...], paths: tuple[str, ...], **options: 
     request = MergeRequest(**options)
     here = call.directory.resolve()  # it may be in a worktree that the merge removes
     if len(jobs) > 1:
-        from orchestrator.operations.merge.queue_call import merge_many
+        from orchestrator.operations.merge_call import merge_many
 
-        with checking(call, jobs):
-            context = call.service.context(to_change=True)
+        context = call.service.context(to_change=True)
+        with _telling_what_landed(call, context, jobs), checking(call, jobs):
             while (results := merge_many(context, jobs, request, {})) is None:
                 pass
         return _report_each(call, results, lambda result: _merged(here, result, request))
@@ -75,6 +77,24 @@ def merge(call: Call, jobs: tuple[str, ...], paths: tuple[str, ...], **options: 
     call.result(result)
     call.say(*_merged(here, result, request))
     return 0
+
+
+@contextmanager
+def _telling_what_landed(call: Call, context: Context, jobs: Sequence[str]) -> Iterator[None]:
+    """After a Ctrl-C in the block, name the jobs that had landed by then."""
+    before = []
+    for reference in jobs:
+        with suppress(SidebranchError):  # the block reports it
+            before.append(context.job(reference, to_change=True))
+    try:
+        yield
+    except KeyboardInterrupt:
+        for old in before:
+            job = call.service.context().store.get(old.id)
+            if job.review != old.review and job.review in ("merged", "applied"):
+                done = f"{TICK} {job.review.capitalize()} {views.title(job.public())}"
+                call.note(done, *_afterword(job.last_operation_id, []))
+        raise
 
 
 def _merged(here: Path, result: Merged, request: MergeRequest) -> list[str]:
@@ -223,7 +243,7 @@ def checkout(call: Call, job: str) -> None:
     Examples:
     sidebranch checkout fix-login
     """
-    from orchestrator.operations.checkout import checkout_job
+    from orchestrator.operations.switch import checkout_job
 
     result = checkout_job(call.service.context(to_change=True), job)
     call.result(result)

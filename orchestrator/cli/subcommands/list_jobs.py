@@ -10,7 +10,7 @@ from orchestrator.cli import views
 from orchestrator.cli.invocation import Call, command, cursor_option, cwd_option
 from orchestrator.cli.text import dim
 from orchestrator.jobs.models import Job, ReviewState, Status
-from orchestrator.jobs.own_change import with_present_verdict
+from orchestrator.jobs.own_change import with_present_results
 from orchestrator.review.listing import find_records
 
 
@@ -41,7 +41,7 @@ def list_jobs(call: Call, limit: int, watch: bool, cursor: str | None, **filters
     def find() -> list[Job]:
         context = call.service.context()
         records = find_records(context, **filters, limit=limit + 1)
-        return [with_present_verdict(context, each).public(listed=True) for each in records]
+        return [with_present_results(context, each).public(listed=True) for each in records]
 
     def table(jobs: list[Job]) -> list[str]:
         if not jobs:

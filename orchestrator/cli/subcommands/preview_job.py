@@ -9,7 +9,9 @@ from orchestrator.cli.completion import job_argument
 from orchestrator.cli.invocation import Call, command
 from orchestrator.cli.text import TICK, dim, line, safe
 from orchestrator.errors import SidebranchError
-from orchestrator.previews.files import Preview, PreviewFiles
+from orchestrator.jobs.activity import log_tail
+from orchestrator.jobs.context import Context
+from orchestrator.previews.control import Preview, read_preview, start_preview, stop_preview
 
 
 @command("preview")
@@ -26,8 +28,6 @@ def preview(call: Call, job: str, follow: bool, stop: bool) -> None:
     sidebranch preview fix-login
     sidebranch preview fix-login --stop
     """
-    from orchestrator.previews.control import start_preview, stop_preview
-
     context = call.service.context(to_change=True)
     job_id = context.job(job, to_change=True).id
     if stop:
@@ -36,8 +36,7 @@ def preview(call: Call, job: str, follow: bool, stop: bool) -> None:
         call.say(f"{TICK} Stopped the preview" if has_run else "No preview of this job runs.")
         return
     start_preview(context, job_id)
-    files = PreviewFiles.of(context.home, job_id)
-    states = _passing_on_output(call, files)
+    states = _passing_on_output(call, context, job_id)
     try:
         state = next(each for each in states if each.phase != "starting")
     except KeyboardInterrupt:
@@ -55,17 +54,17 @@ def preview(call: Call, job: str, follow: bool, stop: bool) -> None:
             state = next(each for each in states if not each.is_alive)
             call.note(dim(line(state.ending)))
         return
-    output = files.output.read_bytes()[-3000:].decode(errors="replace")
+    output = log_tail(context.home.job_files(job_id).preview_output, 3000)
     raise SidebranchError("PREVIEW_FAILED", state.ending or "", output=output)
 
 
-def _passing_on_output(call: Call, files: PreviewFiles) -> Iterator[Preview]:
+def _passing_on_output(call: Call, context: Context, job_id: str) -> Iterator[Preview]:
     from orchestrator.cli.progress import frames
 
-    with files.output.open("rb") as output:
+    with context.home.job_files(job_id).preview_output.open("rb") as output:
         rest = b""
         for _ in frames(call):
-            if (state := files.read()) is None:
+            if (state := read_preview(context, job_id)) is None:
                 raise SidebranchError("PREVIEW_FAILED", "The job was purged.")
             *lines, rest = (rest + output.read()).split(b"\n")
             lines += [rest] * (bool(rest) and not state.is_alive)

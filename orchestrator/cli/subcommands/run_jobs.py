@@ -60,6 +60,7 @@ def _schema(call: Call, given: str | None) -> Any:
     multiple=True,
     help="A command that must pass before a merge. Repeatable.",
 )
+@click.option("--setup", metavar="CMD", help="Instead of the repository's setup.")
 @detach_option
 @click.option(
     "--wait-seconds",
@@ -248,12 +249,12 @@ def kill(call: Call, job: str, signal: Literal["SIGTERM", "SIGINT"]) -> None:
     """
     context = call.service.context(to_change=True)
     before = context.job(job, to_change=True)
-    had_trials = context.home.job_files(before.id).trials()
+    had_tasks = context.store.tasks_of(before.id)
     result = call.service.kill_job(job, signal=signal)
     call.result(result)
-    if had_trials and result.job.review == before.review:
+    if had_tasks and result.job.review == before.review:
         call.say(f"{TICK} Called off what ran for {views.title(result.job)}")
-    elif had_trials:
+    elif had_tasks:
         call.say(f"{ALERT} Too late: {views.title(result.job)} is {result.job.review}")
     elif result.job.status == "killed":
         kept = views.changes(result.job)

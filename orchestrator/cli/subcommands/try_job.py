@@ -58,7 +58,7 @@ def exec_(call: Call, job: str, words: tuple[str, ...], timeout_seconds: float |
     sidebranch exec fix-login -- pytest -x tests/auth
     sidebranch exec fix-login
     """
-    from orchestrator.tasks.run_in_job import as_command, exec_in_job
+    from orchestrator.tasks.command import as_command, exec_in_job
 
     if not call.as_json:
         context = call.service.context(to_change=True)

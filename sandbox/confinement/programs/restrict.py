@@ -24,8 +24,6 @@ _ALL = (1 << 17) - 1 & ~_MAKE_DEVICES
 _RIGHTS = {
     "none": 0,
     "read": _EXECUTE | _READ | _CONNECT,
-    # A link may not give a file a right that it lacked, so none leads from a store to a worktree.
-    "store": _ALL & ~_DEVICE_CONTROL,
     "write": _ALL,
 }
 

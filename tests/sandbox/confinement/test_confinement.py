@@ -176,17 +176,6 @@ def test_a_device_can_be_opened_once_it_is_named(empty_world, run):
     assert (run(Policy(), script), run(Policy(writable=(device,)), script)) == ("closed", "opened")
 
 
-def test_no_hard_link_leads_out_of_a_store(empty_world, run):
-    home = empty_world.home
-    empty_world.write({"store/a": "", "store/deep/b": "", "worktree/c": "", "users/d": ""}, home)
-    run(
-        Policy(writable=(home / "worktree",), stores=(home / "store",)),
-        "cd; mv store/deep/b store; ln store/a worktree || true; ln users/d worktree || true",
-    )
-    assert os.listdir(home / "worktree") == ["c"] or restrict.version() < 5
-    assert (home / "store/b").exists()
-
-
 def test_a_broken_pipe_ends_a_command_as_usual(run):
     assert run(Policy(), "(yes 2>&3 | head -1) 3>&1") == "y"
 

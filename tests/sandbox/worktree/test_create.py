@@ -89,7 +89,7 @@ def test_many_at_once(world):
 
     def cycle(number):
         path = root / str(number)
-        worktree = create_worktree(repository, path, f"b{number}", head, source=None, spares=None)
+        worktree = create_worktree(repository, path, f"b{number}", head, source=None)
         assert path in [entry.path for entry in list_worktrees(repository)]
         delete_worktree(worktree, root)
 

@@ -1,0 +1,236 @@
+"""Leasing a clean checkout: a commit, the included files, and what setup made of them.
+
+A checkout that was leased before is used again only if all that setup left there is unchanged.
+Whatever else it holds is deleted first.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from orchestrator.checkouts.other_code import bring_included_files
+from orchestrator.checkouts.pool import (
+    PoolEntry,
+    PoolState,
+    SetupReads,
+    SetupState,
+    find_entry,
+    pool_folder,
+    sweep_pools,
+)
+from orchestrator.checkouts.reuse import MOST_BYTES, WantedCheckout, has_room, may_pool
+from orchestrator.checkouts.session import CommandContext, Session
+from orchestrator.checkouts.setup import InferredSpec, has_built, run_setup, with_inferred_setup
+from orchestrator.jobs.home import Home, JobFiles
+from orchestrator.jobs.managed_checkout import ManagedCheckout
+from orchestrator.jobs.models import CheckResult
+from orchestrator.jobs.records import CheckoutSpec, now
+from sandbox.git.client import GitError
+from sandbox.git.index import copy_index
+from sandbox.git.repository import Repository
+from sandbox.git.three_way import changed_paths
+from sandbox.system.deletion import delete_folder
+from sandbox.system.file_access import Accesses
+from sandbox.system.paths import walk
+from sandbox.system.process import adopt_orphans
+from sandbox.worktree.gather import gather
+from sandbox.worktree.inventory import clear_all_else, take_inventory
+from sandbox.worktree.private_git import close_private_git
+from sandbox.worktree.reuse import check_out_again, detach
+
+_MOST_KEPT = 2  # checkouts that were leased, for each repository
+# What changes in a git directory when a checkout moves to another commit, or is only read.
+_VOLATILE = ("index", "sharedindex.", "HEAD", "ORIG_HEAD", "FETCH_HEAD", "logs", "reftable")
+
+
+@dataclass(frozen=True)
+class Lease:
+    """`files` is the tree that it holds, and `tracked` that tree's files and folders."""
+
+    context: CommandContext
+    spec: CheckoutSpec
+    files: str
+    tracked: list[str]
+    failed_setup: CheckResult | None = None
+
+    @property
+    def is_usable(self) -> bool:
+        return not self.failed_setup or isinstance(self.spec, InferredSpec)
+
+
+@contextmanager
+def lease(session: Session, spec: CheckoutSpec, commit: str) -> Iterator[Lease]:
+    """Yield a clean checkout of `commit`. Its commands end all descendants of this process."""
+    adopt_orphans()
+    spec = with_inferred_setup(spec, commit, session.warned)
+    wanted = WantedCheckout(spec, commit) if may_pool(session.settings, spec) else None
+    entry, state = _take(session.home, wanted) if wanted else (None, None)
+    with entry or PoolEntry.new(session.home, spec) as entry:
+        context, failure = pooled_context(session, spec, entry, commit), None
+        if wanted and state and state.setup:
+            if spec.setup:
+                session.events.log(f"[Setup, done ahead: {spec.setup}]\n")
+            files = wanted.files_after(state.setup)
+            check_out_again(
+                entry.worktree, commit, wanted.settings, files if state.setup.written else None
+            )
+            done: SetupState | None = state.setup.model_copy(update={"files": files})
+        else:
+            if wanted and state:
+                check_out_again(entry.worktree, commit, wanted.settings)
+            else:
+                context.checkout.create(commit)
+            files, done, failure = set_up(context, spec, wanted, is_users_commit=False)
+        delete_folder(entry.files.temporary)
+        copy_index(entry.worktree.git_dir / "index", entry.files.root / "index")
+        yield Lease(context, spec, files, tracked_in(spec.repository, files), failure)
+        if wanted and done and _is_worth_keeping(entry, spec, done):
+            detach(entry.worktree, commit)  # a check may have switched to a branch
+            entry.note.was_leased = True
+            entry.save(PoolState(commit=commit, checkout_digest=wanted.settings.digest, setup=done))
+    if wanted:
+        sweep_pools(session.home)
+
+
+def pooled_context(
+    session: Session, spec: CheckoutSpec, entry: PoolEntry, commit: str
+) -> CommandContext:
+    checkout = ManagedCheckout(session.home, spec, entry.name, entry.worktree.path)
+
+    def close_git() -> None:
+        if policy := checkout.confinement:
+            close_private_git(checkout.worktree, checkout.private_git, policy)
+
+    return CommandContext(session, checkout, commit, close_git, is_pooled=True)
+
+
+def _take(home: Home, wanted: WantedCheckout) -> tuple[PoolEntry | None, PoolState | None]:
+    """Take the entry that saves the most, and return it with the state that it had."""
+
+    def is_clean_again(was_leased: bool, entry: PoolEntry) -> bool:
+        state = entry.note.state
+        if entry.note.was_leased != was_leased or not (state and state.setup):
+            return False
+        fits = wanted.is_set_up_in(entry, for_checks=True)
+        if fits or was_leased:
+            entry.save(None)
+        if fits and _clean(entry, wanted, state.setup):
+            entry.note.state = state
+        return fits and entry.note.state is not None
+
+    folder = pool_folder(home, wanted.spec.repository)
+    for is_wanted in (
+        partial(is_clean_again, True),
+        partial(is_clean_again, False),
+        wanted.has_plain_base,
+    ):
+        if entry := find_entry(home, folder, is_wanted):
+            state = entry.note.state
+            entry.save(None)
+            return entry, state
+    return None, None
+
+
+def _clean(entry: PoolEntry, wanted: WantedCheckout, done: SetupState) -> bool:
+    """Delete all that setup did not make, and return whether the rest is as setup left it."""
+    repository, git_dir = wanted.spec.repository, entry.worktree.git_dir
+    try:
+        files = wanted.files_after(done)
+        tracked = tracked_in(repository, files)
+        gone = set(tracked_in(repository, done.files)).difference(tracked)
+        if entry.note.was_leased:  # a check may have marked files as unchanged there
+            copy_index(entry.files.root / "index", git_dir / "index")
+        return (
+            _git_digest(git_dir) == done.git_digest
+            and clear_all_else(entry.worktree.path, done.made, tracked, gone)
+            and clear_all_else(entry.files.environment, done.installed, _remade(entry.files))
+        )
+    except (GitError, OSError):
+        return False
+
+
+def set_up(
+    context: CommandContext,
+    spec: CheckoutSpec,
+    wanted: WantedCheckout | None,
+    *,
+    is_users_commit: bool,
+) -> tuple[str, SetupState | None, CheckResult | None]:
+    """Bring the included files into a new checkout, and run setup.
+
+    Return the tree that results, the state by which to use it again, and setup's failure.
+    """
+    checkout, repository = context.checkout, spec.repository
+    [tree] = repository.trees(context.commit)
+    bring_included_files(context)
+    files, gathered, read, failure = tree, None, Accesses(), None
+    if spec.setup:
+        options = ("-r", "-d", "-z", "--name-only")
+        folders = ["", *repository.git.fields("ls-tree", *options, tree)] if wanted else []
+        result, read = run_setup(context, spec, is_users_commit=is_users_commit, folders=folders)
+        failure = None if result.passed else result
+        gathered = gather(checkout.worktree, checkout.confinement, exclude=checkout.copied)
+        files = gathered.tree
+    if failure or not wanted:
+        return files, None, failure
+    # What setup did to the included files is no edit of a job's.
+    with suppress(FileNotFoundError):
+        os.utime(checkout.files.included)
+    tracked = tracked_in(repository, files)
+    written = changed_paths(repository, tree, files) if files != tree else []
+    reads = SetupReads(opened=sorted(read.opened.intersection(tracked)), listed=sorted(read.listed))
+    done = SetupState(
+        command=spec.setup,
+        tools_digest=wanted.tools_digest,
+        included_digest=wanted.included_digest,
+        at=now(),
+        reads=reads if read.is_complete else None,
+        has_built=bool(gathered and has_built(checkout, gathered, written)),
+        files=files,
+        written=written,
+        ignored=[*gathered.ignored, *gathered.left_out, *gathered.nested] if gathered else [],
+        made=take_inventory(checkout.path, tracked),
+        installed=take_inventory(checkout.files.environment, _remade(checkout.files)),
+        git_digest=_git_digest(checkout.worktree.git_dir),
+    )
+    return files, done, None
+
+
+def serves_other_commits(done: SetupState) -> bool:
+    return not done.command or (done.reads is not None and not done.has_built)
+
+
+def _is_worth_keeping(entry: PoolEntry, spec: CheckoutSpec, done: SetupState) -> bool:
+    kept: list[PoolEntry] = []
+    find_entry(entry.home, entry.note_file.parent, kept.append)
+    return (
+        serves_other_commits(done)
+        and sum(each.note.was_leased for each in kept) < _MOST_KEPT
+        and done.made.size + done.installed.size <= MOST_BYTES
+        and has_room(spec)
+    )
+
+
+def tracked_in(repository: Repository, tree: str) -> list[str]:
+    """Return the paths of a tree's files and folders."""
+    return repository.git.fields("ls-tree", "-r", "-t", "-z", "--name-only", tree)
+
+
+def _remade(files: JobFiles) -> list[str]:
+    """Return what each command writes anew in the checkout's environment."""
+    return ["bin", *(f"bin/{each.name}" for each in (files.environment / "bin").glob("*"))]
+
+
+def _git_digest(git_dir: Path) -> str:
+    """Return a hash that changes with the worktree's own git settings, or an unfinished merge."""
+    found = (
+        (path, each.stat(follow_symlinks=False))
+        for path, each in walk(git_dir, skip=lambda path: path.startswith(_VOLATILE))
+        if not (isinstance(each, OSError) or path.startswith(_VOLATILE) or each.is_dir())
+    )
+    facts = sorted((path, status.st_size, status.st_mtime_ns) for path, status in found)
+    return hashlib.sha256(os.fsencode(repr(facts))).hexdigest()

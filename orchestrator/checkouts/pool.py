@@ -1,0 +1,206 @@
+"""The pool: worktrees that belong to no job, each with a note and a lock in the state folder.
+
+No job's work is ever in a worktree that has a note. One whose note has no `state`, and whose lock
+is free, was left half made or half used, and is removed.
+"""
+
+import json
+import os
+import secrets
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from orchestrator.jobs.home import Home, JobFiles
+from orchestrator.jobs.managed_checkout import jobs_folder, side_folders
+from orchestrator.jobs.models import Model
+from orchestrator.jobs.records import CheckoutSpec, JobRecord
+from sandbox.git.registry import Worktree
+from sandbox.git.repository import Repository
+from sandbox.system.deletion import delete_folder, disk_usage
+from sandbox.system.locks import acquire, try_acquire
+from sandbox.system.paths import stamp, write_atomically
+from sandbox.worktree.delete import RemovalRefused, delete_worktree
+from sandbox.worktree.inventory import Inventory
+
+_MOST_REPOSITORIES = 3
+
+
+class SetupReads(Model):
+    """The tracked files that setup opened, and the folders that it listed."""
+
+    opened: list[str]
+    listed: list[str]
+
+
+class SetupState(Model):
+    """What setup ran with, what it read, and what it left."""
+
+    command: str | None
+    tools_digest: str
+    included_digest: str
+    at: datetime
+    reads: SetupReads | None  # None where that could not be recorded
+    has_built: bool
+    files: str  # the tree that it left, which differs from the commit in `written`
+    written: list[str]
+    ignored: list[str]
+    made: Inventory  # in the worktree
+    installed: Inventory  # in the checkout's environment
+    git_digest: str
+
+
+class PoolState(Model):
+    """A checkout of `commit`. Without `setup`, it has only the tracked files."""
+
+    commit: str
+    checkout_digest: str
+    setup: SetupState | None = None
+    folder_times: dict[str, int] = {}
+
+
+class PoolNote(Model):
+    common_dir: Path
+    worktree: Path
+    worktree_root: Path
+    was_leased: bool = False  # it has run a job's code, so no job may take it
+    state: PoolState | None = None
+
+
+def pool_folder(home: Home, repository: Repository) -> Path:
+    return home.root / "spares" / home.caches(repository.common_dir).name
+
+
+@dataclass
+class PoolEntry:
+    """A pooled checkout whose lock we hold. Without a state, it is removed when the block ends."""
+
+    home: Home
+    note: PoolNote
+    note_file: Path
+    lock: int
+
+    @classmethod
+    def new(cls, home: Home, spec: CheckoutSpec) -> "PoolEntry":
+        """Add an entry whose worktree is still to be made."""
+        name = f"work-{secrets.token_hex(4)}"
+        path = jobs_folder(spec.worktree_root, spec.repository) / name
+        note = PoolNote(common_dir=spec.common_dir, worktree=path, worktree_root=spec.worktree_root)
+        file = home.folder("spares", pool_folder(home, spec.repository).name) / f"{name}.json"
+        entry = cls(home, note, file, acquire(file.with_suffix(".lock")))
+        entry.save(None)
+        # Tools record this folder's path, so it stays when a job takes the checkout.
+        (home.folder("data", name) / "environment").symlink_to(home.folder("environments", name))
+        return entry
+
+    @classmethod
+    def open(cls, home: Home, file: Path) -> "PoolEntry | None":
+        """Lock the entry with this note. Return None if somebody has it, or it has gone."""
+        if (lock := try_acquire(file.with_suffix(".lock"))) is None:
+            return None
+        try:
+            return cls(home, PoolNote.model_validate(json.loads(file.read_bytes())), file, lock)
+        except FileNotFoundError:
+            file.with_suffix(".lock").unlink()
+            os.close(lock)
+            return None
+
+    def __enter__(self) -> "PoolEntry":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # A person may have locked the worktree.
+        with open(self.lock, "rb"), suppress(RemovalRefused):
+            if self.note.state is None and self.note_file.exists():
+                delete_worktree(self.worktree, self.note.worktree_root)
+                delete_folder(self.files.environment)
+                self._forget()
+
+    @property
+    def name(self) -> str:
+        return self.note_file.stem
+
+    @property
+    def worktree(self) -> Worktree:
+        return Worktree(Repository(self.note.common_dir), self.note.worktree)
+
+    @property
+    def files(self) -> JobFiles:
+        return self.home.job_files(self.name)
+
+    def save(self, state: PoolState | None) -> None:
+        self.note.state = state
+        write_atomically(self.note_file, json.dumps(self.note.model_dump(), default=str).encode())
+
+    def hand_over(self, files: JobFiles) -> None:
+        """Give the worktree to a job, with all that setup left beside it."""
+        if self.files.root.exists():
+            delete_folder(files.environment)
+            for name in (self.files.included.name, "environment", "tmp"):
+                with suppress(FileNotFoundError):
+                    (self.files.root / name).replace(files.root / name)
+        self._forget()
+
+    def _forget(self) -> None:
+        private_git, _ = side_folders(self.note.worktree_root, self.name)
+        for folder in (self.files.temporary, self.files.root, private_git):
+            delete_folder(folder)
+        self.note_file.unlink()
+        self.note_file.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def find_entry(
+    home: Home, folder: Path, is_wanted: Callable[[PoolEntry], object]
+) -> PoolEntry | None:
+    """Return the newest free entry in a pool's folder that `is_wanted` accepts, locked."""
+    for file in _newest_first(folder.glob("*.json")):
+        if entry := PoolEntry.open(home, file):
+            with ExitStack() as held:
+                held.enter_context(entry)
+                if entry.note.state and entry.worktree.lock_reason is None and is_wanted(entry):
+                    held.pop_all()
+                    return entry
+    return None
+
+
+def _newest_first(paths: Iterable[Path]) -> list[Path]:
+    times = {path: found[3] for path in paths if (found := stamp(path))}
+    return sorted(times, key=times.__getitem__, reverse=True)
+
+
+def finish_hand_over(home: Home, job: JobRecord) -> None:
+    """Complete a hand-over that a crash cut short, or the pool would remove the job's worktree."""
+    if entry := job.spare_name and PoolEntry.open(
+        home, pool_folder(home, job.repository) / f"{job.spare_name}.json"
+    ):
+        with entry:
+            entry.hand_over(home.job_files(job.id))
+
+
+def empty_pool(home: Home, repository: Repository, *, dry_run: bool = False) -> int:
+    """Remove the repository's free entries, and return their bytes."""
+    sizes = []
+
+    def remove(entry: PoolEntry) -> None:
+        sizes.append(disk_usage(entry.worktree.path) + disk_usage(entry.files.environment))
+        if not dry_run:
+            entry.save(None)
+
+    find_entry(home, pool_folder(home, repository), remove)
+    return sum(sizes)
+
+
+def sweep_pools(home: Home) -> None:
+    """Remove broken entries, and those of all but the repositories that were used last."""
+    notes = _newest_first(home.root.glob("spares/*/*.json"))
+    for rank, folder in enumerate(dict.fromkeys(each.parent for each in notes)):
+        is_old = rank >= _MOST_REPOSITORIES
+        find_entry(home, folder, partial(_remove_unless_needed, is_old))
+
+
+def _remove_unless_needed(is_old: bool, entry: PoolEntry) -> None:
+    if is_old or not entry.worktree.repository.exists:
+        entry.save(None)

@@ -1,0 +1,115 @@
+"""Making checkouts ahead of need, and giving one to a job."""
+
+from collections.abc import Container
+from datetime import datetime
+from functools import partial
+
+from orchestrator.checkouts.lease import pooled_context, serves_other_commits, set_up
+from orchestrator.checkouts.pool import PoolEntry, PoolState, find_entry, pool_folder, sweep_pools
+from orchestrator.checkouts.reuse import MOST_BYTES, WantedCheckout, has_room, is_large, may_pool
+from orchestrator.checkouts.session import JOB_VARIABLES, Session
+from orchestrator.jobs.home import Home
+from orchestrator.jobs.records import CheckoutSpec, JobRecord
+from orchestrator.jobs.settings import Settings
+from sandbox.git.registry import Worktree, move
+from sandbox.system.deletion import disk_usage
+from sandbox.worktree.reuse import check_out_again, is_untouched, refresh_index
+
+_SPARES = 2  # that are set up, for each repository
+
+
+def move_plain_spare(home: Home, spec: CheckoutSpec, commit: str, worktree: Worktree) -> bool:
+    """Make `worktree` out of a spare with no setup, and return whether there was one."""
+    folder = pool_folder(home, spec.repository)
+    if not any(folder.glob("*.json")):
+        return False
+    wanted = WantedCheckout(spec, commit)
+    if not (entry := find_entry(home, folder, wanted.has_plain_base)):
+        return False
+    with entry:
+        entry.save(None)
+        move(entry.worktree, worktree.path)
+    check_out_again(worktree, commit, wanted.settings)
+    return True
+
+
+def find_spare(home: Home, wanted: WantedCheckout) -> PoolEntry | None:
+    """Return a spare that is set up as wanted. No job waits for one that is still being made."""
+    folder = pool_folder(home, wanted.spec.repository)
+    return find_entry(home, folder, partial(_is_ready_spare, wanted))
+
+
+def _is_ready_spare(wanted: WantedCheckout, entry: PoolEntry) -> bool:
+    state = entry.note.state
+    is_unused = state and not entry.note.was_leased and is_untouched(state.folder_times)
+    return bool(is_unused) and wanted.is_set_up_in(entry, for_checks=False)
+
+
+def pool_size(
+    settings: Settings, job: JobRecord, spec: CheckoutSpec, failed: Container[str | None]
+) -> tuple[int, int]:
+    """Return how many checkouts to keep for jobs like this one: set up, and plain.
+
+    One of them is for its checks. `failed` has the setups to leave alone, and "" for none.
+    """
+    if not may_pool(settings, spec):
+        return 0, 0
+    for_checks = int(bool(job.check_commands))
+    may_be_plain = is_large(spec) and "" not in failed
+    if not spec.setup or spec.setup in failed or any(name in spec.setup for name in JOB_VARIABLES):
+        return 0, (1 + for_checks) * may_be_plain
+    for_jobs = bool(spec.setup_inputs and not job.given_setup)
+    return _SPARES * for_jobs + for_checks, int(may_be_plain and not for_jobs)
+
+
+def count_current(home: Home, wanted: WantedCheckout, since: datetime) -> tuple[int, int]:
+    """Count the entries that are set up as wanted, and the plain ones. Remove the others.
+
+    A spare that was set up after `since` stays, as it was made for a later job.
+    """
+    is_set_up: list[bool] = []
+
+    def count(entry: PoolEntry) -> None:
+        done = entry.note.state and entry.note.state.setup
+        if entry.note.was_leased:  # the next lease judges it, by the commit that it wants
+            if done and done.command == wanted.spec.setup:
+                is_set_up.append(bool(done.command))
+        elif wanted.has_plain_base(entry):
+            is_set_up.append(False)
+        elif done and (done.at > since or _is_ready_spare(wanted, entry)):
+            is_set_up.append(True)
+        else:
+            entry.save(None)
+
+    find_entry(home, pool_folder(home, wanted.spec.repository), count)
+    return is_set_up.count(True), is_set_up.count(False)
+
+
+def make_spare(session: Session, wanted: WantedCheckout, *, with_setup: bool) -> bool:
+    """Add a spare of a commit of the user's own. Return False if it fails or is of no use."""
+    spec, commit, done = wanted.spec, wanted.commit, None
+    if not (wanted.is_reusable and has_room(spec)):
+        return False
+    if not with_setup and spec.repository.git.text("ls-tree", commit, ".gitmodules"):
+        return False  # a submodule records its own path
+    with PoolEntry.new(session.home, spec) as entry:
+        context = pooled_context(session, spec, entry, commit)
+        context.checkout.create(commit, None, partial(move_plain_spare, session.home, spec, commit))
+        if with_setup:
+            _, done, _ = set_up(context, spec, wanted, is_users_commit=True)
+            if not (done and (spec.setup_inputs or serves_other_commits(done))):
+                return False
+        if disk_usage(entry.worktree.path) + (done.installed.size if done else 0) > MOST_BYTES:
+            return False
+        state = PoolState(commit=commit, checkout_digest=wanted.settings.digest, setup=done)
+        state.folder_times = refresh_index(entry.worktree)
+        entry.save(state)
+    sweep_pools(session.home)
+    return True
+
+
+def users_commit(job: JobRecord) -> str | None:
+    """Return the commit that the job began on, if no other job wrote any of it."""
+    if job.capture:
+        return job.capture.snapshot
+    return job.lineage.base if job.repository.is_on_users_ref(job.lineage.base) else None

@@ -1,0 +1,1 @@
+"""Running checks on a clean checkout, and keeping what they fix."""

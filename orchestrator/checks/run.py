@@ -1,0 +1,140 @@
+"""Running checks. No result depends on anything that an agent wrote outside the commit."""
+
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from orchestrator.checkouts.lease import Lease, lease
+from orchestrator.checkouts.other_code import warn_of_other_code, ways_to_other_code
+from orchestrator.checkouts.session import Session
+from orchestrator.checkouts.setup import setup_failed
+from orchestrator.checkouts.surroundings import surroundings
+from orchestrator.checkouts.variables import redirect_command
+from orchestrator.checks.fixes import own_paths
+from orchestrator.errors import readable
+from orchestrator.jobs.check_runs import run_key
+from orchestrator.jobs.models import CheckResult
+from orchestrator.jobs.records import CheckoutSpec, JobRecord, name_some, problem
+from sandbox.git.three_way import changed_paths, with_paths_from
+from sandbox.worktree.gather import gather, without_paths
+from sandbox.worktree.write_files import switch_checkout
+
+_SHOWN_CHARS = 500
+
+
+@dataclass(frozen=True)
+class CheckRun:
+    """The results for `commit`, which are stored under `key`.
+
+    A check that rewrites files of the job ends the run and fails. `fixed` is then the tree with
+    its changes, on which the checks should run again.
+    """
+
+    commit: str
+    key: str
+    results: list[CheckResult]
+    fixed: str | None = None
+
+    @property
+    def failures(self) -> list[CheckResult]:
+        return [result for result in self.results if not result.passed]
+
+
+def run_checks(
+    session: Session,
+    spec: CheckoutSpec,
+    commit: str,
+    checks: Mapping[str, str],
+    jobs: Sequence[JobRecord],
+    formatter: str | None = None,
+) -> CheckRun:
+    """Run the formatter and the checks on a clean checkout of `commit`, which has these jobs.
+
+    Paths in the output are those of the last job's worktree.
+    """
+    key = run_key(spec, spec.repository.trees(commit)[0], checks)
+    with lease(session, spec, commit) as leased:
+        results, fixed = (
+            _run_steps(leased, checks, jobs, formatter) if leased.is_usable else ([], None)
+        )
+        warn_of_other_code(session.warned, ways_to_other_code(leased.context))
+    if leased.failed_setup and not (leased.is_usable and all(each.passed for each in results)):
+        output = setup_failed(leased.spec, leased.failed_setup).message
+        results.insert(0, CheckResult(name="setup", passed=False, output=output))
+    for result in results if jobs else ():
+        here = str(leased.context.checkout.path)
+        result.output = result.output.replace(readable(here), readable(str(jobs[-1].worktree)))
+    return CheckRun(commit, key, results if checks else [], fixed)
+
+
+def _run_steps(
+    leased: Lease, checks: Mapping[str, str], jobs: Sequence[JobRecord], formatter: str | None
+) -> tuple[list[CheckResult], str | None]:
+    context, results = leased.context, list[CheckResult]()
+    events, warned = context.session.events, context.session.warned
+    with surroundings(context) as around:
+        files = _TrackedFiles(leased, jobs)
+        if formatter:
+            events.log(f"[Format: {formatter}]\n")
+            result = around.run_step("format", redirect_command(context, formatter))
+            warned.forget("FORMAT_FAILED")
+            if not result.passed:
+                message = f"The formatter `{formatter[:200]}` failed. Its output ends:"
+                warned.warn(problem("FORMAT_FAILED", f"{message}\n{result.output[-_SHOWN_CHARS:]}"))
+            if fix := files.take_changes():
+                return [], fix.tree
+        for name, command in checks.items():
+            events.log(f"[Check: {command}]\n")
+            results.append(result := around.run_step(name, redirect_command(context, command)))
+            if fix := files.take_changes():
+                message = readable(f"The check `{name[:100]}` changed {name_some(fix.paths)}.")
+                events.log(f"[{message}]\n")
+                result.passed, result.output = False, f"{result.output}{message}\n"
+                return results, fix.tree
+            events.log(f"[Check {'passed' if result.passed else 'failed'}.]\n")
+    return results, None
+
+
+class _Fix(NamedTuple):
+    tree: str
+    paths: list[str]
+
+
+class _TrackedFiles:
+    """Notices what a command does to the tracked files of a lease."""
+
+    def __init__(self, leased: Lease, jobs: Sequence[JobRecord]) -> None:
+        self._leased, self._jobs = leased, jobs
+        self._times = self._change_times()
+
+    def take_changes(self) -> _Fix | None:
+        """Put back each file that has changed, and return the changes to the jobs' own files."""
+        times = self._change_times()
+        if not (touched := [path for path, was in self._times.items() if times.get(path) != was]):
+            return None
+        checkout, files = self._leased.context.checkout, self._leased.files
+        repository, commit, fix = checkout.spec.repository, self._leased.context.commit, None
+        own = {path for job in self._jobs for path in own_paths(job, commit)}
+        own.difference_update(changed_paths(repository, commit, files))  # setup wrote those
+        if candidates := own.intersection(touched, times):
+            after = gather(checkout.worktree, checkout.confinement, exclude=checkout.copied).tree
+            if paths := sorted(candidates.intersection(changed_paths(repository, files, after))):
+                fix = _Fix(with_paths_from(repository, commit, after, paths), paths)
+        without = without_paths(repository, files, touched)
+        switch_checkout(checkout.worktree.checkout, without, files, checkout.confinement)
+        self._times = self._change_times()
+        return fix
+
+    def _change_times(self) -> dict[str, int]:
+        """Return each file's change time, which no program can set back."""
+        root, times = str(self._leased.context.checkout.path), {}
+        for path in self._leased.tracked:
+            try:
+                found = os.lstat(f"{root}/{path}")
+            except OSError:
+                continue
+            if not stat.S_ISDIR(found.st_mode):
+                times[path] = found.st_ctime_ns
+        return times

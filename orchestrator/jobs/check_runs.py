@@ -1,0 +1,80 @@
+"""The table of check runs. A result belongs to a tree and all else that the run read."""
+
+import hashlib
+import json
+import sqlite3
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from orchestrator.jobs.models import CheckResult
+from orchestrator.jobs.records import CheckoutSpec, JobRecord
+from orchestrator.jobs.store import Store, repository_key
+from orchestrator.jobs.trust import CONFIG_NAME
+from sandbox.git.repository import Repository
+from sandbox.git.three_way import changed_paths, with_paths_from
+from sandbox.overlay.lineage import Lineage, overlay_commit, with_overlay
+from sandbox.worktree.include import included_digest
+
+_OWN_FILES = {CONFIG_NAME, ".worktreeinclude"}
+
+
+def run_key(spec: CheckoutSpec, tree: str, checks: Mapping[str, str]) -> str:
+    """Return the key of a run of `checks` on `tree`, with the included files as they are now."""
+    source = spec.live_source
+    included = included_digest(source, spec.repository) if source else ""
+    facts = [tree, spec.setup, list(checks.items()), included, spec.confined]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def find_run(store: Store, repository: Repository, key: str) -> list[CheckResult]:
+    """Return the results of the latest run with this key, or an empty list."""
+    query = "SELECT results FROM check_runs WHERE repository = ? AND key = ?"
+    row = store.database.execute(query, (repository_key(repository.common_dir), key)).fetchone()
+    return [CheckResult(**each) for each in json.loads(row[0])] if row else []
+
+
+def save_run(
+    database: sqlite3.Connection, jobs: Sequence[JobRecord], key: str, results: list[CheckResult]
+) -> None:
+    """Store a run that was made for `jobs`. Purging one of them deletes it."""
+    repository, job_ids = repository_key(jobs[0].common_dir), " ".join(job.id for job in jobs)
+    row = (repository, key, job_ids, time.time(), json.dumps([dict(each) for each in results]))
+    database.execute("REPLACE INTO check_runs VALUES (?, ?, ?, ?, ?)", row)
+
+
+def own_commit(job: JobRecord, head: str | None = None) -> str:
+    """Return a commit of the job's present files, with the user's uncommitted work.
+
+    What setup wrote is left out, since a check runs setup itself. So are our two config files,
+    which are read from the user's checkout.
+    """
+    lineage = replace(job.lineage, head=head or job.lineage.head)
+    capture = (job.capture.head, job.capture.snapshot) if job.capture else None
+    return _own_commit(job.repository, lineage, capture)
+
+
+@lru_cache(256)
+def _own_commit(repository: Repository, lineage: Lineage, capture: tuple[str, str] | None) -> str:
+    if not (capture and lineage.overlay):
+        return lineage.head
+    paths = set(changed_paths(repository, *capture)) - _OWN_FILES
+    if not paths:
+        return lineage.head
+    tree = with_paths_from(repository, lineage.head, with_overlay(repository, lineage), paths)
+    return overlay_commit(repository, lineage.head, tree) or lineage.head
+
+
+def own_key(job: JobRecord) -> str:
+    return run_key(job, job.repository.trees(own_commit(job))[0], job.check_commands)
+
+
+def refresh_results(store: Store, job: JobRecord) -> None:
+    """Set `job.checks` to the results for its present files and commands, if there are any."""
+    if job.check_commands:
+        key = own_key(job)
+        if results := find_run(store, job.repository, key):
+            job.checks, job.checks_key = results, key
+        elif key != job.checks_key:
+            job.checks = []

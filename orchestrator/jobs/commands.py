@@ -1,0 +1,97 @@
+"""Which setup and checks apply to a job: its caller's, and the repository's once trusted."""
+
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+from orchestrator.errors import SidebranchError
+from orchestrator.jobs.records import JobRecord, problem
+from orchestrator.jobs.settings import read_config
+from orchestrator.jobs.store import Store
+from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_present
+from sandbox.git.client import GitError
+from sandbox.git.registry import holder_of
+
+
+def commands_of(job: JobRecord) -> RepositoryCommands:
+    """Return the commands that the job has from the repository."""
+    own = {name for check in job.given_checks for name in _names(check)}
+    checks = {
+        name: each
+        for name, each in job.check_commands.items()
+        if not (name in own and name in _names(each))
+    }
+    return RepositoryCommands.model_construct(
+        setup=job.repository_setup,
+        setup_inputs=job.setup_inputs,
+        format=job.format,
+        preview=job.preview,
+        checks=checks,
+        network=job.network,
+    )
+
+
+def _names(check: str) -> tuple[str, str]:
+    """A caller's check is named by its command, unless one of the repository's has that name."""
+    return check, f"$ {check}"
+
+
+def set_commands(job: JobRecord, commands: RepositoryCommands, callers: Sequence[str]) -> None:
+    """Give the job the repository's commands and the caller's checks."""
+    checks = {_names(each)[commands.checks.get(each, each) != each]: each for each in callers}
+    checks |= commands.checks
+    if (job.given_setup or commands.setup, checks) != (job.setup, job.check_commands):
+        job.checks = []
+    job.setup, job.repository_setup = job.given_setup or commands.setup, commands.setup
+    job.check_commands, job.given_checks = checks, list(callers)
+    job.setup_inputs, job.format = commands.setup_inputs, commands.format
+    job.network, job.preview = commands.network, commands.preview
+
+
+def take_present_commands(store: Store, job: JobRecord) -> None:
+    """The repository's present commands apply once they are trusted; until then, the job's."""
+    if not (job.source and job.source.is_dir()):
+        return
+    path, own = job.source / CONFIG_NAME, commands_of(job)
+    try:
+        commands = read_config(path, RepositoryCommands)
+    except SidebranchError as error:
+        return _warn(job, f"The job keeps the commands that it had. {error.message}")
+    # They may have been trusted in another checkout, or while this one was on another branch.
+    elsewhere = () if is_present(store, job.repository, own) else _commands_of_target(job)
+    for each in chain([commands], elsewhere):
+        if is_present(store, job.repository, each):
+            set_commands(job, each, job.given_checks)
+            return job.forget("CONFIG_NOT_TRUSTED")
+    if commands.as_text() != own.as_text() and not any(
+        each.as_text() == own.as_text() for each in _commands_of_target(job, besides=job.source)
+    ):
+        step = "A person must read them: run `sidebranch trust` there."
+        kept = "the job keeps its own" if own != RepositoryCommands() else "none ran"
+        _warn(job, f"The commands in {path} are new or changed, so {kept}. {step}")
+
+
+def _commands_of_target(
+    job: JobRecord, besides: Path | None = None
+) -> Iterator[RepositoryCommands]:
+    """As its checkout has them, else as they are committed."""
+    if job.target and job.repository.exists:
+        with suppress(SidebranchError, GitError, ValueError):
+            if holder := holder_of(job.repository, job.target):
+                yield from [read_config(holder / CONFIG_NAME, RepositoryCommands)] * (
+                    holder != besides
+                )
+            else:
+                blob = job.repository.git.run(
+                    "cat-file", "blob", f"refs/heads/{job.target}:{CONFIG_NAME}"
+                )
+                yield RepositoryCommands.model_validate(
+                    tomllib.loads(blob.stdout.decode("utf-8-sig"))
+                )
+
+
+def _warn(job: JobRecord, message: str) -> None:
+    if (warning := problem("CONFIG_NOT_TRUSTED", message)) not in job.warnings:
+        job.warn(warning)

@@ -1,1 +1,0 @@
-"""Landing jobs on their target: one, or a queue of them."""

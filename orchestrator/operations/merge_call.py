@@ -1,0 +1,283 @@
+"""Merging one job or several. From the first stack that must be checked, a task goes on."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any
+
+from orchestrator.checkouts.session import Stopped
+from orchestrator.errors import NextStep, SidebranchError, named_failures
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.own_change import present_state
+from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.requests import MergeRequest
+from orchestrator.operations import operation_log
+from orchestrator.operations.merge_loop import ChecksNeeded, Outcomes, merge
+from orchestrator.operations.recovery import recover
+from orchestrator.review.results import Merged
+from orchestrator.review.stack import Requests, Stack
+from orchestrator.tasks.task import (
+    Task,
+    TaskEvents,
+    await_task,
+    error_as_json,
+    error_from_json,
+    latest_task,
+    start_task,
+    task_key,
+    update_task,
+)
+
+_MOST_JOBS = 256
+_MESSAGE_CHARS = 100_000
+_MOST_STACKED = 64  # each takes open files, for its locks
+Results = list[tuple[str, Merged | SidebranchError]]  # each with the job as the caller named it
+
+
+def merge_job(context: Context, job_id: str, request: MergeRequest) -> Merged:
+    job = _admit(context, job_id, request)
+    if (outcomes := _merge_all(context, {job.id: request}, is_batch=False)) is None:
+        job = context.store.get(job.id)
+        return Merged(job=job.public(), commit=None, operation_id=None, pending=True)
+    if isinstance(outcome := outcomes[job.id], SidebranchError):
+        raise outcome
+    return outcome
+
+
+def merge_many(
+    context: Context,
+    references: Sequence[str],
+    request: MergeRequest,
+    expected_heads: Mapping[str, str],
+) -> Results | None:
+    """Merge in the order given, but each after its dependencies. Return None while checks run."""
+    if len(references) > _MOST_JOBS:
+        message = f"job_ids is over the limit of {_MOST_JOBS} jobs. Merge fewer at once."
+        raise SidebranchError("LIMIT_EXCEEDED", message)
+    results: Results = []
+    jobs, named = dict[str, JobRecord](), dict[str, str]()
+    for reference in dict.fromkeys(references):
+        try:
+            with named_failures():
+                job = _admit(context, reference, request)
+            jobs[job.id] = job
+            named.setdefault(job.id, reference)
+        except SidebranchError as error:
+            results.append((reference, error))
+    heads = _heads_by_id(context, expected_heads, references, jobs)
+    requests = {
+        job_id: replace(request, expected_head=heads.get(job_id, request.expected_head))
+        for job_id in _dependencies_first(jobs)
+    }
+    outcomes = _merge_all(context, requests, is_batch=True) if jobs else {}
+    if outcomes is None:
+        return None
+    return results + [(named[job_id], outcomes[job_id]) for job_id in requests]
+
+
+def _admit(context: Context, reference: str, request: MergeRequest) -> JobRecord:
+    if len(request.message or "") > _MESSAGE_CHARS:
+        message = f"message is over the limit of {_MESSAGE_CHARS} characters. Shorten it."
+        raise SidebranchError("LIMIT_EXCEEDED", message)
+    job = context.job(reference, to_change=True)
+    if job.review == "merged" and not request.dry_run:
+        _revive_if_dropped(context, job)
+    return job
+
+
+def _revive_if_dropped(context: Context, job: JobRecord) -> None:
+    """Make a job pending again whose merge the user has taken out, as with `git reset`."""
+    from orchestrator.operations.undo import undo_operation, was_dropped
+
+    operation = operation_log.lookup(context, job.last_operation_id or "")
+    if operation and operation.merge and was_dropped(job, operation.merge):
+        undo_operation(context, operation.id)
+
+
+def _heads_by_id(
+    context: Context,
+    heads: Mapping[str, str],
+    references: Sequence[str],
+    jobs: Mapping[str, JobRecord],
+) -> dict[str, str]:
+    by_id = {}
+    for reference, head in heads.items():
+        try:
+            job_id = context.job(reference, to_change=True).id
+        except SidebranchError:
+            job_id = reference
+        if job_id not in jobs and reference not in references:
+            message = f"expected_heads has {reference[:100]!r}, which job_ids lacks. Correct that."
+            raise SidebranchError("INVALID_ARGUMENT", message)
+        by_id[job_id] = head
+    return by_id
+
+
+def _dependencies_first(jobs: Mapping[str, JobRecord]) -> list[str]:
+    ordered: dict[str, None] = {}
+
+    def add(job_id: str) -> None:
+        if job_id in jobs and job_id not in ordered:
+            for other in jobs[job_id].after:  # there is no cycle
+                add(other)
+            ordered[job_id] = None
+
+    for job_id in jobs:
+        add(job_id)
+    return list(ordered)
+
+
+def _into_stacks(jobs: list[JobRecord], request: MergeRequest) -> list[list[str]]:
+    """Group the jobs that have the same target, included files and setup."""
+    stacks: list[list[JobRecord]] = []
+
+    def place(job: JobRecord) -> tuple[object, ...]:
+        return job.common_dir, request.into or job.target, job.source, job.given_setup
+
+    def must_follow(job: JobRecord, other: JobRecord) -> bool:
+        are_rivals = bool(job.attempt_group) and job.attempt_group == other.attempt_group
+        return request.strategy == "apply" or (are_rivals and request.discard_other_attempts)
+
+    for job in jobs:
+        chosen = None
+        for stack in reversed(stacks):
+            if len(stack) == _MOST_STACKED or any(must_follow(job, each) for each in stack):
+                break
+            chosen = stack if place(stack[0]) == place(job) else chosen
+            if any(other.id in job.after for other in stack):
+                break
+        if chosen is None:
+            stacks.append(chosen := [])
+        chosen.append(job)
+    return [[job.id for job in stack] for stack in stacks]
+
+
+def _merge_all(context: Context, requests: Requests, *, is_batch: bool) -> Outcomes | None:
+    """Return each job's outcome, or None if a task is still at work on them."""
+    given = {job_id: asdict(request) for job_id, request in requests.items()}
+    task = latest_task(context.store, "merge", key := task_key(given))
+    task_id = task.id if task and task.is_live else None
+    if not task_id:
+        outcomes = _undelivered(context, task) if task and not task.is_delivered else {}
+        rest = [context.store.get(job_id) for job_id in requests if job_id not in outcomes]
+        stacks = _into_stacks(rest, next(iter(requests.values())))
+        while stacks and not task_id:
+            try:
+                with named_failures():
+                    outcomes |= merge(context, {each: requests[each] for each in stacks[0]}, None)
+            except SidebranchError as error:
+                outcomes |= dict.fromkeys(stacks[0], error)
+            except ChecksNeeded as needed:
+                jobs = [_as_read(context, needed.stack, each) for stack in stacks for each in stack]
+                request = {
+                    "requests": given,
+                    "stacks": stacks,
+                    "is_batch": is_batch,
+                    "heads": {job.id: job.lineage.head for job in jobs},
+                    "operations": {job.id: job.last_operation_id for job in jobs},
+                    "done": _as_json(context, requests, outcomes),
+                }
+                task_id = start_task(context, "merge", key, [job.id for job in jobs], request)
+            stacks = stacks[1:]
+        if not task_id:
+            return outcomes
+    task = await_task(context, task_id)
+    return None if task.is_live else _outcomes_of(context, task)
+
+
+def _as_read(context: Context, first: Stack, job_id: str) -> JobRecord:
+    """Return the job as it is at the call, so that no later edit of it lands unseen."""
+    if job_id in first.works:
+        return first.works[job_id].job
+    with suppress(SidebranchError):  # its merge reports that
+        return present_state(context, job_id)
+    return context.store.get(job_id)
+
+
+def _outcomes_of(context: Context, task: Task) -> Outcomes:
+    """Return what an ended task did, also if it was killed before it could say."""
+    outcomes: Outcomes = {
+        job_id: error_from_json(each["error"]) if "error" in each else Merged(**each["merged"])
+        for job_id, each in (task.request["done"] | (task.result or {})).items()
+    }
+    if task.error:
+        recover(context)  # which finishes a landing, or rolls it back
+    for job_id in task.request["requests"].keys() - outcomes.keys():
+        job = context.store.get(job_id)
+        operation = operation_log.lookup(context, job.last_operation_id or "")
+        is_new = job.last_operation_id != task.request["operations"][job_id]
+        if is_new and operation and operation.merge and operation.entries[0].job_id == job_id:
+            commit = operation.merge.commit
+            outcomes[job_id] = Merged(
+                job=job.public(), commit=commit, operation_id=operation.id, pending=False
+            )
+        else:
+            outcomes[job_id] = error_from_json(task.error)
+    return outcomes
+
+
+def _undelivered(context: Context, task: Task) -> Outcomes:
+    """Return the outcomes that still hold, of a task whose caller has not been told them.
+
+    A landing is always told. A refusal is told only to a caller who was asked to call again.
+    """
+    update_task(context.store, task.id, is_delivered=True)
+    outcomes, reported = {}, task.request["done"] | (task.result or {})
+    for job_id, outcome in _outcomes_of(context, task).items():
+        job = context.store.get(job_id)
+        if isinstance(outcome, Merged) and outcome.operation_id:
+            holds = (
+                job.last_operation_id == outcome.operation_id and job.review == outcome.job.review
+            )
+        else:
+            state = _state(job, task.request["requests"][job_id]["into"])
+            holds = task.is_awaited and reported.get(job_id, {}).get("state", state) == state
+        if holds:
+            outcomes[job_id] = outcome
+    return outcomes
+
+
+def _state(job: JobRecord, into: str | None) -> str:
+    """Return a hash of all that a refusal of the job depends on."""
+    tip = job.repository.exists and job.repository.resolve(f"refs/heads/{into or job.target}")
+    return task_key(
+        [len(job.runs), job.lineage.head, job.setup, job.check_commands, job.review, tip]
+    )
+
+
+def _as_json(context: Context, requests: Requests, outcomes: Outcomes) -> dict[str, Any]:
+    def one(job_id: str, outcome: Merged | SidebranchError) -> dict[str, Any]:
+        if isinstance(outcome, Merged) and outcome.operation_id:
+            return {"merged": outcome.model_dump(mode="json")}
+        state = _state(context.store.get(job_id), requests[job_id].into)
+        if isinstance(outcome, Merged):  # a dry run
+            return {"merged": outcome.model_dump(mode="json"), "state": state}
+        return {"error": error_as_json(outcome), "state": state}
+
+    return {job_id: one(job_id, outcome) for job_id, outcome in outcomes.items()}
+
+
+def run_merges(events: TaskEvents) -> None:
+    """Check and land the task's stacks in turn. A kill of one job takes only that job out."""
+    from orchestrator.operations.merge_checks import MergeChecks
+
+    context, order, outcomes = events.context, events.task.request, Outcomes()
+    requests = {job_id: MergeRequest(**each) for job_id, each in order["requests"].items()}
+    for stack in order["stacks"]:
+        with MergeChecks(events, order["heads"], blames_target=order["is_batch"]) as checks:
+            while rest := {each: requests[each] for each in stack if each not in outcomes}:
+                try:
+                    with named_failures():
+                        events.raise_if_stopped()
+                        outcomes |= merge(context, rest, checks)
+                except SidebranchError as error:
+                    outcomes |= dict.fromkeys(rest, error)
+                except Stopped:
+                    if not events.task.stopping:
+                        raise
+                    for job_id in events.task.stopping:
+                        cause = f"The merge of job {job_id} was called off."
+                        step = NextStep("The job is as it was.")
+                        outcomes[job_id] = SidebranchError("INTERRUPTED", cause, step)
+                events.report(_as_json(context, requests, outcomes))
+                events.release(*outcomes)
