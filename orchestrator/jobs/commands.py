@@ -34,7 +34,7 @@ def commands_of(job: JobRecord) -> RepositoryCommands:
 
 
 def _names(check: str) -> tuple[str, str]:
-    """A caller's check is named by its command, unless one of the repository's has that name."""
+    """Return a caller's check's name, and its other name if the repository has taken that."""
     return check, f"$ {check}"
 
 
@@ -51,10 +51,10 @@ def set_commands(job: JobRecord, commands: RepositoryCommands, callers: Sequence
 
 
 def take_present_commands(store: Store, job: JobRecord) -> None:
-    """The repository's present commands apply once they are trusted; until then, the job's."""
-    if not (job.source and job.source.is_dir()):
+    """Give the job the repository's present commands if they are trusted, or else warn."""
+    if not (source := job.live_source):
         return
-    path, own = job.source / CONFIG_NAME, commands_of(job)
+    path, own = source / CONFIG_NAME, commands_of(job)
     try:
         commands = read_config(path, RepositoryCommands)
     except SidebranchError as error:
@@ -66,7 +66,7 @@ def take_present_commands(store: Store, job: JobRecord) -> None:
             set_commands(job, each, job.given_checks)
             return job.forget("CONFIG_NOT_TRUSTED")
     if commands.as_text() != own.as_text() and not any(
-        each.as_text() == own.as_text() for each in _commands_of_target(job, besides=job.source)
+        each.as_text() == own.as_text() for each in _commands_of_target(job, besides=source)
     ):
         step = "A person must read them: run `sidebranch trust` there."
         kept = "the job keeps its own" if own != RepositoryCommands() else "none ran"
@@ -76,20 +76,16 @@ def take_present_commands(store: Store, job: JobRecord) -> None:
 def _commands_of_target(
     job: JobRecord, besides: Path | None = None
 ) -> Iterator[RepositoryCommands]:
-    """As its checkout has them, else as they are committed."""
+    """Yield the target's commands, from its checkout if it has one, or else from its commit."""
     if job.target and job.repository.exists:
         with suppress(SidebranchError, GitError, ValueError):
             if holder := holder_of(job.repository, job.target):
-                yield from [read_config(holder / CONFIG_NAME, RepositoryCommands)] * (
-                    holder != besides
-                )
+                if holder != besides:
+                    yield read_config(holder / CONFIG_NAME, RepositoryCommands)
             else:
-                blob = job.repository.git.run(
-                    "cat-file", "blob", f"refs/heads/{job.target}:{CONFIG_NAME}"
-                )
-                yield RepositoryCommands.model_validate(
-                    tomllib.loads(blob.stdout.decode("utf-8-sig"))
-                )
+                name = f"refs/heads/{job.target}:{CONFIG_NAME}"
+                text = job.repository.git.run("cat-file", "blob", name).stdout.decode("utf-8-sig")
+                yield RepositoryCommands.model_validate(tomllib.loads(text))
 
 
 def _warn(job: JobRecord, message: str) -> None:

@@ -32,7 +32,7 @@ def merge_message(job: JobRecord) -> str:
 
 
 def note_subjects(files: JobFiles, job: JobRecord) -> None:
-    """What an agent leaves uncommitted with no message, we commit under its prompt."""
+    """Give each run the subject under which its uncommitted work is committed by default."""
     for number, run in enumerate(job.runs):
         if run.subject is None:
             run.subject = subject_of(job.prompt)
@@ -41,7 +41,7 @@ def note_subjects(files: JobFiles, job: JobRecord) -> None:
 
 
 def take_proposal(summary: str) -> tuple[str, str | None]:
-    """An agent's report without the message that it was asked for, and that message."""
+    """Split an agent's report into the report proper and the commit message that it proposes."""
     before, opening, rest = summary.rpartition(f"<{TAG}>")
     proposal, closing, after = rest.partition(f"</{TAG}>")
     message = without_secrets(proposal.strip().strip("`").strip()[:_PROMPT_CHARS])
@@ -63,21 +63,21 @@ def with_trailers(message: str, trailers: list[str]) -> str:
 
 
 def _read_messages(repository: Repository, *revisions: str, most: int) -> list[str]:
-    """Newest first, without merges."""
+    """Return the commits' messages, newest first and without merges."""
     options = ("--no-commit-header", "--encoding=UTF-8", "--no-merges", "--format=%B%x00")
     listing = repository.git.run("rev-list", *options, f"-{most}", *revisions, "--").stdout
     return [each.strip() for each in listing.decode(errors="replace").split("\0")[:-1]]
 
 
 def recent_messages(job: JobRecord) -> list[str]:
-    """Examples for an agent. They have no trailers, which name other people."""
+    """Return examples for an agent, without their trailers, which name other people."""
     start = job.capture.head if job.capture else job.lineage.base
     messages = _read_messages(job.repository, start, most=_EXAMPLES)
     return [split_trailers(each)[0] for each in messages if each not in _OURS]
 
 
 def squash_message(job: JobRecord) -> str:
-    """The first real message, then the others as a list, then the trailers of all."""
+    """Return the first real message, then the others as a list, then the trailers of all."""
     asked = [run.subject or subject_of(job.prompt) for run in job.runs]
     ours = {*_OURS, *asked, subject_of(job.prompt)}
     span = f"{job.lineage.base}..{job.lineage.head}"

@@ -8,7 +8,14 @@ from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import NextStep
 from orchestrator.jobs.commit_message import squash_message
-from orchestrator.jobs.records import SUMMARY_CHARS, AdvisedProblem, JobRecord, name_some, problem
+from orchestrator.jobs.records import (
+    SUMMARY_CHARS,
+    AdvisedProblem,
+    JobRecord,
+    name_some,
+    problem,
+    shortened,
+)
 from sandbox.git.changes import list_changes
 from sandbox.git.risks import RISK_CODES, find_risks
 from sandbox.system.paths import parents_of, walk
@@ -68,10 +75,7 @@ def count_changes(job: JobRecord) -> None:
 def made_ignored(
     job: JobRecord, gathered: Gathered, root: Path, copied: Mapping[str, float]
 ) -> Iterator[str]:
-    """The ignored files that neither we nor setup left as they are.
-
-    `copied` has the files from .worktreeinclude, each with the time up to which it is only a copy.
-    """
+    """Yield the ignored files that the job made or edited. See `ManagedCheckout.copied`."""
     prepared = {path.rstrip("/") for path in job.prepared_ignored}
     holders = {parent for path in copied for parent in (path, *parents_of(path))}
     prepared_at = job.prepared_at.timestamp() if job.prepared_at else 0
@@ -86,9 +90,8 @@ def made_ignored(
         below = (path for path, _ in walk(root, top)) if listed != top else [top]
         for path in below:
             since = copied.get(path, prepared_at if top in prepared else 0)
-            if (path in before or is_written_after(root / path, since)) and not is_cache(
-                root, path
-            ):
+            is_made = path in before or is_written_after(root / path, since)
+            if is_made and not is_cache(root, path):
                 yield path
 
 
@@ -111,7 +114,10 @@ def note_gathered(job: JobRecord, gathered: Gathered, ignored: Iterable[str]) ->
             "Too large to commit; they go with the worktree",
         ),
         "FILES_NOT_READ": (
-            [f"{_shortened(path)} ({cause})" for path, cause in gathered.unread.items()],
+            [
+                f"{shortened(path, _PATH_CHARS)} ({cause})"
+                for path, cause in gathered.unread.items()
+            ],
             "These are in no diff, so the worktree stays until they are fixed or it is discarded",
         ),
         "SUBMODULE_CHANGED": (
@@ -130,11 +136,7 @@ def note_gathered(job: JobRecord, gathered: Gathered, ignored: Iterable[str]) ->
         job.warn(problem("NESTED_REPOSITORY", f"{text}: {name_some(gathered.nested)}"))
 
 
-def _shortened(path: str) -> str:
-    return path if len(path) <= _PATH_CHARS else f"{path[:_PATH_CHARS]}…"
-
-
 def note_elsewhere(job: JobRecord, message: str) -> None:
-    """Unlike other warnings, a new one replaces none: each may be the only way to some work."""
+    """Add a WORK_ELSEWHERE warning. It replaces none, as each may be the only way to some work."""
     if (warning := problem("WORK_ELSEWHERE", message)) not in job.warnings:
         job.warnings = [*job.warnings, warning]

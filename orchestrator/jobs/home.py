@@ -23,7 +23,7 @@ class Home(NamedTuple):
         return cls((Path(chosen).expanduser() if chosen else default_home()).resolve())
 
     def folder(self, *parts: str) -> Path:
-        """A folder below the root, made if need be, that only its owner can read."""
+        """Return a folder below the root that only its owner can read, and make it if need be."""
         path = self.root.joinpath(*parts)
         if not path.is_dir():
             self.root.mkdir(0o700, parents=True, exist_ok=True)
@@ -54,7 +54,7 @@ class Home(NamedTuple):
         return self.folder("live") / f"{task_id}.bell"
 
     def job_lock(self, job_id: str) -> Path:
-        """Orders all that reads or changes a settled job's worktree and branch."""
+        """Return the lock for reading or changing a settled job's worktree and branch."""
         return self.folder("locks") / job_id
 
     def signal_change(self) -> None:
@@ -73,12 +73,12 @@ class JobFiles(NamedTuple):
 
     @property
     def included(self) -> Path:
-        """The names that .worktreeinclude copied. It is as old as their last preparation."""
+        """The list of files that .worktreeinclude copied, dated when they were last prepared."""
         return self.root / "included"
 
     @property
     def temporary(self) -> Path:
-        """Its $TMPDIR, to which `tmp` is a link."""
+        """The job's $TMPDIR, to which `tmp` is a link."""
         link = self.root / "tmp"
         with suppress(OSError):
             folder = link.readlink()
@@ -87,7 +87,7 @@ class JobFiles(NamedTuple):
         return link
 
     def make_temporary(self) -> Path:
-        """At a short path with no space: scripts leave $TMPDIR unquoted, and bind sockets there."""
+        """Make $TMPDIR at a short path with no space: scripts bind sockets there, unquoted."""
         import tempfile
 
         link = self.root / "tmp"
@@ -107,17 +107,17 @@ class JobFiles(NamedTuple):
 
     @property
     def environment(self) -> Path:
-        """Its own build folders and virtualenv, for as long as it has a worktree."""
+        """The checkout's own build folders and virtualenv, which go with its worktree."""
         return (self.root / "environment").resolve()  # a spare's keeps its path, behind a link
 
     @property
     def command_lock(self) -> Path:
-        """Held while a caller's command runs in the worktree."""
+        """The lock that is held while a caller's command runs in the worktree."""
         return self.root / "command.lock"
 
     @property
     def review_material(self) -> Path:
-        """What a job that reviews another is told of that one."""
+        """The description of the job that this one reviews."""
         return self.root / "material.txt"
 
     @property
@@ -132,7 +132,7 @@ class JobFiles(NamedTuple):
 
 
 def private(path: str, flags: int) -> int:
-    """An `opener` for files that only their owner may read."""
+    """Open a file that only its owner may read. Pass this to `open` as its `opener`."""
     return os.open(path, flags, 0o600)
 
 

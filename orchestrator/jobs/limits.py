@@ -20,7 +20,7 @@ _LEVELS = ("read", "edit", "full")
 
 
 def positive_variable(name: str) -> int | None:
-    """As codex-gemini-mcp reads its variables: what is no positive number means the default."""
+    """Return a variable's number, or None if it is not positive, as codex-gemini-mcp does."""
     with suppress(ValueError, OverflowError):
         return max(int(float(os.environ.get(name, ""))), 0) or None
     return None
@@ -34,10 +34,14 @@ def check_prompt(prompt: str) -> None:
         raise SidebranchError("INVALID_ARGUMENT", "prompt is blank. Say what the agent should do.")
 
 
-def check_commands(commands: Sequence[str], name: str = "each of checks") -> None:
-    if len(commands) > MOST_LISTED:
-        message = f"checks is over the limit of {MOST_LISTED} entries. Give fewer."
+def check_entries(name: str, entries: Sequence[str] | None) -> None:
+    if len(entries or ()) > MOST_LISTED:
+        message = f"{name} is over the limit of {MOST_LISTED} entries. Give fewer."
         raise SidebranchError("LIMIT_EXCEEDED", message)
+
+
+def check_commands(commands: Sequence[str], name: str = "each of checks") -> None:
+    check_entries("checks", commands)
     if not all(0 < len(each.strip()) <= _COMMAND_CHARS for each in commands):
         message = f"{name.capitalize()} must be a command of 1 to {_COMMAND_CHARS} characters."
         raise SidebranchError("INVALID_ARGUMENT", message)

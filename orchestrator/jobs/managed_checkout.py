@@ -42,7 +42,7 @@ def side_folders(worktree_root: Path, name: str) -> tuple[Path, Path]:
 
 @dataclass(frozen=True)
 class ManagedCheckout:
-    """`name` is the id of its job, or its name in the pool."""
+    """A worktree and its folders. `name` is the id of its job, or its name in the pool."""
 
     home: Home
     spec: CheckoutSpec

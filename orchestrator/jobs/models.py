@@ -30,7 +30,7 @@ class Problem(Model):
 
 
 class Usage(Model):
-    """`input_tokens` includes the cached ones."""
+    """Token counts. `input_tokens` includes the cached ones."""
 
     input_tokens: int
     cached_input_tokens: int

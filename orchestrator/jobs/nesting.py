@@ -12,7 +12,7 @@ _MARKER = "SIDEBRANCH_JOB_HOMES"
 
 
 def marker(home: Home) -> dict[str, str]:
-    """For a job's environment: the homes that a server which it inherits could end up with."""
+    """Return the variable that marks a job, with each home that a server inside it could use."""
     homes = (home.root, default_home(), Path.home() / ".local/state/sidebranch")
     return {_MARKER: os.pathsep.join(str(path.resolve()) for path in homes)}
 
@@ -30,7 +30,7 @@ def _ancestors_marker() -> str:
 
 
 def is_inside_job(home: Home) -> bool:
-    """False for a test suite that a job runs with a home of its own."""
+    """Return whether we run in a job of this home. A job's test suite may have its own home."""
     return str(home.root) in (os.environ.get(_MARKER) or _ancestors_marker()).split(os.pathsep)
 
 

@@ -37,7 +37,7 @@ _SIGNS_OF_WORK = ("NESTED_REPOSITORY", "WORK_ELSEWHERE")
 
 
 class Kept(SidebranchError):
-    """The worktree stays as it is."""
+    """A refusal to reset or remove a worktree."""
 
     def __init__(self, reason: str) -> None:
         super().__init__("LOCAL_CHANGES", reason, paths=[])
@@ -65,7 +65,7 @@ def reset_worktree(
         stamps = {path: file_stamp(job.worktree, path) for path in paths}  # before they are read
         if attempt or paths:
             found = workspace.look()
-        pin(job, *_save_unaccounted(job, found, accounted, head, files, paths))
+        pin(job, *_save_unseen_work(job, found, accounted, head, files, paths))
         accounted = found
         with suppress(Changed):
             if found.gathered and files and paths:
@@ -84,14 +84,14 @@ def reset_worktree(
 
 
 def written_files(job: JobRecord, old: str, new: str) -> list[str]:
-    """Those that `new` changes or adds, but for new files in well-known caches."""
+    """Return the files that `new` changes or adds, except new files in well-known caches."""
     options = ("-r", "-z", "--name-status", "--no-renames", "--diff-filter=d")
     fields = job.repository.git.fields("diff-tree", *options, old, new) if old != new else []
     changes = zip(fields[::2], fields[1::2], strict=True)
     return [path for kind, path in changes if kind != "A" or not is_cache(job.worktree, path)]
 
 
-def _save_unaccounted(
+def _save_unseen_work(
     job: JobRecord, found: Found, accounted: Found, head: str, files: str | None, paths: list[str]
 ) -> list[str]:
     """Name in a warning what a reset would cost. Returns what needs a pin, but no mention."""
@@ -121,7 +121,7 @@ def _save_unaccounted(
 def _switch_files(
     job: JobRecord, workspace: Workspace, now: Gathered, files: str, stamps: dict[str, Stamp | None]
 ) -> None:
-    """Each file is moved away, and deleted only if it is still the one that was read and pinned."""
+    """Write `files`. Each old file is moved away, and deleted only if it is the one pinned."""
     repository, root = job.repository, job.worktree
     pinned = set(paths_in(repository, now.tree, stamps)).difference(now.left_out)
     aside, unsaved = workspace.saved / f"replaced-{os.urandom(3).hex()}", []
@@ -177,7 +177,7 @@ def _move_branch(job: JobRecord, workspace: Workspace, found: Found, head: str) 
 
 
 def reason_to_keep(job: JobRecord, found: Found, purpose: Purpose) -> str | None:
-    """Work that is no part of the job's change, and which only a discard may therefore remove."""
+    """Describe any work outside the job's change. Only a discard may remove such work."""
     gathered, tip = found
     if purpose in ("unused", "discarded"):
         return None
@@ -295,7 +295,7 @@ def _objects(found: Found) -> list[str]:
 
 
 def _salvage(job: JobRecord, heads: list[str]) -> Found:
-    """A branch whose commit can't be pinned is none of ours to delete."""
+    """Pin the commits of a damaged job. Return no tip if that fails, so that the branch stays."""
     with suppress(GitError):
         tip = job.repository.resolve(job.ref) if job.repository.refs(pin_prefix(job.id)) else None
         commits = filter(None, (tip, *map(job.repository.resolve, heads)))

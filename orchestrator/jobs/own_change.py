@@ -30,14 +30,11 @@ class Work:
 
 
 class Damaged(SidebranchError):
-    """The job's repository, branch or worktree can't be read."""
+    """An error for a job whose repository, branch or worktree can't be read."""
 
 
 def current_work(context: Context, job: JobRecord) -> Work:
-    """The job's own change as it is now, with all that people have done in plain git.
-
-    No branch or index moves. Hold the job's lock if it has settled.
-    """
+    """Return the job with the edits that people have made. Hold its lock if it has settled."""
     if job.settled and not job.has_branch and not job.has_worktree:
         return Work(job)
     try:
@@ -47,7 +44,7 @@ def current_work(context: Context, job: JobRecord) -> Work:
 
 
 def present_state(context: Context, job_id: str) -> JobRecord:
-    """Take the job's lock, and return it with all that people have done to it."""
+    """Take the job's lock, and return the job with the edits that people have made."""
     with locked(context.home.job_lock(job_id)):
         job = context.store.get(job_id)
         return current_work(context, job).job if job.settled else job
@@ -90,7 +87,7 @@ def _settled_work(context: Context, job: JobRecord) -> Work:
         workspace.import_private_git(seen)  # left by a settle that failed
     found = workspace.look()
     seen.has_branch, seen.has_worktree = found.tip is not None, found.gathered is not None
-    follow_people(seen, workspace, found)
+    follow_edits(seen, workspace, found)
     if found.gathered:
         workspace.note(seen, found.gathered)
     if seen.lineage != job.lineage:
@@ -107,8 +104,8 @@ def _settled_work(context: Context, job: JobRecord) -> Work:
     return Work(seen, found)
 
 
-def follow_people(job: JobRecord, workspace: Workspace, found: Found) -> None:
-    """Make the job's lineage take in what was done with plain git since it settled."""
+def follow_edits(job: JobRecord, workspace: Workspace, found: Found) -> None:
+    """Update the job's lineage with the edits and commits that were made since it settled."""
     repository, separator, (gathered, branch_tip) = job.repository, workspace.separator, found
     tip = (gathered and gathered.head) or branch_tip or job.lineage.head
     tree = gathered.tree if gathered else None
@@ -124,7 +121,7 @@ def follow_people(job: JobRecord, workspace: Workspace, found: Found) -> None:
 
 
 def _holds_only(job: JobRecord, commit: str, tree: str) -> bool:
-    """Whether the files are those of `commit`, apart from the overlay."""
+    """Return whether the files are those of `commit`, apart from the overlay."""
     lineage = job.lineage
     if lineage.overlay:
         tree, conflicts = merge_trees(job.repository, lineage.overlay, lineage.base, tree)

@@ -37,7 +37,7 @@ def now() -> datetime:
 
 
 class AdvisedProblem(Problem):
-    """As it is stored. Callers' JSON has only the fields of `Problem`."""
+    """A stored problem, with its next step. Callers' JSON has only the fields of `Problem`."""
 
     step: NextStep | None = None
 
@@ -47,10 +47,14 @@ def problem(code: str, cause: str, step: NextStep | None = None) -> AdvisedProbl
 
 
 def name_some(names: Iterable[str], most: int = 5) -> str:
-    """A few of `names` for a message, and a count of the rest."""
+    """Return a few of `names` for a message, and a count of the rest."""
     listed = list(names)
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"
 
 
 class Origin(Model):
@@ -68,7 +72,7 @@ class Capture(Model):
 
 
 class Dispatch(Model):
-    """Where a cluster job's latest turn went, and how much of it has come back."""
+    """The worker queue that a cluster job's latest turn went to, and how much has come back."""
 
     address: str
     namespace: str
@@ -92,7 +96,7 @@ class SetUp(Model):
 
 
 class Publication(Model):
-    """Where a job was last pushed, and how."""
+    """The remote branch that a job was last pushed to."""
 
     remote: str
     branch: str
@@ -109,7 +113,7 @@ class Reviewed(Model):
 
 
 class RunRecord(Run):
-    """Its prompt and whole summary are files in the job's folder."""
+    """A stored run. Its prompt and whole summary are files in the job's folder."""
 
     error: AdvisedProblem | None = None
     timeout_seconds: float
@@ -146,7 +150,7 @@ class RunRecord(Run):
 
 
 class Warned(Model):
-    """Something that collects warnings, at most one for each code."""
+    """A collection of warnings, at most one for each code."""
 
     warnings: list[AdvisedProblem] = []
 
@@ -159,7 +163,7 @@ class Warned(Model):
 
 
 class CheckoutSpec(Model):
-    """All that a checkout of ours is made from, apart from its commit."""
+    """The settings that a checkout is made from, apart from its commit."""
 
     common_dir: Path
     source: Path | None  # the user's checkout, which has the included files
@@ -175,7 +179,7 @@ class CheckoutSpec(Model):
 
     @property
     def live_source(self) -> Path | None:
-        """`source`, while that folder exists."""
+        """The user's checkout, if that folder still exists."""
         return self.source if self.source and self.source.is_dir() else None
 
 
@@ -257,7 +261,7 @@ class JobRecord(CheckoutSpec, Warned):
 
     @property
     def asked_run(self) -> int:
-        """The run that took the job out of its rest. Those after it belong to the same call."""
+        """The index of the latest run that a caller started on a new or settled job."""
         return max(
             number
             for number, run in enumerate(self.runs)
@@ -271,7 +275,7 @@ class JobRecord(CheckoutSpec, Warned):
 
     @property
     def verdict(self) -> Verdict | None:
-        """The latest on its present content."""
+        """The latest verdict on the job's present content."""
         reviews = self.paid_runs[len(self.runs) :]
         reviews.sort(key=lambda run: run.finished_at or self.created_at, reverse=True)
         verdicts = (run.verdict for run in reviews if run.verdict)
@@ -283,7 +287,7 @@ class JobRecord(CheckoutSpec, Warned):
 
     @property
     def has_begun(self) -> bool:
-        """Whether an agent ever started on it."""
+        """Whether an agent has ever started on the job."""
         return any(run.start_commit for run in self.runs)
 
     @property
@@ -296,7 +300,7 @@ class JobRecord(CheckoutSpec, Warned):
 
     @property
     def checks_are_stale(self) -> bool:
-        """Whether it waits for a decision, and its checks have no result for it as it is."""
+        """Whether the job waits for a decision, and has no check results for its present files."""
         has_run = self.checks_key or (self.files_changed and self.status == "completed")
         is_undecided = self.review in ("pending", "published")
         return bool(is_undecided and self.check_commands and has_run and not self.checks)
@@ -341,15 +345,12 @@ class JobRecord(CheckoutSpec, Warned):
             raise SidebranchError("JOB_RUNNING", f"Job {self.id} is {self.status}.", step)
 
     def require_commits(self) -> None:
-        """For more work on it."""
+        """Raise unless the job's commits are still there to work on."""
         if self.review == "discarded":
             message = f"Job {self.id} was discarded. Undo operation {self.last_operation_id} first."
             raise SidebranchError("INVALID_ARGUMENT", message)
-        repository, commits = (
-            self.repository,
-            filter(None, [self.lineage.head, self.lineage.overlay]),
-        )
-        if not (repository.exists and all(map(repository.resolve, commits))):
+        commits = filter(None, [self.lineage.head, self.lineage.overlay])
+        if not (self.repository.exists and all(map(self.repository.resolve, commits))):
             message = f"The commits of job {self.id} have expired or are gone. Start a new job."
             raise SidebranchError("INVALID_ARGUMENT", message)
 
@@ -362,14 +363,14 @@ class JobRecord(CheckoutSpec, Warned):
             raise SidebranchError("INVALID_ARGUMENT", cause, NextStep(step))
 
     def forget_answers(self) -> None:
-        """For a purge: the schema, and what agents answered, found and reported."""
+        """Erase the schema, and what agents answered, found and reported."""
         self.answer_schema = self.commit_message = None
         for run in self.paid_runs:
             run.answer, run.verdict, run.cli_error = None, None, ""
             run.subject = run.proposed_message = None
 
     def public(self, *, listed: bool = False) -> Job:
-        """The job as callers see it; `listed` cuts its texts short, for a list of many."""
+        """Return the job as callers see it. `listed` cuts its texts short, for a list of many."""
         sources = {run.cost_source for run in self.paid_runs if run.cost_usd is not None}
         output_chars = (_LISTED_CHARS if listed else 3000) // max(len(self.checks), 1)
         confined = self.confined if self.runner == "local" else self.confined_on_worker
@@ -422,7 +423,7 @@ class JobRecord(CheckoutSpec, Warned):
         )
 
     def _shown_answer(self, listed: bool) -> Any:
-        """Whole or not at all, since a part would not fit its schema."""
+        """Return the whole answer or None, since a part would not fit its schema."""
         answer = self.run.answer
         return None if listed and len(json.dumps(answer)) > _LISTED_ANSWER_CHARS else answer
 
@@ -431,7 +432,7 @@ class JobRecord(CheckoutSpec, Warned):
             return verdict
         chars = max(_LISTED_CHARS // max(len(verdict.findings), 1), 120)
         cut = [
-            each.model_copy(update={"text": each.text[:chars] + "…" * (len(each.text) > chars)})
+            each.model_copy(update={"text": shortened(each.text, chars)})
             for each in verdict.findings
         ]
         return verdict.model_copy(update={"findings": cut})

@@ -50,12 +50,13 @@ def _host(text: str) -> str:
     return host
 
 
+_Port = Annotated[int, Field(ge=1, le=65535)]
+
+
 class Network(Section):
     mode: Literal["host", "private"] = "host"
     allow: list[Annotated[str, AfterValidator(_host)]] | None = None
-    ports: Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(max_length=100)] | None = (
-        None
-    )
+    ports: Annotated[list[_Port], Field(max_length=100)] | None = None
 
 
 class Notify(Section):
@@ -115,8 +116,7 @@ def read_config(path: Path, schema: type[SectionT]) -> SectionT:
 
 
 def settings_path() -> Path:
-    chosen = os.environ.get("SIDEBRANCH_CONFIG")
-    if chosen:
+    if chosen := os.environ.get("SIDEBRANCH_CONFIG"):
         return Path(chosen).expanduser().absolute()
     return platformdirs.user_config_path("sidebranch") / "config.toml"
 

@@ -9,7 +9,7 @@ from orchestrator.jobs.store import Store
 
 
 class Spending(NamedTuple):
-    """`cost_usd` sums the runs whose cost is known, and is None if there are none."""
+    """One day's runs of an agent in a repository. `cost_usd` sums the costs that are known."""
 
     day: str
     agent: str

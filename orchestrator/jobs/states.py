@@ -43,7 +43,7 @@ def start_running(job: JobRecord) -> None:
 
 
 def settle(job: JobRecord, review: ReviewState) -> None:
-    """The job ends as its last run did."""
+    """End the job with the status of its last run."""
     job.status = _move(STATUS_MOVES, job.status, job.run.status)
     set_review(job, review)
     job.run.finished_at = job.touched_at = now()
@@ -61,5 +61,5 @@ def begin_run(run: RunRecord) -> None:
 
 
 def end_run(run: RunRecord, status: Status, error: AdvisedProblem | None = None) -> None:
-    """Until the job settles, a run may end again: saving its work can fail after its agent."""
+    """Set the run's outcome. A failure to save its work may replace that, until the job settles."""
     run.status, run.error = status, error

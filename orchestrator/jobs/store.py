@@ -18,7 +18,7 @@ from sandbox.system.paths import sync
 
 
 def repository_key(common_dir: Path) -> str:
-    """How a repository is written in a `repository` column."""
+    """Return the value for a `repository` column."""
     return readable(str(common_dir))
 
 
@@ -32,7 +32,7 @@ def _is_in_use(job: JobRecord) -> bool:
 
 
 class _Connection:
-    """Closed as soon as its thread ends. By itself, it would wait for the cycle collector."""
+    """A connection that closes when its thread ends, without waiting for the cycle collector."""
 
     def __init__(self, home: Home) -> None:
         self.database = connect(home)
@@ -65,7 +65,7 @@ class Store:
         sync([self._home.root / "sidebranch.db-wal"])
 
     def all_below(self, job: JobRecord) -> list[str]:
-        """The jobs that it builds on, and those that they build on; the lowest first."""
+        """Return the jobs that `job` builds on, directly or not, the lowest first."""
         graph, rest = {job.id: job.builds_on}, list(job.builds_on)
         while rest:
             if (job_id := rest.pop()) not in graph:
@@ -118,7 +118,7 @@ class Store:
         before: str | None = None,
         limit: int = -1,
     ) -> list[JobRecord]:
-        """Newest first, from the job after `before`.
+        """Return the matching jobs, newest first, from the one after `before`.
 
         An open job is unsettled, unseen, waits for a decision, or still has a branch or worktree.
         Asking for those costs the same however long the history is.
@@ -149,7 +149,7 @@ class Store:
         return [_load(text) for (text,) in rows]
 
     def mark_seen(self, jobs: Iterable[JobRecord]) -> None:
-        """A caller has been given these very outcomes."""
+        """Record that a caller has these outcomes, unless a job has run again since."""
         for job in jobs:
             if job.unseen:
                 with self.edit(job.id) as stored:
@@ -171,7 +171,7 @@ class Store:
     def resolve(
         self, reference: str, *, to_change: bool, by_prefix: bool = False, near: Path | None = None
     ) -> JobRecord:
-        """The job with this id or name: the newest to read it, the only open one to change it."""
+        """Find a job by id or name. A name means the newest, or to change it, the only open one."""
         reference = readable(reference)
         if self.has(reference):
             return self.get(reference)
@@ -198,8 +198,5 @@ class Store:
 
 
 def _not_found(reference: str) -> SidebranchError:
-    return SidebranchError(
-        "JOB_NOT_FOUND",
-        f"No job has the id or name {reference[:100]!r}.",
-        NextStep("{list} shows them."),
-    )
+    cause = f"No job has the id or name {reference[:100]!r}."
+    return SidebranchError("JOB_NOT_FOUND", cause, NextStep("{list} shows them."))

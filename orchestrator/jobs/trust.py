@@ -21,7 +21,7 @@ class RepositoryCommands(Section):
     network: Network | None = None
 
     def as_text(self) -> str:
-        """One form for the same commands, whatever their order and the file's comments."""
+        """Return a form that does not depend on the commands' order or the file's comments."""
         given = self.model_dump(exclude={"setup", "checks"}, exclude_defaults=True)
         later = sorted(each for each in given.items() if each[1])
         return repr((self.setup, sorted(self.checks.items()), *later))
@@ -46,7 +46,7 @@ def _trusted_text(store: Store, repository: Repository) -> str:
 
 
 def is_present(store: Store, repository: Repository, commands: RepositoryCommands) -> bool:
-    """Whether they were trusted last. Running none needs no trust, but dropping some does."""
+    """Return whether these were trusted last. Having none needs no trust; dropping some does."""
     return _trusted_text(store, repository) == commands.as_text()
 
 

@@ -47,7 +47,7 @@ def drop_pins(repository: Repository, job_id: str) -> None:
 
 
 def keep_and_name(job: JobRecord, commits: Mapping[str, str]) -> None:
-    """Pin work that is in no diff, and say where it is. `commits` are by what they hold."""
+    """Pin commits that are in no diff, and name them in a warning. The keys describe them."""
     if commits:
         pin(job, *commits.values())
         named = name_some((f"{name} ({commit[:12]})" for name, commit in commits.items()), 10)
@@ -66,7 +66,7 @@ def drop_traces(
 
 
 class Found(NamedTuple):
-    """`gathered` is None without a worktree, and `tip` without a branch."""
+    """A reading of a job's worktree and branch. Either is None if it does not exist."""
 
     gathered: Gathered | None
     tip: str | None
@@ -85,7 +85,7 @@ class Workspace(ManagedCheckout):
 
     @property
     def is_made(self) -> bool:
-        """Whether a folder in its place is the job's worktree."""
+        """Whether a folder at the worktree's path belongs to the job."""
         return self.job.has_worktree or self.job.run.makes_worktree
 
     @property
@@ -94,13 +94,13 @@ class Workspace(ManagedCheckout):
 
     @cached_property
     def included(self) -> frozenset[str]:
-        """The copies, which enter no commit. One that the base has since gained is a plain file."""
+        """The copied files, which enter no commit, except any that the base has since gained."""
         return frozenset(self.copied).difference(
             paths_in(self.job.repository, self.job.lineage.base, self.copied)
         )
 
     def look(self, *, rescue: bool = False) -> Found:
-        """With `rescue`, the git data that no commit can hold is set aside."""
+        """Read the worktree and branch. `rescue` sets aside git data that no commit can hold."""
         gathered = None
         if self.is_made and self.worktree.exists:
             rescue_to = self.files.rescued if rescue else None
@@ -140,12 +140,12 @@ class Workspace(ManagedCheckout):
 
     @property
     def out_of_reach(self) -> "Workspace":
-        """Where the worktree is while it is read for the last time."""
+        """The workspace at the path that the worktree is moved to just before its removal."""
         place = self.job.worktree_root / "_removing" / self.job.worktree.name
         return Workspace.of(self.home, self.job.model_copy(update={"worktree": place}))
 
     def put_back(self) -> None:
-        """Undo a move out of reach, also after a crash."""
+        """Move the worktree back from `out_of_reach`, also after a crash."""
         moved, place = self.out_of_reach.worktree, self.job.worktree
         if moved.exists:
             if os.path.lexists(place):  # somebody has made the folder again, to save a file
