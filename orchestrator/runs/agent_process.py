@@ -12,10 +12,9 @@ from orchestrator.agents import Agent, Invocation, Reader, Report
 from orchestrator.agents.text import clip
 from orchestrator.checkouts.session import Stop, TimeLimit
 from orchestrator.checkouts.surroundings import Surroundings
-from orchestrator.errors import SidebranchError
+from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.models import Usage
-from orchestrator.jobs.records import OUTPUT_BYTES, RunRecord, problem
-from orchestrator.runs.budget import over_daily_budget, over_own_budget
+from orchestrator.jobs.records import OUTPUT_BYTES, JobRecord, RunRecord, problem
 from orchestrator.runs.inbox import Inbox
 from orchestrator.runs.run_context import RunContext, timed_out
 from sandbox.system.command import Running, Tail
@@ -28,7 +27,7 @@ _EXIT_SECONDS = 4
 
 
 class AgentProcess(TimeLimit):
-    """One run may start it several times. Its limits hold for all of them together."""
+    """A run's agent, which may be started several times. Its limits hold for all together."""
 
     steer: Callable[[str], None] | None = None
     wind_down: Callable[[], None] | None = None
@@ -130,7 +129,7 @@ class AgentProcess(TimeLimit):
         return False
 
     def take_messages(self) -> list[str]:
-        """They become part of the run's task, so whoever goes on after a crash has them too."""
+        """Return the steering messages, and record them as part of the run's task."""
         job, run, texts = self.context.job, self._run, []
         for name in self._waiting():
             message = self._inbox.read(name)
@@ -175,7 +174,7 @@ class AgentProcess(TimeLimit):
         return over_own_budget(self.context.job)
 
     def note_spending(self, report: Report) -> bool:
-        """Add it to what the run's earlier processes spent. Returns whether there is news."""
+        """Add the report's cost to that of earlier processes, and return whether it changed."""
         run, spent = self._run, self._spent
         before = (run.conversation_id, run.usage, run.cost_usd)
         run.conversation_id, run.totals = report.conversation_id, dict(report.totals)
@@ -187,3 +186,23 @@ class AgentProcess(TimeLimit):
         else:
             run.cost_usd, run.cost_source = spent.cost_usd, spent.cost_source
         return before != (run.conversation_id, run.usage, run.cost_usd)
+
+
+def over_own_budget(job: JobRecord) -> Stop | None:
+    if job.budget_left is None or job.budget_left >= 0:
+        return None
+    cause = f"The job cost ${job.cost_usd:.4f}, over its max_cost_usd of {job.max_cost_usd:g}."
+    step = "Its work is kept: review it, and merge with {allow_incomplete} if it is done."
+    return Stop("failed", problem("BUDGET_EXCEEDED", cause, NextStep(step)))
+
+
+def over_daily_budget(context: RunContext, agent: str) -> Stop | None:
+    left = context.events.daily_budget_left()
+    if left is None or left > 0 or agent == "shell":
+        return None
+    message = (
+        "Today's jobs have spent daily_budget_usd. Any work so far is kept: raise the budget in the"
+        " user's config or wait until tomorrow,"
+    )
+    step = NextStep("then go on with {follow_up}.")
+    return Stop("failed", problem("BUDGET_EXCEEDED", message, step))

@@ -1,22 +1,32 @@
-"""A run's turn of its agent: what it is asked, and what the record says afterwards."""
+"""The turns of a job's agent and of its reviewer: what each is asked, and what is recorded."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from orchestrator.agents.catalog import known_agent, require_installed
+from orchestrator.agents.catalog import (
+    choose_agent,
+    known_agent,
+    require_installed,
+    require_read_guard,
+)
 from orchestrator.checkouts.admission import NETWORK_BLOCKED, PATH_BLOCKED
 from orchestrator.checkouts.closed_paths import ClosedPaths
 from orchestrator.checkouts.policy import users_policy
 from orchestrator.checkouts.refusals import add_warning
+from orchestrator.checkouts.session import Stopped
+from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs import states
 from orchestrator.jobs.commit_message import take_proposal
 from orchestrator.jobs.home import write_private
-from orchestrator.jobs.records import SUMMARY_CHARS, JobRecord, RunRecord, name_some, problem
-from orchestrator.runs.conversation import Assignment, Ending, converse
-from orchestrator.runs.critique import as_verdict, read_verdict
-from orchestrator.runs.fitting import fit
-from orchestrator.runs.prompts import full_prompt
+from orchestrator.jobs.records import SUMMARY_CHARS, JobRecord, RunRecord, name_some, now, problem
+from orchestrator.runs.agent_process import over_daily_budget
+from orchestrator.runs.conversation import AgentTurn, TurnResult, take_turn
+from orchestrator.runs.critique import VERDICT_SCHEMA, as_verdict, material, read_verdict
+from orchestrator.runs.fitting import fit, instruction
+from orchestrator.runs.prepare import take_in_edits
+from orchestrator.runs.prompts import attachments_note, full_prompt, orientation
+from orchestrator.runs.rewrite import restore_due_files
 from orchestrator.runs.run_context import RunContext
 from sandbox.worktree.fingerprint import fingerprint
 
@@ -24,14 +34,14 @@ _RUN_WARNINGS = ("TOOL_DENIED", "NO_OUTPUT")
 
 
 def run_agent(context: RunContext) -> bool:
-    """Fill in the current run. Returns whether another agent should be tried."""
+    """Give the agent its turn, record it, and return whether another agent should be tried."""
     job = context.job
     agent = known_agent(context.settings, job.run.agent)
     require_installed(agent)
     job.forget(*_RUN_WARNINGS)
     before = {} if job.confined else fingerprint(job.repository, job.source)
 
-    assignment = Assignment(
+    turn = AgentTurn(
         agent,
         job.run,
         job.access,
@@ -41,17 +51,17 @@ def run_agent(context: RunContext) -> bool:
         continues=_conversation(job) if agent.can_resume else None,
         read_answer=_answer_reader(job),
     )
-    report, stop, _ = ending = converse(context, assignment)
+    report, stop, _ = result = take_turn(context, turn)
 
-    _record(context, ending)
+    _record(context, result)
     _explain_refusals(context)
     if before:
-        _warn_of_escapes(job, before)
+        _warn_of_checkout_changes(job, before)
     return bool(not stop and report.failure and report.failure.try_another)
 
 
 def _conversation(job: JobRecord) -> RunRecord | None:
-    """The latest run whose conversation this one continues."""
+    """Return the latest run whose conversation the current one continues."""
     for later, run in zip(job.runs[::-1], job.runs[-2::-1], strict=False):
         if later.kind == "fallback":
             break
@@ -66,9 +76,9 @@ def _answer_reader(job: JobRecord) -> Callable[[str], Any] | None:
     return None if job.answer_schema is None else partial(fit, job.answer_schema)
 
 
-def _record(context: RunContext, ending: Ending) -> None:
+def _record(context: RunContext, result: TurnResult) -> None:
     job, run = context.job, context.job.run
-    report, stop, run.answer = ending
+    report, stop, run.answer = result
     run.cli_error = report.cli_error
     run.model = run.chosen_model or report.model or run.model
     summary = (report.summary or "").strip()
@@ -94,7 +104,7 @@ def _record(context: RunContext, ending: Ending) -> None:
         job.warn(problem("TOOL_DENIED", message))
 
 
-def _warn_of_escapes(job: JobRecord, before: dict[str, str]) -> None:
+def _warn_of_checkout_changes(job: JobRecord, before: dict[str, str]) -> None:
     after = fingerprint(job.repository, job.source)
     if changed := [name for name, value in after.items() if before.get(name) != value]:
         message = (
@@ -114,3 +124,65 @@ def _explain_refusals(context: RunContext) -> None:
     add_warning(job, PATH_BLOCKED, logins)
     causes = [each.message for each in job.warnings if each.code in (PATH_BLOCKED, NETWORK_BLOCKED)]
     job.run.error = error.model_copy(update={"message": "\n".join([error.message, *causes])})
+
+
+def ask_reviewer(context: RunContext) -> None:
+    """Get a verdict, unless the content has one whose findings its author has not just answered."""
+    job = context.job
+    job.forget("REVIEW_FAILED")
+    if not (job.reviewer and job.files_changed) or (job.verdict and not job.run.is_for_findings):
+        return
+    try:
+        _review(context, job.reviewer)
+    except SidebranchError as error:
+        if job.run.due_tree:  # the worktree is in doubt, which is no matter for a warning
+            raise
+        cause = f"{job.reviewer} gave no verdict. {error.cause}"
+        job.warn(problem("REVIEW_FAILED", cause, NextStep("Ask again with {reviews}.")))
+
+
+def _review(context: RunContext, reviewer: str) -> None:
+    job = context.job
+    agent, model = choose_agent(context.settings, reviewer)
+    require_installed(agent)
+    require_read_guard(agent, "read", job.confined)
+    if job.is_out_of_money or over_daily_budget(context, agent.name):
+        raise SidebranchError("BUDGET_EXCEEDED", "Nothing was left of the budget.")
+    gathered = take_in_edits(context, context.workspace).gathered
+    if gathered is None:
+        raise SidebranchError("GIT_FAILED", "The job's worktree is gone.")
+    context.events.raise_if_stopped()
+    parts = (
+        orientation(job, "read"),
+        attachments_note(context),
+        material(context.files, job),
+        instruction(VERDICT_SCHEMA),
+    )
+    prompt = "\n\n".join(filter(None, parts))
+    run = RunRecord(
+        kind="first", agent=agent.name, chosen_model=model, timeout_seconds=job.run.timeout_seconds
+    )
+    states.begin_run(run)
+    # Whatever it does to the branch or the files is taken back.
+    job.review_runs, job.run.due_tree, context.seen = [*job.review_runs, run], gathered.tree, None
+    context.checkpoint()
+    context.events.log(f"\n[Review by {agent.name}]\n")
+    read_answer = partial(read_verdict, job, job.lineage.base)
+    turn = AgentTurn(agent, run, "read", lambda _: prompt, read_answer=read_answer)
+    try:
+        report, stop, answer = take_turn(context, turn)
+    finally:
+        run.finished_at, run.stderr_tail = now(), ""
+        restore_due_files(context)
+    states.end_run(run, "completed" if answer else stop.status if stop else "failed")
+    if answer:
+        run.verdict = as_verdict(answer, agent.name, job.lineage.head)
+        context.events.log(f"[Verdict: {run.verdict.decision}]\n")
+    elif stop and stop.status == "timeout":
+        message = f"It reached the time limit of {run.timeout_seconds:g} s."
+        raise SidebranchError("TIMEOUT", message)
+    elif stop:
+        raise Stopped(stop)
+    elif report.failure:  # its last line is a next step for a job of its own
+        cause = report.failure.message
+        raise SidebranchError(report.failure.code, cause.rpartition("\n")[0] or cause)

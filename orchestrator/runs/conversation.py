@@ -15,8 +15,7 @@ from orchestrator.jobs.activity import log_tail
 from orchestrator.jobs.home import write_private
 from orchestrator.jobs.models import Access
 from orchestrator.jobs.records import RunRecord
-from orchestrator.runs.agent_process import AgentProcess
-from orchestrator.runs.budget import over_own_budget
+from orchestrator.runs.agent_process import AgentProcess, over_own_budget
 from orchestrator.runs.fitting import Misfit
 from orchestrator.runs.handouts import (
     ATTACHMENTS_VARIABLE,
@@ -24,13 +23,13 @@ from orchestrator.runs.handouts import (
     handouts_folder,
     images_of,
 )
-from orchestrator.runs.prompts import after_misfit, after_steering
+from orchestrator.runs.prompts import correction_prompt, steering_prompt
 from orchestrator.runs.run_context import RunContext, timed_out
 
 
 @dataclass(frozen=True)
-class Assignment:
-    """`prompt` is asked whether a conversation is resumed. `read_answer` may raise `Misfit`."""
+class AgentTurn:
+    """A turn to take. `prompt` is told whether it resumes, and `read_answer` may raise `Misfit`."""
 
     agent: Agent
     run: RunRecord
@@ -42,24 +41,24 @@ class Assignment:
     read_answer: Callable[[str], Any] | None = None
 
 
-class Ending(NamedTuple):
+class TurnResult(NamedTuple):
     report: Report
     stop: Stop | None = None
     answer: Any = None
 
 
-def converse(context: RunContext, assignment: Assignment) -> Ending:
+def take_turn(context: RunContext, turn: AgentTurn) -> TurnResult:
     job, commands, log = context.job, context.in_worktree(), context.files.activity
     logged_before = log.stat().st_size if log.exists() else 0
-    with surroundings(commands, assignment.agent, read_only=assignment.access == "read") as around:
+    with surroundings(commands, turn.agent, read_only=turn.access == "read") as around:
         if around.confinement and job.run.kind != "fix":
             prompt = context.files.prompt(len(job.runs) - 1).read_text(encoding="utf-8")
             closed = ClosedPaths(commands, around.confinement)
             add_warning(job, PATH_BLOCKED, closed.in_prompt(prompt))
-        ending = _Conversation(context, assignment, _with_handouts(context, around)).hold()
+        ending = _Conversation(context, turn, _with_handouts(context, around)).run()
         if around.confinement:  # the log has what its commands printed
             around.explain(f"{log_tail(log, 1 << 17, logged_before)}\n{job.run.stderr_tail}")
-    if assignment.run is job.run:
+    if turn.run is job.run:
         warn_of_other_code(job, commands.other_code)
     return ending
 
@@ -74,48 +73,48 @@ def _with_handouts(context: RunContext, around: Surroundings) -> Surroundings:
 
 
 class _Conversation:
-    def __init__(self, context: RunContext, assignment: Assignment, around: Surroundings) -> None:
-        self._context, self._assignment, self._env = context, assignment, around.env
-        self._agent, self._run = assignment.agent, assignment.run
-        self._cwd = context.job.worktree / assignment.subfolder
+    def __init__(self, context: RunContext, turn: AgentTurn, around: Surroundings) -> None:
+        self._context, self._turn, self._env = context, turn, around.env
+        self._agent, self._run = turn.agent, turn.run
+        self._cwd = context.job.worktree / turn.subfolder
         self._process = AgentProcess(context, self._agent, self._run, around, self._cwd)
-        self._resumes = assignment.continues
+        self._resumes = turn.continues
         self._denied: list[str] = []
 
-    def hold(self) -> Ending:
+    def run(self) -> TurnResult:
         self._process.take_messages()
-        read_answer = self._assignment.read_answer
+        read_answer = self._turn.read_answer
         may_retry = self._agent.name != "shell"  # it would only run its command again
-        report = self._until_heard(None)
+        report = self._prompt_until_done(None)
         while not (stop := self._stop(report)) and read_answer and not report.failure:
             try:
-                return Ending(report, answer=read_answer(report.summary or ""))
+                return TurnResult(report, answer=read_answer(report.summary or ""))
             except Misfit as misfit:
                 self._context.events.log(f"[The answer does not fit: {misfit}]\n")
                 if not may_retry or self._context.job.is_out_of_money:
                     message = f"{self._agent.name}'s answer does not fit: {misfit}"
                     step = "The summary has it as it came. Follow up, and say what to correct."
                     failure = Failure("INVALID_ANSWER", f"{message}\n{step}")
-                    return Ending(replace(report, failure=failure))
+                    return TurnResult(replace(report, failure=failure))
                 may_retry = False
-                correction = after_misfit(report.summary or "", str(misfit))
-            report = self._until_heard(correction, is_correction=True)
-        return Ending(report, stop)
+                correction = correction_prompt(report.summary or "", str(misfit))
+            report = self._prompt_until_done(correction, is_correction=True)
+        return TurnResult(report, stop)
 
     def _stop(self, report: Report) -> Stop | None:
         own_limit = timed_out(self._context) if report.timed_out else None
         return self._process.stop or over_own_budget(self._context.job) or own_limit
 
-    def _until_heard(self, sequel: str | None, *, is_correction: bool = False) -> Report:
-        """`sequel` is all that an agent needs which remembers this run so far."""
+    def _prompt_until_done(self, sequel: str | None, *, is_correction: bool = False) -> Report:
+        """Prompt the agent until no message stops it. If it remembers, it gets only `sequel`."""
         while True:
             resumes = self._resumes
             if sequel and (resumes or self._agent.name == "shell"):
                 prompt = sequel
             else:
-                prompt = self._assignment.prompt(resumes is not None)
+                prompt = self._turn.prompt(resumes is not None)
                 prompt += f"\n\n{sequel}" if is_correction else ""
-            report = self._say(prompt)
+            report = self._take_turn(prompt)
             if self._stop(report) or self._context.job.is_out_of_money:
                 return report
             if resumes and report.failure and report.failure.unknown_conversation:
@@ -124,13 +123,13 @@ class _Conversation:
                 )
                 self._resumes = None
             elif self._process.was_stopped_for_message:
-                sequel = after_steering(self._context, self._process.take_messages)
+                sequel = steering_prompt(self._context, self._process.take_messages)
                 is_correction = False
             else:
                 return report
 
-    def _say(self, prompt: str) -> Report:
-        context, assignment, earlier = self._context, self._assignment, self._resumes
+    def _take_turn(self, prompt: str) -> Report:
+        context, turn, earlier = self._context, self._turn, self._resumes
         job, files = context.job, context.files
         self._cwd.mkdir(parents=True, exist_ok=True)  # git keeps no empty or ignored folder
         prompt_file = files.make_temporary() / "prompt.txt"
@@ -144,10 +143,10 @@ class _Conversation:
             prompt_file=prompt_file,
             worktree=job.worktree,
             cwd=self._cwd,
-            access=assignment.access,
+            access=turn.access,
             confined=job.confined,
             model=self._run.chosen_model,
-            reasoning_effort=assignment.reasoning_effort,
+            reasoning_effort=turn.reasoning_effort,
             conversation_id=earlier.conversation_id if earlier else None,
             max_cost_usd=job.budget_left,
             timeout_seconds=self._run.timeout_seconds,

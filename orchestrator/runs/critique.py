@@ -34,7 +34,7 @@ VERDICT_SCHEMA: dict[str, Any] = {
 
 
 def material(files: JobFiles, job: JobRecord) -> str:
-    """The job's task, report, checks and diff."""
+    """Return the job's task, report, checks and diff, as a prompt for its reviewer."""
     base, head = job.lineage.base, job.lineage.head
     asked = [number for number, run in enumerate(job.runs) if run.kind in ("first", "follow_up")]
     parts = [
@@ -64,7 +64,7 @@ def material(files: JobFiles, job: JobRecord) -> str:
 
 
 def read_verdict(job: JobRecord, base: str, message: str) -> dict[str, Any]:
-    """`job`'s worktree holds what was reviewed. A deleted file's lines are those in `base`."""
+    """Parse a verdict, and check that its lines exist in the job, or if deleted, in `base`."""
     answer: dict[str, Any] = fit(VERDICT_SCHEMA, message)
     commits, faults = (with_overlay(job.repository, job.lineage), base), []
     lengths: dict[str, int | None] = {}
@@ -83,7 +83,7 @@ def read_verdict(job: JobRecord, base: str, message: str) -> dict[str, Any]:
 
 
 def _lines(job: JobRecord, commit: str, path: str) -> int | None:
-    """At least 1, so that a finding can be about an empty file or a submodule."""
+    """Count a file's lines. An empty file or a submodule has 1, so that a finding can name it."""
     if "\0" in path or len(path) > 4096 or path.split("/")[0] in ("", ".", ".."):
         return None
     git = job.repository.git.with_options("--literal-pathspecs")

@@ -1,4 +1,4 @@
-"""Running a job until it settles: its run, and the fixes, fallbacks and messages that follow."""
+"""Running a job until it settles: its run, its checks, and any fixes, fallbacks and messages."""
 
 import shutil
 import traceback
@@ -7,39 +7,40 @@ from contextlib import contextmanager
 
 from orchestrator.agents.catalog import choose_agent
 from orchestrator.checkouts.session import Stop, Stopped
+from orchestrator.checks.fixes import commit_fix, most_rounds
+from orchestrator.checks.run import run_checks
 from orchestrator.errors import SidebranchError, named_failures, unforeseen
 from orchestrator.jobs import states
+from orchestrator.jobs.check_runs import own_commit
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import write_private
 from orchestrator.jobs.models import RunKind
 from orchestrator.jobs.records import RunRecord, now, problem
 from orchestrator.jobs.workspace import keep_and_name
-from orchestrator.runs.agent_turn import run_agent
-from orchestrator.runs.budget import over_daily_budget
-from orchestrator.runs.check_work import check_work
+from orchestrator.runs.agent_process import over_daily_budget
+from orchestrator.runs.agent_turn import ask_reviewer, run_agent
 from orchestrator.runs.critique import findings_request
 from orchestrator.runs.inbox import Inbox
-from orchestrator.runs.prepare import prepare
+from orchestrator.runs.prepare import prepare, take_in_edits
 from orchestrator.runs.prompts import fix_request, task_of
 from orchestrator.runs.rewrite import move_branch, restore_due_files
 from orchestrator.runs.run_context import RunContext
-from orchestrator.runs.second_opinion import ask_reviewer
 from orchestrator.runs.settle import commit_work, take_back_preparation
 from sandbox.overlay.lineage import with_overlay
 from sandbox.worktree.delete import RemovalRefused
 
 
 def execute(context: RunContext) -> None:
-    """Whatever happens, the last run ends with a status, and its work is on the branch."""
+    """Run the job. Whatever happens, its last run gets a status, and its work is on the branch."""
     goes_on = True
     while goes_on:
         with recording_failure(context):
-            _see_through(context)
+            _run_and_fix(context)
         save_what_is_left(context)
         goes_on = _take_next_message(context)
 
 
-def _see_through(context: RunContext) -> None:
+def _run_and_fix(context: RunContext) -> None:
     job = context.job
     fixes_left = job.fix_attempts
 
@@ -92,7 +93,7 @@ def _take_next_message(context: RunContext) -> bool:
 
 
 def _run(context: RunContext) -> bool:
-    """Returns whether a fallback run has been added."""
+    """Carry out the current run, and return whether a fallback run was added."""
     job, run = context.job, context.job.run
     states.begin_run(run)
     context.events.raise_if_stopped()
@@ -122,7 +123,7 @@ def _run(context: RunContext) -> bool:
 
 
 def _keep_last_outcome(context: RunContext) -> None:
-    """An update that needs no agent neither finishes its work nor replaces its report."""
+    """Give an update that needs no agent the status and report of the last real turn."""
     *earlier, run = context.job.runs
     number, last = [each for each in enumerate(earlier) if each[1].start_commit][-1]
     if last.summary:
@@ -201,3 +202,33 @@ def recording_failure(context: RunContext) -> Iterator[None]:
         states.end_run(run, stop.status, stop.error)
     elif stop.error and stop.error != run.error:
         context.job.warn(stop.error)
+
+
+def check_work(context: RunContext) -> None:
+    """Check the job's present files. What a check fixes is committed, and they run again."""
+    job = context.job
+    context.events.take_present_commands(job)
+    formatter = job.format if job.files_changed and job.access != "read" else None
+    checks = job.check_commands if job.files_changed or job.fix_attempts or job.given_checks else {}
+    for rounds_left in reversed(range(most_rounds(checks))):
+        if not (checks or formatter):
+            return
+        run = run_checks(context.session, job, own_commit(job), checks, [job], formatter)
+        formatter = None
+        if run.results:
+            job.checks, job.checks_key = run.results, run.key
+            context.events.save_checks(job, run.key, run.results)
+        if not (run.fixed and rounds_left):
+            return
+        if not _commit(context, run.commit, run.fixed) and run.results:
+            return
+
+
+def _commit(context: RunContext, checked: str, fixed: str) -> bool:
+    job, workspace = context.job, context.workspace
+    seen = take_in_edits(context, workspace)
+    if not (found := commit_fix(job, workspace, seen, checked, fixed)):
+        return False
+    context.seen, job.run.head_commit, job.checks = found, job.lineage.head, []
+    context.checkpoint()
+    return True

@@ -13,7 +13,7 @@ _CHECK_SECONDS = 30
 
 
 class Misfit(Exception):
-    """Says, for the agent, what is wrong with its answer."""
+    """An answer that does not fit its schema. The message tells the agent why."""
 
 
 def instruction(schema: dict[str, Any]) -> str:
@@ -25,12 +25,9 @@ def is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(DEPTH):
         inner = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [each for values in inner if not _is_plain(values) for each in values]
+        nested = (each for each in inner if not isinstance(each, str | int | float | None))
+        level = [each for values in nested for each in values]
     return bool(level)
-
-
-def _is_plain(value: Any) -> bool:
-    return value is None or isinstance(value, str | int | float)
 
 
 def fit(schema: dict[str, Any], message: str) -> Any:
@@ -67,7 +64,7 @@ def _parse(message: str) -> Any:
 
 
 def _json_in(message: str) -> Any:
-    """Models like to put it in a code block, and a word around that."""
+    """Parse the message's last code block, or else the whole message."""
     parts = f"\n{message}".split("\n```")
     if len(parts) >= 3:
         with suppress(ValueError):

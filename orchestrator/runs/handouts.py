@@ -27,7 +27,7 @@ def attachments_of(files: JobFiles) -> list[Path]:
 
 
 def images_of(files: JobFiles) -> dict[Path, str]:
-    """With their media types, which go by their content."""
+    """Return the attached images, each with the media type that its content shows."""
     return {path: kind for path in attachments_of(files) if (kind := _image_type(path))}
 
 

@@ -22,7 +22,7 @@ class Message:
 
 
 class Inbox:
-    """A message is named NUMBER.steer or NUMBER.queue."""
+    """A job's folder of messages, each named NUMBER.steer or NUMBER.queue."""
 
     def __init__(self, files: JobFiles) -> None:
         self._folder = files.root / "inbox"
@@ -30,7 +30,7 @@ class Inbox:
 
     @property
     def exists(self) -> bool:
-        """A job on a worker has none."""
+        """Whether the job has an inbox. One on a worker has none."""
         return self._state.exists()
 
     def open(self) -> None:
@@ -46,7 +46,7 @@ class Inbox:
         return True
 
     def post(self, message: Message, delivery: Delivery) -> bool:
-        """False if the job is about to settle."""
+        """Store the message, or return False if the job is about to settle."""
         with locked(self._folder):
             if not self._state.stat().st_size:
                 return False

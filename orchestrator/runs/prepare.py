@@ -16,11 +16,8 @@ from orchestrator.checkouts.setup import (
 )
 from orchestrator.checkouts.spares import find_spare, move_plain_spare, users_commit
 from orchestrator.errors import SidebranchError
-from orchestrator.jobs.commit_message import (
-    merge_message,
-    subject_of,
-)
-from orchestrator.jobs.own_change import follow_people
+from orchestrator.jobs.commit_message import merge_message, subject_of
+from orchestrator.jobs.own_change import follow_edits
 from orchestrator.jobs.records import CheckoutSpec, JobRecord, SetUp, now, problem
 from orchestrator.jobs.workspace import Found, Workspace, pin
 from orchestrator.runs.rewrite import reset
@@ -75,7 +72,7 @@ def prepare(context: RunContext) -> str:
 def take_in_edits(context: RunContext, workspace: Workspace) -> Found:
     """Read the worktree, and make what a person has done there a part of the job."""
     job, found = context.job, workspace.look()
-    follow_people(job, workspace, found)
+    follow_edits(job, workspace, found)
     if found.gathered:
         workspace.note(job, found.gathered)
     pin(job, *filter(None, [found.tip, found.gathered.head if found.gathered else None]))
@@ -118,11 +115,9 @@ def _take_spare(context: RunContext, spec: CheckoutSpec, commit: str) -> bool:
     """Make a spare that is set up the job's worktree, and return whether there was one."""
     job = context.job
     # An agent finds its conversation by its folder, so a job that has begun keeps its own.
-    if (
-        job.has_begun
-        or job.has_branch
-        or not (spec.setup_inputs and may_pool(context.settings, spec))
-    ):
+    if job.has_begun or job.has_branch:
+        return False
+    if not (spec.setup_inputs and may_pool(context.settings, spec)):
         return False
     if not (entry := find_spare(context.home, wanted := WantedCheckout(spec, commit))):
         return False
@@ -156,9 +151,8 @@ def _needs_setup(job: JobRecord, spec: CheckoutSpec, commit: str, *, was_updated
         changed = changed_paths(job.repository, job.set_up.tree, commit)
     except GitError:  # `git gc` has collected it
         return True
-    return bool(changed and was_updated and not spec.setup_inputs) or changes_named_inputs(
-        spec, changed
-    )
+    may_be_outdated = bool(changed and was_updated and not spec.setup_inputs)
+    return may_be_outdated or changes_named_inputs(spec, changed)
 
 
 def _set_up(context: RunContext, spec: CheckoutSpec, start: str, *, is_new: bool) -> None:

@@ -26,7 +26,7 @@ _CUT_SHORT = "A command that was running may have run in part, whatever its resu
 
 
 def _task_parts(files: JobFiles, job: JobRecord, run: int) -> list[str]:
-    """Its prompt, then the messages that steered it."""
+    """Return a run's prompt, then the messages that steered it."""
     messages = (Inbox(files).read(name).text for name in job.runs[run].messages)
     return [files.prompt(run).read_bytes().decode(), *messages]
 
@@ -36,24 +36,25 @@ def task_of(context: RunContext, run: int) -> str:
 
 
 def quoted_task(files: JobFiles, job: JobRecord, number: int) -> str:
-    """Only a prompt that the agent is known to have read is cut, and never a message."""
+    """Quote a run's task. Only a prompt that the agent has read is cut, and never a message."""
     prompt, *messages = _task_parts(files, job, number)
     was_read = job.runs[number].status == "completed" or job.runs[number].usage
     return quoted("\n\n".join([clip(prompt, _RECAP_CHARS) if was_read else prompt, *messages]))
 
 
 def full_prompt(context: RunContext, agent: Agent, resumes: bool) -> str:
-    """The task always comes last and whole. The shell gets nothing else, as it would run it."""
+    """Return our notes, then the whole task. The shell gets no notes, as it would run them."""
     job = context.job
     task = task_of(context, len(job.runs) - 1)
     is_slash_command = job.takes_slash_commands and len(job.runs) == 1 and _SLASH.match(task)
     if agent.name == "shell" or is_slash_command:
         return task
+    place = f"You are still in {job.worktree}." if resumes else orientation(job, job.access)
     notes = [
         # Also keeps a task that starts with "/" from being taken for one of the CLI's commands.
-        "" if agent.is_command else _continuing(job) if resumes else orientation(job, job.access),
+        "" if agent.is_command else place,
         "" if resumes else _uncommitted_diff(job, agent),
-        _whereabouts(job, task),
+        _source_note(job, task),
         attachments_note(context),
         "" if resumes else context.briefing,
         _unfinished(context) if resumes else _recap(context),
@@ -64,8 +65,8 @@ def full_prompt(context: RunContext, agent: Agent, resumes: bool) -> str:
     return "\n\n".join([*(readable(note) for note in notes if note), task])
 
 
-def after_steering(context: RunContext, take_messages: Callable[[], list[str]]) -> str:
-    """For an agent that was stopped for a message. Stopped early, it may have lost its task."""
+def steering_prompt(context: RunContext, take_messages: Callable[[], list[str]]) -> str:
+    """Return the prompt after a stop for a message. It repeats the task, which may be lost."""
     job = context.job
     task = quoted_task(context.files, job, len(job.runs) - 1)
     notes = [
@@ -76,7 +77,7 @@ def after_steering(context: RunContext, take_messages: Callable[[], list[str]]) 
     return "\n\n".join([*filter(None, () if job.run.agent == "shell" else notes), *take_messages()])
 
 
-def after_misfit(answer: str, fault: str) -> str:
+def correction_prompt(answer: str, fault: str) -> str:
     return (
         f"Your final message was:\n{quoted(clip(answer, _RECAP_CHARS))}\n\n"
         f"It can't be used:\n{quoted(fault)}\n\n"
@@ -121,10 +122,6 @@ def quoted(text: str) -> str:
     return "\n".join(f"> {line}" for line in text.splitlines())
 
 
-def _continuing(job: JobRecord) -> str:
-    return f"You are still in {job.worktree}."
-
-
 def orientation(job: JobRecord, access: Access) -> str:
     lines = [
         f"You work unattended in {job.worktree}, a git worktree made for this task."
@@ -143,7 +140,7 @@ def orientation(job: JobRecord, access: Access) -> str:
 
 
 def _uncommitted_diff(job: JobRecord, agent: Agent) -> str:
-    """For "review my changes", where the agent can't run `git diff` itself."""
+    """Quote the user's uncommitted changes for a reader that can't run `git diff` itself."""
     if job.access != "read" or not job.capture or agent.can_run_commands("read", job.confined):
         return ""
     diff = quoted_diff(job.repository, job.capture.head, job.capture.snapshot)
@@ -158,14 +155,14 @@ def quoted_diff(repository: Repository, old: str, new: str) -> str:
     return quoted(diff[:_DIFF_BYTES].decode(errors="replace")) + cut
 
 
-def _whereabouts(job: JobRecord, task: str) -> str:
+def _source_note(job: JobRecord, task: str) -> str:
     if job.source is None or str(job.source) not in task:
         return ""
     return f"The task names paths in {job.source}. Use your copy of them, in {job.worktree}."
 
 
 def _unfinished(context: RunContext) -> str:
-    """A CLI that is stopped, or dies, may forget its whole turn."""
+    """Repeat the tasks of unfinished turns, which a CLI that was stopped may have forgotten."""
     runs = context.job.runs
     tasks: list[str] = []
     for number in reversed(range(len(runs) - 1)[-_RECAP_RUNS:]):
@@ -177,7 +174,7 @@ def _unfinished(context: RunContext) -> str:
 
 
 def _recap(context: RunContext) -> str:
-    """The conversation so far, for an agent that can't resume it."""
+    """Return the conversation so far, for an agent that can't resume it."""
     runs = context.job.runs
 
     def was_tried_again(number: int) -> bool:  # and so has left nothing in the worktree

@@ -33,7 +33,7 @@ class JobEvents(Events):
 
 @dataclass
 class RunContext:
-    """`job` is changed as the work goes on. `seen` is what its worktree holds, if known."""
+    """A running job. `job` changes as it goes, and `seen` is what its worktree holds, if known."""
 
     job: JobRecord
     home: Home

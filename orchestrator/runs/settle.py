@@ -70,10 +70,8 @@ def take_back_preparation(context: RunContext) -> None:
     """Remove a worktree that this run was making, and on which no agent has begun."""
     finish_hand_over(context.home, context.job)
     job, workspace = context.job, context.workspace
-    start, keep_in = (
-        with_overlay(job.repository, job.lineage),
-        workspace.saved / f"run-{len(job.runs)}",
-    )
+    start = with_overlay(job.repository, job.lineage)
+    keep_in = workspace.saved / f"run-{len(job.runs)}"
 
     def name_what_was_written(found: Found, folder: Path) -> None:
         if not found.gathered or folder == job.worktree:
@@ -90,12 +88,7 @@ def take_back_preparation(context: RunContext) -> None:
     workspace.import_private_git(job)
     if workspace.worktree.find_git_dir():
         remove_worktree(
-            job,
-            workspace,
-            workspace.look(),
-            "discarded",
-            name_what_was_written,
-            keep_in=keep_in,
+            job, workspace, workspace.look(), "discarded", name_what_was_written, keep_in=keep_in
         )
     else:  # git had not yet written a file there
         delete_worktree(workspace.worktree, job.worktree_root)
@@ -108,7 +101,7 @@ def take_back_preparation(context: RunContext) -> None:
 
 
 def decide_review(context: RunContext) -> ReviewState:
-    """A job with nothing to review is removed. Unknown means keep."""
+    """Return the job's review state, and remove its worktree if that surely holds nothing."""
     job, before = context.job, context.job.run.review_before
     delete_folder(context.files.temporary)
     is_unknown = job.has_worktree and not (context.seen and context.seen.gathered)
@@ -118,7 +111,7 @@ def decide_review(context: RunContext) -> ReviewState:
 
 
 def _changed_nothing(job: JobRecord) -> bool:
-    """Whether the latest follow-up left the head where it was."""
+    """Return whether the latest follow-up left the head where it was."""
     return job.lineage.head == job.runs[job.asked_run - 1].head_commit
 
 
@@ -142,7 +135,7 @@ def _remove(context: RunContext) -> bool:
 
 
 def _has_history(job: JobRecord) -> bool:
-    """Whether its pins hold anything but what it started from."""
+    """Return whether the job's pins hold anything but what it started from."""
     heads = {run.head_commit for run in job.runs if run.head_commit} - {job.lineage.base}
     setup_wrote = job.lineage.overlay != (job.capture and job.capture.snapshot) and job.set_up
     is_named = any(each.code == "WORK_ELSEWHERE" for each in job.warnings)

@@ -1,6 +1,8 @@
-"""All that can be refused of a start, before anything is written."""
+"""Checking a request to start jobs, before anything is written."""
 
 import json
+import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,31 +11,28 @@ from typing import Any
 from orchestrator.agents import Agent
 from orchestrator.agents.catalog import choose_agent, require_installed, require_read_guard
 from orchestrator.checkouts.admission import is_confined
-from orchestrator.errors import SidebranchError
+from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs import limits
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.records import (
-    AdvisedProblem,
-    JobRecord,
-    problem,
-)
+from orchestrator.jobs.records import AdvisedProblem, JobRecord, problem
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
-from orchestrator.starting.attachments import find_attachments
-from orchestrator.starting.review_jobs import Subject, find_subject
-from orchestrator.starting.starting_point import scratch_checkout
+from orchestrator.starting.starting_point import ReviewSubject, find_subject, scratch_checkout
+from sandbox.confinement.policy import Policy
 from sandbox.git.repository import Checkout
 
 _NAME_CHARS = 100
 _SCHEMA_BYTES = 64 << 10
+_TOTAL_BYTES = 100 << 20
+_NO_FILES = [Path("/proc"), Path("/sys"), Path("/dev")]  # /proc shows keys in plain files
 
 
 @dataclass(frozen=True)
-class Admitted:
-    """`agents` has one with its model for each job."""
+class AdmittedRequest:
+    """A request that has passed every check. `agents` has an agent and a model for each job."""
 
     request: StartRequest
-    subject: Subject | None
+    subject: ReviewSubject | None
     attachments: dict[str, Path]
     confined: bool
     agents: list[tuple[Agent, str | None]]
@@ -42,24 +41,27 @@ class Admitted:
     warnings: list[AdvisedProblem]
 
 
-def admit(context: Context, request: StartRequest) -> Admitted:
+def admit(context: Context, request: StartRequest) -> AdmittedRequest:
     if subject := find_subject(context, request):
         request = subject.applied_to(request)
     _check_request(context, request)
-    attachments = find_attachments(context, request)
+    attachments = _find_attachments(context, request)
     confined = is_confined(context.settings)
     agents = [_admit_agent(context, request, choice, confined) for choice in request.agents]
     for choice in request.fallback or ():
         _admit_agent(context, request, choice, confined)
     if request.reviewer is not None:
         _admit_reviewer(context, request, confined)
-    checkout = subject.checkout if subject else _checkout(context, request)
+    if subject:
+        checkout = subject.checkout
+    else:
+        checkout = (
+            scratch_checkout(context.home) if request.scratch else context.checkout(request.cwd)
+        )
     commands, warnings = _repository_commands(context, request, checkout)
-    return Admitted(request, subject, attachments, confined, agents, checkout, commands, warnings)
-
-
-def _checkout(context: Context, request: StartRequest) -> Checkout:
-    return scratch_checkout(context.home) if request.scratch else context.checkout(request.cwd)
+    return AdmittedRequest(
+        request, subject, attachments, confined, agents, checkout, commands, warnings
+    )
 
 
 def _check_request(context: Context, request: StartRequest) -> None:
@@ -70,10 +72,8 @@ def _check_request(context: Context, request: StartRequest) -> None:
     if request.scratch and request.runner == "cluster":
         message = "A scratch job has no remote to travel through. Run it locally."
         raise SidebranchError("INVALID_ARGUMENT", message)
-    for name in ("after", "fallback"):
-        if len(getattr(request, name) or ()) > limits.MOST_LISTED:
-            message = f"{name} is over the limit of {limits.MOST_LISTED} entries. Give fewer."
-            raise SidebranchError("LIMIT_EXCEEDED", message)
+    limits.check_entries("after", request.after)
+    limits.check_entries("fallback", request.fallback)
     if len(request.name or "") > _NAME_CHARS:
         message = f"name is over the limit of {_NAME_CHARS} characters. Give a shorter one."
         raise SidebranchError("LIMIT_EXCEEDED", message)
@@ -154,7 +154,49 @@ def _repository_commands(
     fault = f"The commands in {checkout.root}/{CONFIG_NAME} are new or changed"
     step = "A person must read them: run `sidebranch trust` there."
     if request.skip_untrusted or request.access == "read":
-        return RepositoryCommands(), [
-            problem("CONFIG_NOT_TRUSTED", f"{fault}, so none ran. {step}")
-        ]
+        warning = problem("CONFIG_NOT_TRUSTED", f"{fault}, so none ran. {step}")
+        return RepositoryCommands(), [warning]
     raise SidebranchError("CONFIG_NOT_TRUSTED", f"{fault}. {step}")
+
+
+def _find_attachments(context: Context, request: StartRequest) -> dict[str, Path]:
+    """Return the attachments' real paths, by the names that the agent will see."""
+    if not request.attachments:
+        return {}
+    if request.runner == "cluster":
+        message = (
+            "attachments do not work on the cluster, where files travel as commits."
+            " Run the job locally, or put their text in the prompt."
+        )
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    limits.check_entries("attachments", request.attachments)
+    found: dict[str, Path] = {}
+    rules = Policy(hidden=(context.home.root,)).rules()
+    hidden = [path for path, rule in rules.items() if rule.kind == "hidden"] + _NO_FILES
+    for given in dict.fromkeys(request.attachments):
+        path = context.folder(request.cwd) / os.path.expanduser(given)
+        real = Path(os.path.realpath(path))
+        _check_attachment(context, path, real, hidden)
+        # Some CLIs split an argument at a comma, or end a mention at a quote.
+        name = re.sub(r"[^\w.-]", "_", readable(path.name))[-60:]
+        while name.lower() in map(str.lower, found):
+            name = f"{len(found) + 1}-{name}"
+        found[name] = real
+    if sum(path.stat().st_size for path in found.values()) > _TOTAL_BYTES:
+        message = "attachments are over the limit of 100 MiB in all. Give the parts that matter."
+        raise SidebranchError("LIMIT_EXCEEDED", message)
+    return found
+
+
+def _check_attachment(context: Context, path: Path, real: Path, hidden: list[Path]) -> None:
+    named = f"attachments: {str(path)[:300]}"
+    in_worktree = real.is_relative_to(context.worktree_root)  # which may be in the state folder
+    for place in hidden:
+        if real.is_relative_to(place) and not (in_worktree and place == context.home.root):
+            message = f"{named} is in {place}, which jobs may not read. Leave it out."
+            raise SidebranchError("ACCESS_DENIED", message)
+    if not os.path.isfile(real):
+        fault = "is not a plain file" if os.path.exists(real) else "does not exist"
+        raise SidebranchError("INVALID_ARGUMENT", f"{named} {fault}. Name a file.")
+    if not os.access(real, os.R_OK):
+        raise SidebranchError("INVALID_ARGUMENT", f"{named} can't be read. Make it readable.")

@@ -16,7 +16,6 @@ from orchestrator.jobs.records import JobRecord, RunRecord, problem
 from orchestrator.jobs.workspace import pin
 from orchestrator.reports import announce
 from orchestrator.runs.inbox import Delivery, Inbox, Message
-from orchestrator.starting.messages import post
 from orchestrator.tasks import queue
 from orchestrator.tasks.dependencies import renewed_base
 from orchestrator.tasks.launcher import launcher_for
@@ -27,6 +26,7 @@ from sandbox.git.three_way import merge_branches
 from sandbox.system.locks import is_held, locked
 
 _SETTLING_SECONDS = 50  # clients give up on a call after 60
+_WAIT = NextStep("Wait for it with {wait}, or stop it with {kill}, then follow up.")
 
 
 def follow_up(
@@ -52,31 +52,25 @@ def follow_up(
                 return _queue_again(context, job, message, update, dependencies)
             if if_running == "refuse" or not message.text or time.monotonic() > deadline:
                 step = "Wait for it with {wait}, stop it with {kill}, or send this with {steer}."
-                raise SidebranchError(
-                    "JOB_RUNNING", f"Job {job.id} is {job.status}.", NextStep(step)
-                )
-            if post(context, job, message, if_running, update):
+                cause = f"Job {job.id} is {job.status}."
+                raise SidebranchError("JOB_RUNNING", cause, NextStep(step))
+            if _post(context, job, message, if_running, update):
                 return job
         time.sleep(0.02)
         recover_tasks(context)
 
 
 def _queue_again(
-    context: Context,
-    job: JobRecord,
-    message: Message,
-    update: bool,
-    dependencies: list[JobRecord],
+    context: Context, job: JobRecord, message: Message, update: bool, dependencies: list[JobRecord]
 ) -> JobRecord:
     with ExitStack() as handover:
         _check_can_continue(context, job, update)
         files, only_updates = context.home.job_files(job.id), job.has_begun and not message.text
-        prompt = message.text or _unspoken_prompt(files, job, update)
+        prompt = message.text or _default_prompt(files, job, update)
         # Started first, so that it loads while the worktree is read.
         is_local = job.runner == "local"
-        supervisor = (
-            handover.enter_context(launcher_for(context.home).supervisor()) if is_local else None
-        )
+        launcher = launcher_for(context.home)
+        supervisor = handover.enter_context(launcher.supervisor()) if is_local else None
         work = current_work(context, job)
         job = work.job
         pin(job, *filter(None, [work.found.tip]))
@@ -112,13 +106,13 @@ def _queue_again(
             limits.check_room(context.store, 1)
             job.outside_reviews = context.store.get(job.id).outside_reviews  # they take no lock
             context.store.save(job)
-            queue.join(database, job.id, _still_waits_for(job), is_local)
+            queue.join(database, job.id, [] if job.has_begun else job.after, is_local)
             _warn_dependents(context, job)
         announce(context, job)
     return job
 
 
-def _unspoken_prompt(files: JobFiles, job: JobRecord, update: bool) -> str:
+def _default_prompt(files: JobFiles, job: JobRecord, update: bool) -> str:
     if not job.has_begun:
         return files.prompt(len(job.runs) - 1).read_bytes().decode()
     if not update:
@@ -128,7 +122,7 @@ def _unspoken_prompt(files: JobFiles, job: JobRecord, update: bool) -> str:
 
 
 def _write_prompt(files: JobFiles, job: JobRecord, prompt: str) -> None:
-    """The messages that a kill or a crash kept from the agent go first."""
+    """Store the prompt, after any messages that a kill or a crash kept from the agent."""
     inbox = Inbox(files)
     waiting = inbox.waiting(job)
     texts = [*(inbox.read(name).text for name in waiting), prompt]
@@ -139,7 +133,7 @@ def _write_prompt(files: JobFiles, job: JobRecord, prompt: str) -> None:
 
 
 def _must_leave_base(context: Context, job: JobRecord) -> bool:
-    """Whether its base holds commits that will never be on the target, as after an amend.
+    """Return whether the base has commits that the target will never get, as after an amend.
 
     An update keeps such a base if it can, since a job may build on another job or branch.
     """
@@ -158,10 +152,6 @@ def _must_leave_base(context: Context, job: JobRecord) -> bool:
         return False
     is_dropped = not (job.builds_on or job.last_operation_id or repository.is_on_users_ref(base))
     return is_dropped or bool(merge_branches(repository, base, tip, head).conflicts)
-
-
-def _still_waits_for(job: JobRecord) -> list[str]:
-    return [] if job.has_begun else job.after
 
 
 def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
@@ -186,10 +176,8 @@ def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
     if job.runner == "local":
         require_installed(agent)
         admit_confinement(context.settings, job)
-        if (
-            context.settings.confinement == "required"
-            and is_confined(context.settings) > job.confined
-        ):
+        is_required = context.settings.confinement == "required"
+        if is_required and is_confined(context.settings) and not job.confined:
             message = f"Job {job.id} ran unconfined. Start a new one with base={job.branch}."
             raise SidebranchError("CONFINEMENT_UNAVAILABLE", message)
     if agent.name != "shell":
@@ -207,7 +195,28 @@ def _warn_dependents(context: Context, job: JobRecord) -> None:
         is_above = job.id in other.after or job.id in context.store.all_below(other)
         if is_above and other.has_begun:
             message = f"Job {job.id} got a follow-up after this one had started from its result."
-            other.warn(
-                problem("DEPENDENCY_CHANGED", message, NextStep("Bring that in with {update}."))
-            )
+            step = NextStep("Bring that in with {update}.")
+            other.warn(problem("DEPENDENCY_CHANGED", message, step))
             context.store.save(other)
+
+
+def _post(
+    context: Context, job: JobRecord, message: Message, delivery: Delivery, update: bool
+) -> bool:
+    """Send a running job a message, or return False if it is about to settle. Hold its lock."""
+    inbox = Inbox(context.home.job_files(job.id))
+    if job.runner == "cluster":
+        cause = f'if_running="{delivery}" does not work on the cluster, where job {job.id} runs.'
+        raise SidebranchError("INVALID_ARGUMENT", cause, _WAIT)
+    if update:
+        cause = f"update needs a settled job, and job {job.id} is {job.status}."
+        raise SidebranchError("JOB_RUNNING", cause, _WAIT)
+    agents = [job.run.agent, *(each.partition(":")[0] for each in job.fallback)]
+    limits.check_access(context, job.access, runs_callers_commands="shell" in agents)
+    if len(inbox.waiting(job)) >= limits.MOST_LISTED:
+        cause = f"The limit is {limits.MOST_LISTED} messages that wait for one job."
+        raise SidebranchError("LIMIT_EXCEEDED", cause, _WAIT)
+    if job.stop_signal or not inbox.post(message, delivery):
+        return False
+    queue.ring(context.home, job.id)
+    return True

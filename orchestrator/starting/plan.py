@@ -19,7 +19,7 @@ _ARGUMENTS = {each.name for each in fields(StartJob)}
 
 @contextmanager
 def naming_task(name: str | None) -> Iterator[None]:
-    """A refusal then says which task it is about. None is a job that is in no plan."""
+    """Add the task's name to any error in the block. None stands for a job that is in no plan."""
     try:
         with named_failures():
             yield
@@ -31,10 +31,8 @@ def naming_task(name: str | None) -> Iterator[None]:
 
 
 def read_plan(given: StartJobs) -> list[StartJob]:
-    tasks, defaults = (
-        given.tasks,
-        {name: each for name, each in vars(given).items() if name != "tasks"},
-    )
+    defaults = dict(vars(given))
+    tasks = defaults.pop("tasks")
     if len(tasks) > UNSETTLED_JOBS:
         message = f"tasks is over the limit of {UNSETTLED_JOBS}. Start fewer at once."
         raise SidebranchError("LIMIT_EXCEEDED", message)

@@ -1,6 +1,7 @@
 """Starting jobs, all of them or none."""
 
 import secrets
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
@@ -12,24 +13,15 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import JobFiles, write_private
 from orchestrator.jobs.managed_checkout import jobs_folder, slug
 from orchestrator.jobs.models import ReviewState
-from orchestrator.jobs.records import (
-    OUTPUT_BYTES,
-    JobRecord,
-    RunRecord,
-    now,
-    problem,
-)
+from orchestrator.jobs.records import OUTPUT_BYTES, JobRecord, RunRecord, now, problem
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.jobs.workspace import drop_traces, pin
 from orchestrator.reports import announce
+from orchestrator.runs.handouts import attachments_folder
 from orchestrator.runs.inbox import Inbox
-from orchestrator.starting.admit import Admitted, admit, ignored_arguments
-from orchestrator.starting.attachments import copy_attachments
+from orchestrator.starting.admit import AdmittedRequest, admit, ignored_arguments
 from orchestrator.starting.plan import naming_task
-from orchestrator.starting.starting_point import (
-    StartingPoint,
-    StartingPoints,
-)
+from orchestrator.starting.starting_point import StartingPoint, StartingPoints
 from orchestrator.tasks import queue
 from orchestrator.tasks.launcher import Supervisor, launcher_for
 from orchestrator.tasks.to_cluster import sent_to_cluster
@@ -39,7 +31,7 @@ _After = Mapping[str, ReviewState | None]  # by job id
 
 
 def start_jobs(context: Context, *requests: StartRequest) -> list[JobRecord]:
-    """Several requests are the tasks of a plan."""
+    """Start the jobs of one request, or of all the tasks of a plan."""
     limits.check_room(context.store, sum(len(each.agents) for each in requests))
     admitted = []
     for request in requests:
@@ -51,7 +43,7 @@ def start_jobs(context: Context, *requests: StartRequest) -> list[JobRecord]:
         for each, (job_id, *_) in zip(admitted, ids, strict=True)
         if each.request.is_task
     }
-    jobs: list[tuple[JobRecord, Admitted]] = []
+    jobs: list[tuple[JobRecord, AdmittedRequest]] = []
     with ExitStack() as stack:
         # Started first, so that they load while the checkout is captured.
         local = (
@@ -75,7 +67,7 @@ def start_jobs(context: Context, *requests: StartRequest) -> list[JobRecord]:
 
 def _new_record(
     context: Context,
-    admitted: Admitted,
+    admitted: AdmittedRequest,
     point: StartingPoint,
     after: _After,
     job_id: str,
@@ -138,16 +130,18 @@ def _new_record(
     return job
 
 
-def _furnish(files: JobFiles, admitted: Admitted) -> None:
+def _write_job_files(files: JobFiles, admitted: AdmittedRequest) -> None:
     write_private(files.prompt(0), admitted.request.prompt)
-    copy_attachments(files, admitted.attachments)
+    for name, path in admitted.attachments.items():  # copies, so later changes do not reach it
+        attachments_folder(files).mkdir(0o700, parents=True, exist_ok=True)
+        shutil.copyfile(path, attachments_folder(files) / name)
     Inbox(files).open()
     if admitted.subject:
         write_private(files.review_material, admitted.subject.material)
 
 
 def _launch(
-    context: Context, new: list[tuple[JobRecord, Admitted]], supervisors: list[Supervisor]
+    context: Context, new: list[tuple[JobRecord, AdmittedRequest]], supervisors: list[Supervisor]
 ) -> None:
     """Store the jobs and hand them over, all of them or none."""
     jobs = [job for job, _ in new]
@@ -158,7 +152,7 @@ def _launch(
                 handovers.enter_context(supervisor.taking_job(job, context.settings.max_running))
             for job, admitted in new:
                 context.home.folder("data", job.id)
-                _furnish(context.home.job_files(job.id), admitted)
+                _write_job_files(context.home.job_files(job.id), admitted)
                 pin(job)
                 if job.runner == "cluster":
                     handovers.enter_context(sent_to_cluster(context, job))
@@ -176,9 +170,9 @@ def _launch(
 
 
 def _dependencies(
-    context: Context, admitted: Admitted, tasks: Mapping[str, tuple[str, Admitted]]
+    context: Context, admitted: AdmittedRequest, tasks: Mapping[str, tuple[str, AdmittedRequest]]
 ) -> _After:
-    """A task's name goes ahead of an earlier job's."""
+    """Return the jobs that `after` names. A task's name goes ahead of an earlier job's."""
     after: dict[str, ReviewState | None] = {}
     for name in admitted.request.after or ():
         if name in tasks:
@@ -194,7 +188,7 @@ def _dependencies(
     return after
 
 
-def _new_ids(context: Context, admitted: Sequence[Admitted]) -> list[list[str]]:
+def _new_ids(context: Context, admitted: Sequence[AdmittedRequest]) -> list[list[str]]:
     ids: set[str] = set()
     while len(ids) < sum(len(each.agents) for each in admitted):
         if not context.store.has(job_id := secrets.token_hex(4)):

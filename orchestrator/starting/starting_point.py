@@ -1,19 +1,31 @@
-"""Where a job starts from, and where it will merge."""
+"""Where a job starts from and where it will merge. A reviewing job starts from another job."""
 
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.records import AdvisedProblem, Capture, name_some, problem
+from orchestrator.jobs.own_change import current_work
+from orchestrator.jobs.records import (
+    AdvisedProblem,
+    Capture,
+    JobRecord,
+    Reviewed,
+    name_some,
+    problem,
+)
 from orchestrator.jobs.requests import StartRequest
+from orchestrator.runs.critique import VERDICT_SCHEMA, material
 from sandbox.git.client import Git
-from sandbox.git.repository import HIDDEN_BRANCHES, Checkout, Repository
-from sandbox.overlay.lineage import Lineage, overlay_commit
+from sandbox.git.repository import HIDDEN_BRANCHES, Checkout, Repository, find_checkout
+from sandbox.overlay.lineage import Lineage, overlay_commit, with_overlay
 from sandbox.system.locks import locked
 from sandbox.system.paths import parents_of
 from sandbox.worktree.capture import capture
+
+_NOT_FOR_A_REVIEW = ("base", "after", "scratch", "answer_schema", "reviewer")
 
 
 @dataclass(frozen=True)
@@ -27,7 +39,7 @@ class StartingPoint:
 
 
 class StartingPoints:
-    """For one call, which captures a checkout only once."""
+    """A cache of starting points, so that one call captures a checkout only once."""
 
     def __init__(self, wanted_prefix: str) -> None:
         self._prefix = cache(lambda repository: _branch_prefix(repository, wanted_prefix))
@@ -53,7 +65,7 @@ class StartingPoints:
 
 
 def scratch_checkout(home: Home) -> Checkout:
-    """The empty repository that sidebranch keeps."""
+    """Return the empty repository that sidebranch keeps, and make it if need be."""
     with locked(home.job_lock("scratch")):
         if not (home.scratch / "refs").exists():
             Git(home.root).run("init", "--bare", "--template=", str(home.scratch))
@@ -85,7 +97,7 @@ def start_from(checkout: Checkout, base: str | None) -> StartingPoint:
 
 
 def _branch_prefix(repository: Repository, wanted: str) -> str:
-    """What goes before a job's label, to make a branch's name that is free."""
+    """Return the prefix for a job's branch, changed if git or jj would not allow `wanted`."""
     if (repository.root / ".jj").is_dir():
         # jj takes every branch for a bookmark, and abandons the commits of one that is deleted.
         return f"{HIDDEN_BRANCHES}{wanted}"
@@ -103,13 +115,13 @@ def _check_branch_name(repository: Repository, name: str) -> None:
 
 
 def _check_include_file(path: Path) -> None:
-    """Git would read UTF-16 as patterns that match nothing."""
+    """Refuse UTF-16, which git would read as patterns that match nothing."""
     if path.is_file() and b"\0" in path.read_bytes():
         raise SidebranchError("INVALID_CONFIG", f"{path}: it is not UTF-8 text. Save it as UTF-8.")
 
 
 def _resolve_base(checkout: Checkout, base: str) -> tuple[str, str | None]:
-    """The commit, and the branch if `base` is one. As for `git switch`, a remote's counts."""
+    """Return the commit, and the branch if `base` is one, here or on exactly one remote."""
     repository = checkout.repository
     branch = base.removeprefix("refs/heads/")
     if commit := repository.refs(f"refs/heads/{branch}").get(f"refs/heads/{branch}"):
@@ -128,3 +140,69 @@ def _resolve_base(checkout: Checkout, base: str) -> tuple[str, str | None]:
     fault = f"is on several remotes: {name_some(remote)}" if remote else "names no commit or branch"
     message = f"base {base[:100]!r} {fault}. See `git branch --all`, or fetch it first."
     raise SidebranchError("INVALID_ARGUMENT", message)
+
+
+@dataclass(frozen=True)
+class ReviewSubject:
+    """The job under review, as it was at the call."""
+
+    job: JobRecord
+    material: str
+
+    @property
+    def reviewed(self) -> Reviewed:
+        lineage = self.job.lineage
+        return Reviewed(job_id=self.job.id, base=lineage.base, head=lineage.head)
+
+    @property
+    def checkout(self) -> Checkout:
+        """The root of the job's source checkout, from which findings name their files."""
+        job, repository = self.job, self.job.repository
+        found = find_checkout(source) if (source := job.live_source) else None
+        if found and found.repository.common_dir == job.common_dir:
+            return found
+        return Checkout(repository, repository.common_dir, None, "", None, None)
+
+    @property
+    def starting_point(self) -> StartingPoint:
+        head, content = self.job.lineage.head, with_overlay(self.job.repository, self.job.lineage)
+        lineage = Lineage(head, head, None if content == head else content)
+        return StartingPoint(lineage, self.job.target)
+
+    def applied_to(self, request: StartRequest) -> StartRequest:
+        budgets = filter(None, [request.max_cost_usd, self.job.budget_left])
+        return replace(
+            request,
+            access="read",
+            answer_schema=VERDICT_SCHEMA,
+            max_cost_usd=min(budgets, default=None),
+            name=request.name or f"review-{self.job.name}"[:90],
+        )
+
+
+def find_subject(context: Context, request: StartRequest) -> ReviewSubject | None:
+    if request.reviews is None:
+        return None
+    given = [name for name in _NOT_FOR_A_REVIEW if getattr(request, name)]
+    if given := given + ['access "full"'] * (request.access == "full"):
+        message = f"A job that reviews another only reads that one. Leave out {', '.join(given)}."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    job = context.job(request.reviews, to_change=True)
+    with locked(context.home.job_lock(job.id)):
+        job = context.store.get(job.id)
+        job.require_settled()
+        job.require_commits()
+        job = current_work(context, job).job
+    if job.lineage.base == job.lineage.head:
+        message = f"reviews: job {job.id} is {job.review}, and has no change. Name a pending job."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    if job.scratch and request.runner == "cluster":
+        message = "reviews: a scratch job has no remote to travel through. Review it locally."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    if job.is_out_of_money:
+        raise SidebranchError(
+            "BUDGET_EXCEEDED",
+            f"A review counts toward the max_cost_usd of job {job.id}, which is spent."
+            f" Start a read job with base={job.lineage.head} instead.",
+        )
+    return ReviewSubject(job, material(context.home.job_files(job.id), job))
