@@ -17,7 +17,7 @@ class BackEnd(Protocol):
     """Only then can it show one path at another, or hold a policy's `home` and `network`."""
 
     def probe(self) -> str | None:
-        """Why it can't run here, and what to do about it; None if it can."""
+        """Return why the back end can't run here and what to do about it, or None if it can."""
 
     def wrap(self, policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]: ...
 
@@ -26,12 +26,12 @@ BACK_ENDS: list[BackEnd] = [bubblewrap, landlock]  # the best first
 
 
 def in_use() -> BackEnd:
-    """If none works, the best, under which a command then fails to start."""
+    """Return the best back end that works. If none does, a command then fails to start."""
     return next((each for each in BACK_ENDS if _fault(each) is None), BACK_ENDS[0])
 
 
 def probe(*, needs_namespaces: bool = False) -> str | None:
-    """Why commands can't be confined here; None if they can."""
+    """Return why commands can't be confined here, or None if they can."""
     fitting = [each for each in BACK_ENDS if needs_namespaces <= each.HAS_NAMESPACES]
     if any(_fault(each) is None for each in fitting):
         return None
@@ -45,5 +45,5 @@ def _fault(back_end: BackEnd) -> str | None:
 
 
 def confine(policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]:
-    """The command line that runs `argv` confined. Start it in `cwd`."""
+    """Return the command line that runs `argv` confined. Start it in `cwd`."""
     return in_use().wrap(policy, argv, cwd)

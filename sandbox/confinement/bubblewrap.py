@@ -24,15 +24,14 @@ _MOST_REBUILT_ENTRIES = 64
 
 
 def probe() -> str | None:
-    """Why commands can't be confined here, and what to do about it; None if they can."""
     bwrap = shutil.which("bwrap")
     if bwrap is None:
         return "bubblewrap is not installed. Install it, as with `apt install bubblewrap`."
-    return _try_out(bwrap)
+    return _test_run(bwrap)
 
 
 @lru_cache
-def _try_out(bwrap: str) -> str | None:
+def _test_run(bwrap: str) -> str | None:
     try:
         trial = subprocess.run(
             [bwrap, "--ro-bind", "/", "/", *_ISOLATION, "--chdir", "/", "/bin/sh", "-c", ":"],
@@ -88,7 +87,7 @@ def wrap(policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]:
 
 
 def _root(home: Path, mounts: Mapping[Path, Rule]) -> tuple[list[str], list[Path]]:
-    """The options that show `/`, and the mounts that are still to be made read-only.
+    """Return the options that show `/`, and the mounts that are still to be made read-only.
 
     In a user namespace root's folders are nobody's, and pipx distrusts a home below such. So the
     folders above `home` are made anew, around what they hold.
@@ -113,7 +112,7 @@ def _is_small(folder: Path) -> bool:
 
 
 def _anchors(mounts: Mapping[Path, Rule]) -> dict[Path, Rule]:
-    """Mounts for the writable folders above a read-only path: a mount can't be renamed away."""
+    """Return mounts for the writable folders above a read-only path, so that none is renamed."""
     anchors: dict[Path, Rule] = {}
     for path, mount in mounts.items():
         outer = enclosing(path, mounts)

@@ -29,10 +29,9 @@ def probe() -> str | None:
 def wrap(policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]:
     assert not (policy.home or policy.network), "these need namespaces"
     access = {Path("/"): "read", Path("/dev"): "none", **dict.fromkeys(COMMON_DEVICES, "write")}
-    for path, rule in policy.rules(argv[:1]).items():
-        # Closing an entry would close its folder to new files, so `protected` puts those back.
-        if rule.kind != "protected":
-            access[path] = _ACCESS[rule.kind]
+    # Closing an entry would close its folder to new files, so `protected` puts those back.
+    rules = policy.rules(argv[:1]).items()
+    access |= {path: _ACCESS[rule.kind] for path, rule in rules if rule.kind != "protected"}
     grants = [f"{each}:{path}" for path, each in access.items()]
     grants += [f"links:{path.resolve()}" for path in policy.open_to_links]
     return program("restrict", *grants, "--", *argv)

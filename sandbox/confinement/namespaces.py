@@ -15,7 +15,7 @@ _MOST_DESCRIPTORS = 2
 
 
 def opened_in_fork(action: Callable[[], list[int]]) -> list[int]:
-    """Return its descriptors, or raise `OSError`. A new interpreter would take much longer."""
+    """Run `action` in a fork, and return the descriptors that it opened, or raise `OSError`."""
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
@@ -41,7 +41,7 @@ def _reap(child: int) -> None:
 
 
 def socket_beside(other: socket.socket, family: int) -> socket.socket:
-    """A new TCP socket in the network to which `other` belongs."""
+    """Return a new TCP socket in the network to which `other` belongs."""
 
     def make() -> list[int]:
         network = fcntl.ioctl(other.fileno(), _NETWORK_OF_SOCKET)

@@ -50,7 +50,7 @@ class Rule(NamedTuple):
 
 
 class HomeView(NamedTuple):
-    """`view` is shown at `path`. It is mounted only for a command that `entrance` starts."""
+    """A mount, `view`, to show at `path`. Only a command that `entrance` starts can see it."""
 
     path: Path
     view: Path
@@ -106,7 +106,7 @@ class Policy:
         )
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        """`env` without the addresses of closed sockets, and with a temporary folder that works."""
+        """Return `env` without the addresses of closed sockets, and with a usable $TMPDIR."""
         opened = _existing(*self.readable, *self.writable)
         kept = {
             name: value
@@ -116,7 +116,7 @@ class Policy:
         return kept | {name: "/tmp" for name in ("TMPDIR", "TMP", "TEMP") if name in env}
 
     def rules(self, programs: Sequence[str] = ()) -> dict[Path, Rule]:
-        """By real path, with what every command needs and what none may see."""
+        """Return the rules by real path, with what every command needs and what none may see."""
         temporary = _existing(*map(Path, _TEMPORARY))
         rules = {path: Rule("temporary", path) for path in temporary}
         for path in _needed(programs):
@@ -144,7 +144,7 @@ class Policy:
 
 
 def socket_in(address: str) -> Path | None:
-    """The real path in the value of a variable such as DOCKER_HOST."""
+    """Return the real path in the value of a variable such as DOCKER_HOST."""
     found = re.match(r"(?:unix:(?://|path=))?(/[^,;]*)", address)
     return Path(os.path.realpath(found[1])) if found else None
 
@@ -169,13 +169,13 @@ def _secrets() -> list[Path]:
 
 
 def git_settings() -> list[Path]:
-    """They stay read-only even for a user who lists their whole home as writable."""
+    """Return the user's git config paths, which stay read-only even in a writable home."""
     [config_home, *_] = [*named_by(["XDG_CONFIG_HOME"]), Path.home() / ".config"]
     return [Path.home() / ".gitconfig", config_home / "git", *named_by(["GIT_CONFIG_GLOBAL"])]
 
 
 def _needed(programs: Sequence[str]) -> Iterator[Path]:
-    """What programs can't do without, even if it lies in a temporary folder."""
+    """Yield the paths that programs need, even if those lie in a temporary folder."""
     yield from (Path.home(), Path(sys.prefix), Path(sys.base_prefix), Path("/etc/resolv.conf"))
     yield INSTALLATION  # an editable install lies outside the prefix
     yield from named_by(_NEEDED_VARIABLES)

@@ -26,7 +26,7 @@ _LARGEST_COPY = 1 << 20  # a CLI may keep its own program there
 
 
 def save_protected(policy: Policy, folder: Path) -> None:
-    """The folders of runs that may overlap must lie side by side."""
+    """Record the protected paths in `folder`, which must lie beside those of overlapping runs."""
     links = {str(path): os.readlink(path) for path in policy.protected if path.is_symlink()}
     _write(folder / "links", links)
     if in_use().HAS_NAMESPACES or not policy.protected:
@@ -54,7 +54,7 @@ def save_protected(policy: Policy, folder: Path) -> None:
 
 
 def restore_protected(folder: Path) -> dict[Path, Path]:
-    """For each path that had changed, where what took its place is now kept."""
+    """Restore each protected path that has changed, and return where its replacement went."""
     kept = {}
     for name, target in _read(folder / "links").items():
         if not (os.path.islink(name) and os.readlink(name) == target):

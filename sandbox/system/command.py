@@ -24,7 +24,7 @@ Stream = Literal["out", "err"]
 
 
 class Watch(Protocol):
-    """Asked after output, once a second, and at once when one of `descriptors` is readable."""
+    """A source of stops. It is asked after output, each second, and when a descriptor is ready."""
 
     @property
     def descriptors(self) -> Sequence[int]: ...
@@ -34,10 +34,10 @@ class Watch(Protocol):
 
 @dataclass(frozen=True)
 class Command:
-    """With `winds_down`, a stop is a SIGINT to the main process alone, which ends the others.
+    """A command line to run, which inherits `descriptors`.
 
-    Processes named `wrapper` only confine the command, and pass no signal on. It inherits
-    `descriptors`.
+    With `winds_down`, a stop is a SIGINT to the main process alone, which ends the others.
+    Processes named `wrapper` only confine the command, and pass no signal on.
     """
 
     argv: Sequence[str]
@@ -69,11 +69,11 @@ class Running:
 
     @property
     def status(self) -> int:
-        """Once its output has ended: the exit status, negative after a signal."""
+        """The exit status, negative after a signal. It is known once the output has ended."""
         return self._process.returncode
 
     def send(self, data: bytes | None) -> None:
-        """None closes its input. It never blocks."""
+        """Queue `data` for the command's input, without blocking. None closes the input."""
         self._input.put(data)
 
     def _feed(self) -> None:
@@ -85,7 +85,7 @@ class Running:
                     rest = rest[pipe.write(rest) :]
 
     def output(self) -> Iterator[tuple[Stream, bytes]]:
-        """Until the process exits: a server that it left may never close the pipes."""
+        """Yield output until the process exits. A server that it left may never close the pipes."""
         process, watch = self._process, self._watch
         assert process.stdout and process.stderr
         streams: dict[int, Stream] = {
@@ -131,9 +131,9 @@ class Running:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Ends every descendant of this process, so use it in a process of its own.
+        """End every descendant of this process, so run commands in a process of their own.
 
-        Use it on the main thread, too: a confined command dies with the thread that started it.
+        Use the main thread, too: a confined command dies with the thread that started it.
         """
         assert self._process.stdout and self._process.stderr
         with self._process.stdout, self._process.stderr:
@@ -142,7 +142,7 @@ class Running:
 
 
 def new_mark() -> dict[str, str]:
-    """A variable by which to find a command's daemons where we can't adopt them, as on macOS."""
+    """Return a variable that marks a command's daemons where we can't adopt them, as on macOS."""
     return {} if adopts_orphans() else {"SIDEBRANCH_COMMAND": os.urandom(8).hex()}
 
 
@@ -168,7 +168,7 @@ def _ask_to_stop(pid: int, command: Command, stop: signal.Signals) -> None:
 
 
 class Tail:
-    """Keeps the end of a stream, and counts all of it."""
+    """The end of a stream, and a count of all its bytes."""
 
     def __init__(self, size: int) -> None:
         self._size = size

@@ -15,7 +15,7 @@ def trash_folder(root: Path) -> Path:
 
 
 def disk_usage(path: Path) -> int:
-    """The bytes that a folder takes up. Links are not followed, and what vanishes counts as 0."""
+    """Return the bytes that a folder takes up, following no link. What vanishes counts as 0."""
     total, folders = 0, [] if path.is_symlink() else [str(path)]
     while folders:
         with suppress(OSError), os.scandir(folders.pop()) as entries:
@@ -28,7 +28,7 @@ def disk_usage(path: Path) -> int:
 
 
 def delete_folder(path: Path) -> None:
-    """Delete as much of it as can be deleted."""
+    """Delete as much of the folder as can be deleted."""
     with suppress(RecursionError):
         shutil.rmtree(path, ignore_errors=True)
     if os.path.isdir(path) and not os.path.islink(path):
@@ -38,7 +38,7 @@ def delete_folder(path: Path) -> None:
 
 
 def delete_below(root: Path, path: str) -> None:
-    """A file or folder, unless a link is on the way to it."""
+    """Delete a file or folder, unless a link is on the way to it."""
     path = path.rstrip("/")
     if first_non_folder(root, path) != path:
         return

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def acquire(path: Path, *, wait: bool = True) -> int:
-    """Return the lock's descriptor, which a child may inherit. Its holder may delete the file."""
+    """Lock the file, and return a descriptor that a child may inherit. A holder may delete it."""
     while True:
         with ExitStack() as cleanup:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
@@ -20,14 +20,14 @@ def acquire(path: Path, *, wait: bool = True) -> int:
 
 
 def acquire_shared(path: Path) -> int:
-    """Any number may hold it in this way, and meanwhile nobody can `acquire` it."""
+    """Take a lock that many may hold at once, and that keeps out `acquire`."""
     descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
     fcntl.flock(descriptor, fcntl.LOCK_SH)
     return descriptor
 
 
 def try_acquire(path: Path) -> int | None:
-    """As `acquire`, but None if another has the lock."""
+    """Lock the file, or return None if another holds the lock."""
     try:
         return acquire(path, wait=False)
     except BlockingIOError:

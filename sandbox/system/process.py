@@ -53,7 +53,7 @@ def spawn_detached(
 
 
 def adopt_orphans() -> None:
-    """On Linux, keep every process below us as our descendant, even after `setsid`."""
+    """Keep every process below us as our descendant, even after `setsid`. Only Linux can."""
     if sys.platform == "linux":
         import ctypes
 
@@ -61,7 +61,7 @@ def adopt_orphans() -> None:
 
 
 def take_lowest_priority() -> None:
-    """For this process and all that it starts. On Linux, the disk's priority follows."""
+    """Lower the priority of this process and all that it starts. On Linux, the disk's follows."""
     os.nice(19)
     if sys.platform == "linux":
         with suppress(OSError):
@@ -123,7 +123,7 @@ def end_marked(variable: str, value: str) -> None:
 
 
 def is_open_in_git(path: "os.PathLike[str]") -> bool:
-    """True also if there is a git whose files we may not see."""
+    """Return whether a git has the file open, or has open files that we may not see."""
     import psutil
 
     for process in psutil.process_iter(["name"]):

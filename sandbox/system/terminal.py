@@ -17,7 +17,7 @@ _CHUNK_BYTES = 4096
 
 
 def run_attached(command: Command, watch: Watch, on_terminal: bool) -> int:
-    """Return its exit status. Nothing that it started is left running.
+    """Run the command, end all that it started, and return its exit status.
 
     On a terminal it gets one of its own, which we relay: with the user's, it could type there.
     """
@@ -69,7 +69,7 @@ def _open_terminal(cleanup: ExitStack) -> tuple[int, int]:
 
 
 def _relay(terminal: int, typed: bytearray, seconds: float) -> bool:
-    """Returns whether the command had written anything. It need not read what is `typed`."""
+    """Pass on input and output, and return whether the command wrote anything."""
     readers, writers = ([terminal], [terminal]) if typed else ([0, terminal], [])
     ready, has_room, _ = select.select(readers, writers, [], seconds)
     if 0 in ready:

@@ -76,7 +76,7 @@ def create_worktree(
 
 
 def start_branch(worktree: Worktree, branch: str, commit: str) -> None:
-    """For a worktree that is detached at `commit`."""
+    """Put a worktree that is detached at `commit` on `branch`."""
     # The ref comes last, so that a failure never has to put it back.
     _put_head_on(worktree, branch, commit)
     worktree.git.run("update-ref", "--no-deref", branch_ref(branch), commit)
@@ -89,7 +89,7 @@ def repair_worktree(worktree: Worktree) -> None:
 
 
 def move_worktree(worktree: Worktree, path: Path) -> None:
-    """With its submodules. A move back also undoes one that was cut short."""
+    """Move a worktree with its submodules. A move back also undoes one that was cut short."""
     old, new = (each.parent.resolve() / each.name for each in (worktree.path, path))
     moved = Worktree(worktree.repository, path)
     follow_folder(moved.find_git_dir() or worktree.git_dir, old, new)
@@ -118,7 +118,7 @@ def restore_index(worktree: Worktree, tree: str) -> None:
 
 
 def is_on_branch(worktree: Worktree, branch: str) -> bool:
-    """Without running git, and so never true with reftable."""
+    """Return whether HEAD names `branch`. It runs no git, and so is never true with reftable."""
     return read_line(worktree.git_dir / "HEAD") == f"ref: refs/heads/{branch}"
 
 

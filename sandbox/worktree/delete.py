@@ -13,7 +13,7 @@ _FEW_FILES = 200
 
 
 class RemovalRefused(Exception):
-    """The folder is not ours to delete. Nothing was changed."""
+    """A refusal to delete a folder that is not ours. Nothing was changed."""
 
 
 def check_removable(worktree: Worktree, root: Path) -> None:

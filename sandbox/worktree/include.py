@@ -19,7 +19,7 @@ _FICLONE = 0x40049409
 
 
 def list_included(source: Path, repository: Repository) -> list[PurePosixPath]:
-    """The ignored files that are listed, or that tracked hooks need."""
+    """Return the ignored files that `.worktreeinclude` lists, or that tracked hooks need."""
     patterns = source / ".worktreeinclude"
     may_have_hooks = b"hookspath" in (repository.common_dir / "config").read_bytes().lower()
     if not (patterns.is_file() or may_have_hooks):
@@ -37,7 +37,7 @@ def list_included(source: Path, repository: Repository) -> list[PurePosixPath]:
 
 
 def _beside_tracked_hooks(git: Git) -> list[str]:
-    """Such hooks run in a worktree too, and husky's fail without the ignored `.husky/_`."""
+    """Return the untracked files beside tracked hooks, such as the `.husky/_` that husky needs."""
     *_, named = "", *git.fields("config", "-z", "--local", "core.hooksPath", ok=(0, 1))
     folder = os.path.normpath(named)
     if os.path.isabs(folder) or folder.split("/")[0] in (".", ".."):
@@ -63,7 +63,7 @@ def included_digest(source: Path, repository: Repository) -> str:
 
 
 def copy_included(source: Path, worktree: Worktree) -> list[str]:
-    """Copy them, over nothing, and return their names."""
+    """Copy the included files that the worktree lacks, and return their names."""
     copied = []
     made: set[PurePosixPath] = set()
     for path in list_included(source, worktree.repository):

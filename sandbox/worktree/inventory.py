@@ -22,7 +22,7 @@ class Inventory(NamedTuple):
 
 
 def take_inventory(root: Path, tracked: Collection[str]) -> Inventory:
-    """`tracked` has the files and folders that are git's to restore."""
+    """Record all below `root` except `tracked`, the files and folders that git can restore."""
     found = dict(_untracked(root, frozenset(tracked)))
     files = {path: each for path, each in found.items() if not stat.S_ISDIR(each.st_mode)}
     return Inventory(
@@ -39,7 +39,7 @@ def clear_all_else(
     tracked: Collection[str],
     no_longer_tracked: Collection[str] = (),
 ) -> bool:
-    """Return whether all that the inventory had is still there, and unchanged."""
+    """Delete what is neither tracked nor in the inventory, and return whether that is intact."""
     folders, gone, kept = set(inventory.folders), set(no_longer_tracked), {}
     for path, found in _untracked(root, frozenset(tracked)):
         if stat.S_ISDIR(found.st_mode) and path not in folders:

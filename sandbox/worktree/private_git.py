@@ -69,7 +69,7 @@ _OWN_SETTINGS = {
 
 
 @dataclass(frozen=True)
-class Private:
+class PrivateGitDir:
     folder: Path
 
     @property
@@ -81,7 +81,7 @@ class Private:
         return Start(**json.loads((self.folder / "start").read_bytes()))
 
     def view(self, real: Checkout, confinement: Policy) -> tuple[Checkout, Policy]:
-        """How our own git reads it: with the config that it began with, and today's repository."""
+        """Return the checkout and policy by which our git reads it, with its original config."""
         borrow_objects(self.folder, real.repository.common_dir)  # which may have been moved
         ours = [
             (self.folder / name, self.git_dir / name, False)
@@ -92,10 +92,10 @@ class Private:
         return replace(real, git_dir=self.git_dir), confinement.plus(readable=readable, binds=ours)
 
 
-def find_private(checkout: Checkout) -> Private | None:
-    """The private git directory that stands in for the checkout's, while a run has it open."""
+def find_private(checkout: Checkout) -> PrivateGitDir | None:
+    """Return the private git directory that stands in for the checkout's during a run."""
     folder = read_line(checkout.git_dir / _MARKER)
-    return Private(Path(folder)) if folder and Path(folder, "git/HEAD").exists() else None
+    return PrivateGitDir(Path(folder)) if folder and Path(folder, "git/HEAD").exists() else None
 
 
 def open_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> Policy:
@@ -109,7 +109,7 @@ def open_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> P
             write_line(checkout.git_dir / "locked", OWN_LOCK_REASON)
         for number, each in enumerate((checkout, *all_submodules(checkout))):
             assert each.root
-            private = Private(folder / str(number))
+            private = PrivateGitDir(folder / str(number))
             _build(each, private)
             confinement = confinement.plus(
                 writable=[private.git_dir],
@@ -137,13 +137,15 @@ def close_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> 
             if read_line(git_dir / "locked") == OWN_LOCK_REASON:
                 (git_dir / "locked").unlink()
     elif (folder / "0/start").exists():
-        elsewhere = _close_unregistered(worktree.repository, Private(folder / "0"), confinement)
+        elsewhere = _close_unregistered(
+            worktree.repository, PrivateGitDir(folder / "0"), confinement
+        )
     delete_folder(folder)
     return elsewhere
 
 
 def abandon_private_git(worktree: Worktree, folder: Path, to: Path) -> None:
-    """For one that can't be closed. The worktree's own HEAD and index count again."""
+    """Move away a private directory that can't be closed. The worktree's own counts again."""
     if git_dir := worktree.find_git_dir():
         for each in (worktree.checkout, *all_submodules(worktree.checkout)):
             _point_back(each)
@@ -160,7 +162,7 @@ def _close(checkout: Checkout, confinement: Policy) -> dict[str, str]:
         _keep_hooks(private, checkout)
         if stamp(private.git_dir) != start.stamp:
             view, inside = private.view(checkout, confinement)
-            _put_back_ours(private)
+            _restore_config(private)
             elsewhere = import_commits(view.git_dir, inside, checkout, start)
             _adopt_submodules(private.git_dir, checkout, inside)
     _point_back(checkout)
@@ -174,8 +176,8 @@ def _point_back(checkout: Checkout) -> None:
         marker.unlink()
 
 
-def _put_back_ours(private: Private) -> None:
-    """The run has ended, so no mount is needed for that."""
+def _restore_config(private: PrivateGitDir) -> None:
+    """Restore the config and alternates that the directory began with. The run must be over."""
     for name in _OURS:
         place = private.git_dir / name
         is_inside = all(is_folder(private.git_dir / each) for each in parents_of(name))
@@ -184,8 +186,8 @@ def _put_back_ours(private: Private) -> None:
             shutil.copyfile(private.folder / name, place)
 
 
-def _keep_hooks(private: Private, checkout: Checkout) -> None:
-    """Setup installs them, as husky and pre-commit do, for the agent's commits."""
+def _keep_hooks(private: PrivateGitDir, checkout: Checkout) -> None:
+    """Save the hooks that the run installed, as husky and pre-commit do, for later runs."""
     kept = checkout.git_dir / _HOOKS
     delete_folder(kept)
     if is_folder(private.git_dir / "hooks"):
@@ -204,9 +206,9 @@ def _keep_hooks(private: Private, checkout: Checkout) -> None:
 
 
 def _close_unregistered(
-    repository: Repository, private: Private, confinement: Policy
+    repository: Repository, private: PrivateGitDir, confinement: Policy
 ) -> dict[str, str]:
-    """A person removed the worktree by force. That spares a branch, so it must spare the run's."""
+    """Import the commits of a run whose worktree a person has removed by force."""
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as name:
         record = Path(name)  # stands in for the one that git deleted
         (record / "reftable").mkdir()
@@ -242,7 +244,7 @@ def _adopt_submodules(private_dir: Path, checkout: Checkout, confinement: Policy
         _adopt_submodules(theirs, module, confinement)
 
 
-def _build(checkout: Checkout, private: Private) -> None:
+def _build(checkout: Checkout, private: PrivateGitDir) -> None:
     assert checkout.root
     git_dir, common_dir = private.git_dir, checkout.repository.common_dir
     (git_dir / "refs").mkdir(parents=True)
@@ -277,7 +279,7 @@ def _build(checkout: Checkout, private: Private) -> None:
 
 
 def _read_refs(checkout: Checkout) -> tuple[str | None, str | None, dict[str, str]]:
-    """HEAD's commit and ref, and the refs that a run may want to see."""
+    """Return HEAD's commit and ref, and the refs that a run may want to see."""
     prefixes = ("refs/heads/", "refs/remotes/", "refs/tags/", "refs/notes/", "refs/replace/")
     listing = checkout.git.text(
         "for-each-ref", "--format=%(HEAD)%(refname) %(objectname)", *prefixes
@@ -292,7 +294,7 @@ def _read_refs(checkout: Checkout) -> tuple[str | None, str | None, dict[str, st
 
 
 def _config(checkout: Checkout, *, is_sha256: bool) -> str:
-    """The settings as they resolve in the worktree, with the includes that depend on its place."""
+    """Return a config file with the settings as they resolve in the worktree, includes too."""
     fields = checkout.git.fields("config", "--list", "-z", "--show-scope")
     scoped = list(zip(fields[::2], fields[1::2], strict=True))
     scopes = {"local", "worktree"}

@@ -22,7 +22,7 @@ _CHECKOUT_VARIABLES = ("GIT_LFS_SKIP_SMUDGE", "GIT_ATTR_NOSYSTEM", "GIT_ATTR_SOU
 
 @dataclass(frozen=True)
 class CheckoutSettings:
-    """All but the commit that decides what a checkout writes."""
+    """The settings that decide what a checkout writes, apart from its commit."""
 
     digest: str
     filters: list[str]
@@ -48,12 +48,10 @@ class CheckoutSettings:
 
 
 def checks_out_alike(repository: Repository, old: str, new: str) -> bool:
-    """Whether the files that two commits share are written the same, and their submodules too."""
-    fields = (
-        repository.git.fields("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new)
-        if old != new
-        else []
-    )
+    """Return whether two commits have the same attributes, LFS config and submodules."""
+    if old == new:
+        return True
+    fields = repository.git.fields("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new)
     return not any(
         GITLINK in header[1:].split(" ")[:2] or os.path.basename(path) in _CHECKOUT_FILES
         for header, path in zip(fields[::2], fields[1::2], strict=True)
@@ -77,7 +75,7 @@ def check_out_again(
 
 
 def detach(worktree: Worktree, commit: str) -> None:
-    """No branch moves, whichever HEAD was on."""
+    """Detach HEAD at `commit`, and move no branch."""
     if read_line(worktree.git_dir / "HEAD") != commit:
         worktree.git.run("update-ref", "--no-deref", "HEAD", commit)
 
@@ -93,8 +91,7 @@ def refresh_index(worktree: Worktree) -> dict[str, int]:
 
 
 def is_untouched(folder_times: Mapping[str, int]) -> bool:
-    """A checkout fixes edited files, but would not see added ones. Their folders' times show those,
-    far sooner than `git clean` would."""
+    """Return whether no file was added. The folders' times show that sooner than `git clean`."""
     try:
         return all(os.lstat(path).st_mtime_ns == made for path, made in folder_times.items())
     except OSError:

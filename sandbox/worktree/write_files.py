@@ -19,7 +19,7 @@ from sandbox.worktree.submodules import START_REF, is_plain_folder, submodules_o
 
 
 class Changed(Exception):
-    """The worktree is no longer as it was read. What differs has been left alone."""
+    """A sign that the worktree changed after it was read. What differs has been left alone."""
 
 
 def check_out(worktree: Worktree, commit: str, confinement: Policy | None = None) -> None:
@@ -42,7 +42,7 @@ def check_out(worktree: Worktree, commit: str, confinement: Policy | None = None
 
 
 def overwrite_files(worktree: Worktree, commit: str, *, in_parallel: bool) -> None:
-    """Only where no person works: whatever differs is lost."""
+    """Write the files of `commit`. Whatever differs is lost, so use it only where nobody works."""
     _writing_git(worktree, in_parallel).run("read-tree", "--reset", "-u", commit)
 
 
@@ -54,7 +54,7 @@ def _writing_git(worktree: Worktree, in_parallel: bool) -> Git:
 
 
 def has_own_filters(repository: Repository) -> bool:
-    """Whether a checkout may run a filter other than LFS: it could be a script in the tree."""
+    """Return whether a checkout may run a filter other than LFS, such as a script in the tree."""
     query = ("-z", "--name-only", "--get-regexp", r"^filter\..*\.(smudge|clean|process)$")
     names = repository.git.fields("config", *query, ok=(0, 1))
     return any(not name.startswith("filter.lfs.") for name in names)
@@ -91,10 +91,8 @@ def switch_checkout(
             if file_stamp(root, path):
                 clear(path)
             _remove_empty_folders(root, path)
-    for path in (
-        *(each for each in gitlinks if not is_plain_folder(root, each)),
-        *(each.path for each in files),
-    ):
+    blocked = [each for each in gitlinks if not is_plain_folder(root, each)]
+    for path in (*blocked, *(each.path for each in files)):
         in_the_way = first_non_folder(root, path)
         with suppress(OSError):
             (root / in_the_way).rmdir()
@@ -117,7 +115,7 @@ def switch_checkout(
 
 
 def _remove_empty_folders(root: Path, path: str) -> None:
-    """`path` and its parents, as far as the first that holds something."""
+    """Remove `path` and its parents, as far as the first that holds something."""
     folders = list(takewhile(lambda each: is_folder(root / each), (*parents_of(path), path)))
     with suppress(OSError):
         for folder in reversed(folders):
