@@ -67,16 +67,17 @@ def _make_like(real: str, place: str, *, is_folder: bool) -> None:
 
 def _overlay(lower: Sequence[str], view: str, upper: str | None = None, work: str = "") -> None:
     """Mount an overlay at `view`. Without `upper` it is read-only."""
-
-    def opened(path: str) -> str:  # as a path may hold the characters that divide the options
-        return f"/proc/self/fd/{os.open(path, os.O_PATH)}"
-
-    options = f"userxattr,lowerdir={':'.join(map(opened, lower))}"
     if upper:
         os.makedirs(work)
-        # Without `volatile`, each command's end would wait until the whole disk is synced.
-        options += f",volatile,upperdir={opened(upper)},workdir={opened(work)}"
+    # By descriptor, as a path may hold the characters that divide the options.
+    folders = [os.open(each, os.O_PATH) for each in (*lower, *([upper, work] if upper else []))]
+    names = [f"/proc/self/fd/{each}" for each in folders]
+    options = f"userxattr,lowerdir={':'.join(names[: len(lower)])}"
+    if upper:  # without `volatile`, each command's end would wait until the whole disk is synced
+        options += f",volatile,upperdir={names[-2]},workdir={names[-1]}"
     call("mount", "overlay", view, "overlay", _NO_SETUID_OR_DEVICES, options)
+    for each in folders:  # a home may need hundreds of overlays
+        os.close(each)
     if upper:
         os.chmod(f"{work}/work", 0o700)  # so that it can be deleted
 
