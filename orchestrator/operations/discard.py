@@ -96,7 +96,7 @@ def _purge(context: Context, job_id: str) -> None:
 
 
 def _forget_texts(job: JobRecord) -> None:
-    """All that a caller, an agent or a command wrote, but for the job's name."""
+    """Erase all that a caller, an agent or a command wrote, except the job's name."""
     job.prompt, job.setup, job.check_commands, job.checks, job.warnings = "", None, {}, [], []
     job.prepared_ignored, job.made_ignored, job.conflicted, job.given_checks = [], [], [], []
     job.format = job.preview = job.given_setup = job.repository_setup = job.set_up = None
@@ -110,5 +110,5 @@ def _forget_texts(job: JobRecord) -> None:
 
 
 def is_pinned(job: JobRecord) -> bool:
-    """False once its commits were purged or have expired."""
+    """Return whether the job's commits are still kept: neither purged nor expired."""
     return job.repository.exists and bool(job.repository.resolve(f"{pin_prefix(job.id)}head"))

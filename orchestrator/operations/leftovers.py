@@ -1,13 +1,15 @@
-"""What prune clears besides jobs: expired undo data, spares, and what a crash left on disk."""
+"""What prune clears besides jobs: caches, the pool, expired undo data, and what crashes left."""
 
 import os
 import re
 from contextlib import suppress
 
+from orchestrator.checkouts.downloads import clear_downloads
 from orchestrator.checkouts.pool import empty_pool, sweep_pools
+from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.managed_checkout import side_folders
-from orchestrator.jobs.records import JobRecord, now
+from orchestrator.jobs.records import JobRecord, name_some, now
 from orchestrator.jobs.workspace import drop_pins, pin_prefix
 from orchestrator.operations import operation_log
 from orchestrator.operations.removal import FAILURES
@@ -22,7 +24,7 @@ _UNDO_FOLDERS = ("rescued", "large", "patches")
 
 
 def clear_leftovers(context: Context, repository: Repository, dry_run: bool) -> int:
-    """Return the bytes freed."""
+    """Delete the pool, expired undo data and what crashes left. Return the bytes freed."""
     root = context.worktree_root
     freed = remove_pool(context, repository, dry_run=dry_run)
     freed += _expire(context, repository, dry_run)
@@ -53,7 +55,7 @@ def remove_pool(context: Context, repository: Repository, *, dry_run: bool = Fal
 
 
 def _clear_dead_locks(context: Context) -> None:
-    """Those of operations that were killed before they were on record."""
+    """Delete the locks of operations that were killed before they were on record."""
     for lock in context.home.folder("live").glob("operation-*.lock"):
         if not is_held(lock):
             with operation_log.working_on(context, lock.stem.removeprefix("operation-")):
@@ -96,7 +98,7 @@ def _expire(context: Context, repository: Repository, dry_run: bool) -> int:
 
 
 def _clear_orphan(context: Context, repository: Repository, entry: WorktreeEntry) -> None:
-    """Git's record of a worktree of ours whose folder and job are both gone.
+    """Delete git's record of a worktree of ours whose folder and job are both gone.
 
     A folder without a job stays, since it may belong to another state folder.
     """
@@ -114,3 +116,37 @@ def _clear_orphan(context: Context, repository: Repository, entry: WorktreeEntry
         ref = f"refs/heads/{entry.branch}"
         if set(repository.refs(f"--contains={entry.head}", "refs/heads/")) - {ref}:
             repository.set_refs({ref: None}, {ref: entry.head})
+
+
+def clear_repositorys_caches(context: Context, repository: Repository, dry_run: bool) -> int:
+    """Delete what the repository's jobs downloaded, and return the bytes freed."""
+    home, caches = context.home, context.home.caches(repository.common_dir)
+    if not caches.exists():
+        return 0
+    found = context.store.find(common_dir=repository.common_dir, only_open=True)
+    jobs = [job for job in found if job.confined]
+    # Between two of their commands, these hold no lock.
+    if busy := [job.id for job in jobs if not job.settled or context.store.tasks_of(job.id)]:
+        raise _in_use(f"job {name_some(busy)}")
+    size = disk_usage(caches)
+    if not dry_run:
+        stop_refill(context, repository.common_dir)
+        if not clear_downloads(home, caches):
+            raise _in_use("a running command")
+        for job in jobs:
+            _set_up_again(context, job)
+    return size
+
+
+def _in_use(user: str) -> SidebranchError:
+    step = NextStep("Let it end, with {wait}, or end it with {kill}. Then prune again.")
+    return SidebranchError("JOB_RUNNING", f"This repository's caches are in use by {user}.", step)
+
+
+def _set_up_again(context: Context, job: JobRecord) -> None:
+    """Have setup run before the job's next turn, as its virtualenv may link into the caches."""
+    with locked(context.home.job_lock(job.id)), context.store.transaction():
+        job = context.store.get(job.id)
+        if job.settled:
+            job.set_up = None
+            context.store.save(job)

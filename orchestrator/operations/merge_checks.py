@@ -1,8 +1,9 @@
-"""Running the checks on what would land, inside a merge's task."""
+"""Checking what would land, and bisecting a stack that fails, inside a merge's task."""
 
 import os
 import time
 import zlib
+from bisect import bisect_left
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
@@ -10,12 +11,13 @@ from orchestrator.checks.fixes import commit_fix_when_settled, most_rounds
 from orchestrator.checks.run import run_checks
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.check_runs import run_key
+from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import name_some
-from orchestrator.operations.merge_bisect import bisect_stack
 from orchestrator.operations.merge_intent import other_attempts
 from orchestrator.operations.target_move import repository_lock_name
-from orchestrator.review.stack import Requests, Stack, refusal_of
+from orchestrator.review.proposal import target_fails
+from orchestrator.review.stack import Requests, Stack, refusal_of, stack_up
 from orchestrator.tasks.check_job import store_run
 from orchestrator.tasks.task import TaskEvents
 from sandbox.system.locks import try_acquire
@@ -47,7 +49,7 @@ class MergeChecks(ExitStack):
             if self._wait_for_turn(stack):
                 return list(stack.works), {}
             if self._blames_target:
-                return bisect_stack(self._context, self, stack)
+                return _bisect_stack(self._context, self, stack)
             if failures := self.failures(stack):
                 return [], {stack.top.job.id: refusal_of(stack, failures)}
         return list(stack.works), {}
@@ -64,10 +66,8 @@ class MergeChecks(ExitStack):
         Return whether another merge had it, which has probably moved the target.
         """
         branch = zlib.crc32(os.fsencode(stack.target.branch))
-        name, has_waited = (
-            f"{repository_lock_name(stack.top.job.repository)}-checks-{branch}",
-            False,
-        )
+        name = f"{repository_lock_name(stack.top.job.repository)}-checks-{branch}"
+        has_waited = False
         while not self._has_turn:
             if (lock := try_acquire(self._context.home.job_lock(name))) is not None:
                 self.callback(os.close, lock)
@@ -113,9 +113,8 @@ class MergeChecks(ExitStack):
         target = stack.target
         if target.start is None or stack.request.strategy == "apply":
             return []
-        checks = {
-            name: stack.checks[name] for name in names if name in stack.checks
-        } or stack.checks
+        named = {name: stack.checks[name] for name in names if name in stack.checks}
+        checks = named or stack.checks
         if (key := run_key(stack.spec, target.tree, checks)) not in self._failures:
             self._log(stack, f"\n[Checking {target.branch} by itself.]\n")
             session = self._events.session(*stack.jobs)
@@ -126,3 +125,74 @@ class MergeChecks(ExitStack):
         """Write to the log of the stack's top job, as its checks then will."""
         self._events.log_file = self._context.home.job_files(stack.top.job.id).activity
         self._events.log(text)
+
+
+def _bisect_stack(
+    context: Context, checks: MergeChecks, whole: Stack
+) -> tuple[list[str], dict[str, SidebranchError]]:
+    """Take out the lowest job at which the stack fails, until the rest pass.
+
+    Such a job is only a suspect unless what lies beneath it has passed the same check, since the
+    target may fail that by itself. A suspect gets a second try, on top of all that has passed.
+    """
+    order, stack, retried = list(whole.works), whole, dict[str, Stack]()
+    failed: dict[str, Stack] = {}  # each job, at the top of the stack that failed
+    while stack.proposals:
+        suspects = [job_id for job_id, each in failed.items() if not _is_proven(checks, each)]
+        if culprit := _first_failure(checks, stack, [failed[each] for each in suspects]):
+            failed[culprit.top.job.id] = culprit
+        elif again := [each for each in suspects if each not in retried]:
+            retried |= {each: failed.pop(each) for each in again}
+            stacked = [job.id for job in stack.jobs]
+            order = list(dict.fromkeys([*stacked, *order]))
+        else:
+            break
+        rest = [each for each in order if each not in failed]
+        stack = stack_up(context, whole.works, whole.requests, rest)
+        failed |= {each: retried[each] for each in stack.refused if each in retried}
+    refusals = {job_id: _blame(checks, each, whole) for job_id, each in failed.items()}
+    return [each for each in order if each not in failed], refusals
+
+
+def _first_failure(checks: MergeChecks, stack: Stack, suspects: list[Stack]) -> Stack | None:
+    if len(suspects) < 2 and not checks.failures(stack):
+        return None
+    # On a broken target, all fails up to the job that repairs it, so halving finds nothing.
+    if suspects and _target_failures(checks, suspects[0]) and checks.failures(stack.lowest(1)):
+        return stack.lowest(1)
+    if not checks.failures(stack):
+        return None
+    parts = [stack.lowest(height + 1) for height in range(len(stack.proposals))]
+    known = max((n + 1 for n, part in enumerate(parts) if checks.has_passed(part)), default=0)
+    return parts[
+        bisect_left(parts, True, known, len(parts) - 1, key=lambda p: bool(checks.failures(p)))
+    ]
+
+
+def _failed_commands(checks: MergeChecks, stack: Stack) -> set[str | None]:
+    """Return the commands that fail on the stack. None stands for the setup."""
+    return {stack.checks.get(each.name) for each in checks.failures(stack)}
+
+
+def _is_proven(checks: MergeChecks, stack: Stack) -> bool:
+    """Return whether a check that fails with the stack's top job has passed without it."""
+    beneath = stack.lowest(len(stack.proposals) - 1)
+    passed = {*beneath.checks.values(), None} if beneath.checks else set()
+    return not passed.isdisjoint(_failed_commands(checks, stack))
+
+
+def _target_failures(checks: MergeChecks, stack: Stack) -> list[CheckResult]:
+    """Return the failures of the target alone, if they account for all of the stack's."""
+    names = [each.name for each in checks.failures(stack)]
+    failures = checks.failures_of_target(stack, names)
+    return failures if {each.name for each in failures} >= set(names) else []
+
+
+def _blame(checks: MergeChecks, stack: Stack, whole: Stack) -> SidebranchError:
+    others = [job for job in whole.jobs if job.id != stack.top.job.id]
+    # A check that only one job of many has is about that job's work, which the target lacks.
+    shared = {None, *(command for job in others for command in job.check_commands.values())}
+    is_own_check = others and not _failed_commands(checks, stack) <= shared
+    if not (_is_proven(checks, stack) or is_own_check) and (own := _target_failures(checks, stack)):
+        return target_fails(stack.target, own)
+    return refusal_of(stack, checks.failures(stack))

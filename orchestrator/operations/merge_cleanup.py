@@ -23,7 +23,7 @@ from sandbox.system.locks import locked
 def clear_away(
     context: Context, operation: Operation, tally: Tally, merged: Found | None = None
 ) -> None:
-    """It is also called after a crash."""
+    """Remove the merged job's worktree and branch, and any rivals named. Safe to repeat."""
     with locked(context.home.job_lock(operation.entries[0].job_id)):
         _remove_merged(context, operation, tally, merged)
     _discard_other_attempts(context, operation, tally)
@@ -33,7 +33,7 @@ def clear_away(
 def _remove_merged(
     context: Context, operation: Operation, tally: Tally, merged: Found | None
 ) -> None:
-    """The merge has landed, so a worktree that must stay is a warning, not a refusal."""
+    """Remove the merged job's worktree, or warn that it must stay: the merge has landed."""
     entry = operation.entries[0]
     if not entry.to_remove or resume_removal(context, operation, entry):
         return

@@ -1,4 +1,4 @@
-"""What a merge puts on record before it lands: all that a recovery or an undo needs."""
+"""What a merge prepares before it lands: its commits, and the record for a recovery or an undo."""
 
 from itertools import pairwise
 
@@ -9,17 +9,59 @@ from orchestrator.jobs.workspace import pin
 from orchestrator.operations.operation_log import Entry, MergeRecord, Operation
 from orchestrator.review.proposal import Proposal
 from orchestrator.review.stack import Stack
-from sandbox.git.three_way import merge_preferring_ours
+from orchestrator.review.users_commits import as_users_commits, message_to_land
+from sandbox.git.restack import rewrite
+from sandbox.git.three_way import merge_branches, merge_preferring_ours, with_paths_from
 from sandbox.landing.checkout_update import Step
-from sandbox.overlay.lineage import with_base
+from sandbox.overlay.lineage import has_overlay, with_base
 
 _DONE = {"squash": "Squashed", "merge": "Merged", "apply": "Applied"}
+
+
+def make_commits(context: Context, stack: Stack) -> list[str]:
+    """Make one commit for each job, each on the one before. An apply makes none."""
+    commits: list[str] = []
+    for proposal in stack.proposals if stack.request.strategy != "apply" else ():
+        start = commits[-1] if commits else stack.target.start
+        commits.append(_make_commit(context, proposal, stack.request, start))
+    return commits
+
+
+def _make_commit(
+    context: Context, proposal: Proposal, request: MergeRequest, start: str | None
+) -> str:
+    job = proposal.job
+    assert proposal.author
+    message = message_to_land(context, job, request.message)
+    parents = [start] if start else []
+    if start and request.strategy == "merge":
+        parents.append(
+            as_users_commits(job, proposal.author, _jobs_commits(proposal, start), start)
+        )
+    return proposal.author.commit(proposal.tree, parents, message)
+
+
+def _jobs_commits(proposal: Proposal, start: str) -> str:
+    """Return the job's head, or a copy on `start` if its history has more than is to land."""
+    job, chosen = proposal.job, proposal.chosen
+    repository, base, head = job.repository, job.lineage.base, job.lineage.head
+    is_clean = chosen is None and repository.is_ancestor(base, start)
+    if is_clean and not has_overlay(repository, head, start):
+        return head
+
+    def moved(tree: str) -> str | None:
+        if chosen is not None:
+            tree = with_paths_from(repository, base, tree, chosen)
+        merged = merge_branches(repository, base, start, tree)
+        return None if merged.conflicts else merged.tree
+
+    return rewrite(repository, head, since=base, onto=start, new_tree=moved)
 
 
 def state_intent(
     context: Context, operations: list[Operation], stack: Stack, commits: list[str]
 ) -> Operation:
-    """Each job's operation reads as if it had landed alone. The lowest carries the others."""
+    """Fill in each job's operation as if it landed alone. Return the lowest, with the rest."""
     request, target, update = stack.request, stack.target, stack.top.update
     index = _shares(stack, update.index if update else None)
     files = _shares(stack, update.files if update else None)
@@ -56,7 +98,7 @@ def state_intent(
 
 
 def _shares(stack: Stack, whole: Step | None) -> list[Step | None]:
-    """Each job's part in what the user's index or files go through."""
+    """Split the change to the user's index or files into one step for each job."""
     if whole is None:
         return [None] * len(stack.proposals)
     repository, base = stack.top.job.repository, stack.target.tree

@@ -11,8 +11,7 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.operations import operation_log
 from orchestrator.operations.merge_cleanup import clear_away, warn
-from orchestrator.operations.merge_commits import make_commits
-from orchestrator.operations.merge_intent import state_intent
+from orchestrator.operations.merge_intent import make_commits, state_intent
 from orchestrator.operations.operation_log import Operation
 from orchestrator.operations.removal import Tally
 from orchestrator.operations.target_move import try_landing, turn_to_land
@@ -31,7 +30,7 @@ Outcomes = dict[str, Merged | SidebranchError]
 
 
 class ChecksNeeded(Exception):
-    """Checks end all descendants of their process, so a caller must leave them to a task."""
+    """A stack that needs a task to check it, as checks end all descendants of their process."""
 
     def __init__(self, stack: Stack) -> None:
         self.stack = stack
@@ -96,7 +95,7 @@ def _show_results(
 def _take_turn(
     context: Context, requests: Requests, order: list[str], turn: ExitStack, outcomes: Outcomes
 ) -> dict[str, Work]:
-    """The jobs' locks, then the repository's. The slow look at the worktrees comes in between."""
+    """Lock the jobs, read their worktrees, and only then take the repository's turn to land."""
     works: dict[str, Work] = {}
 
     def read(job_id: str) -> None:

@@ -43,7 +43,7 @@ class SavedWorktree(Model):
 
 
 class Saved(Model):
-    """What a removal took away. Each object is pinned with the job's own."""
+    """The branch and worktree that a removal took away. Each object is pinned with the job."""
 
     tip: str | None
     worktree: SavedWorktree | None
@@ -77,7 +77,7 @@ class Entry(Model):
 
 
 class MergeRecord(Model):
-    """`lineage` is the job's afterwards. `index` and `files` are what the checkout went through."""
+    """A merge, with the job's `lineage` after it and the checkout's `index` and `files` steps."""
 
     strategy: Strategy
     branch: str
@@ -93,7 +93,7 @@ class MergeRecord(Model):
 
 
 class Operation(Model):
-    """The first entry of a merge is the merged job.
+    """A merge, discard or prune. The first entry of a merge is the merged job.
 
     The merges `above` it land in the same move, and only then get records of their own.
     """
@@ -110,7 +110,7 @@ class Operation(Model):
 
     @property
     def move(self) -> Move | None:
-        """The way that the target is to go now. An apply moves no branch."""
+        """Return how the target branch is to move now, or None for an apply."""
         if self.merge is None or self.merge.commit is None:
             return None
         old, new = self.merge.old, self.merge.commit
@@ -142,7 +142,7 @@ def save(context: Context, operation: Operation) -> None:
 
 
 def forget(context: Context, operation: Operation) -> None:
-    """For one that came to nothing."""
+    """Delete the record of an operation that changed nothing."""
     context.store.database.execute("DELETE FROM operations WHERE id = ?", (operation.id,))
 
 
@@ -179,7 +179,7 @@ def newest(
 
 
 def history(context: Context) -> list[HistoryEntry]:
-    """This repository's latest operations, newest first."""
+    """Return this repository's latest operations, newest first."""
     states: list[State] = ["done", "undone", "expired"]
     return [
         HistoryEntry(
@@ -200,7 +200,7 @@ def liveness_lock(context: Context, operation_id: str) -> Path:
 
 @contextmanager
 def working_on(context: Context, operation_id: str) -> Iterator[None]:
-    """While this is held, nobody else recovers or undoes the operation."""
+    """Hold the operation's lock, so that nobody else recovers or undoes it."""
     path = liveness_lock(context, operation_id)
     with open(acquire(path), "rb"):
         try:

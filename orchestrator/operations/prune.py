@@ -14,8 +14,7 @@ from orchestrator.jobs.own_change import Work, current_work
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import Workspace
 from orchestrator.operations import operation_log
-from orchestrator.operations.clear_caches import clear_repositorys_caches
-from orchestrator.operations.leftovers import clear_leftovers
+from orchestrator.operations.leftovers import clear_leftovers, clear_repositorys_caches
 from orchestrator.operations.operation_log import Entry, Operation
 from orchestrator.operations.removal import (
     FAILURES,
@@ -40,7 +39,7 @@ _COMMITS_TRIED = 20
 
 
 class _Decision(NamedTuple):
-    """That a job goes, and as what; None leaves its review as it is."""
+    """A decision to remove a job. `verdict` is its new review, or None to leave that."""
 
     verdict: ReviewState | None
 
@@ -139,7 +138,7 @@ def _decide(work: Work, cutoff: datetime | None) -> _Decision | None:
 
 
 def _is_merged(job: JobRecord) -> bool:
-    """Whether the target or its upstream has, or once had, all of the job's changes."""
+    """Return whether the target or its upstream has, or once had, all of the job's changes."""
     repository, base, head = job.repository, job.lineage.base, job.lineage.head
     changes = changes_of(repository, base, head)
     if not changes or job.target is None:
@@ -166,7 +165,7 @@ def _is_merged(job: JobRecord) -> bool:
 
 
 def _last_edit(work: Work) -> datetime:
-    """When a person last committed to the job, or saved one of its files."""
+    """Return when a person last committed to the job, or saved one of its files."""
     job = work.job
     times = [0.0]
     for commit in filter(None, {work.found.tip, work.found.gathered and work.found.gathered.head}):

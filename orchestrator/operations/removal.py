@@ -30,7 +30,7 @@ _NAMED_FILES = 50
 
 @dataclass
 class Tally:
-    """What the removals of one operation freed and lost."""
+    """The bytes that one operation's removals freed, and the ignored files that they lost."""
 
     measure: bool = False
     bytes_freed: int = 0
@@ -51,7 +51,7 @@ def reason_of(error: Exception) -> str:
 
 
 def files_to_copy(job: JobRecord, workspace: Workspace, gathered: Gathered) -> list[str]:
-    """What is saved though no commit may hold it: large files, and edited included ones."""
+    """Return the files to save outside any commit: large ones, and edited included ones."""
     return [*gathered.left_out, *(path for path in job.made_ignored if path in workspace.copied)]
 
 
@@ -63,7 +63,7 @@ def remove(
     seen: Found | None,
     tally: Tally,
 ) -> None:
-    """`entry` is among the operation's. `seen` is None for a job that can't be read."""
+    """Save and remove a job's worktree and branch. `seen` is None if it can't be read."""
     before, job = job, job.model_copy(deep=True)
     workspace = Workspace.of(context.home, job)
     keep_in = workspace.saved / operation.id
@@ -105,7 +105,7 @@ def remove(
 
 
 def _complete_removal(context: Context, operation: Operation, entry: Entry) -> None:
-    """What follows once the folder has gone."""
+    """Delete the branch of a job whose folder has gone, and record the removal."""
     assert entry.saved
     job, tip = context.store.get(entry.job_id), entry.saved.tip
     forget_worktree(Workspace.of(context.home, job))
@@ -128,7 +128,7 @@ def _complete_removal(context: Context, operation: Operation, entry: Entry) -> N
 
 
 def resume_removal(context: Context, operation: Operation, entry: Entry) -> bool:
-    """Finish a removal that was cut short, if its worktree has gone. Else nothing has changed."""
+    """Finish a removal that was cut short and return True, if its worktree has gone."""
     job = context.store.get(entry.job_id)
     Workspace.of(context.home, job).put_back()
     if entry.saved and len(job.runs) == entry.runs and not os.path.lexists(job.worktree):
@@ -139,7 +139,7 @@ def resume_removal(context: Context, operation: Operation, entry: Entry) -> bool
 
 
 def conclude(context: Context, operation: Operation) -> str | None:
-    """End the removing. Returns the operation's id, unless it came to nothing."""
+    """Mark the operation done and return its id, or forget it if it changed nothing."""
     if any(entry.saved and entry.to_remove for entry in operation.entries):
         return operation.id  # half removed: the next command tries again
     merged = operation.entries[:1] if operation.merge else []
@@ -157,7 +157,7 @@ def large_files(context: Context, operation: Operation, job: JobRecord) -> Path:
 
 
 def copy_files(paths: Sequence[str], source: Path, destination: Path) -> None:
-    """A hard link where that works, as it costs nothing."""
+    """Copy the files and sync them to disk, as hard links where that works."""
     for path in paths:
         copy = destination / path
         copy.parent.mkdir(parents=True, exist_ok=True)

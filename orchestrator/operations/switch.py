@@ -61,7 +61,7 @@ def checkout_job(context: Context, job_id: str) -> OneJob:
 
 
 def _users_checkout(context: Context, job: JobRecord) -> Checkout:
-    """Where the caller stands, else where the job was started from."""
+    """Return the checkout that the caller is in, or else the one that the job came from."""
     for folder in filter(None, (context.directory, job.source)):
         found = find_checkout(folder)
         is_here = found and found.repository == job.repository

@@ -27,7 +27,7 @@ def repository_lock_name(repository: Repository) -> str:
 
 @contextmanager
 def turn_to_land(context: Context, repository: Repository) -> Iterator[None]:
-    """Take it after the job's lock. A landing that is unfinished before or after has failed."""
+    """Hold the repository's lock, after any job's. Settle unfinished landings at both ends."""
 
     def settle_unfinished() -> None:
         for operation in operation_log.unfinished_landings(context, repository):
@@ -96,7 +96,7 @@ def _settle_landing(context: Context, repository: Repository, operation: Operati
 
 
 def record_landing(context: Context, operation: Operation) -> None:
-    """It and those above it, all in one transaction."""
+    """Record that the operation and those above it have landed, in one transaction."""
     state: operation_log.State = "restoring" if operation.state == "unlanding" else "removing"
     operations = [operation, *operation.above]
     jobs = [_job_after(context, each) for each in operations]
@@ -117,7 +117,7 @@ def record_landing(context: Context, operation: Operation) -> None:
 
 
 def _job_after(context: Context, operation: Operation) -> JobRecord:
-    """The job's base follows, so that its own changes are again those that have not landed."""
+    """Return the job after the move, with a base that leaves it only what has not landed."""
     merge, entry = operation.merge, operation.entries[0]
     assert merge
     job = context.store.get(entry.job_id)

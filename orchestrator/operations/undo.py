@@ -1,21 +1,19 @@
 """Reversing an operation. It refuses wherever that would cost the user a commit or an edit."""
 
+import os
 from contextlib import ExitStack
 
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.jobs.findings import note_elsewhere
+from orchestrator.jobs.records import JobRecord, name_some, now
+from orchestrator.jobs.workspace import Workspace, pin
 from orchestrator.operations import operation_log
 from orchestrator.operations.discard import is_pinned
-from orchestrator.operations.operation_log import Entry, MergeRecord, Operation
-from orchestrator.operations.removal import FAILURES
-from orchestrator.operations.restore import restore, restoring_fault
-from orchestrator.operations.target_move import (
-    ATTEMPTS,
-    record_landing,
-    try_landing,
-    turn_to_land,
-)
+from orchestrator.operations.operation_log import Entry, MergeRecord, Operation, SavedWorktree
+from orchestrator.operations.removal import FAILURES, copy_files, large_files
+from orchestrator.operations.target_move import ATTEMPTS, record_landing, try_landing, turn_to_land
 from orchestrator.review.results import Undone
 from orchestrator.review.target import DETACHED, read_branch, refusal, started_from
 from sandbox.git.registry import list_worktrees
@@ -24,6 +22,8 @@ from sandbox.git.three_way import changed_paths, merge_trees
 from sandbox.landing.checkout_update import CheckoutUpdate, Step, plan_update
 from sandbox.landing.destination import Obstacle, find_destination
 from sandbox.system.locks import locked
+from sandbox.worktree.create import restore_index
+from sandbox.worktree.rescue import keep_whole, restore_rescued, restore_whole
 
 
 def undo_operation(context: Context, operation_id: str | None) -> Undone:
@@ -71,7 +71,7 @@ def _cannot(operation: Operation, fault: str, paths: list[str] | None = None) ->
 
 
 def _has_moved_on(operation: Operation, entry: Entry, job: JobRecord) -> str | None:
-    """Why this job is no longer the operation's to bring back."""
+    """Return why the operation can no longer bring this job back, or None if it can."""
     is_merged_one = operation.merge and entry is operation.entries[0]
     is_kept_whole = entry.saved and entry.saved.folder and entry.saved.folder.exists()
     if not (is_kept_whole or is_pinned(job)):
@@ -86,7 +86,7 @@ def _has_moved_on(operation: Operation, entry: Entry, job: JobRecord) -> str | N
 
 
 def _undoable_entries(context: Context, operation: Operation) -> list[Entry]:
-    """Of several jobs, those that have moved on are passed over; never the merged one."""
+    """Return the entries whose jobs can come back. Refuse if none can, or not the merged one."""
     entries, faults = [], []
     for entry in [each for each in operation.entries if not each.undone]:
         job = context.store.get(entry.job_id)
@@ -104,7 +104,7 @@ def _undoable_entries(context: Context, operation: Operation) -> list[Entry]:
 
 
 def restore_all(context: Context, operation: Operation) -> None:
-    """Hold the jobs' locks. After a failure, another undo goes on where this one stopped."""
+    """Bring back the operation's jobs, whose locks must be held. Safe to repeat."""
     operation.state = "restoring"
     operation_log.save(context, operation)
     try:
@@ -134,17 +134,15 @@ def _take_back(context: Context, operation: Operation, merge: MergeRecord) -> No
                 if merge.branch == DETACHED:
                     checkout = started_from(job)
                     tip = checkout.head if checkout else None
-                    _require_last(operation, merge, repository, tip)
                 else:
-                    _require_last(
-                        operation, merge, repository, read_branch(repository, merge.branch)[1]
-                    )
+                    tip = read_branch(repository, merge.branch)[1]
+                _require_last(operation, merge, repository, tip)
+                if merge.branch != DETACHED:
                     worktrees = list_worktrees(repository)
                     checkout = find_destination(repository, merge.branch, worktrees, job.source)
                 update = _plan(operation, merge, checkout)
-                if try_landing(
-                    context, operation, checkout, update, f"sidebranch: undo {operation.id}"
-                ):
+                reason = f"sidebranch: undo {operation.id}"
+                if try_landing(context, operation, checkout, update, reason):
                     return
             raise Obstacle(f"The files of {merge.branch} keep changing. Try again in a moment.")
         except Obstacle as error:
@@ -152,7 +150,7 @@ def _take_back(context: Context, operation: Operation, merge: MergeRecord) -> No
 
 
 def was_dropped(job: JobRecord, merge: MergeRecord) -> bool:
-    """Whether the user took the merge out with plain git, which leaves only the job to undo."""
+    """Return whether the user took the merge out with plain git, as with `git reset`."""
     repository, commit = job.repository, merge.commit
     if commit is None or not repository.resolve(commit):
         return False
@@ -199,3 +197,74 @@ def _plan(
         raise _cannot(operation, f"{merge.branch} is now checked out in {checkout.root}.")
     step = Step(*checkout.repository.trees(merge.commit, merge.old))
     return plan_update(checkout, step, step)
+
+
+def restoring_fault(job: JobRecord, entry: Entry) -> str | None:
+    """Return why the worktree or branch can't come back, if something is in its place."""
+    if entry.saved is None or entry.remade or len(job.runs) != entry.runs:
+        return None
+    if (entry.saved.worktree or entry.saved.folder) and os.path.lexists(job.worktree):
+        return f"{job.worktree} exists again. Move it away."
+    if entry.saved.tip and not job.has_branch and job.repository.resolve(job.ref):
+        return f"There is a new branch {job.branch}. Rename it."
+    return None
+
+
+def restore(context: Context, operation: Operation, entry: Entry) -> None:
+    """Bring back a removed worktree and branch. Safe to repeat after a crash."""
+    job, saved = context.store.get(entry.job_id), entry.saved
+    if len(job.runs) != entry.runs:
+        saved = None  # a follow-up has made its own
+    if saved:
+        workspace = Workspace.of(context.home, job)
+        if saved.worktree:
+            _restore_worktree(context, operation, entry, workspace, saved.worktree)
+        if saved.tip:
+            job.repository.swap_ref(job.ref, None, saved.tip)
+        if saved.folder:
+            restore_whole(workspace.worktree, saved.folder)
+    lineage = entry.lineage if entry.verdict == "merged" else job.lineage
+    if not (saved and saved.folder):  # whose commits may be gone
+        pin(job.model_copy(update={"lineage": lineage}))
+    # A follow-up that added nothing to a merged job has removed it. Its change is pending again.
+    is_bare = not (saved or job.has_branch or job.has_worktree) and job.review == "pending"
+    if is_bare:
+        job.repository.swap_ref(job.ref, None, lineage.head)
+    with context.store.edit(job.id) as stored:
+        stored.has_branch |= is_bare
+        if saved:
+            stored.set_up = None
+            stored.has_branch = bool(saved.tip)
+            stored.has_worktree = bool(saved.worktree or saved.folder)
+            stored.forget("WORKTREE_KEPT")
+        if entry.verdict:
+            states.set_review(stored, entry.review)
+            stored.lineage = lineage
+        stored.last_operation_id, stored.touched_at = entry.previous_operation_id, now()
+        entry.undone = True
+        operation_log.save(context, operation)
+
+
+def _restore_worktree(
+    context: Context, operation: Operation, entry: Entry, workspace: Workspace, saved: SavedWorktree
+) -> None:
+    job = context.store.get(entry.job_id)
+    repository, worktree = job.repository, workspace.worktree
+    if not entry.remade:
+        if worktree.exists:  # a crash left it half made, or somebody has just made the folder
+            keep_whole(worktree, place := workspace.saved / f"in-the-way-{os.urandom(3).hex()}")
+            with context.store.edit(job.id) as stored:
+                note_elsewhere(stored, f"What was in its worktree's place is now in {place}.")
+        files = repository.commit(saved.tree, [saved.head], "The worktree as it was removed")
+        workspace.create(files)
+        entry.remade = True
+        operation_log.save(context, operation)
+    if saved.branch == job.branch:
+        worktree.git.run("symbolic-ref", "HEAD", job.ref)
+    else:  # a branch of the user's may have moved on, or be in use
+        worktree.git.run("update-ref", "--no-deref", "HEAD", saved.head)
+    restore_index(worktree, saved.index_tree)
+    if workspace.copied:
+        workspace.copy_included()
+    copy_files(saved.large_files, large_files(context, operation, job), worktree.path)
+    restore_rescued(worktree, workspace.files.rescued, workspace.confinement)
