@@ -12,7 +12,7 @@ _DIFFS_BYTES = PAGE_BYTES * 6 // 10
 
 
 def with_reviews(context: Context, awaited: Awaited) -> AwaitedReviews:
-    """Each settled job is read again, so that its `head_commit` is that of its diff."""
+    """Add each settled job's files, blockers and diff, all from one new reading of it."""
     jobs = awaited.jobs
     settled = [job.id for job in jobs if job.review]
     briefs, records = dict[str, Brief](), dict[str, JobRecord]()

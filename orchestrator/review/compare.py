@@ -27,13 +27,8 @@ def compare_jobs(context: Context, job_ids: Sequence[str]) -> Comparison:
             blocked_by[job.id] = [each.code for each in blockers]
         if work.is_damaged:
             damaged.add(job.id)
-        rank = (
-            bool(blockers),
-            not strategies,
-            job.status != "completed",
-            job.checks_passed is False,
-        )
-        ranked.append((rank, job))
+        is_unfinished, fails = job.status != "completed", job.checks_passed is False
+        ranked.append(((bool(blockers), not strategies, is_unfinished, fails), job))
     jobs = [job for _, job in sorted(ranked, key=lambda pair: pair[0])]
 
     by_path: dict[str, dict[str, Change]] = defaultdict(dict)

@@ -18,8 +18,8 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES
 from orchestrator.jobs.records import JobRecord
-from orchestrator.review.decision import landing_of
 from orchestrator.review.inspection import look_at, own_changes
+from orchestrator.review.job_view import landing_of
 from orchestrator.review.results import DiffPage
 from orchestrator.review.selection import select
 from sandbox.git.changes import open_patch
@@ -53,15 +53,14 @@ def job_diff(
     if page.next_cursor:
         Path(draft.name).replace(folder / key)
         with suppress(FileNotFoundError):  # another reader is tidying too
-            for old in sorted(folder.iterdir(), key=lambda p: p.stat().st_mtime_ns)[
-                :-_KEPT_PATCHES
-            ]:
+            patches = sorted(folder.iterdir(), key=lambda path: path.stat().st_mtime_ns)
+            for old in patches[:-_KEPT_PATCHES]:
                 old.unlink()
     return page
 
 
 def with_landed_change(context: Context, job: JobRecord) -> JobRecord:
-    """A merged job has no change of its own left, so it shows the one that landed."""
+    """Return the job with the change that landed in place of its own, if it was merged."""
     landing = landing_of(context, job)
     return job.model_copy(update={"lineage": landing.change}) if landing else job
 
@@ -77,7 +76,7 @@ def _next_page(job_folder: Path, cursor: str) -> DiffPage:
 
 
 def _page(data: bytes, key: str, offset: int) -> DiffPage:
-    """End after a line if there is one, and never inside a character."""
+    """Cut a page from `data`, after a line if there is one, and never inside a character."""
     size = _PAGE_BYTES
     while True:
         is_last = len(data) <= size

@@ -74,7 +74,7 @@ def target_tip(job: JobRecord) -> str | None:
 
 
 def conflicts_between(job: JobRecord, other: JobRecord, tip: str | None) -> list[str]:
-    """The paths in which one would conflict after the other had landed on `tip`."""
+    """Return the paths in which one job would conflict after the other landed on `tip`."""
     if job.id == other.id or (job.common_dir, job.target) != (other.common_dir, other.target):
         return []
     if job.scratch or not _may_meet(job, other):

@@ -27,14 +27,14 @@ _CONFLICT_BYTES = 2000
 
 
 class Readiness(NamedTuple):
-    """`blockers` are those of a squash."""
+    """The blockers of a squash, and the strategies that would work."""
 
     blockers: list[SidebranchError]
     strategies: list[Strategy]
 
 
 def look_at(context: Context, job_id: str) -> Work:
-    """The job's work as it is now. A look keeps it from being pruned for its age."""
+    """Read the job's work as it is now, and reset the age by which it would be pruned."""
     job = context.job(job_id)
     if not job.settled:
         return current_work(context, job)
@@ -50,12 +50,8 @@ def own_changes(job: JobRecord) -> Sequence[Change]:
     try:
         return changes_of(job.repository, job.lineage.base, job.lineage.head)
     except GitError:
-        repository = job.repository
-        if (
-            job.has_branch
-            or job.has_worktree
-            or (repository.exists and repository.resolve(job.lineage.head))
-        ):
+        is_kept = job.has_branch or job.has_worktree
+        if is_kept or (job.repository.exists and job.repository.resolve(job.lineage.head)):
             raise
         return ()  # purged or expired, and git has collected it
 
@@ -85,7 +81,7 @@ def readiness(context: Context, work: Work) -> Readiness:
 
 
 def assess(context: Context, job_id: str) -> tuple[Work, Readiness]:
-    """A job that can't be read is shown as it was last, with the damage as its blocker."""
+    """Return a job's work and readiness. Damage that stops the reading becomes its blocker."""
     try:
         work = look_at(context, job_id)
     except Damaged as damage:
@@ -109,10 +105,7 @@ def present_view(context: Context, job_id: str) -> JobView:
 
 
 def glance(context: Context, job_id: str) -> JobView | None:
-    """For a screen that asks again and again: it waits for nobody, and is no use of the job.
-
-    None while somebody else has the job.
-    """
+    """Return the job's view, or None if it is locked. Polling this does not reset its age."""
     if (lock := try_acquire(context.home.job_lock(job_id))) is None:
         return None
     with open(lock, "rb") as held:
@@ -155,7 +148,7 @@ def review_job(context: Context, job_id: str, cursor: str | None) -> Review:
 
 
 def files_within(changes: Sequence[Change], room: int) -> list[FileChange]:
-    """As many as fit, and at least one."""
+    """Return as many files as fit in `room` bytes of JSON, and at least one."""
     files: list[FileChange] = []
     for file in map(_public, changes):
         if (room := room - len(file.model_dump_json())) < 0 and files:
@@ -190,7 +183,7 @@ def _forecast(context: Context, job: JobRecord) -> list[Clash]:
 
 
 def _within(paths: list[str], room: int) -> list[str]:
-    """As many as fit, and at least one."""
+    """Return as many paths as fit in `room` bytes of JSON, and at least one."""
     shown = []
     for path in paths:
         shown.append(readable(path))

@@ -4,17 +4,18 @@ The terminal and every screen of the page draw this, and work out none of it for
 """
 
 import hashlib
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Literal, NamedTuple, get_args
+from itertools import islice
+from typing import Any, Literal, NamedTuple, get_args
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult, Job, Strategy
 from orchestrator.jobs.own_change import UNDECIDED
 from orchestrator.jobs.records import JobRecord
-from orchestrator.review.decision import Landing, Undoable, landing_of, undoable
 from orchestrator.review.standing import State, UnderWay, state_of
 from sandbox.git.client import GitError
 from sandbox.git.repository import Repository
@@ -34,6 +35,56 @@ Action = Literal[
 ]
 
 
+class Landing(NamedTuple):
+    """The branch, commit and change of a merged job. An apply makes no `commit`."""
+
+    branch: str | None
+    commit: str | None
+    change: Lineage
+
+
+class Undoable(NamedTuple):
+    id: str
+    kind: str
+    description: str
+    jobs: int
+
+
+def _operations(context: Context, job: JobRecord) -> Iterator[tuple[str, Any, Any]]:
+    """Yield the state, record and job's entry of each of its operations, newest first."""
+    operation_id, query = job.last_operation_id, "SELECT state, record FROM operations WHERE id = ?"
+    while operation_id and (
+        row := context.store.database.execute(query, (operation_id,)).fetchone()
+    ):
+        operation = json.loads(row[1])
+        entry: Any = next((each for each in operation["entries"] if each["job_id"] == job.id), {})
+        yield row[0], operation, entry
+        operation_id = entry.get("previous_operation_id")
+
+
+def landing_of(context: Context, job: JobRecord) -> Landing | None:
+    if job.review not in ("merged", "applied"):
+        return None
+    # The job may have been kept at its merge, and removed by a later operation.
+    for _, operation, entry in _operations(context, job):
+        before, merge = entry.get("lineage", {}), operation.get("merge") or {}
+        if before.get("base") != before.get("head"):
+            change = Lineage(before["base"], before["head"])
+            if merge.get("old") and merge.get("commit"):
+                change = Lineage(merge["old"], merge["commit"])
+            return Landing(merge.get("branch"), merge.get("commit"), change)
+    return None
+
+
+def undoable(context: Context, job: JobRecord) -> Undoable | None:
+    """Return the operation that decided the job, if it can still be undone."""
+    for state, operation, _ in islice(_operations(context, job), 1):
+        if state == "done" and job.review in ("merged", "applied", "discarded"):
+            jobs = len(operation["entries"])
+            return Undoable(operation["id"], operation["kind"], operation["description"], jobs)
+    return None
+
+
 class Trees(NamedTuple):
     """The two sides of a diff. Unlike commits, they stay the same for the same files."""
 
@@ -46,10 +97,6 @@ class Clash(NamedTuple):
 
     job: JobRecord
     paths: list[str]
-
-
-def _trees(repository: Repository, base: str, head: str) -> Trees:
-    return Trees(*repository.trees(base, head))
 
 
 @lru_cache(256)
@@ -68,7 +115,7 @@ def under_way(context: Context, job_id: str) -> UnderWay | None:
 
 @dataclass(frozen=True)
 class JobView:
-    """Until it `is_read`, it has only the record: no edit by hand, no blocker and no conflict."""
+    """A job as front ends show it. Until `is_read`, it lacks edits by hand and blockers."""
 
     job: JobRecord
     under_way: UnderWay | None
@@ -82,7 +129,7 @@ class JobView:
 
     @classmethod
     def of_record(cls, context: Context, job: JobRecord) -> "JobView":
-        """It reads no worktree and changes nothing."""
+        """Build a view from the record alone, without reading the worktree."""
         is_whole = job.settled and job.review not in UNDECIDED and not job.has_worktree
         decided = landing_of(context, job), undoable(context, job)
         return cls(job, under_way(context, job.id), *decided, is_read=is_whole)
@@ -101,12 +148,12 @@ class JobView:
 
     @property
     def target(self) -> str | None:
-        """Where it has landed, or else where it is to land."""
+        """Return the branch on which the job has landed, or else is to land."""
         return (self.landing and self.landing.branch) or self.job.target
 
     @cached_property
     def checks(self) -> list[CheckResult]:
-        """A failure on what would land takes the place of the pass on the job by itself."""
+        """Return the job's results, with failures on what would land in place of passes."""
         results = {each.name: each for each in self.job.checks}
         if self.job.checks_passed is not False:
             for blocker in self.blockers:
@@ -116,17 +163,18 @@ class JobView:
 
     @cached_property
     def change(self) -> Trees | None:
-        """Its own, or the one that landed. None if git no longer has it."""
+        """Return the job's own change or the one that landed, if git still has it."""
         lineage = self.landing.change if self.landing else self.job.lineage
         try:
-            repository = self.job.repository
-            return _trees(repository, lineage.base, lineage.head) if repository.exists else None
+            if not (repository := self.job.repository).exists:
+                return None
+            return Trees(*repository.trees(lineage.base, lineage.head))
         except GitError:
             return None
 
     @cached_property
     def on_disk(self) -> str | None:
-        """The tree that its agent finds, which also has the user's uncommitted work."""
+        """Return the tree that the agent sees, which has the user's uncommitted work."""
         try:
             return self.change and _on_disk(self.job.repository, self.job.lineage)
         except GitError:
@@ -134,18 +182,18 @@ class JobView:
 
     @cached_property
     def since_follow_up(self) -> Trees | None:
-        """From the files that the latest follow-up began on, to those that are there now."""
+        """Return the change since the latest follow-up began."""
         run = next((run for run in reversed(self.job.runs) if run.kind == "follow_up"), None)
         if not (run and self.on_disk):
             return None
         try:
-            return _trees(self.job.repository, run.start_commit or self.on_disk, self.on_disk)
+            return Trees(*self.job.repository.trees(run.start_commit or self.on_disk, self.on_disk))
         except GitError:
             return None
 
     @property
     def stage(self) -> str:
-        """Changes when the job is decided, comes back, gets a follow-up, or settles."""
+        """Return a hash that changes when the job is decided, restored, continued or settled."""
         job = self.job
         return _digest(job.review, job.asked_run, job.last_operation_id)
 
@@ -155,7 +203,7 @@ class JobView:
 
     @property
     def version(self) -> str:
-        """What an action names, so that it is done only to what the person saw."""
+        """Return the token by which an action is held to what the person saw."""
         return f"{self.stage}-{self.content}"
 
     @cached_property

@@ -61,7 +61,7 @@ def find_jobs(
 
 
 def read_log(context: Context, job_id: str, part: str, cursor: str | None) -> LogPage:
-    """The cursor is a byte offset. While the job runs, its activity always has a next page."""
+    """Return a page from the byte offset `cursor`. A running job's activity has no last page."""
     job = context.job(job_id)
     files = context.home.job_files(job.id)
     path = {
@@ -78,9 +78,8 @@ def read_log(context: Context, job_id: str, part: str, cursor: str | None) -> Lo
         with path.open("rb") as file:
             file.seek(offset)
             data = file.read(size + 1)
-    has_more = len(data) > size or (
-        part == "activity" and bool(not job.settled or context.store.tasks_of(job.id))
-    )
+    may_grow = part == "activity" and bool(not job.settled or context.store.tasks_of(job.id))
+    has_more = len(data) > size or may_grow
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     text = decoder.decode(data[:size], final=not has_more)
     offset += len(data[:size]) - len(decoder.getstate()[0])

@@ -24,7 +24,7 @@ _OR_SKIP = "else merge with {skip_checks}."
 
 @dataclass
 class Proposal:
-    """`change` is what is to land of the job's own, and `tree` the target with it."""
+    """One job's planned merge: the `change` to land, and the target's `tree` with it."""
 
     job: JobRecord
     target: Target
@@ -40,10 +40,8 @@ def has_nothing(job: JobRecord) -> SidebranchError | None:
     if job.review == "discarded":
         fault, step = f"was discarded. Undo operation {job.last_operation_id} first.", None
     elif job.review in ("merged", "applied"):
-        fault, step = (
-            f"is already {job.review}.",
-            NextStep("Give it more to do with {follow_up}, or bring it back with {undo}."),
-        )
+        fault = f"is already {job.review}."
+        step = NextStep("Give it more to do with {follow_up}, or bring it back with {undo}.")
     elif not job.files_changed:
         fault = "has changed no file."
         step = NextStep("Discard it, or give it more to do with {follow_up}.")
@@ -53,7 +51,7 @@ def has_nothing(job: JobRecord) -> SidebranchError | None:
 
 
 def job_refusals(work: Work, request: MergeRequest) -> Iterator[SidebranchError]:
-    """Those that depend on neither the target nor the strategy."""
+    """Yield the refusals that depend on neither the target nor the strategy."""
     job = work.job
     if request.expected_head is not None and not _has_content_of(job, request.expected_head):
         yield SidebranchError(
@@ -75,7 +73,7 @@ def job_refusals(work: Work, request: MergeRequest) -> Iterator[SidebranchError]
 def checks_failed(
     job: JobRecord, results: list[CheckResult], target: Target | None
 ) -> SidebranchError:
-    """With `target`, they failed on the job merged with that."""
+    """Return the refusal for checks that failed on the job, or on its merge with `target`."""
     names, checks = _failures(results)
     where = f" on what would land on {target.name}" if target else ""
     how = "{update}, or merge again" if target else "{follow_up}, or run them again with {check}"
@@ -217,7 +215,7 @@ def _already_there(proposal: Proposal) -> SidebranchError:
 
 
 def needs_uncommitted(job: JobRecord, change: Step, commit: str | None, tree: str) -> list[str]:
-    """Where the change builds on, or undoes, captured work that `commit` still lacks."""
+    """Return the paths where the change builds on or undoes captured work that `commit` lacks."""
     if not job.lineage.holds_uncommitted:
         return []
     repository = job.repository
@@ -257,7 +255,7 @@ def _unmerged_dependencies(
 
 
 def _landed_upstream(job: JobRecord, target: Target) -> bool:
-    """Whether it was published and merged, and the target is behind what was last fetched."""
+    """Return whether the job was published and merged, and the target lags its upstream."""
     if job.review != "merged" or not job.publication or not target.start:
         return False
     ref, repository = f"refs/heads/{target.branch}", job.repository
@@ -267,7 +265,7 @@ def _landed_upstream(job: JobRecord, target: Target) -> bool:
 
 
 def _has_base(job: JobRecord, target: Target) -> bool:
-    """Whether all that the job builds on is there: merged by hand, or before a follow-up."""
+    """Return whether the target has all that the job builds on, however it got there."""
     repository, base = job.repository, job.lineage.base
     fork = (target.start and repository.merge_base(base, target.start)) or repository.empty_tree()
     return merge_trees(repository, fork, target.tree, base) == (target.tree, [])
@@ -282,11 +280,9 @@ def left_markers(work: Work, change: Step) -> SidebranchError | None:
 
 
 def with_markers(work: Work, change: Step) -> list[str]:
-    """Looked for only where there were conflicts, as a file may also show markers on purpose."""
-    conflicted = {
-        *work.job.conflicted,
-        *(work.found.gathered.unmerged if work.found.gathered else ()),
-    }
+    """Return the once conflicted files that still have markers. Others may have some by design."""
+    gathered = work.found.gathered
+    conflicted = {*work.job.conflicted, *(gathered.unmerged if gathered else ())}
     if not conflicted:
         return []
     git = work.job.repository.git

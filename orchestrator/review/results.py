@@ -34,7 +34,7 @@ class Blocker(Model):
 
 
 class AdvisedBlocker(Blocker):
-    """For our own front ends. Callers' JSON has only the fields of `Blocker`."""
+    """A blocker with its next step, for our front ends. Callers' JSON leaves the step out."""
 
     step: NextStep | None
 
@@ -50,7 +50,7 @@ class Conflict(Model):
 
 
 class Review(Model):
-    """`under_way` is the work that runs for a settled job, and `landed_on` a branch."""
+    """A job's review. `under_way` is the task of a settled job, and `landed_on` a branch."""
 
     job: Job
     files: list[FileChange]
@@ -76,7 +76,7 @@ class Brief(Model):
 
 
 class Started(Brief, OneJob):
-    """It has only `job`, unless that has settled within `wait_seconds`."""
+    """A started job, with its brief if it has settled within `wait_seconds`."""
 
     @classmethod
     def of(cls, awaited: "AwaitedReviews") -> "Started":
@@ -89,7 +89,7 @@ class AwaitedReviews(Awaited):
 
 
 class Planned(ManyJobs):
-    """It has only `jobs`, unless the call has waited."""
+    """A plan's jobs, with their briefs if the call has waited."""
 
     pending_ids: _IfAny[list[str]] = None
     reviews: _IfAny[dict[str, Brief]] = None
@@ -101,7 +101,7 @@ class DiffPage(Model):
 
 
 class ComparedFile(Model):
-    """`changes` has an entry for each job that touched the file, by job id."""
+    """A file, with the change of each job that touched it, by job id."""
 
     path: str
     changes: dict[str, str]
@@ -109,7 +109,7 @@ class ComparedFile(Model):
 
 
 class Comparison(Model):
-    """`more_files` counts those that did not fit. `blocked_by` has blockers' codes, by job id."""
+    """Jobs side by side. `more_files` did not fit; `blocked_by` has blockers' codes by job id."""
 
     jobs: list[Job]
     files: list[ComparedFile]
@@ -164,7 +164,7 @@ class Checked(Model):
 
 
 class Ran(Model):
-    """`exit_code` is None for a command that was stopped, and `output` is the end of it."""
+    """A command's exit code, which is None if it was stopped, and the end of its output."""
 
     job: Job
     exit_code: int | None
@@ -172,7 +172,7 @@ class Ran(Model):
 
 
 class Published(Model):
-    """`url` is the request's, or else the page on which to open one."""
+    """A pushed job. `url` is its pull request, or else the page on which to open one."""
 
     job: Job
     remote: str
@@ -199,7 +199,7 @@ class Kept(Model):
 
 
 class Pruned(Model):
-    """`kept` are the jobs that could not be judged or removed safely."""
+    """The jobs that a prune removed, and those `kept` as it could not do so safely."""
 
     jobs: list[Job]
     bytes_freed: int

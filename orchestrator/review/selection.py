@@ -15,7 +15,7 @@ _MOST_PATHS = 10_000
 
 
 class Selection(NamedTuple):
-    """`tree` is the job's base with only the chosen changes; `files` are their exact paths."""
+    """The job's base `tree` with only the chosen changes, and their exact paths."""
 
     tree: str
     files: set[str]
@@ -23,7 +23,7 @@ class Selection(NamedTuple):
 
 
 def select(job: JobRecord, paths: Sequence[str]) -> Selection:
-    """Either name of a renamed file chooses the whole rename."""
+    """Pick the job's changes under `paths`. Either name of a renamed file picks the rename."""
     if len(paths) > _MOST_PATHS:
         message = f"paths is over the limit of {_MOST_PATHS} entries. Name their folders."
         raise SidebranchError("LIMIT_EXCEEDED", message)

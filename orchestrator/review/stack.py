@@ -20,7 +20,7 @@ Requests = Mapping[str, MergeRequest]  # by job id; they differ only in `expecte
 
 @dataclass(frozen=True)
 class Stack:
-    """`proposals` begin with the lowest. The other `works` can't join them, and are `refused`."""
+    """Jobs' proposals, the lowest first. The `works` that can't join them are `refused`."""
 
     works: Mapping[str, Work]
     requests: Requests
@@ -48,7 +48,7 @@ class Stack:
 
     @cached_property
     def checks(self) -> dict[str, str]:
-        """Those of all its jobs, by name. Each command is there once."""
+        """Return the checks of all its jobs by name, without repeating another job's command."""
         checks: dict[str, str] = {}
         for job in self.jobs:
             for name, command in job.check_commands.items():
@@ -58,7 +58,7 @@ class Stack:
 
     @cached_property
     def tree(self) -> str:
-        """What must pass them."""
+        """Return the tree that must pass the checks."""
         if self.request.strategy != "apply":
             return self.top.tree
         # Nothing is committed, so that is the job beside the work that it started from.
@@ -68,7 +68,7 @@ class Stack:
 
     @cached_property
     def spec(self) -> CheckoutSpec:
-        """Its checks get the newest job's setup, and are confined if any job is."""
+        """Return the checkout for the checks: the newest job's, confined if any job is."""
         newest = max(self.jobs, key=lambda job: job.created_at)
         return newest.model_copy(update={"confined": any(job.confined for job in self.jobs)})
 

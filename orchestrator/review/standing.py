@@ -10,7 +10,7 @@ UnderWay = Literal["merge", "check", "command"]
 
 
 class State(NamedTuple):
-    """`word` is the terminal's, and `label` the page's."""
+    """A job's state, as a `word` for the terminal and a `label` for the page."""
 
     word: str
     label: str
@@ -41,7 +41,7 @@ STATES = {
 
 
 def state_of(job: Job, blockers: Collection[str] = (), under_way: UnderWay | None = None) -> State:
-    """`blockers` are codes. They and `under_way` are known once the job has been looked at."""
+    """Return the state to show. Pass the blockers' codes and the task where they are known."""
     if job.status in ("queued", "running"):
         word = str(job.status)
     elif job.review in ("discarded", "merged", "applied"):

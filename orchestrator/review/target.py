@@ -17,7 +17,7 @@ _NAMED_PATHS = 50
 
 @dataclass(frozen=True)
 class Target:
-    """`tip` is None for a branch yet to be made; `start` is the commit to build on, if any.
+    """A branch to land on. `tip` is None if it is yet to be made; `start` is what to build on.
 
     `tree` has the changes of the `stacked` jobs, which are to land first; `present_tree` has not.
     """
@@ -44,16 +44,15 @@ class Target:
         return replace(self, tree=tree, stacked=stacked, unstacked_tree=self.present_tree)
 
     def users_git(self, job: JobRecord) -> Git:
-        """Git as the user has it set up for this branch."""
+        """Return git as the user has set it up for this branch."""
         return (self.checkout or started_from(job) or job.repository).git
 
 
 def refusal(
     code: str, cause: str, paths: list[str], step: NextStep | None = None
 ) -> SidebranchError:
-    return SidebranchError(
-        code, cause, step, paths=[readable(path) for path in paths[:_NAMED_PATHS]]
-    )
+    named = [readable(path) for path in paths[:_NAMED_PATHS]]
+    return SidebranchError(code, cause, step, paths=named)
 
 
 def local_changes(obstacle: Obstacle) -> SidebranchError:
@@ -61,7 +60,7 @@ def local_changes(obstacle: Obstacle) -> SidebranchError:
 
 
 def read_branch(repository: Repository, branch: str) -> tuple[str, str | None, str | None]:
-    """Its real name, which differs for a symbolic one, with its commit and tree."""
+    """Return a branch's real name, which differs for a symbolic one, its commit and its tree."""
     ref = f"refs/heads/{branch}"
     fields = "%(refname) %(symref) %(objectname) %(tree)"
     for line in repository.git.text("for-each-ref", f"--format={fields}", ref).split("\n"):
@@ -133,7 +132,7 @@ def _owner(context: Context, branch: str) -> JobRecord | None:
 
 
 def _start_of_new_branch(context: Context, job: JobRecord) -> tuple[str | None, str]:
-    """The job's base, unless that is a commit of ours, which may hold uncommitted work."""
+    """Return the commit and tree to start on: never ours, which may hold uncommitted work."""
     repository, base = job.repository, job.lineage.base
     start: str | None = base
     if not repository.is_on_users_ref(base):
@@ -147,7 +146,7 @@ def _start_of_new_branch(context: Context, job: JobRecord) -> tuple[str | None, 
 
 
 def _first_base(context: Context, job: JobRecord) -> str | None:
-    """The user's commit that the job was started on, as far as that is still known."""
+    """Return the user's commit that the job was started on, if that is still known."""
     if job.capture:
         return job.capture.head
     if job.builds_on:

@@ -24,7 +24,7 @@ def message_to_land(context: Context, job: JobRecord, given: str | None = None) 
 
 
 def as_users_commits(job: JobRecord, author: Author, head: str, base: str) -> str:
-    """Those above `base`. One that a remote has is left as it is."""
+    """Rewrite the commits above `base` in the user's name, except those that a remote has."""
 
     def reword(commit: Commit) -> str:
         if commit.message.strip() not in ("", *_PLUMBING, merge_message(job)):
