@@ -18,7 +18,7 @@ REMOTE = "origin"
 
 
 def worker_context(context: Context) -> Context:
-    """State of its own, below the user's: a machine may be both caller and worker."""
+    """Return a context with its own state folder, as a machine may be caller and worker."""
     return Context.at(Home(context.home.folder("worker")))
 
 
@@ -27,7 +27,7 @@ def _place(home: Home, url: str) -> Path:
 
 
 def clone_of(home: Home, url: str, object_format: str) -> Repository:
-    """It starts empty: each job fetches what it needs."""
+    """Return the worker's bare clone, which starts empty: each job fetches what it needs."""
     repository = Repository(_place(home, url))
     with locked(home.folder("clones")):
         if not (repository.common_dir / "config").exists():
@@ -38,7 +38,7 @@ def clone_of(home: Home, url: str, object_format: str) -> Repository:
 
 
 def worktree_of(context: Context, job_id: str) -> Path:
-    """The same for each turn: some CLIs resume a conversation only in the same folder."""
+    """Return one folder for all of a job's turns, as some CLIs resume only in the same one."""
     return context.worktree_root / "_cluster" / job_id
 
 
@@ -47,7 +47,7 @@ def branch_of(job_id: str) -> str:
 
 
 def remove_traces(context: Context, repository: Repository, job_id: str) -> None:
-    """Hold the job's lock."""
+    """Delete the job's worktree, refs and files from the worker. Hold the job's lock."""
     delete_worktree(Worktree(repository, worktree_of(context, job_id)), context.worktree_root)
     ours = (f"{PREFIX}{job_id}/", f"refs/heads/{branch_of(job_id)}")
     repository.set_refs(dict.fromkeys(repository.refs(*ours)))
@@ -55,7 +55,7 @@ def remove_traces(context: Context, repository: Repository, job_id: str) -> None
 
 
 def clear_job(context: Context, url: str, job_id: str) -> None:
-    """After the job's process was killed."""
+    """Clean up after a job whose process was killed."""
     with locked(context.home.job_lock(f"{job_id}-worker")):
         clear_after_crash(context.home, job_id)
         remove_traces(context, Repository(_place(context.home, url)), job_id)

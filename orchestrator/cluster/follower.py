@@ -14,27 +14,128 @@ from pathlib import Path
 from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
-from orchestrator.cluster.connection import connect, has_worker, reaching
+from orchestrator.checkouts.session import Stop, killed
 from orchestrator.cluster.protocol import STOP_SIGNAL, Outcome, Progress
-from orchestrator.cluster.receiving import latest_result, take_outcome, take_progress
-from orchestrator.cluster.sending import note_workers, send, workflow_id
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.cluster.sending import (
+    connect,
+    has_worker,
+    note_workers,
+    reaching,
+    send,
+    workflow_id,
+)
+from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
+from orchestrator.errors import NextStep, SidebranchError, named_failures
 from orchestrator.jobs import states
+from orchestrator.jobs.activity import append_activity
+from orchestrator.jobs.check_runs import own_key
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.home import Home
-from orchestrator.jobs.records import Dispatch, problem
+from orchestrator.jobs.findings import count_changes, note_elsewhere
+from orchestrator.jobs.home import Home, private
+from orchestrator.jobs.records import Dispatch, JobRecord, problem
 from orchestrator.jobs.settings import Settings
+from orchestrator.jobs.workspace import pin, pin_prefix
 from orchestrator.reports import announce
 from orchestrator.runs.execute import recording_failure
+from orchestrator.runs.rewrite import move_branch
 from orchestrator.runs.run_context import RunContext
 from orchestrator.tasks.dependencies import briefing, build_on_dependencies
 from orchestrator.tasks.finish import Recorder, finish
+from sandbox.git.registry import list_worktrees
 
 _TICK_SECONDS = 0.1
 _LOOKS_PER_SECOND = 40  # at Temporal, over all jobs
 _RETRY_SECONDS = 2
 _GIVE_UP_SECONDS = 60
 _UNREACHABLE = ("CLUSTER_UNAVAILABLE", "REMOTE_UNAVAILABLE")
+# A worker has no say in the rest, such as where the job's folders are.
+_FROM_WORKER = (
+    *("runs", "review_runs", "lineage", "fallback", "conflicted"),
+    *("checks", "warnings", "confined_on_worker"),
+)
+
+
+def take_progress(run_context: RunContext, progress: Progress) -> None:
+    job, dispatch, path = run_context.job, run_context.job.dispatch, run_context.files.activity
+    assert dispatch
+    if progress.try_id != dispatch.try_id:
+        if dispatch.try_id:
+            append_activity(path, "\n[The worker was lost. The job starts again on another.]\n")
+        dispatch.try_id, dispatch.log_seen = progress.try_id, 0
+        dispatch.log_start = path.stat().st_size if path.exists() else 0
+    if (unseen := progress.log_bytes - dispatch.log_seen) > 0:
+        with open(path, "ab", opener=private) as log:
+            log.write(progress.log[-unseen:].encode("latin-1"))
+        dispatch.log_seen = progress.log_bytes
+    job.run.cost_usd = progress.cost_usd
+
+
+def latest_result(job: JobRecord) -> str | None:
+    """Return the ref of the last try's result, for a turn that Temporal has forgotten."""
+    assert job.dispatch
+    remote = Remote(job.repository, job.dispatch.remote)
+    return max(remote.refs(turn_prefix(job.id, job.dispatch.turn) + "result-"), default=None)
+
+
+def take_outcome(run_context: RunContext, outcome: Outcome) -> None:
+    job = run_context.job
+    if outcome.result:
+        _take_result(run_context, outcome.result)
+        if outcome.lost_tries:
+            message = (
+                f"The job lost its worker and started again ({outcome.lost_tries} lost)."
+                " What the lost tries cost is not counted."
+            )
+            job.warn(problem("WORKER_LOST", message))
+        return
+    cause = f"No worker finished the job: {outcome.fault}."
+    step = NextStep("Look at the workers' output, then start it again with {follow_up}.")
+    lost = Stop("interrupted", problem("WORKER_LOST", cause, step))
+    stop = killed(job.stop_signal) if job.stop_signal else lost
+    states.end_run(job.run, stop.status, stop.error)
+
+
+def _take_result(run_context: RunContext, ref: str) -> None:
+    job = run_context.job
+    repository, dispatch = job.repository, job.dispatch
+    assert dispatch
+    remote = Remote(repository, dispatch.remote)
+    commit = remote.receive(ref, into=turn_prefix(job.id, dispatch.turn) + "result")
+    parcel = Parcel.unpack(repository, commit)
+    remote.receive_large_files(parcel.job.lineage.head)
+    for field in _FROM_WORKER:
+        setattr(job, field, getattr(parcel.job, field))
+    for name, data in parcel.texts.items():
+        if name.startswith(("prompt-", "summary-")):
+            with open(run_context.files.root / name, "wb", opener=private) as file:
+                file.write(data)
+    with open(run_context.files.activity, "ab", opener=private) as log:
+        # Heartbeats carry only the log's end, so this try's part is written anew.
+        if dispatch.try_id in (None, ref.rpartition("result-")[2]):
+            log.truncate(dispatch.log_start)
+        log.write(parcel.texts.get("activity.log", b""))
+
+    pin(job)
+    heads = {f"run-{number}": run.head_commit for number, run in enumerate(job.runs, 1)}
+    repository.set_refs({pin_prefix(job.id) + name: head for name, head in heads.items() if head})
+    _leave_users_branch_alone(run_context)
+    move_branch(run_context)
+    count_changes(job)
+    if job.checks and parcel.job.checks_key:  # the worker's key has none of our included files
+        job.checks_key = own_key(job)
+        run_context.events.save_checks(job, job.checks_key, job.checks)
+
+
+def _leave_users_branch_alone(run_context: RunContext) -> None:
+    job = run_context.job
+    assert job.dispatch
+    if not job.has_branch:
+        return
+    has_moved = job.repository.resolve(job.ref) not in (job.dispatch.branch_tip, job.lineage.head)
+    if has_moved or any(each.branch == job.branch for each in list_worktrees(job.repository)):
+        message = f"{job.branch} was in use here while the job ran, so the job has a new branch."
+        note_elsewhere(job, message)
+        job.branch, job.has_worktree = f"{job.branch}-{len(job.runs)}", False
 
 
 class Follower:
@@ -109,11 +210,8 @@ class _Turn:
     def __init__(self, follower: Follower, run_context: RunContext) -> None:
         assert run_context.job.dispatch
         self._follower, self._context = follower, follower.context
-        self._run_context, self._job, self._dispatch = (
-            run_context,
-            run_context.job,
-            run_context.job.dispatch,
-        )
+        self._run_context, self._job = run_context, run_context.job
+        self._dispatch = run_context.job.dispatch
 
     @property
     def _is_stopping(self) -> bool:
@@ -142,9 +240,8 @@ class _Turn:
             await asyncio.to_thread(build_on_dependencies, context, job)
         if job.run.error:
             return False
-        await send(
-            context, await self._follower.client(self._dispatch), job, briefing(context, job)
-        )
+        client = await self._follower.client(self._dispatch)
+        await send(context, client, job, briefing(context, job))
         self._run_context.checkpoint()
         return True
 

@@ -19,7 +19,7 @@ MOST_TRIES = 3
 
 @dataclass(frozen=True)
 class Ticket:
-    """`turn` is the number of the run that the caller asked for; `request` is a commit."""
+    """A workflow's input: the number of the run that was asked for, and the request's commit."""
 
     job_id: str
     turn: int
@@ -29,7 +29,7 @@ class Ticket:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`result` is the name of a ref, or None if the job ended without one."""
+    """A workflow's output. `result` is a ref's name, or None if the job ended without one."""
 
     result: str | None
     lost_tries: int = 0
@@ -60,12 +60,12 @@ def new_log_key() -> str:
 
 
 def repository_id(url: str) -> str:
-    """The same for a repository's ssh and https addresses, and free of any password in them."""
+    """Hash a URL without its password, alike for a repository's ssh and https addresses."""
     place = re.sub(r"^(\w[\w+]*://)?([^/]*@)?", "", url.strip())
     place = re.sub(r"^([^/:]+):(\d+/)?/?", r"\1/", place).rstrip("/").removesuffix(".git")
     return hashlib.sha256(place.encode(errors="replace")).hexdigest()[:16]
 
 
 def queue_for(task_queue: str, url: str, agent: str) -> str:
-    """Only the workers that accept this repository and have this agent listen here."""
+    """Return the task queue of the workers that accept this repository and have this agent."""
     return f"{task_queue}/{repository_id(url)}/{agent}"

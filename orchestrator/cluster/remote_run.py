@@ -88,7 +88,7 @@ def _fetch(context: Context, remote: Remote, ticket: Ticket) -> Parcel:
 
 
 def _make_ours(context: Context, repository: Repository, job: JobRecord, job_id: str) -> None:
-    """The caller says what to do. Where and how it runs is for this machine to say."""
+    """Point the job at this worker's folders and branch, whatever the caller has sent."""
     job.id, job.common_dir, job.source = job_id, repository.common_dir, None
     job.worktree, job.worktree_root = clones.worktree_of(context, job_id), context.worktree_root
     job.branch, job.has_branch, job.has_worktree = clones.branch_of(job_id), False, False
@@ -103,9 +103,8 @@ def _admit(context: Context, job: JobRecord) -> None:
     job.fallback = [each for each in job.fallback if _can_run(context, each)]
     agents = [known_agent(settings, job.run.agent)]
     agents += [choose_agent(settings, each)[0] for each in job.fallback]
-    has_commands = bool(job.setup or job.format or job.check_commands) or "shell" in [
-        a.name for a in agents
-    ]
+    has_shell = any(agent.name == "shell" for agent in agents)
+    has_commands = bool(job.setup or job.format or job.check_commands or has_shell)
     limits.check_access(context, job.access, runs_callers_commands=has_commands)
     for agent in agents:
         require_read_guard(agent, job.access, job.confined)

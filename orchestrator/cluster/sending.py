@@ -1,17 +1,21 @@
-"""Handing a job's turn to the cluster."""
+"""Reaching Temporal, and handing a job's turn to it."""
 
 import asyncio
-from collections.abc import Coroutine, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy
+from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError
 
-from orchestrator.cluster.connection import address_of, connect, has_worker, reaching
 from orchestrator.cluster.protocol import WORKFLOW, Ticket, new_log_key, queue_for
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
 from orchestrator.errors import SidebranchError
@@ -20,6 +24,48 @@ from orchestrator.jobs.records import Dispatch, JobRecord, problem
 from orchestrator.tasks.dependencies import briefing
 
 T = TypeVar("T")
+_PATIENCE_SECONDS = 5
+
+
+@asynccontextmanager
+async def reaching(address: str) -> AsyncIterator[None]:
+    """Raise CLUSTER_UNAVAILABLE if Temporal fails in the block, or is slow to answer."""
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            yield
+    except (RPCError, RuntimeError, TimeoutError) as error:
+        raise SidebranchError(
+            "CLUSTER_UNAVAILABLE",
+            f"Temporal at {address} can't be used: {str(error)[:300] or 'no answer'}. Check"
+            " TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and its key, or run the job locally.",
+        ) from error
+
+
+async def connect(address: str | None = None, namespace: str | None = None) -> Client:
+    try:
+        config = ClientConfig.load_client_connect_config()
+    except (RuntimeError, OSError, ValueError) as error:
+        message = f"Temporal's settings can't be read: {error}. Fix its TEMPORAL_* variables."
+        raise SidebranchError("INVALID_CONFIG", message) from error
+    config["target_host"] = address or config.get("target_host") or "localhost:7233"
+    config["namespace"] = namespace or config.get("namespace") or "default"
+    async with reaching(config["target_host"]):
+        return await Client.connect(**config)
+
+
+def address_of(client: Client) -> str:
+    return client.service_client.config.target_host
+
+
+async def has_worker(client: Client, queue: str) -> bool:
+    """Return whether a worker polls the queue, as it does even with all its slots taken."""
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace,
+        task_queue=TaskQueue(name=queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    )
+    async with reaching(address_of(client)):
+        return bool((await client.workflow_service.describe_task_queue(request)).pollers)
 
 
 def _wait_for(work: Coroutine[Any, Any, T]) -> T:
@@ -30,7 +76,7 @@ def _wait_for(work: Coroutine[Any, Any, T]) -> T:
 
 @contextmanager
 def sending(context: Context, job: JobRecord, *, waits: bool) -> Iterator[None]:
-    """Store the job inside this block. One that `waits` for others is sent once they settle."""
+    """Send the job, unless it `waits` for others. Withdraw it if the block fails to store it."""
     cluster = context.settings.cluster
     remote = Remote(job.repository, cluster.remote)
     client = _wait_for(connect())

@@ -32,8 +32,8 @@ from orchestrator.agents import BUILT_IN
 from orchestrator.agents.catalog import known_agent
 from orchestrator.checkouts.admission import is_confined
 from orchestrator.cluster.clones import clear_job, clear_leftovers, worker_context
-from orchestrator.cluster.connection import address_of, connect, has_worker
 from orchestrator.cluster.protocol import ACTIVITY, BUSY, Ticket, queue_for
+from orchestrator.cluster.sending import address_of, connect, has_worker
 from orchestrator.cluster.workflow import JobWorkflow
 from orchestrator.errors import SidebranchError, named_failures
 from orchestrator.jobs.context import Context
@@ -50,7 +50,7 @@ def _say(text: str) -> None:
 
 
 class _Slots(CustomSlotSupplier):
-    """`max_running` over all queues. An open poll takes none, or an idle queue would hoard it."""
+    """The worker's slots over all queues. An open poll takes none, lest an idle queue hoard it."""
 
     def __init__(self, count: int) -> None:
         self._free = count
@@ -139,7 +139,7 @@ class _Activities:
 
 
 async def _until_stop_signal() -> None:
-    """Also returns if the history can't be followed: heartbeats are then the only way to learn."""
+    """Wait for the workflow's stop signal, or until its history can't be followed."""
     info = activity.info()
     with suppress(RPCError):
         handle = activity.client().get_workflow_handle(

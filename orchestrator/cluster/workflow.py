@@ -39,7 +39,7 @@ class JobWorkflow:
         return Outcome(None, lost, fault)
 
     async def _try(self, ticket: Ticket) -> str:
-        """An agent's own failure is a result like any other, so it is never tried again."""
+        """Run the activity once. An agent's own failure is a result, and is not tried again."""
         handle = workflow.start_activity(
             ACTIVITY,
             ticket,
