@@ -42,11 +42,8 @@ def read_preview(context: Context, job_id: str) -> Preview | None:
         return None
     preview = Preview(**task.result or task.request["preview"])
     if preview.is_alive and not task.is_live:
-        preview.phase, preview.url, preview.ending = (
-            "failed",
-            None,
-            error_from_json(task.error).message,
-        )
+        preview.phase, preview.url = "failed", None
+        preview.ending = error_from_json(task.error).message
     return preview
 
 

@@ -5,8 +5,11 @@ job, and it is in the way of no follow-up or merge.
 """
 
 import math
+import re
+import socket
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 
 from orchestrator.checkouts.lease import lease
@@ -18,25 +21,45 @@ from orchestrator.checkouts.variables import redirect_command
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.own_change import UNDECIDED
 from orchestrator.previews.control import Preview
-from orchestrator.previews.relay import Relay
 from orchestrator.tasks.task import TaskEvents
+from sandbox.system import tcp
 
 _HINT_SECONDS, _STARTING_SECONDS = 10, 300
+# An open tab keeps a WebSocket talking for ever, so only a request counts as use.
+_REQUEST = re.compile(rb"[A-Z]{3,7} /")
+
+
+class Relay:
+    def __init__(self, port: int, connect: Callable[[], socket.socket]) -> None:
+        self._listener = socket.create_server(("127.0.0.1", port))
+        self.server_address = self._listener.getsockname()
+        self.connect, self.used_at = connect, time.monotonic()
+
+    def serving(self) -> AbstractContextManager[None]:
+        return tcp.serving({self._listener: self._forward})
+
+    def _forward(self, client: socket.socket) -> None:
+        def requests() -> Iterator[bytes]:
+            for chunk in tcp.received(client):
+                if _REQUEST.match(chunk):
+                    self.used_at = time.monotonic()
+                yield chunk
+
+        self.used_at = time.monotonic()
+        with self.connect() as app:
+            tcp.relay(client, app, requests())
 
 
 class _PreviewEvents(Events):
-    """Gives out the address once the app listens, and knows when the preview is to end."""
+    """The events of a preview, which announce its address and decide when it ends."""
 
     relay: Relay | None = None
 
     def __init__(self, task: TaskEvents) -> None:
         self.task_id, self.descriptors, self._task = task.task_id, task.descriptors, task
         self.preview = Preview(**task.task.request["preview"])
-        self._idle_seconds, self._asked_at, self._has_hinted = (
-            task.task.request["idle_seconds"],
-            0.0,
-            False,
-        )
+        self._idle_seconds = task.task.request["idle_seconds"]
+        self._asked_at, self._has_hinted = 0.0, False
 
     def log(self, text: str) -> None:
         self._task.log(text)
@@ -95,9 +118,8 @@ def run_preview(task: TaskEvents) -> None:
         session.timeout_seconds = math.inf
         # The app's own port is exposed too, since its links may name that.
         with surroundings(leased.context) as around, around.exposing(port):
-            events.relay = Relay(
-                claim_ports(home, f"{job.id}-relay"), partial(around.connect, port)
-            )
+            relay_port = claim_ports(home, f"{job.id}-relay")
+            events.relay = Relay(relay_port, partial(around.connect, port))
             task.log(f"[Preview: {preview.command}]\n")
             with events.relay.serving():  # some servers end when their input does
                 command = redirect_command(leased.context, preview.command)
