@@ -29,7 +29,7 @@ _GATING_HOOKS = ("pre-commit", "pre-merge-commit", "commit-msg", "pre-push")
 
 
 class Finding(Model):
-    """With an `error`, jobs can't run; with a `warning`, something will not work as expected."""
+    """A result of the doctor. An `error` stops jobs, and a `warning` only some feature."""
 
     name: str
     level: Level
@@ -106,17 +106,14 @@ def _confinement(context: Context) -> Remarks:
 
 
 def _home(context: Context) -> tuple[str, Level, str]:
-    """Whether a job can write to its home folder."""
+    """Report whether a job can write to its home folder."""
     if not (fault := probe(needs_namespaces=True)):
         with tempfile.TemporaryDirectory(dir=context.home.folder("caches")) as folder:
             try:
                 policy = users_policy(context.settings)
                 with layered_home(policy, Path(folder), Path(tempfile.mkdtemp(dir=folder))):
-                    return (
-                        "home",
-                        "ok",
-                        "Jobs can write to a layer over it, and yours stays as it is",
-                    )
+                    message = "Jobs can write to a layer over it, and yours stays as it is"
+                    return "home", "ok", message
             except NoLayers as error:
                 fault = f"It can't be overlaid: {error}."
     step = "A tool that writes there needs its folder in `writable`."
@@ -181,24 +178,19 @@ def _repository(context: Context) -> Remarks:
 
 
 def _mirrors(checkout: Checkout) -> Remarks:
-    """Only a ref keeps a commit through `git gc`, and no ref can be kept out of a mirror push."""
+    """Warn of mirror pushes: only a ref keeps a commit through `git gc`, and they send all."""
     query = ("-z", "--type=bool", "--get-regexp", r"^remote\..*\.mirror$")
     settings = checkout.git.fields("config", *query, ok=(0, 1))
     remotes = [each[7:].rpartition(".")[0] for each in settings if each.endswith("\ntrue")]
-    push = (
-        f"A plain `git push` to {', '.join(remotes)}, a mirror,"
-        if remotes
-        else "`git push --mirror`"
-    )
+    push = "`git push --mirror`"
+    if remotes:
+        push = f"A plain `git push` to {', '.join(remotes)}, a mirror,"
     has_pins = bool(checkout.repository.refs("--count=1", "refs/sidebranch/"))
-    yield (
-        "mirror",
-        "warning" if remotes or has_pins else "note",
-        (
-            f"{push} sends refs/sidebranch/ too, which holds the uncommitted and untracked files"
-            " that jobs started from. Push with `git push --all` and `--tags` instead."
-        ),
+    message = (
+        f"{push} sends refs/sidebranch/ too, which holds the uncommitted and untracked files"
+        " that jobs started from. Push with `git push --all` and `--tags` instead."
     )
+    yield "mirror", "warning" if remotes or has_pins else "note", message
 
 
 def _hooks(checkout: Checkout) -> list[str]:

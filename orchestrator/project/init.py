@@ -55,9 +55,8 @@ def initialize(checkout: Checkout, *, dry_run: bool) -> Initialized:
     if checkout.root is None:
         message = "A bare repository has no files to look at. Run init in one of its worktrees."
         raise SidebranchError("INVALID_ARGUMENT", message)
-    proposals = {
-        CONFIG_NAME: _config(find_toolchains(TopLevel.of_folder(checkout.root))) + _NETWORK
-    }
+    toolchains = find_toolchains(TopLevel.of_folder(checkout.root))
+    proposals = {CONFIG_NAME: _config(toolchains) + _NETWORK}
     if patterns := _files_to_copy(checkout):
         lines = ["# Ignored files to copy into each worktree, where the agent can read them."]
         proposals[".worktreeinclude"] = "\n".join([*lines, *patterns, ""])
@@ -84,9 +83,8 @@ def _config(toolchains: list[Toolchain]) -> str:
         document.add(tomlkit.comment("Run in each new worktree, before the agent."))
         document.add("setup", tomlkit.string(setup))
         if inputs:
-            document.add(
-                tomlkit.comment("What it installs from. With this, worktrees are set up ahead.")
-            )
+            comment = "What it installs from. With this, worktrees are set up ahead."
+            document.add(tomlkit.comment(comment))
             document.add("setup_inputs", tomlkit.item(inputs))
         document.add(tomlkit.nl())
     document.add(tomlkit.comment("Run after the agent. A job merges only if they all pass."))
@@ -100,7 +98,7 @@ def _config(toolchains: list[Toolchain]) -> str:
 
 
 def _files_to_copy(checkout: Checkout) -> list[str]:
-    """Ignored files of local settings, as patterns. Production's are not for an agent."""
+    """Return patterns for the ignored files of local settings, except production's."""
     ignored = checkout.git.fields(
         "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
     )

@@ -67,9 +67,8 @@ def _run(*argv: str, may_fail: bool = False) -> None:
 def _claude(server: list[str]) -> None:
     entry = {"command": server[0], "args": server[1:], "timeout": _TOOL_SECONDS * 1000}
     _run("claude", "mcp", "remove", "--scope", "user", NAME, may_fail=True)
-    _run(
-        "claude", "mcp", "add-json", "--scope", "user", NAME, json.dumps({"type": "stdio"} | entry)
-    )
+    as_json = json.dumps({"type": "stdio"} | entry)
+    _run("claude", "mcp", "add-json", "--scope", "user", NAME, as_json)
 
 
 def _gemini(server: list[str]) -> None:

@@ -66,10 +66,8 @@ def try_commands(context: Context) -> Iterator[Remark]:
 
 def _try_steps(leased: Lease, checkout: Checkout, commands: RepositoryCommands) -> Iterator[Remark]:
     context = leased.context
-    steps = {"format": commands.format} | {
-        f"checks.{name}": each for name, each in commands.checks.items()
-    }
-    for setting, command in steps.items():
+    checks = {f"checks.{name}": command for name, command in commands.checks.items()}
+    for setting, command in {"format": commands.format, **checks}.items():
         if command:
             with surroundings(context) as around:
                 result = around.run_step(setting, redirect_command(context, command))
@@ -116,8 +114,6 @@ def _remedy(
         step = f"Have `setup` in {CONFIG_NAME} install it, or correct `{setting}`."
         return f"Something is not installed. {step}"
     step = f"If it fails in your checkout too, fix that, or correct `{setting}` in {CONFIG_NAME}."
-    return step + (
-        f" If not, it may need {name_some(lacking)}: see `setup` and .worktreeinclude."
-        if lacking
-        else ""
-    )
+    if lacking:
+        step += f" If not, it may need {name_some(lacking)}: see `setup` and .worktreeinclude."
+    return step
