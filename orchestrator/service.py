@@ -262,9 +262,8 @@ class Orchestrator:
         from orchestrator.tasks.stop import stop_job
 
         context = self._context(to_change=True)
-        return OneJob(
-            job=stop_job(context, context.job(job_id, to_change=True).id, signal).public()
-        )
+        job = stop_job(context, context.job(job_id, to_change=True).id, signal)
+        return OneJob(job=job.public())
 
     @public_method
     @taking(MergeJob)

@@ -31,7 +31,7 @@ def can_redraw(stream: TextIO) -> bool:
 
 @contextmanager
 def _without_echo(stream: TextIO) -> Iterator[None]:
-    """A key that is echoed moves the cursor, and so leaves a stale line behind."""
+    """Turn off the terminal's echo, since an echoed key leaves a stale line behind."""
     try:
         in_foreground = os.tcgetpgrp(stream.fileno()) == os.getpgrp()
     except OSError:
@@ -40,9 +40,8 @@ def _without_echo(stream: TextIO) -> Iterator[None]:
         yield
         return
     before = termios.tcgetattr(stream)
-    termios.tcsetattr(
-        stream, termios.TCSANOW, [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
-    )
+    silent = [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
+    termios.tcsetattr(stream, termios.TCSANOW, silent)
     try:
         yield
     finally:
@@ -52,7 +51,7 @@ def _without_echo(stream: TextIO) -> Iterator[None]:
 
 @contextmanager
 def redrawn(stream: TextIO, *, keep: bool) -> Iterator[Callable[[Sequence[str]], None]]:
-    """Yields a function that replaces the lines that it last drew."""
+    """Yield a function that replaces the lines that it last drew."""
     from rich.console import Console
     from rich.live import Live
     from rich.text import Text
@@ -120,7 +119,7 @@ def checking(call: Call, jobs: Sequence[str]) -> Iterator[None]:
 
 
 def frames(call: Call, seconds: float = _FRAME_SECONDS) -> Iterator[None]:
-    """Yields at once, then whenever a job changes, and at the latest after `seconds`."""
+    """Yield at once, then whenever a job changes, and at the latest after `seconds`."""
     yield
     changed = threading.Event()
     with call.service.watcher.subscribe(changed.set):
@@ -131,7 +130,7 @@ def frames(call: Call, seconds: float = _FRAME_SECONDS) -> Iterator[None]:
 
 
 def log_pages(context: Context, job_id: str, part: str, cursor: str) -> Iterator[LogPage]:
-    """All that the log holds by now. The last page has the cursor to go on from, if any."""
+    """Yield all that the log holds by now. The last page has the cursor to go on from, if any."""
     while True:
         page = read_log(context, job_id, part, cursor)
         yield page
@@ -167,7 +166,7 @@ def log_size(context: Context, job_id: str) -> int:
 
 
 def follow(call: Call, wait: Wait, log_offset: int = 0) -> None:
-    """Return when the wait is over. Progress goes to stderr; with --json there is none."""
+    """Show progress on stderr, unless with --json, until the wait is over."""
     if call.as_json or wait.is_over():
         wait.block(call.service.watcher)
         return

@@ -54,7 +54,7 @@ class ServerState:
 
 
 class RootsNeeded(Exception):
-    """From protocol 2026-07-28 on, a server asks by ending the call, and the client repeats it."""
+    """A request for the client's roots, which from protocol 2026-07-28 on ends the call."""
 
 
 class Call:
@@ -100,11 +100,9 @@ class Call:
             answer = (self._params.input_responses or {}).get("roots")
             return answer.roots if isinstance(answer, types.ListRootsResult) else []
         related = ServerMessageMetadata(related_request_id=self._request.request_id)
+        question, reply = types.ListRootsRequest(), types.ListRootsResult
         try:
-            question = types.ListRootsRequest()
-            return (
-                await session.send_request(question, types.ListRootsResult, _ROOTS_SECONDS, related)
-            ).roots
+            return (await session.send_request(question, reply, _ROOTS_SECONDS, related)).roots
         except (MCPError, ValidationError):
             return []
 
@@ -126,7 +124,7 @@ class Call:
         self._doing = latest_line
 
     async def send_progress(self) -> None:
-        """Until cancelled. It also keeps alive the clients that give up on a silent call."""
+        """Report progress until cancelled, since some clients give up on a silent call."""
         began = anyio.current_time()
         for pause in itertools.chain((0.25, 0.75, 1, 1, 2), itertools.repeat(5)):
             await anyio.sleep(pause)
@@ -157,14 +155,14 @@ class Call:
                 changed.clear()
 
     async def settled(self, job_id: str, seconds: float = math.inf) -> JobRecord:
-        """The job once it has settled, or as it is after `seconds`."""
+        """Return the job once it has settled, or as it is after `seconds`."""
         store = (context := await self.work(self.service.context)).store
         await self.wait(store, [job_id], lambda: job_id not in store.unsettled_ids(), seconds)
         return await self.work(lambda: reported(context, store.get(job_id)))
 
 
 def reported(context: Context, job: JobRecord) -> JobRecord:
-    """The job, once its files and the log say what the client is about to be told."""
+    """Return the job, after writing its files and log and marking it seen."""
     if job.status != "queued":
         announce(context, job)
         context.store.mark_seen([job])

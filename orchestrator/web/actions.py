@@ -25,7 +25,7 @@ Typed = Annotated[str | None, AfterValidator(lambda text: (text or "").strip() o
 
 
 class Notice(NamedTuple):
-    """`lost` are ignored files that went with a worktree."""
+    """The result of an action. `lost` are ignored files that went with a worktree."""
 
     title: str
     text: str = ""
@@ -36,7 +36,7 @@ class Notice(NamedTuple):
 
 
 def _say(*notices: Notice | tuple[str, SidebranchError]) -> Answer:
-    """A refusal comes with the name of its job."""
+    """Answer with these notices, and with refusals that each come with their job's name."""
     return {"html": Html("outcome.html", {"notices": notices})}
 
 
@@ -199,7 +199,7 @@ def review(call: Call) -> Answer:
 
 
 class FollowUp(Seen):
-    """`note_ids` are those on screen: a comment that another tab has just added waits."""
+    """A follow-up with the comments on screen, so that one from another tab waits."""
 
     message: str = ""
     update: bool = False

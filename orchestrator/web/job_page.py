@@ -31,7 +31,7 @@ class Excerpt(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """`messages` steered it."""
+    """One run of a job, with its texts and the `messages` that steered it."""
 
     number: int
     run: RunRecord
@@ -72,7 +72,7 @@ def turns_of(context: Context, job: JobRecord, most: int) -> list[Turn]:
 
 
 def _reviewing_agents(context: Context, job: JobRecord) -> list[str]:
-    """Those that are installed, the job's own last."""
+    """Return the installed agents, with the job's own last."""
     settings = context.settings
     agents = (known_agent(settings, name) for name in dict.fromkeys([*BUILT_IN, *settings.agents]))
     names = [each.name for each in agents if each.name != "shell" and shutil.which(each.executable)]
@@ -82,7 +82,7 @@ def _reviewing_agents(context: Context, job: JobRecord) -> list[str]:
 def _latest_review(
     context: Context, job: JobRecord, open_jobs: list[JobRecord]
 ) -> JobRecord | None:
-    """The job that reviews it now, or that last did."""
+    """Return the job that reviews this one now, or that last did."""
     reviews = [each for each in open_jobs if each.reviews and each.reviews.job_id == job.id]
     reviews += map(context.store.get, list(job.outside_reviews)[-1:])
     return max(reviews, key=lambda each: each.created_at, default=None)
@@ -120,9 +120,7 @@ def job_page(call: Call) -> Html:
             "next_job": next((each for each in in_turn if each.settled), None),
             "commit_message": squash_message(job) if has_message else "",
             "preview": read_preview(context, job.id),
-            "preview_output": _excerpt(
-                context.home.job_files(job.id).preview_output, from_end=True
-            ),
+            "preview_output": _excerpt(files.preview_output, from_end=True),
             "review": review,
             "reviewing_agents": _reviewing_agents(context, job),
             "findings": findings,
@@ -145,7 +143,7 @@ def whole_text(call: Call) -> Response:
     files = call.context.home.job_files(call.job().id)
     path = {
         "activity": files.activity,
-        "preview": call.context.home.job_files(call.job_id).preview_output,
+        "preview": files.preview_output,
         "prompt": files.prompt(wanted.run),
         "summary": files.summary(wanted.run),
     }[wanted.part]

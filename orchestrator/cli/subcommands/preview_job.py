@@ -45,9 +45,8 @@ def preview(call: Call, job: str, follow: bool, stop: bool) -> None:
     if state.url:
         call.result(state)
         call.say(state.url)
-        call.note(
-            dim(f"It goes on in the background. `sidebranch preview {job_id} --stop` ends it.")
-        )
+        hint = f"It goes on in the background. `sidebranch preview {job_id} --stop` ends it."
+        call.note(dim(hint))
         if not follow:
             return
         with suppress(KeyboardInterrupt):

@@ -299,7 +299,7 @@ def _wait(
     *,
     with_review: bool,
 ) -> tuple[AwaitedReviews, bool]:
-    """Also returns whether Ctrl-C ended the wait."""
+    """Wait for the jobs. Return the result, and whether Ctrl-C ended the wait."""
     context = call.service.context()
     waiting = Wait(context, jobs, until, TIMEOUT_SECONDS if seconds is None else seconds)
     try:
