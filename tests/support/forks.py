@@ -13,6 +13,7 @@ import json
 import os
 import pkgutil
 import runpy
+import select
 import signal
 import socket
 import subprocess
@@ -83,8 +84,8 @@ def fork_server():
             [sys.executable, "-m", __name__, folder],
             cwd=Path(__file__).parents[2],
             env={"LANG": "C.UTF-8", "PATH": os.defpath},
-            stdin=listener,
-            stdout=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,  # it ends when this closes, as when pytest is killed
+            stdout=listener,
         ) as server:
             listener.close()
             try:
@@ -201,7 +202,7 @@ def _serve(listener):
     os.nice = os.sched_setscheduler = lambda *_: 0
     signal.signal(signal.SIGCHLD, _reap)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    while True:
+    while select.select([listener, sys.stdin], [], [])[0] == [listener]:
         with listener.accept()[0] as connection, suppress(EOFError):
             (argv, env, cwd, numbers), received = fork_client.receive(connection)
             if os.fork() == 0:
@@ -215,4 +216,4 @@ def _serve(listener):
 
 if __name__ == "__main__":
     _notes = sys.argv[1]
-    _serve(socket.socket(fileno=os.dup(0)))
+    _serve(socket.socket(fileno=os.dup(1)))
