@@ -102,13 +102,14 @@ def test_a_job_whose_worker_ends_starts_again_elsewhere(world, cluster, temporal
 def test_a_late_result_from_a_lost_worker_replaces_nothing(world, cluster):
     world.configure("[cluster]\nheartbeat_seconds = 8\n")
     cluster.add_worker("one")
-    gate = "until [ $WORKER = two -o -e ~/go ]; do sleep 0.1; done"
+    gate = "until [ $WORKER = two -o -e go ]; do sleep 0.1; done"
     job = cluster.start(f'echo $WORKER > who.txt; echo "on $WORKER"; {gate}')
     wait_for_log(world, job, "on one")
     cluster.workers["one"].send_signal(signal.SIGSTOP)
     cluster.add_worker("two")
     job = world.wait(job.id)
-    world.write({"one/go": ""}, cwd=world.root)
+    [who] = world.root.glob("one/state/worker/worktrees/*/*/who.txt")
+    who.with_name("go").touch()
     wait_until(lambda: sum("result" in ref for ref in cluster.remote_refs()) == 2, "its result")
     cluster.workers["one"].send_signal(signal.SIGCONT)
     wait_until(lambda: cluster.output("one").count(job.id) >= 2, "it to report")
