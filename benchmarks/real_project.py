@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from benchmarks.loop import CLOCK, Delegated
-from benchmarks.setting import await_quiet, compare, report, timed
+from benchmarks.setting import await_quiet, compare, refills, report, timed
 from orchestrator.checkouts.toolchains import TopLevel, find_toolchains
 from sandbox.system.deletion import disk_usage
 from sandbox.system.process import adopt_orphans
@@ -87,7 +87,7 @@ class Project:
         await_quiet(self.world)
         adopt_orphans()  # so that the ended process still shows its times
         self.server.run("true")
-        [process] = wait_until(lambda: self.world.processes("orchestrator.tasks.ahead"))
+        process = min(wait_until(lambda: refills(self.world)), key=psutil.Process.create_time)
         wait_until(lambda: process.status() == psutil.STATUS_ZOMBIE, timeout=900)
         return sum(process.cpu_times()[:4])
 

@@ -19,7 +19,6 @@ from tests.support.world import World, wait_until
 # PATH holds only these, so no agent CLI can be found.
 PROGRAMS = ("git", "bwrap", "bash", "sh", "env", "date", "sleep", "head", "yes", "sed")
 PROGRAMS += ("touch", "cat", "rm")
-BACKGROUND = ("sandbox.trash", "orchestrator.tasks.refill", "orchestrator.tasks.ahead")
 FILE_BYTES = 4096
 
 
@@ -92,13 +91,22 @@ def cpu_seconds(processes):
     return total
 
 
+def refills(world):
+    """Return the processes that work for the pool. Only they run at the lowest priority."""
+    found = []
+    for process in world.processes():
+        with suppress(psutil.Error):
+            found += [process] * (process.nice() == 19)
+    return found
+
+
 def await_quiet(world):
     """Let background work end, so that it slows neither us nor the baseline."""
 
     def is_quiet():
         before = {each.pid: cpu_seconds([each]) for each in world.processes()}
         time.sleep(0.7)
-        busy = any(map(world.processes, BACKGROUND))
+        busy = world.processes("sandbox.trash") or refills(world)
         after = {each.pid: cpu_seconds([each]) for each in world.processes()}
         return (
             not busy

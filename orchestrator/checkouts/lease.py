@@ -7,9 +7,8 @@ Whatever else it holds is deleted first.
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from orchestrator.checkouts.other_code import bring_included_files
@@ -18,7 +17,8 @@ from orchestrator.checkouts.pool import (
     PoolState,
     SetupReads,
     SetupState,
-    find_entry,
+    acquire_first,
+    pool_entries,
     pool_folder,
     sweep_pools,
 )
@@ -84,7 +84,7 @@ def lease(session: Session, spec: CheckoutSpec, commit: str) -> Iterator[Lease]:
                 check_out_again(entry.worktree, commit, wanted.settings)
             else:
                 context.checkout.create(commit)
-            files, done, failure = set_up(context, spec, wanted, is_users_commit=False)
+            files, done, failure = set_up(context, spec, wanted, is_users_own=False)
         delete_folder(entry.files.temporary)
         copy_index(entry.worktree.git_dir / "index", entry.files.root / "index")
         yield Lease(context, spec, files, tracked_in(spec.repository, files), failure)
@@ -110,29 +110,23 @@ def pooled_context(
 
 def _take(home: Home, wanted: WantedCheckout) -> tuple[PoolEntry | None, PoolState | None]:
     """Take the entry that saves the most, and return it with the state that it had."""
-
-    def is_clean_again(was_leased: bool, entry: PoolEntry) -> bool:
+    entries = pool_entries(home, pool_folder(home, wanted.spec.repository))
+    for entry in sorted(entries, key=lambda each: not each.note.was_leased):
         state = entry.note.state
-        if entry.note.was_leased != was_leased or not (state and state.setup):
-            return False
-        fits = wanted.is_set_up_in(entry, for_checks=True)
-        if fits or was_leased:
-            entry.save(None)
-        if fits and _clean(entry, wanted, state.setup):
-            entry.note.state = state
-        return fits and entry.note.state is not None
-
-    folder = pool_folder(home, wanted.spec.repository)
-    for is_wanted in (
-        partial(is_clean_again, True),
-        partial(is_clean_again, False),
-        wanted.has_plain_base,
-    ):
-        if entry := find_entry(home, folder, is_wanted):
-            state = entry.note.state
-            entry.save(None)
-            return entry, state
-    return None, None
+        if not (state and state.setup and wanted.is_set_up_in(entry, for_checks=True)):
+            if entry.note.was_leased:
+                entry.remove()
+        elif entry.acquire():
+            with ExitStack() as held:
+                held.enter_context(entry).save(None)
+                if _clean(entry, wanted, state.setup):
+                    held.pop_all()
+                    return entry, state
+    if not (plain := acquire_first(entries, wanted.has_plain_base)):
+        return None, None
+    state = plain.note.state
+    plain.save(None)
+    return plain, state
 
 
 def _clean(entry: PoolEntry, wanted: WantedCheckout, done: SetupState) -> bool:
@@ -158,7 +152,7 @@ def set_up(
     spec: CheckoutSpec,
     wanted: WantedCheckout | None,
     *,
-    is_users_commit: bool,
+    is_users_own: bool,
 ) -> tuple[str, SetupState | None, CheckResult | None]:
     """Bring the included files into a new checkout, and run setup.
 
@@ -171,7 +165,7 @@ def set_up(
     if spec.setup:
         options = ("-r", "-d", "-z", "--name-only")
         folders = ["", *repository.git.fields("ls-tree", *options, tree)] if wanted else []
-        result, read = run_setup(context, spec, is_users_commit=is_users_commit, folders=folders)
+        result, read = run_setup(context, spec, is_users_own=is_users_own, folders=folders)
         failure = None if result.passed else result
         gathered = gather(checkout.worktree, checkout.confinement, exclude=checkout.copied)
         files = gathered.tree
@@ -205,8 +199,7 @@ def serves_other_commits(done: SetupState) -> bool:
 
 
 def _is_worth_keeping(entry: PoolEntry, spec: CheckoutSpec, done: SetupState) -> bool:
-    kept: list[PoolEntry] = []
-    find_entry(entry.home, entry.note_file.parent, kept.append)
+    kept = (each for each in pool_entries(entry.home, entry.note_file.parent) if each.note.state)
     return (
         serves_other_commits(done)
         and sum(each.note.was_leased for each in kept) < _MOST_KEPT

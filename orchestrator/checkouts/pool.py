@@ -8,10 +8,9 @@ import json
 import os
 import secrets
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 
 from orchestrator.jobs.home import Home, JobFiles
@@ -21,7 +20,7 @@ from orchestrator.jobs.records import CheckoutSpec, JobRecord
 from sandbox.git.registry import Worktree
 from sandbox.git.repository import Repository
 from sandbox.system.deletion import delete_folder, disk_usage
-from sandbox.system.locks import acquire, try_acquire
+from sandbox.system.locks import acquire, is_held, try_acquire
 from sandbox.system.paths import stamp, write_atomically
 from sandbox.worktree.delete import RemovalRefused, delete_worktree
 from sandbox.worktree.inventory import Inventory
@@ -76,12 +75,15 @@ def pool_folder(home: Home, repository: Repository) -> Path:
 
 @dataclass
 class PoolEntry:
-    """A pooled checkout whose lock we hold. Without a state, it is removed when the block ends."""
+    """A pooled checkout. Acquire it before changing it, and use it as a context manager then.
+
+    If it has no state when the block ends, it is removed.
+    """
 
     home: Home
     note: PoolNote
     note_file: Path
-    lock: int
+    lock: int = -1
 
     @classmethod
     def new(cls, home: Home, spec: CheckoutSpec) -> "PoolEntry":
@@ -96,17 +98,23 @@ class PoolEntry:
         (home.folder("data", name) / "environment").symlink_to(home.folder("environments", name))
         return entry
 
-    @classmethod
-    def open(cls, home: Home, file: Path) -> "PoolEntry | None":
-        """Lock the entry with this note. Return None if somebody has it, or it has gone."""
-        if (lock := try_acquire(file.with_suffix(".lock"))) is None:
-            return None
-        try:
-            return cls(home, PoolNote.model_validate(json.loads(file.read_bytes())), file, lock)
-        except FileNotFoundError:
-            file.with_suffix(".lock").unlink()
-            os.close(lock)
-            return None
+    def acquire(self) -> bool:
+        """Take its lock. Return False if somebody has that, or has changed it since it was read."""
+        if (lock := try_acquire(self.note_file.with_suffix(".lock"))) is None:
+            return False
+        if (present := _read_note(self.note_file)) == self.note:
+            self.lock = lock
+            return True
+        if present is None:
+            self.note_file.with_suffix(".lock").unlink()
+        os.close(lock)
+        return False
+
+    def remove(self) -> None:
+        """Remove it, unless somebody has it or a person has locked its worktree."""
+        if self.worktree.lock_reason is None and self.acquire():
+            with self:
+                self.save(None)
 
     def __enter__(self) -> "PoolEntry":
         return self
@@ -152,18 +160,23 @@ class PoolEntry:
         self.note_file.with_suffix(".lock").unlink(missing_ok=True)
 
 
-def find_entry(
-    home: Home, folder: Path, is_wanted: Callable[[PoolEntry], object]
+def _read_note(file: Path) -> PoolNote | None:
+    try:
+        return PoolNote.model_validate(json.loads(file.read_bytes()))
+    except FileNotFoundError:
+        return None
+
+
+def pool_entries(home: Home, folder: Path) -> list[PoolEntry]:
+    """Return the entries in a pool's folder, newest first. It takes no lock."""
+    files = _newest_first(folder.glob("*.json"))
+    return [PoolEntry(home, note, file) for file in files if (note := _read_note(file))]
+
+
+def acquire_first(
+    entries: Iterable[PoolEntry], is_wanted: Callable[[PoolEntry], bool]
 ) -> PoolEntry | None:
-    """Return the newest free entry in a pool's folder that `is_wanted` accepts, locked."""
-    for file in _newest_first(folder.glob("*.json")):
-        if entry := PoolEntry.open(home, file):
-            with ExitStack() as held:
-                held.enter_context(entry)
-                if entry.note.state and entry.worktree.lock_reason is None and is_wanted(entry):
-                    held.pop_all()
-                    return entry
-    return None
+    return next((each for each in entries if is_wanted(each) and each.acquire()), None)
 
 
 def _newest_first(paths: Iterable[Path]) -> list[Path]:
@@ -173,34 +186,28 @@ def _newest_first(paths: Iterable[Path]) -> list[Path]:
 
 def finish_hand_over(home: Home, job: JobRecord) -> None:
     """Complete a hand-over that a crash cut short, or the pool would remove the job's worktree."""
-    if entry := job.spare_name and PoolEntry.open(
-        home, pool_folder(home, job.repository) / f"{job.spare_name}.json"
-    ):
+    entries = pool_entries(home, pool_folder(home, job.repository)) if job.spare_name else []
+    if entry := acquire_first(entries, lambda each: each.name == job.spare_name):
         with entry:
             entry.hand_over(home.job_files(job.id))
 
 
 def empty_pool(home: Home, repository: Repository, *, dry_run: bool = False) -> int:
     """Remove the repository's free entries, and return their bytes."""
-    sizes = []
-
-    def remove(entry: PoolEntry) -> None:
-        sizes.append(disk_usage(entry.worktree.path) + disk_usage(entry.files.environment))
-        if not dry_run:
-            entry.save(None)
-
-    find_entry(home, pool_folder(home, repository), remove)
-    return sum(sizes)
+    size = 0
+    for entry in pool_entries(home, pool_folder(home, repository)):
+        if entry.worktree.lock_reason is None and not is_held(entry.note_file.with_suffix(".lock")):
+            size += disk_usage(entry.worktree.path) + disk_usage(entry.files.environment)
+            if not dry_run:
+                entry.remove()
+    return size
 
 
 def sweep_pools(home: Home) -> None:
     """Remove broken entries, and those of all but the repositories that were used last."""
     notes = _newest_first(home.root.glob("spares/*/*.json"))
     for rank, folder in enumerate(dict.fromkeys(each.parent for each in notes)):
-        is_old = rank >= _MOST_REPOSITORIES
-        find_entry(home, folder, partial(_remove_unless_needed, is_old))
-
-
-def _remove_unless_needed(is_old: bool, entry: PoolEntry) -> None:
-    if is_old or not entry.worktree.repository.exists:
-        entry.save(None)
+        for entry in pool_entries(home, folder):
+            is_broken = not (entry.note.state and entry.worktree.repository.exists)
+            if is_broken or rank >= _MOST_REPOSITORIES:
+                entry.remove()

@@ -132,7 +132,7 @@ class WantedCheckout:
         try:
             if state.setup and state.setup.written:
                 repository.git.run("cat-file", "-e", state.setup.files)
-            is_known = entry.worktree.find_git_dir()
+            is_known = entry.worktree.find_git_dir() and entry.worktree.lock_reason is None
             return bool(is_known) and checks_out_alike(repository, state.commit, self.commit)
         except GitError:  # `git gc` has collected it
             return False

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
@@ -66,10 +67,13 @@ def run_setup(
     context: CommandContext,
     spec: CheckoutSpec,
     *,
-    is_users_commit: bool,
+    is_users_own: bool,
     folders: Iterable[str] = (),
 ) -> tuple[CheckResult, Accesses]:
-    """Run `spec.setup`, and record what it reads in `folders`."""
+    """Run `spec.setup`, and record what it reads in `folders`.
+
+    Its downloads are shared if the commit `is_users_own`, and no caller has given the command.
+    """
     checkout, events = context.checkout, context.session.events
     events.before_setup(spec)
     events.log(f"[Setup: {spec.setup}]\n")
@@ -78,7 +82,7 @@ def run_setup(
         recording_access(checkout.path, folders) if folders else nullcontext(Accesses()) as read,
     ):
         result = around.run_step("setup", str(spec.setup))
-    if result.passed and is_users_commit and spec.confined:
+    if result.passed and is_users_own and spec.confined and not spec.given_setup:
         share_downloads(checkout.home, spec.common_dir, written_home(checkout))
     return result, read
 
@@ -107,7 +111,7 @@ def changes_named_inputs(spec: CheckoutSpec, changed: list[str]) -> bool:
     words = words_of(spec.setup or "")
     if not words.isdisjoint(changed):
         return True
-    if spec.setup_inputs:
+    if spec.setup_inputs and not spec.given_setup:
         return bool(changed and matching(spec.repository, changed, spec.setup_inputs))
     # A file that the command names may include those beside it, as requirements/dev.txt does.
     folders = {os.path.dirname(word) for word in words} - {""}
@@ -124,25 +128,21 @@ def changes_what_setup_read(
 
     `changes` has git's status letter for each path.
     """
-    opened, added_or_removed = set(reads.opened), set()
-    for path, kind in changes.items():
-        if path in opened:
-            return True
-        if kind == "M":
-            # A hard link to it was made without opening it.
-            if (root / path).lstat().st_nlink > 1:
-                return True
-        else:
-            added_or_removed.add(first_non_folder(root, path))
-    if not added_or_removed:
-        return False
-    texts = (spec.setup or "", *(read_text(root / path) for path in reads.opened))
-    names = {name for text in texts for word in words_of(text) for name in word.split("/")}
+    if not changes.keys().isdisjoint(reads.opened):
+        return True
+    # A script may test a file that it names, and never open it.
+    scripts = (read_text(root / path) for path in reads.opened if "lock" not in path)
+    words = (word for text in (spec.setup or "", *scripts) for word in words_of(text))
+    names = {name for word in words for name in word.split("/")}
     searched = {"", *map(os.path.dirname, reads.opened)}
-    for path in added_or_removed:
-        folder, name = os.path.split(path)
+    for path, kind in changes.items():
+        folder, name = os.path.split(first_non_folder(root, path))
+        found = (root / path).lstat() if kind != "A" else None
+        # Neither following a symbolic link nor making a hard link opens the file.
+        if name in names or (found and (stat.S_ISLNK(found.st_mode) or found.st_nlink > 1)):
+            return True
         is_config = _CONFIG_FILE.fullmatch(name) or _MANIFEST.fullmatch(name)
-        if folder in reads.listed or name in names or (is_config and folder in searched):
+        if kind != "M" and (folder in reads.listed or (is_config and folder in searched)):
             return True
     return False
 

@@ -5,7 +5,14 @@ from datetime import datetime
 from functools import partial
 
 from orchestrator.checkouts.lease import pooled_context, serves_other_commits, set_up
-from orchestrator.checkouts.pool import PoolEntry, PoolState, find_entry, pool_folder, sweep_pools
+from orchestrator.checkouts.pool import (
+    PoolEntry,
+    PoolState,
+    acquire_first,
+    pool_entries,
+    pool_folder,
+    sweep_pools,
+)
 from orchestrator.checkouts.reuse import MOST_BYTES, WantedCheckout, has_room, is_large, may_pool
 from orchestrator.checkouts.session import JOB_VARIABLES, Session
 from orchestrator.jobs.home import Home
@@ -20,11 +27,11 @@ _SPARES = 2  # that are set up, for each repository
 
 def move_plain_spare(home: Home, spec: CheckoutSpec, commit: str, worktree: Worktree) -> bool:
     """Make `worktree` out of a spare with no setup, and return whether there was one."""
-    folder = pool_folder(home, spec.repository)
-    if not any(folder.glob("*.json")):
+    entries = pool_entries(home, pool_folder(home, spec.repository))
+    if not any(each.note.state and not each.note.state.setup for each in entries):
         return False
     wanted = WantedCheckout(spec, commit)
-    if not (entry := find_entry(home, folder, wanted.has_plain_base)):
+    if not (entry := acquire_first(entries, wanted.has_plain_base)):
         return False
     with entry:
         entry.save(None)
@@ -35,8 +42,8 @@ def move_plain_spare(home: Home, spec: CheckoutSpec, commit: str, worktree: Work
 
 def find_spare(home: Home, wanted: WantedCheckout) -> PoolEntry | None:
     """Return a spare that is set up as wanted. No job waits for one that is still being made."""
-    folder = pool_folder(home, wanted.spec.repository)
-    return find_entry(home, folder, partial(_is_ready_spare, wanted))
+    entries = pool_entries(home, pool_folder(home, wanted.spec.repository))
+    return acquire_first(entries, partial(_is_ready_spare, wanted))
 
 
 def _is_ready_spare(wanted: WantedCheckout, entry: PoolEntry) -> bool:
@@ -67,22 +74,19 @@ def count_current(home: Home, wanted: WantedCheckout, since: datetime) -> tuple[
 
     A spare that was set up after `since` stays, as it was made for a later job.
     """
-    is_set_up: list[bool] = []
-
-    def count(entry: PoolEntry) -> None:
+    set_up = plain = 0
+    for entry in pool_entries(home, pool_folder(home, wanted.spec.repository)):
         done = entry.note.state and entry.note.state.setup
-        if entry.note.was_leased:  # the next lease judges it, by the commit that it wants
-            if done and done.command == wanted.spec.setup:
-                is_set_up.append(bool(done.command))
+        if entry.note.was_leased and done:  # the next lease judges it, by the commit that it wants
+            set_up += bool(done.command) and done.command == wanted.spec.setup
+            plain += not done.command
         elif wanted.has_plain_base(entry):
-            is_set_up.append(False)
+            plain += 1
         elif done and (done.at > since or _is_ready_spare(wanted, entry)):
-            is_set_up.append(True)
+            set_up += 1
         else:
-            entry.save(None)
-
-    find_entry(home, pool_folder(home, wanted.spec.repository), count)
-    return is_set_up.count(True), is_set_up.count(False)
+            entry.remove()
+    return set_up, plain
 
 
 def make_spare(session: Session, wanted: WantedCheckout, *, with_setup: bool) -> bool:
@@ -96,7 +100,7 @@ def make_spare(session: Session, wanted: WantedCheckout, *, with_setup: bool) ->
         context = pooled_context(session, spec, entry, commit)
         context.checkout.create(commit, None, partial(move_plain_spare, session.home, spec, commit))
         if with_setup:
-            _, done, _ = set_up(context, spec, wanted, is_users_commit=True)
+            _, done, _ = set_up(context, spec, wanted, is_users_own=True)
             if not (done and (spec.setup_inputs or serves_other_commits(done))):
                 return False
         if disk_usage(entry.worktree.path) + (done.installed.size if done else 0) > MOST_BYTES:

@@ -30,7 +30,7 @@ def own_paths(job: JobRecord, checked: str) -> set[str]:
 
 
 def most_rounds(checks: Sized) -> int:
-    """Return how often the checks may start again: once for each that fixes, and the formatter."""
+    """Return how often the checks may run: once more for each that fixes, with one to spare."""
     return len(checks) + 2
 
 

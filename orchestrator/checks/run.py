@@ -48,17 +48,14 @@ def run_checks(
     commit: str,
     checks: Mapping[str, str],
     jobs: Sequence[JobRecord],
-    formatter: str | None = None,
 ) -> CheckRun:
-    """Run the formatter and the checks on a clean checkout of `commit`, which has these jobs.
+    """Run the checks on a clean checkout of `commit`, which has these jobs.
 
     Paths in the output are those of the last job's worktree.
     """
     key = run_key(spec, spec.repository.trees(commit)[0], checks)
     with lease(session, spec, commit) as leased:
-        results, fixed = (
-            _run_steps(leased, checks, jobs, formatter) if leased.is_usable else ([], None)
-        )
+        results, fixed = _run_steps(leased, checks, jobs) if leased.is_usable else ([], None)
         warn_of_other_code(session.warned, ways_to_other_code(leased.context))
     if leased.failed_setup and not (leased.is_usable and all(each.passed for each in results)):
         output = setup_failed(leased.spec, leased.failed_setup).message
@@ -66,25 +63,33 @@ def run_checks(
     for result in results if jobs else ():
         here = str(leased.context.checkout.path)
         result.output = result.output.replace(readable(here), readable(str(jobs[-1].worktree)))
-    return CheckRun(commit, key, results if checks else [], fixed)
+    return CheckRun(commit, key, results, fixed)
+
+
+def run_formatter(session: Session, job: JobRecord, commit: str, command: str) -> str | None:
+    """Run the formatter, and return `commit`'s tree with what it did to the job's files, if any.
+
+    It has a lease of its own, so that nothing else that it writes can help a check.
+    """
+    session.warned.forget("FORMAT_FAILED")
+    with lease(session, job, commit) as leased, surroundings(leased.context) as around:
+        files = _TrackedFiles(leased, [job])
+        session.events.log(f"[Format: {command}]\n")
+        result = around.run_step("format", redirect_command(leased.context, command))
+        fix = files.take_changes()
+    if not result.passed:
+        message = f"The formatter `{command[:200]}` failed. Its output ends:"
+        session.warned.warn(problem("FORMAT_FAILED", f"{message}\n{result.output[-_SHOWN_CHARS:]}"))
+    return fix.tree if fix else None
 
 
 def _run_steps(
-    leased: Lease, checks: Mapping[str, str], jobs: Sequence[JobRecord], formatter: str | None
+    leased: Lease, checks: Mapping[str, str], jobs: Sequence[JobRecord]
 ) -> tuple[list[CheckResult], str | None]:
     context, results = leased.context, list[CheckResult]()
-    events, warned = context.session.events, context.session.warned
+    events = context.session.events
     with surroundings(context) as around:
         files = _TrackedFiles(leased, jobs)
-        if formatter:
-            events.log(f"[Format: {formatter}]\n")
-            result = around.run_step("format", redirect_command(context, formatter))
-            warned.forget("FORMAT_FAILED")
-            if not result.passed:
-                message = f"The formatter `{formatter[:200]}` failed. Its output ends:"
-                warned.warn(problem("FORMAT_FAILED", f"{message}\n{result.output[-_SHOWN_CHARS:]}"))
-            if fix := files.take_changes():
-                return [], fix.tree
         for name, command in checks.items():
             events.log(f"[Check: {command}]\n")
             results.append(result := around.run_step(name, redirect_command(context, command)))

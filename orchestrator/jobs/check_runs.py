@@ -24,7 +24,7 @@ def run_key(spec: CheckoutSpec, tree: str, checks: Mapping[str, str]) -> str:
     """Return the key of a run of `checks` on `tree`, with the included files as they are now."""
     source = spec.live_source
     included = included_digest(source, spec.repository) if source else ""
-    facts = [tree, spec.setup, list(checks.items()), included, spec.confined]
+    facts = [tree, spec.setup, list(checks.items()), included, spec.confined, str(spec.network)]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 

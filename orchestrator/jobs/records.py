@@ -172,6 +172,7 @@ class CheckoutSpec(Model):
     network: Network | None = None  # what the repository asks for
     setup: str | None = None
     setup_inputs: list[str] = []
+    given_setup: str | None = None  # a caller's, which `setup` then is
 
     @property
     def repository(self) -> Repository:
@@ -211,7 +212,6 @@ class JobRecord(CheckoutSpec, Warned):
     preview: str | None = None
     check_commands: dict[str, str] = {}  # the caller's, then the repository's
     given_checks: list[str] = []
-    given_setup: str | None = None  # `setup` is this, or else the next
     repository_setup: str | None = None
     fix_attempts: int = 0
     fallback: list[str] = []  # those not yet tried

@@ -73,6 +73,7 @@ def _purge(context: Context, job_id: str) -> None:
     from orchestrator.reports.ask_files import remove_files
     from orchestrator.reports.log import Log, remove_events
 
+    call_off(context, job_id, "preview")
     with locked(context.home.job_lock(job_id)):
         job = context.store.get(job_id)
         job.require_settled()
@@ -84,7 +85,6 @@ def _purge(context: Context, job_id: str) -> None:
         remove_events(job, log)
         with context.store.edit(job.id) as stored:
             _forget_texts(stored)
-    call_off(context, job.id, "preview")
     remove_pool(context, job.repository)  # which may have its files, or its capture
     with context.store.transaction() as database:
         database.execute("DELETE FROM check_runs WHERE instr(job_ids, ?)", (job.id,))

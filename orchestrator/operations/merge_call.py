@@ -16,9 +16,9 @@ from orchestrator.operations.merge_loop import ChecksNeeded, Outcomes, merge
 from orchestrator.operations.recovery import recover
 from orchestrator.review.results import Merged
 from orchestrator.review.stack import Requests, Stack
+from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.task import (
     Task,
-    TaskEvents,
     await_task,
     error_as_json,
     error_from_json,
@@ -173,7 +173,7 @@ def _merge_all(context: Context, requests: Requests, *, is_batch: bool) -> Outco
                     "requests": given,
                     "stacks": stacks,
                     "is_batch": is_batch,
-                    "heads": {job.id: job.lineage.head for job in jobs},
+                    "heads": {job.id: _pinned_head(job, requests[job.id]) for job in jobs},
                     "operations": {job.id: job.last_operation_id for job in jobs},
                     "done": _as_json(context, requests, outcomes),
                 }
@@ -183,6 +183,12 @@ def _merge_all(context: Context, requests: Requests, *, is_batch: bool) -> Outco
             return outcomes
     task = await_task(context, task_id)
     return None if task.is_live else _outcomes_of(context, task)
+
+
+def _pinned_head(job: JobRecord, request: MergeRequest) -> str:
+    """Return the commit that the job must still equal when it lands. A branch's name could move."""
+    given = request.expected_head
+    return (job.repository.resolve(given) or given) if given else job.lineage.head
 
 
 def _as_read(context: Context, first: Stack, job_id: str) -> JobRecord:
@@ -230,8 +236,11 @@ def _undelivered(context: Context, task: Task) -> Outcomes:
                 job.last_operation_id == outcome.operation_id and job.review == outcome.job.review
             )
         else:
+            with suppress(SidebranchError):  # the next merge reports that
+                job = present_state(context, job_id)
             state = _state(job, task.request["requests"][job_id]["into"])
             holds = task.is_awaited and reported.get(job_id, {}).get("state", state) == state
+            holds &= getattr(outcome, "code", None) != "LOCAL_CHANGES"  # which is in no state
         if holds:
             outcomes[job_id] = outcome
     return outcomes

@@ -19,7 +19,7 @@ from orchestrator.operations.target_move import repository_lock_name
 from orchestrator.review.proposal import target_fails
 from orchestrator.review.stack import Requests, Stack, refusal_of, stack_up
 from orchestrator.tasks.check_job import store_run
-from orchestrator.tasks.task import TaskEvents
+from orchestrator.tasks.events import TaskEvents
 from sandbox.system.locks import try_acquire
 
 
@@ -39,7 +39,7 @@ class MergeChecks(ExitStack):
     def with_heads(self, requests: Requests) -> Requests:
         """Return the requests, each held to the job as it was at the call, with our fixes."""
         return {
-            job_id: replace(each, expected_head=each.expected_head or self._heads[job_id])
+            job_id: replace(each, expected_head=self._heads[job_id])
             for job_id, each in requests.items()
         }
 
@@ -104,7 +104,9 @@ class MergeChecks(ExitStack):
                 for job in jobs
             }
             if fixed := {job_id: head for job_id, head in heads.items() if head}:
-                self._heads |= fixed
+                for job_id, head in fixed.items():
+                    if not stack.requests[job_id].expected_head:  # which now refuses the job
+                        self._heads[job_id] = head
                 raise _Fixed
         return run.failures
 

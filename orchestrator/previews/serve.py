@@ -21,7 +21,7 @@ from orchestrator.checkouts.variables import redirect_command
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.own_change import UNDECIDED
 from orchestrator.previews.control import Preview
-from orchestrator.tasks.task import TaskEvents
+from orchestrator.tasks.events import TaskEvents
 from sandbox.system import tcp
 
 _HINT_SECONDS, _STARTING_SECONDS = 10, 300

@@ -70,7 +70,9 @@ class Stack:
     def spec(self) -> CheckoutSpec:
         """Return the checkout for the checks: the newest job's, confined if any job is."""
         newest = max(self.jobs, key=lambda job: job.created_at)
-        return newest.model_copy(update={"confined": any(job.confined for job in self.jobs)})
+        network = newest.network or next((job.network for job in self.jobs if job.network), None)
+        confined = any(job.confined for job in self.jobs)
+        return newest.model_copy(update={"confined": confined, "network": network})
 
     @cached_property
     def key(self) -> str:

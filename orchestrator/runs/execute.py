@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from orchestrator.agents.catalog import choose_agent
 from orchestrator.checkouts.session import Stop, Stopped
 from orchestrator.checks.fixes import commit_fix, most_rounds
-from orchestrator.checks.run import run_checks
+from orchestrator.checks.run import run_checks, run_formatter
 from orchestrator.errors import SidebranchError, named_failures, unforeseen
 from orchestrator.jobs import states
 from orchestrator.jobs.check_runs import own_commit
@@ -208,19 +208,17 @@ def check_work(context: RunContext) -> None:
     """Check the job's present files. What a check fixes is committed, and they run again."""
     job = context.job
     context.events.take_present_commands(job)
-    formatter = job.format if job.files_changed and job.access != "read" else None
-    checks = job.check_commands if job.files_changed or job.fix_attempts or job.given_checks else {}
-    for rounds_left in reversed(range(most_rounds(checks))):
-        if not (checks or formatter):
-            return
-        run = run_checks(context.session, job, own_commit(job), checks, [job], formatter)
-        formatter = None
-        if run.results:
-            job.checks, job.checks_key = run.results, run.key
-            context.events.save_checks(job, run.key, run.results)
-        if not (run.fixed and rounds_left):
-            return
-        if not _commit(context, run.commit, run.fixed) and run.results:
+    if job.format and job.files_changed and job.access != "read":
+        commit = own_commit(job)
+        if fixed := run_formatter(context.session, job, commit, job.format):
+            _commit(context, commit, fixed)
+    if not (job.check_commands and (job.files_changed or job.fix_attempts or job.given_checks)):
+        return
+    for rounds_left in reversed(range(most_rounds(job.check_commands))):
+        run = run_checks(context.session, job, own_commit(job), job.check_commands, [job])
+        job.checks, job.checks_key = run.results, run.key
+        context.events.save_checks(job, run.key, run.results)
+        if not (run.fixed and rounds_left and _commit(context, run.commit, run.fixed)):
             return
 
 

@@ -71,8 +71,10 @@ def prepare(context: RunContext) -> str:
 
 def take_in_edits(context: RunContext, workspace: Workspace) -> Found:
     """Read the worktree, and make what a person has done there a part of the job."""
-    job, found = context.job, workspace.look()
+    job, found, before = context.job, workspace.look(), context.job.lineage
     follow_edits(job, workspace, found)
+    if job.lineage != before:
+        job.checks = []
     if found.gathered:
         workspace.note(job, found.gathered)
     pin(job, *filter(None, [found.tip, found.gathered.head if found.gathered else None]))
@@ -163,15 +165,17 @@ def _set_up(context: RunContext, spec: CheckoutSpec, start: str, *, is_new: bool
         context.checkpoint()
         bring_included_files(context.in_worktree())
     is_users = job.confined and not job.has_begun and users_commit(job) == start
-    result, _ = run_setup(context.in_worktree(), spec, is_users_commit=is_users)
+    result, _ = run_setup(context.in_worktree(), spec, is_users_own=is_users)
     if not result.passed:
         error = setup_failed(spec, result)
         if not isinstance(spec, InferredSpec):
             raise error
         job.warn(problem(error.code, error.cause))
+    else:
+        job.forget("SETUP_FAILED")
     _keep_setup_apart(context, start)
     [tree] = repository.trees(with_overlay(repository, job.lineage))
-    job.set_up = SetUp(command=spec.setup, tree=tree)
+    job.set_up = SetUp(command=spec.setup, tree=tree) if result.passed else None
 
 
 def _keep_setup_apart(context: RunContext, before: str) -> None:

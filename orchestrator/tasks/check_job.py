@@ -11,14 +11,8 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.own_change import present_state
 from orchestrator.jobs.records import JobRecord, Warned
 from orchestrator.review.results import Checked
-from orchestrator.tasks.task import (
-    TaskEvents,
-    await_task,
-    error_from_json,
-    latest_task,
-    start_task,
-    task_key,
-)
+from orchestrator.tasks.events import TaskEvents
+from orchestrator.tasks.task import await_task, error_from_json, latest_task, start_task, task_key
 
 _RENEWED_WARNINGS = ("TESTS_MAIN_CHECKOUT", "SETUP_INFERRED")
 

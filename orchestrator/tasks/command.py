@@ -19,8 +19,8 @@ from orchestrator.jobs.own_change import current_work, present_state
 from orchestrator.jobs.records import now
 from orchestrator.jobs.workspace import Workspace
 from orchestrator.review.results import Ran
+from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.task import (
-    TaskEvents,
     add_task,
     await_task,
     end_task,

@@ -17,7 +17,8 @@ from orchestrator.jobs.records import CheckoutSpec, JobRecord, Warned
 from orchestrator.jobs.settings import load_settings
 from orchestrator.jobs.store import repository_key
 from orchestrator.jobs.trust import is_present
-from orchestrator.tasks.task import TaskEvents, await_task, cancel_refill, latest_task, start_task
+from orchestrator.tasks.events import TaskEvents
+from orchestrator.tasks.task import await_task, cancel_refill, latest_task, start_task
 from sandbox.git.client import GitError
 from sandbox.system.process import take_lowest_priority
 

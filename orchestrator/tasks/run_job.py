@@ -17,9 +17,9 @@ from orchestrator.reports import announce
 from orchestrator.runs.execute import execute, recording_failure
 from orchestrator.runs.run_context import RunContext
 from orchestrator.tasks.dependencies import briefing, build_on_dependencies
+from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.finish import Recorder, finish
 from orchestrator.tasks.refill import start_refill
-from orchestrator.tasks.task import TaskEvents
 from sandbox.system.process import take_lowest_priority
 
 _REFILL_AFTER_SECONDS = 1  # by then the agent mostly waits for its model

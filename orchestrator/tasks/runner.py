@@ -14,8 +14,9 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.settings import Settings
+from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.queue import Handover
-from orchestrator.tasks.task import TaskEvents, end_task
+from orchestrator.tasks.task import end_task
 from sandbox.confinement.back_ends import probe
 from sandbox.git.client import load_gitpython
 from sandbox.system.process import adopt_orphans

@@ -7,31 +7,16 @@ caller, and the same request from any process finds it again by its `key`.
 import hashlib
 import json
 import secrets
-import select
-import signal
-import socket
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from orchestrator.checkouts.ports import claim_ports
-from orchestrator.checkouts.session import (
-    INTERRUPTED,
-    TASK_VARIABLE,
-    Events,
-    Session,
-    Stop,
-    Stopped,
-    job_variables,
-    killed,
-)
 from orchestrator.errors import NextStep, SidebranchError
-from orchestrator.jobs.activity import append_activity
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.records import CheckoutSpec, JobRecord, now
+from orchestrator.jobs.records import now
 from orchestrator.jobs.store import Store, repository_key
 from orchestrator.tasks import queue
 from orchestrator.tasks.launcher import launcher_for
@@ -152,6 +137,7 @@ def end_if_dead(context: Context, task_id: str) -> None:
 
 def clear_after_crash(home: Home, task_id: str) -> None:
     from orchestrator.checkouts.pool import sweep_pools
+    from orchestrator.checkouts.session import TASK_VARIABLE
 
     end_marked(TASK_VARIABLE, task_id)
     with suppress(GitError, OSError):  # the next lease tries again
@@ -196,70 +182,3 @@ def cancel_refill(context: Context, common_dir: Path) -> str | None:
     update_task(context.store, task.id, stopping="all")
     queue.ring(context.home, task.id)
     return task.id
-
-
-class TaskEvents(Events):
-    """A task, from inside its process. It stops when asked to, or when its supervisor dies."""
-
-    def __init__(self, context: Context, task_id: str, supervisor: socket.socket | None) -> None:
-        self.context, self.task_id, self._supervisor = context, task_id, supervisor
-        self._doorbell = queue.open_doorbell(context.home, task_id)
-        self.descriptors = (self._doorbell, *([supervisor.fileno()] if supervisor else []))
-        self.task = self._read()
-        self.is_interrupted = False
-        self.log_file = self.task.job_ids and context.home.job_files(self.task.job_ids[0]).activity
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP) if supervisor else ():
-            signal.signal(number, lambda *_: setattr(self, "is_interrupted", True))
-
-    def _read(self) -> Task:
-        if not (task := get_task(self.context.store, self.task_id)):
-            raise Stopped(INTERRUPTED)  # it was found dead meanwhile
-        return task
-
-    def stop(self) -> Stop | None:
-        if queue.has_rung(self._doorbell):
-            self.task = self._read()
-        if self._supervisor and select.select([self._supervisor], [], [], 0)[0]:
-            self.is_interrupted = True  # it never writes, so it has died
-        return (
-            self.requested_stop()
-            if self.task.stopping
-            else INTERRUPTED
-            if self.is_interrupted
-            else None
-        )
-
-    def requested_stop(self) -> Stop:
-        return killed("SIGTERM")
-
-    def log(self, text: str) -> None:
-        if self.log_file:
-            with suppress(FileNotFoundError):  # the job was purged
-                append_activity(self.log_file, text)
-
-    def before_setup(self, spec: CheckoutSpec) -> None:
-        """Stop the refill, whose slow setup may hold the lock of a cache that this one needs."""
-        if self.task.job_ids:
-            cancel_refill(self.context, spec.common_dir)
-
-    def report(self, result: object) -> None:
-        """Store what the task has done so far, which a kill then can't take back."""
-        update_task(self.context.store, self.task_id, result=json.dumps(result))
-
-    def release(self, *job_ids: str) -> None:
-        """Take these jobs out of the task, so that whoever stops one need not wait for the rest."""
-        with self.context.store.transaction():
-            task = self._read()
-            rest = {
-                name: " ".join(each for each in getattr(task, name) if each not in job_ids)
-                for name in ("job_ids", "stopping")
-            }
-            update_task(self.context.store, self.task_id, **rest)
-            self.task = self._read()
-
-    def session(self, *jobs: JobRecord) -> Session:
-        """Return a session for commands that run for these jobs, in the name of the last."""
-        context, job = self.context, jobs[-1]
-        variables = job_variables(job.id, job.lineage.base, claim_ports(context.home, job.id))
-        seconds = max(each.run.timeout_seconds for each in jobs)
-        return Session(context.home, context.settings, self, seconds, variables)

@@ -46,7 +46,9 @@ def test_past_the_limit_the_least_recently_used_without_open_jobs_go(confined_wo
     world, home = confined_world, Home(confined_world.state)
     repos = [world.make_repo(world.root / name) for name in ("open", "old", "new")]
     for repo in repos:
-        world.run("touch a" if repo.name == "open" else "true", setup=DOWNLOAD, cwd=str(repo))
+        world.repo = repo
+        trust(world, f'setup = "{DOWNLOAD}"\n')
+        world.run("touch a" if repo.name == "open" else "true")
 
     def left():
         return [repo.name for repo in repos if home.caches(repo / ".git").exists()]

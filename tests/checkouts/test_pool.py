@@ -210,6 +210,8 @@ READS = {
     "a hard link": ("ln src/a node_modules/a", "node_modules/a", "echo bad > src/a"),
     "a script's input": ("sh install", "node_modules/a", "echo bad > src/a"),
     "a file that was missing": ("sh optional", "node_modules/a", "echo bad > src/patch"),
+    "a file that is only tested": ("sh sized", "node_modules/a", "echo x > src/a"),
+    "a symbolic link": ("sh follow", "node_modules/a", "echo bad > src/b; ln -sfn b src/cur"),
     "git's objects": ("mkdir dist; git show HEAD:src/a > dist/a", "dist/a", "echo bad > src/a"),
 }
 
@@ -219,6 +221,11 @@ def test_setup_inputs_can_not_make_a_result_wrong(world, case):
     setup, made, breakage = READS[case]
     optional = "touch node_modules/a; test ! -e src/patch || cp src/patch node_modules/a"
     world.commit({"src/a": "", "install": "cd src; cp a ../node_modules", "optional": optional})
+    sized = "touch node_modules/a; test ! -s src/a || echo bad > node_modules/a"
+    (world.repo / "src/cur").symlink_to("a")
+    world.git("add", "src/cur")
+    world.git("commit", "-qm", "Link")
+    world.commit({"sized": sized, "follow": "c=cu; cat src/${c}r > node_modules/a"})
     project = Project(world, more=f"; {setup}", check=f"test -e {made} && ! grep bad {made}")
     good, _ = project.run()
     project.await_quiet()

@@ -237,3 +237,15 @@ def test_a_callers_setup_replaces_the_repositorys(world):
     assert Path(job.worktree, "made").exists()
     world.commit({"later": ""})
     assert world.api.merge_job(job.id).commit
+
+
+def test_what_the_formatter_leaves_helps_no_check(world):
+    trust(world, 'format = "touch generated"\nchecks.t = "test -e generated"\n')
+    assert world.run("touch a").checks_passed is False
+
+
+def test_what_a_callers_setup_leaves_in_a_cache_helps_no_other_job(confined_world):
+    world = confined_world
+    world.run("true", setup="mkdir -p ~/.cache; touch ~/.cache/left")
+    left = "test -e ~/.cache/left -o -e $XDG_CACHE_HOME/left"
+    assert world.run("touch a", checks=[left]).checks_passed is False

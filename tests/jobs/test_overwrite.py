@@ -21,7 +21,7 @@ def start_checking(world, command):
 
 @pytest.mark.parametrize("command", ["touch new", "echo done"])
 @pytest.mark.parametrize("act", ["edit", "commit", "stage"])
-def test_work_done_while_the_checks_run_is_named(either_world, command, act):
+def test_work_done_while_the_checks_run_stays(either_world, command, act):
     world = either_world
     job = start_checking(world, command)
     world.write({"app.txt": "mine\n"}, job.worktree)
@@ -30,9 +30,12 @@ def test_work_done_while_the_checks_run_is_named(either_world, command, act):
         world.write({"app.txt": world.read("app.txt")}, job.worktree)  # now no file has it
     if act == "commit":
         world.git("commit", "-qm", "Mine", cwd=job.worktree)
-    job = world.release(job)
-    assert job.review == "pending" and os.path.isdir(job.worktree)
-    assert "mine" in saved_versions(world, job, "app.txt")
+    job = world.release_check(job)
+    assert job.review == "pending"
+    if act == "edit":
+        assert (world.read("app.txt", job.worktree), job.checks_passed) == ("mine\n", None)
+    else:
+        assert world.git("show", ":app.txt", cwd=job.worktree) == "mine"
 
 
 def test_a_checks_well_known_caches_need_no_warning(world):

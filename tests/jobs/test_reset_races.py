@@ -9,7 +9,7 @@ import pytest
 from orchestrator.jobs import overwrite
 from orchestrator.jobs.settings import Settings
 from orchestrator.runs import rewrite, settle
-from orchestrator.runs.run_context import RunContext, Unattended
+from orchestrator.runs.run_context import JobEvents, RunContext
 from orchestrator.service import Service
 from sandbox.git.repository import Repository
 from tests.support.meddling import before, saved_versions
@@ -18,7 +18,7 @@ from tests.support.meddling import before, saved_versions
 def running(world, job):
     """What the job's runner would have, so that its steps can be taken in this process."""
     context = Service(world.repo, "cli").context()
-    return RunContext(context.store.get(job.id), context.home, Settings(), Unattended())
+    return RunContext(context.store.get(job.id), context.home, Settings(), JobEvents())
 
 
 def commit_on_branch(world, job):

@@ -55,7 +55,7 @@ def test_messages_in_the_queue_in_setup_and_in_checks(world):
     gate.touch()
     job = holding(world, job)
     send(world, job, "checks", "steer")
-    job = world.release(job)
+    job = world.release_check(job)
     assert (heard(world, job), job.checks_passed) == (["task", "queued", "setup", "checks"], True)
 
 

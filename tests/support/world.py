@@ -187,6 +187,12 @@ class World:
         self.write({"release": ""}, cwd=job.worktree)
         return self.wait(job.id)
 
+    def release_check(self, job):
+        """Let go of a check that holds, which it does in a pooled checkout."""
+        for checkout in Path(job.worktree).parent.glob("work-*"):
+            self.write({"release": ""}, cwd=checkout)
+        return self.wait(job.id)
+
     def cli(self, *args, cwd=None, stdin=""):
         return subprocess.run(
             [*forks.sidebranch_command(), *map(str, args)],
