@@ -111,7 +111,7 @@ class SidebranchError(Exception):
 
 
 @contextmanager
-def named_failures() -> Iterator[None]:
+def with_error_codes() -> Iterator[None]:
     """Turn errors of git, the disk and SQLite into a `SidebranchError` with a code."""
     try:
         yield
@@ -131,7 +131,7 @@ def _remedy(error: OSError | sqlite3.Error) -> str:
     )
 
 
-def unforeseen(error: Exception) -> SidebranchError:
+def internal_error(error: Exception) -> SidebranchError:
     """Wrap an unexpected exception as INTERNAL_ERROR, naming the line that raised it."""
     *_, frame = traceback.extract_tb(error.__traceback__)
     place = f"{os.path.basename(frame.filename)}:{frame.lineno}"

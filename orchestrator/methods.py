@@ -7,7 +7,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from pydantic import ValidationError, validate_call
 
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import SidebranchError, with_error_codes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,7 +34,7 @@ def public_method(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            with named_failures():
+            with with_error_codes():
                 return validated()(*args, **kwargs)
         except ValidationError as error:
             if not error.title.endswith(function.__name__):
@@ -44,7 +44,7 @@ def public_method(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def taking(
+def with_parameters_of(
     arguments: Callable[P, Given],
 ) -> Callable[[Callable[[Self, Given], R]], Callable[Concatenate[Self, P], R]]:
     """Give a method the parameters of a dataclass, and pass them to it as one instance."""

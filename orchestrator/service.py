@@ -14,7 +14,7 @@ from pydantic import Field
 from orchestrator import arguments as arg
 from orchestrator.jobs.context import Context, FrontEnd
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.limits import check_timeout
+from orchestrator.jobs.limits import check_timeout, refuse_inside_job
 from orchestrator.jobs.models import (
     AgentList,
     JobPage,
@@ -25,7 +25,6 @@ from orchestrator.jobs.models import (
     Status,
     Strategy,
 )
-from orchestrator.jobs.nesting import refuse_inside_job
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import (
     MergeJob,
@@ -36,7 +35,7 @@ from orchestrator.jobs.requests import (
     StartRequest,
 )
 from orchestrator.jobs.store import Store
-from orchestrator.methods import public_method, taking
+from orchestrator.methods import public_method, with_parameters_of
 from orchestrator.review.results import (
     AwaitedReviews,
     Checked,
@@ -85,7 +84,7 @@ class Orchestrator:
         return start_jobs(self._context(to_change=True), *requests)
 
     @public_method
-    @taking(StartJob)
+    @with_parameters_of(StartJob)
     def start_job(self, given: StartJob) -> Started:
         """Hand one task to a coding agent, in its own git worktree. With wait_seconds, you get its
         diff and blockers if it settles in time: then merge_job. Else await_jobs with_review."""
@@ -97,7 +96,7 @@ class Orchestrator:
         )
 
     @public_method
-    @taking(StartJobs)
+    @with_parameters_of(StartJobs)
     def start_jobs(self, given: StartJobs) -> Planned:
         """Start several tasks at once, all or none. A task takes any argument of start_job, and its
         after may name other tasks. The other arguments are defaults for all. Next: await_jobs
@@ -116,7 +115,7 @@ class Orchestrator:
         return self._start(*(task.as_request(is_task=is_plan) for task in tasks))
 
     @public_method
-    @taking(StartAttempts)
+    @with_parameters_of(StartAttempts)
     def start_attempts(self, given: StartAttempts) -> ManyJobs:
         """Give one task to several agents or models from one base; other arguments as start_job.
         Next: await_jobs, compare_jobs, then merge_job with discard_other_attempts."""
@@ -266,7 +265,7 @@ class Orchestrator:
         return OneJob(job=job.public())
 
     @public_method
-    @taking(MergeJob)
+    @with_parameters_of(MergeJob)
     def merge_job(self, given: MergeJob) -> Merged:
         """Land a settled job on its target branch, whole or not at all, and remove its worktree.
         Uncommitted edits stay as they are. If pending, its checks still run: call again."""

@@ -88,7 +88,7 @@ def _version(agent: Agent) -> str | None:
     return None
 
 
-def available(context: Context) -> list[AgentInfo]:
+def describe_agents(context: Context) -> list[AgentInfo]:
     """Describe every known agent, including those that are not installed."""
     settings = context.settings
     confined = settings.confinement != "off" and probe() is None
@@ -112,4 +112,4 @@ def available(context: Context) -> list[AgentInfo]:
 
 
 def list_agents(context: Context) -> AgentList:
-    return AgentList(agents=available(context))
+    return AgentList(agents=describe_agents(context))

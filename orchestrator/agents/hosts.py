@@ -57,7 +57,7 @@ _ADDRESS = re.compile(
 )
 
 
-def own_hosts(agent: Agent, env: Mapping[str, str]) -> list[tuple[str, int | None]]:
+def required_hosts(agent: Agent, env: Mapping[str, str]) -> list[tuple[str, int | None]]:
     """Return the hosts that the agent needs, with a port where the user configured a URL."""
     if not (endpoints := _ENDPOINTS.get(agent.name) or _ENDPOINTS.get(Path(agent.executable).name)):
         return []

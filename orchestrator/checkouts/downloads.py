@@ -15,7 +15,7 @@ from pathlib import Path
 
 from orchestrator.checkouts.pool import empty_pool
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.managed_checkout import ManagedCheckout
+from orchestrator.jobs.workspace import ManagedCheckout
 from sandbox.confinement.policy import Policy, kind_of
 from sandbox.git.repository import Repository
 from sandbox.system.deletion import delete_below, disk_usage, empty_trash, trash_folder

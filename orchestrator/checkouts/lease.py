@@ -26,9 +26,9 @@ from orchestrator.checkouts.reuse import MOST_BYTES, WantedCheckout, has_room, m
 from orchestrator.checkouts.session import CommandContext, Session
 from orchestrator.checkouts.setup import InferredSpec, has_built, run_setup, with_inferred_setup
 from orchestrator.jobs.home import Home, JobFiles
-from orchestrator.jobs.managed_checkout import ManagedCheckout
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import CheckoutSpec, now
+from orchestrator.jobs.workspace import ManagedCheckout
 from sandbox.git.client import GitError
 from sandbox.git.index import copy_index
 from sandbox.git.repository import Repository
@@ -38,9 +38,8 @@ from sandbox.system.file_access import Accesses
 from sandbox.system.paths import walk
 from sandbox.system.process import adopt_orphans
 from sandbox.worktree.gather import gather
-from sandbox.worktree.inventory import clear_all_else, take_inventory
 from sandbox.worktree.private_git import close_private_git
-from sandbox.worktree.reuse import check_out_again, detach
+from sandbox.worktree.reuse import check_out_again, detach, reset_to_inventory, take_inventory
 
 _MOST_KEPT = 2  # checkouts that were leased, for each repository
 # What changes in a git directory when a checkout moves to another commit, or is only read.
@@ -140,8 +139,8 @@ def _clean(entry: PoolEntry, wanted: WantedCheckout, done: SetupState) -> bool:
             copy_index(entry.files.root / "index", git_dir / "index")
         return (
             _git_digest(git_dir) == done.git_digest
-            and clear_all_else(entry.worktree.path, done.made, tracked, gone)
-            and clear_all_else(entry.files.environment, done.installed, _remade(entry.files))
+            and reset_to_inventory(entry.worktree.path, done.made, tracked, gone)
+            and reset_to_inventory(entry.files.environment, done.installed, _remade(entry.files))
         )
     except (GitError, OSError):
         return False

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from orchestrator.agents.base import Agent
-from orchestrator.agents.hosts import own_hosts
+from orchestrator.agents.hosts import required_hosts
 from orchestrator.checkouts.session import CommandContext
 from orchestrator.jobs.settings import Network
 from sandbox.confinement.allowed_hosts import Destinations, Refused, is_loopback, matches
@@ -20,7 +20,7 @@ def destinations(users: Network, asked: Network | None, agent: Agent | None = No
     if users.mode == "private":  # then their defaults bind too
         allowed += [("*",)] * (users.allow is None)
         ports += [set()] * (users.ports is None)
-    own = own_hosts(agent, os.environ) if agent else []
+    own = required_hosts(agent, os.environ) if agent else []
     opened = set.intersection(*ports or [set()])
     opened |= {port for host, port in own if port and is_loopback(host)}
     always = tuple(host for host, _ in own)

@@ -12,8 +12,8 @@ from orchestrator.checkouts.downloads import moved_home, redirect_caches, using_
 from orchestrator.checkouts.session import CommandContext
 from orchestrator.jobs.findings import is_cache_name
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.managed_checkout import ManagedCheckout
 from orchestrator.jobs.settings import Settings
+from orchestrator.jobs.workspace import ManagedCheckout
 from sandbox.confinement.back_ends import in_use
 from sandbox.confinement.home_layers import NoLayers, layered_home
 from sandbox.confinement.policy import Policy

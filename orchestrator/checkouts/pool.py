@@ -14,16 +14,16 @@ from datetime import datetime
 from pathlib import Path
 
 from orchestrator.jobs.home import Home, JobFiles
-from orchestrator.jobs.managed_checkout import jobs_folder, side_folders
 from orchestrator.jobs.models import Model
 from orchestrator.jobs.records import CheckoutSpec, JobRecord
+from orchestrator.jobs.workspace import jobs_folder, side_folders
 from sandbox.git.registry import Worktree
 from sandbox.git.repository import Repository
 from sandbox.system.deletion import delete_folder, disk_usage
 from sandbox.system.locks import acquire, is_held, try_acquire
 from sandbox.system.paths import stamp, write_atomically
 from sandbox.worktree.delete import RemovalRefused, delete_worktree
-from sandbox.worktree.inventory import Inventory
+from sandbox.worktree.reuse import Inventory
 
 _MOST_REPOSITORIES = 3
 

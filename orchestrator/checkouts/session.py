@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from orchestrator.errors import NextStep
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.managed_checkout import ManagedCheckout
 from orchestrator.jobs.models import Status
 from orchestrator.jobs.records import AdvisedProblem, CheckoutSpec, Warned, problem
 from orchestrator.jobs.settings import Settings
+from orchestrator.jobs.workspace import ManagedCheckout
 
 JOB_VARIABLES = ("SIDEBRANCH_JOB_ID", "SIDEBRANCH_BASE", "SIDEBRANCH_PORT")
 TASK_VARIABLE = "SIDEBRANCH_TASK"

@@ -18,15 +18,15 @@ from orchestrator.checkouts.surroundings import surroundings
 from orchestrator.checkouts.toolchains import TopLevel, find_toolchains, joint_setup
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.findings import is_cache
-from orchestrator.jobs.managed_checkout import ManagedCheckout
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import CheckoutSpec, Warned, problem
+from orchestrator.jobs.workspace import ManagedCheckout
 from sandbox.git.client import Git
 from sandbox.git.index import nul_terminated
 from sandbox.git.repository import Repository
 from sandbox.system.file_access import Accesses, recording_access
 from sandbox.system.paths import first_non_folder, parents_of
-from sandbox.worktree.gather import Gathered
+from sandbox.worktree.gather import WorktreeSnapshot
 
 _SHOWN_CHARS = 2000
 _MANIFEST = re.compile(
@@ -95,7 +95,9 @@ def setup_failed(spec: CheckoutSpec, result: CheckResult) -> SidebranchError:
     )
 
 
-def has_built(checkout: ManagedCheckout, gathered: Gathered, written: Iterable[str]) -> bool:
+def has_built(
+    checkout: ManagedCheckout, gathered: WorktreeSnapshot, written: Iterable[str]
+) -> bool:
     """Return whether setup left more than dependencies and their lock files."""
     holders = {each for path in checkout.copied for each in (path, *parents_of(path))}
     ignored = (path for path in gathered.ignored if path.rstrip("/") not in holders)

@@ -11,7 +11,7 @@ from orchestrator.checkouts.checkout_paths import CheckoutPaths, read_text
 from orchestrator.checkouts.hard_links import without_hard_links
 from orchestrator.checkouts.python import redirect_named_virtualenvs, redirect_python
 from orchestrator.checkouts.session import JOB_VARIABLES, TASK_VARIABLE, CommandContext
-from orchestrator.jobs.nesting import marker
+from orchestrator.jobs.limits import marker
 from sandbox.git.client import REPOSITORY_VARIABLES
 from sandbox.system.deletion import delete_folder
 

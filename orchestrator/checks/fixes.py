@@ -9,8 +9,8 @@ from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.overwrite import reset_worktree
 from orchestrator.jobs.own_change import UNDECIDED, current_work, store_changes
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.workspace import Found, Workspace, pin
-from sandbox.git.registry import holder_of
+from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin
+from sandbox.git.registry import worktree_with_branch
 from sandbox.git.three_way import changed_paths, merge_trees, with_paths_from
 from sandbox.overlay.lineage import with_overlay
 from sandbox.system.locks import is_held, locked
@@ -35,8 +35,8 @@ def most_rounds(checks: Sized) -> int:
 
 
 def commit_fix(
-    job: JobRecord, workspace: Workspace, seen: Found, checked: str, fixed: str
-) -> Found | None:
+    job: JobRecord, workspace: Workspace, seen: WorkspaceContent, checked: str, fixed: str
+) -> WorkspaceContent | None:
     """Commit the job's part of the change from `checked` to `fixed`, and update its worktree.
 
     `seen` is what the worktree holds, which the job's lineage must have taken in. Return what it
@@ -44,7 +44,7 @@ def commit_fix(
     crash the fix counts as a person's edit.
     """
     repository, head = job.repository, job.lineage.head
-    is_elsewhere = holder_of(repository, job.branch) not in (None, job.worktree)
+    is_elsewhere = worktree_with_branch(repository, job.branch) not in (None, job.worktree)
     if is_elsewhere or is_held(workspace.files.command_lock):
         return None
     own = with_paths_from(repository, checked, fixed, own_paths(job, checked))

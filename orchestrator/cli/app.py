@@ -8,8 +8,8 @@ from itertools import takewhile
 
 import click
 
-from orchestrator.cli.invocation import Call, CommandWithExamples, common_options
-from orchestrator.errors import SidebranchError, named_failures, unforeseen
+from orchestrator.cli.invocation import CommandCall, CommandWithExamples, common_options
+from orchestrator.errors import SidebranchError, internal_error, with_error_codes
 
 # Heading in --help -> command -> its module in `subcommands`.
 SECTIONS = {
@@ -28,7 +28,7 @@ SECTIONS = {
         "compare": "show",
         "check": "try_job",
         "exec": "try_job",
-        "preview": "preview_job",
+        "preview": "try_job",
         "path": "show",
         "web": "servers",
     },
@@ -104,15 +104,15 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a locale that lacks some character
     # Known before parsing, so that wrong usage is reported as JSON too.
-    call = Call(as_json="--json" in takewhile("--".__ne__, sys.argv[1:]))
+    call = CommandCall(as_json="--json" in takewhile("--".__ne__, sys.argv[1:]))
     status = _run(call)
     gc.freeze()
     sys.exit(status)
 
 
-def _run(call: Call) -> int:
+def _run(call: CommandCall) -> int:
     try:
-        with named_failures():
+        with with_error_codes():
             return sidebranch.main(prog_name="sidebranch", obj=call, standalone_mode=False) or 0
     except SidebranchError as error:
         call.refuse(error)
@@ -126,5 +126,5 @@ def _run(call: Call) -> int:
     except click.Abort:
         return INTERRUPTED
     except Exception as error:
-        call.refuse(unforeseen(error))
+        call.refuse(internal_error(error))
         return REFUSED

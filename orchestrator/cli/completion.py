@@ -8,8 +8,8 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from orchestrator.cli.invocation import Call
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.cli.invocation import CommandCall
+from orchestrator.errors import SidebranchError, with_error_codes
 
 # An agent may have chosen the name, and bash puts a completion on the line unquoted.
 _PLAIN_WORD = re.compile(r"\w[\w.+-]*", re.ASCII)
@@ -18,8 +18,8 @@ _PLAIN_WORD = re.compile(r"\w[\w.+-]*", re.ASCII)
 def complete_job(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
     """Offer this repository's open jobs: by name, or by id if the name is shared or unsafe."""
     try:
-        with named_failures():
-            context = ctx.ensure_object(Call).service.context()
+        with with_error_codes():
+            context = ctx.ensure_object(CommandCall).service.context()
             jobs = context.store.find(common_dir=context.repository().common_dir, only_open=True)
     except SidebranchError:
         return []

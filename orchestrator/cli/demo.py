@@ -12,7 +12,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 from orchestrator.cli import views
-from orchestrator.cli.invocation import Call
+from orchestrator.cli.invocation import CommandCall
 from orchestrator.cli.layout import fit, terminal_size
 from orchestrator.cli.text import TICK, bold, cyan, diff_line, dim, safe
 from orchestrator.errors import SidebranchError
@@ -33,7 +33,7 @@ _SHELL_TASK = """echo 'echo "Hello, $1!"' > greet.sh && echo 'Fixed the typo in 
 Step = dict[str, Any]  # a tool call or a git command, with its result
 
 
-def run_demo(call: Call, agent: str) -> None:
+def run_demo(call: CommandCall, agent: str) -> None:
     with tempfile.TemporaryDirectory(prefix="sidebranch-demo-", ignore_cleanup_errors=True) as name:
         folder = Path(name).resolve()
         try:
@@ -66,7 +66,9 @@ def _make_repository(path: Path) -> Git:
     return git
 
 
-async def _play_with_server(call: Call, folder: Path, agent: str) -> list[Step] | SidebranchError:
+async def _play_with_server(
+    call: CommandCall, folder: Path, agent: str
+) -> list[Step] | SidebranchError:
     """Return the demo's steps, or its error, which the client would wrap in a group if raised."""
     git = _make_repository(folder / "greeter")
     env = {key: value for key, value in os.environ.items() if not key.startswith("MCP_")}
@@ -83,7 +85,7 @@ async def _play_with_server(call: Call, folder: Path, agent: str) -> list[Step] 
 
 
 class Demo:
-    def __init__(self, call: Call, git: Git, client: Client) -> None:
+    def __init__(self, call: CommandCall, git: Git, client: Client) -> None:
         self._call, self._repository, self._client = call, git, client
         self._steps: list[Step] = []
         self._headings = 0

@@ -25,7 +25,7 @@ def wants_colour(stream: Any) -> bool:
 
 
 @dataclass
-class Call:
+class CommandCall:
     """One run of the program. Results go to stdout; progress, hints and errors to stderr."""
 
     as_json: bool = False
@@ -72,7 +72,7 @@ def common_options() -> list[click.Parameter]:
     """Return -C and --json, which are accepted both before and after the command's name."""
 
     def enter(ctx: click.Context, _: click.Parameter, folders: tuple[str, ...]) -> None:
-        ctx.ensure_object(Call).folders += folders
+        ctx.ensure_object(CommandCall).folders += folders
 
     return [
         click.Option(
@@ -105,7 +105,7 @@ class CommandWithExamples(click.Command):
 
 
 def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
-    """Declare a command. Its function takes the `Call` first, and may return an exit status."""
+    """Declare a command. Its function takes a `CommandCall`, and may return an exit status."""
 
     def declare(function: Callable[..., int | None]) -> click.Command:
         declared = click.command(name, cls=CommandWithExamples)(click.pass_obj(function))

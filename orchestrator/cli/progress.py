@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from orchestrator.cli import text, views
-from orchestrator.cli.invocation import Call, wants_colour
+from orchestrator.cli.invocation import CommandCall, wants_colour
 from orchestrator.cli.layout import fit, terminal_size
 from orchestrator.cli.text import CROSS, TICK, dim, line, safe
 from orchestrator.errors import SidebranchError
@@ -71,7 +71,7 @@ def redrawn(stream: TextIO, *, keep: bool) -> Iterator[Callable[[Sequence[str]],
 
 
 @contextmanager
-def busy(call: Call, message: str) -> Iterator[None]:
+def busy(call: CommandCall, message: str) -> Iterator[None]:
     """Show a spinner, in a terminal, while the block runs."""
     if call.as_json or not can_redraw(sys.stderr):
         yield
@@ -83,7 +83,7 @@ def busy(call: Call, message: str) -> Iterator[None]:
 
 
 @contextmanager
-def checking(call: Call, jobs: Sequence[str]) -> Iterator[None]:
+def checking(call: CommandCall, jobs: Sequence[str]) -> Iterator[None]:
     """Pass on what these jobs' checks print while the block runs. Ctrl-C calls them off."""
     from orchestrator.tasks.stop import call_off
 
@@ -118,7 +118,7 @@ def checking(call: Call, jobs: Sequence[str]) -> Iterator[None]:
         thread.join()
 
 
-def frames(call: Call, seconds: float = _FRAME_SECONDS) -> Iterator[None]:
+def frames(call: CommandCall, seconds: float = _FRAME_SECONDS) -> Iterator[None]:
     """Yield at once, then whenever a job changes, and at the latest after `seconds`."""
     yield
     changed = threading.Event()
@@ -165,7 +165,7 @@ def log_size(context: Context, job_id: str) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
-def follow(call: Call, wait: Wait, log_offset: int = 0) -> None:
+def follow(call: CommandCall, wait: Wait, log_offset: int = 0) -> None:
     """Show progress on stderr, unless with --json, until the wait is over."""
     if call.as_json or wait.is_over():
         wait.block(call.service.watcher)
@@ -184,7 +184,9 @@ def follow(call: Call, wait: Wait, log_offset: int = 0) -> None:
             return
 
 
-def _follow_live(call: Call, context: Context, wait: Wait, logs: dict[str, Activity]) -> None:
+def _follow_live(
+    call: CommandCall, context: Context, wait: Wait, logs: dict[str, Activity]
+) -> None:
     tails = {job_id: deque[str](maxlen=_TAIL_LINES) for job_id in logs}
     with redrawn(sys.stderr, keep=False) as draw:
         for _ in frames(call):

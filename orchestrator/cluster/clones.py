@@ -61,7 +61,7 @@ def clear_job(context: Context, url: str, job_id: str) -> None:
         remove_traces(context, Repository(_place(context.home, url)), job_id)
 
 
-def clear_leftovers(context: Context, url: str) -> None:
+def clear_abandoned_jobs(context: Context, url: str) -> None:
     if _place(context.home, url).exists():
         for entry in list_worktrees(Repository(_place(context.home, url))):
             if entry.path == worktree_of(context, entry.path.name):

@@ -15,7 +15,7 @@ from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from orchestrator.checkouts.session import Stop, killed
-from orchestrator.cluster.protocol import STOP_SIGNAL, Outcome, Progress
+from orchestrator.cluster.protocol import STOP_SIGNAL, Progress, WorkflowResult
 from orchestrator.cluster.sending import (
     connect,
     has_worker,
@@ -25,20 +25,19 @@ from orchestrator.cluster.sending import (
     workflow_id,
 )
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
-from orchestrator.errors import NextStep, SidebranchError, named_failures
+from orchestrator.errors import NextStep, SidebranchError, with_error_codes
 from orchestrator.jobs import states
-from orchestrator.jobs.activity import append_activity
 from orchestrator.jobs.check_runs import own_key
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes, note_elsewhere
-from orchestrator.jobs.home import Home, private
+from orchestrator.jobs.home import Home, append_activity, private
 from orchestrator.jobs.records import Dispatch, JobRecord, problem
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.workspace import pin, pin_prefix
 from orchestrator.reports import announce
 from orchestrator.runs.execute import recording_failure
-from orchestrator.runs.rewrite import move_branch
 from orchestrator.runs.run_context import RunContext
+from orchestrator.runs.settle import move_branch
 from orchestrator.tasks.dependencies import briefing, build_on_dependencies
 from orchestrator.tasks.finish import Recorder, finish
 from sandbox.git.registry import list_worktrees
@@ -77,7 +76,7 @@ def latest_result(job: JobRecord) -> str | None:
     return max(remote.refs(turn_prefix(job.id, job.dispatch.turn) + "result-"), default=None)
 
 
-def take_outcome(run_context: RunContext, outcome: Outcome) -> None:
+def take_outcome(run_context: RunContext, outcome: WorkflowResult) -> None:
     job = run_context.job
     if outcome.result:
         _take_result(run_context, outcome.result)
@@ -176,7 +175,7 @@ class Follower:
             return
         run_context = RunContext(job, self.context.home, Settings(), Recorder(self.context))
         try:
-            with named_failures():
+            with with_error_codes():
                 await _Turn(self, run_context).follow()
         except SidebranchError as error:
             job.warn(problem(error.code, error.message))
@@ -222,7 +221,7 @@ class _Turn:
         if not self._dispatch.is_sent and not await self._send_after_dependencies():
             return
         client = await self._follower.client(self._dispatch)
-        handle = client.get_workflow_handle(workflow_id(self._job), result_type=Outcome)
+        handle = client.get_workflow_handle(workflow_id(self._job), result_type=WorkflowResult)
         outcome = await self._watch(client, handle)
         self._job.stop_signal = self._context.store.get(self._job.id).stop_signal
         await asyncio.to_thread(take_outcome, self._run_context, outcome)
@@ -245,7 +244,9 @@ class _Turn:
         self._run_context.checkpoint()
         return True
 
-    async def _watch(self, client: Client, handle: WorkflowHandle[object, Outcome]) -> Outcome:
+    async def _watch(
+        self, client: Client, handle: WorkflowHandle[object, WorkflowResult]
+    ) -> WorkflowResult:
         ending = asyncio.create_task(self._outcome(handle))
         next_look, was_stopping = 0.0, False
         try:
@@ -260,19 +261,21 @@ class _Turn:
         finally:
             ending.cancel()
 
-    async def _outcome(self, handle: WorkflowHandle[object, Outcome]) -> Outcome:
+    async def _outcome(self, handle: WorkflowHandle[object, WorkflowResult]) -> WorkflowResult:
         while True:
             try:
                 return await handle.result()
             except WorkflowFailureError as error:
-                return Outcome(None, fault=f"its workflow was ended in Temporal ({error.cause})")
+                return WorkflowResult(
+                    None, fault=f"its workflow was ended in Temporal ({error.cause})"
+                )
             except RPCError as error:
                 if error.status == RPCStatusCode.NOT_FOUND:
                     result = await asyncio.to_thread(latest_result, self._job)
-                    return Outcome(result, fault="Temporal no longer knows it")
+                    return WorkflowResult(result, fault="Temporal no longer knows it")
                 await asyncio.sleep(_RETRY_SECONDS)  # `_look` reports an outage
 
-    async def _look(self, client: Client, handle: WorkflowHandle[object, Outcome]) -> None:
+    async def _look(self, client: Client, handle: WorkflowHandle[object, WorkflowResult]) -> None:
         job, before = self._job, self._job.model_copy(deep=True)
         is_served = await self._follower.is_served(client, self._dispatch.queue)
         async with reaching(self._dispatch.address):
@@ -299,7 +302,7 @@ class _Turn:
         if job.status != before.status:
             announce(self._context, job)
 
-    async def _end(self, handle: WorkflowHandle[object, Outcome]) -> None:
+    async def _end(self, handle: WorkflowHandle[object, WorkflowResult]) -> None:
         if self._job.status == "queued":
             await handle.terminate()
         else:  # it may have finished just now, and then its work counts

@@ -28,7 +28,7 @@ class Ticket:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class WorkflowResult:
     """A workflow's output. `result` is a ref's name, or None if the job ended without one."""
 
     result: str | None

@@ -20,11 +20,10 @@ from orchestrator.checkouts.session import INTERRUPTED, Stop, killed
 from orchestrator.cluster import clones
 from orchestrator.cluster.protocol import Progress, Ticket
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs import limits
-from orchestrator.jobs.activity import append_activity
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.home import Home
+from orchestrator.jobs.home import Home, append_activity
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.runs.execute import execute, recording_failure
 from orchestrator.runs.run_context import JobEvents, RunContext
@@ -150,7 +149,7 @@ def main(home: Home, try_id: str, ticket: Ticket) -> None:
     repository = clones.clone_of(home, url, "sha256" if len(ticket.request) > 40 else "sha1")
     with locked(home.job_lock(f"{ticket.job_id}-worker")):
         try:
-            with named_failures():
+            with with_error_codes():
                 _run(context, Remote(repository, clones.REMOTE), ticket, try_id)
         except SidebranchError as error:
             _tell(fault=error.message)

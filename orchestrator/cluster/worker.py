@@ -31,11 +31,11 @@ from temporalio.worker import (
 from orchestrator.agents import BUILT_IN
 from orchestrator.agents.catalog import known_agent
 from orchestrator.checkouts.admission import is_confined
-from orchestrator.cluster.clones import clear_job, clear_leftovers, worker_context
+from orchestrator.cluster.clones import clear_abandoned_jobs, clear_job, worker_context
 from orchestrator.cluster.protocol import ACTIVITY, BUSY, Ticket, queue_for
 from orchestrator.cluster.sending import address_of, connect, has_worker
 from orchestrator.cluster.workflow import JobWorkflow
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.settings import settings_path
 from sandbox.system.locks import try_acquire
@@ -217,10 +217,10 @@ def run_worker(context: Context, *, task_queue: str | None = None) -> None:
             ' Add `repositories = ["URL"]` under [cluster].',
         )
     is_confined(context.settings)
-    with named_failures():
+    with with_error_codes():
         if try_acquire(context.home.job_lock("worker")) is None:
             message = "A worker already uses this state. Give each its own SIDEBRANCH_HOME."
             raise SidebranchError("INVALID_CONFIG", message)
         for url in cluster.repositories:
-            clear_leftovers(context, url)
+            clear_abandoned_jobs(context, url)
     asyncio.run(_serve(context, task_queue or cluster.task_queue))

@@ -12,8 +12,8 @@ from orchestrator.cluster.protocol import (
     MOST_TRIES,
     STOP_SIGNAL,
     WORKFLOW,
-    Outcome,
     Ticket,
+    WorkflowResult,
 )
 
 
@@ -27,16 +27,16 @@ class JobWorkflow:
         self._stopping = True
 
     @workflow.run
-    async def run(self, ticket: Ticket) -> Outcome:
+    async def run(self, ticket: Ticket) -> WorkflowResult:
         lost, fault = 0, ""
         while lost < MOST_TRIES and not self._stopping:
             try:
-                return Outcome(await self._try(ticket), lost)
+                return WorkflowResult(await self._try(ticket), lost)
             except ActivityError as error:
                 cause = error.cause
                 if not (isinstance(cause, ApplicationError) and cause.type == BUSY):
                     lost, fault = lost + (not self._stopping), getattr(cause, "message", "")
-        return Outcome(None, lost, fault)
+        return WorkflowResult(None, lost, fault)
 
     async def _try(self, ticket: Ticket) -> str:
         """Run the activity once. An agent's own failure is a result, and is not tried again."""

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from orchestrator.jobs.commands import CONFIG_NAME
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import CheckoutSpec, JobRecord
 from orchestrator.jobs.store import Store, repository_key
-from orchestrator.jobs.trust import CONFIG_NAME
 from sandbox.git.repository import Repository
 from sandbox.git.three_way import changed_paths, with_paths_from
 from sandbox.overlay.lineage import Lineage, overlay_commit, with_overlay

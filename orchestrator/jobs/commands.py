@@ -1,18 +1,69 @@
-"""Which setup and checks apply to a job: its caller's, and the repository's once trusted."""
+"""A job's setup and checks: its caller's, and the repository's once the user has trusted them."""
 
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.records import JobRecord, problem
-from orchestrator.jobs.settings import read_config
-from orchestrator.jobs.store import Store
-from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_present
+from orchestrator.jobs.settings import Network, Section, read_config
+from orchestrator.jobs.store import Store, repository_key
 from sandbox.git.client import GitError
-from sandbox.git.registry import holder_of
+from sandbox.git.registry import worktree_with_branch
+from sandbox.git.repository import Checkout, Repository
+
+CONFIG_NAME = ".sidebranch.toml"
+ShellCommand = Annotated[str, Field(pattern=r"^[^\x00]*[^\x00\s][^\x00]*$")]
+
+
+class RepositoryCommands(Section):
+    setup: ShellCommand | None = None
+    setup_inputs: list[Annotated[str, Field(pattern=r"^[^\x00\n]+$")]] = []
+    format: ShellCommand | None = None
+    preview: ShellCommand | None = None
+    checks: dict[str, ShellCommand] = {}
+    network: Network | None = None
+
+    def as_text(self) -> str:
+        """Return a form that does not depend on the commands' order or the file's comments."""
+        given = self.model_dump(exclude={"setup", "checks"}, exclude_defaults=True)
+        later = sorted(each for each in given.items() if each[1])
+        return repr((self.setup, sorted(self.checks.items()), *later))
+
+
+def read_commands(checkout: Checkout) -> RepositoryCommands:
+    if checkout.root is None:
+        return RepositoryCommands()
+    return read_config(checkout.root / CONFIG_NAME, RepositoryCommands)
+
+
+def is_trusted(store: Store, repository: Repository, commands: RepositoryCommands) -> bool:
+    return (
+        commands == RepositoryCommands() or _trusted_text(store, repository) == commands.as_text()
+    )
+
+
+def _trusted_text(store: Store, repository: Repository) -> str:
+    query = "SELECT commands FROM trust WHERE repository = ?"
+    row = store.database.execute(query, (repository_key(repository.common_dir),)).fetchone()
+    return str(row[0]) if row else RepositoryCommands().as_text()
+
+
+def was_trusted_last(store: Store, repository: Repository, commands: RepositoryCommands) -> bool:
+    """Return whether these were trusted last. Having none needs no trust; dropping some does."""
+    return _trusted_text(store, repository) == commands.as_text()
+
+
+def trust(store: Store, repository: Repository, commands: RepositoryCommands) -> None:
+    store.database.execute(
+        "REPLACE INTO trust VALUES (?, ?)",
+        (repository_key(repository.common_dir), commands.as_text()),
+    )
 
 
 def commands_of(job: JobRecord) -> RepositoryCommands:
@@ -60,9 +111,9 @@ def take_present_commands(store: Store, job: JobRecord) -> None:
     except SidebranchError as error:
         return _warn(job, f"The job keeps the commands that it had. {error.message}")
     # They may have been trusted in another checkout, or while this one was on another branch.
-    elsewhere = () if is_present(store, job.repository, own) else _commands_of_target(job)
+    elsewhere = () if was_trusted_last(store, job.repository, own) else _commands_of_target(job)
     for each in chain([commands], elsewhere):
-        if is_present(store, job.repository, each):
+        if was_trusted_last(store, job.repository, each):
             set_commands(job, each, job.given_checks)
             return job.forget("CONFIG_NOT_TRUSTED")
     if commands.as_text() != own.as_text() and not any(
@@ -79,7 +130,7 @@ def _commands_of_target(
     """Yield the target's commands, from its checkout if it has one, or else from its commit."""
     if job.target and job.repository.exists:
         with suppress(SidebranchError, GitError, ValueError):
-            if holder := holder_of(job.repository, job.target):
+            if holder := worktree_with_branch(job.repository, job.target):
                 if holder != besides:
                     yield read_config(holder / CONFIG_NAME, RepositoryCommands)
             else:

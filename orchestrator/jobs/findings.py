@@ -19,7 +19,7 @@ from orchestrator.jobs.records import (
 from sandbox.git.changes import list_changes
 from sandbox.git.risks import RISK_CODES, find_risks
 from sandbox.system.paths import parents_of, walk
-from sandbox.worktree.gather import Gathered
+from sandbox.worktree.gather import WorktreeSnapshot
 
 _CACHES = frozenset(
     {
@@ -73,7 +73,7 @@ def count_changes(job: JobRecord) -> None:
 
 
 def made_ignored(
-    job: JobRecord, gathered: Gathered, root: Path, copied: Mapping[str, float]
+    job: JobRecord, gathered: WorktreeSnapshot, root: Path, copied: Mapping[str, float]
 ) -> Iterator[str]:
     """Yield the ignored files that the job made or edited. See `ManagedCheckout.copied`."""
     prepared = {path.rstrip("/") for path in job.prepared_ignored}
@@ -103,7 +103,7 @@ def is_written_after(path: Path, moment: float) -> bool:
     return found.st_ctime > moment and not stat.S_ISDIR(found.st_mode)
 
 
-def note_gathered(job: JobRecord, gathered: Gathered, ignored: Iterable[str]) -> None:
+def note_gathered(job: JobRecord, gathered: WorktreeSnapshot, ignored: Iterable[str]) -> None:
     """Record what is in the worktree but in no commit. `ignored` is what `made_ignored` finds."""
     made = sorted(islice(ignored, _MOST_IGNORED))
     job.made_ignored = [*gathered.left_out, *made][:_MOST_IGNORED]

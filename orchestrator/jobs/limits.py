@@ -1,11 +1,14 @@
-"""What a caller may ask for. Each limit is refused at once, by name."""
+"""What a caller may ask for. Each limit is refused by name, and a job may not start jobs."""
 
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.home import Home, default_home
 from orchestrator.jobs.models import Access
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.spending import spent_today
@@ -86,4 +89,39 @@ def check_daily_budget(context: Context) -> None:
             "BUDGET_EXCEEDED",
             f"Today's jobs cost ${spent:.2f}, and daily_budget_usd is {budget:g}."
             " Raise it in the user's config, or wait until tomorrow.",
+        )
+
+
+_MARKER = "SIDEBRANCH_JOB_HOMES"
+
+
+def marker(home: Home) -> dict[str, str]:
+    """Return the variable that marks a job, with each home that a server inside it could use."""
+    homes = (home.root, default_home(), Path.home() / ".local/state/sidebranch")
+    return {_MARKER: os.pathsep.join(str(path.resolve()) for path in homes)}
+
+
+@cache
+def _ancestors_marker() -> str:
+    # codex clears the environment of its MCP servers, but still has the marker itself.
+    import psutil
+
+    for ancestor in psutil.Process().parents():
+        with suppress(psutil.Error):
+            if found := ancestor.environ().get(_MARKER):
+                return found
+    return ""
+
+
+def is_inside_job(home: Home) -> bool:
+    """Return whether we run in a job of this home. A job's test suite may have its own home."""
+    return str(home.root) in (os.environ.get(_MARKER) or _ancestors_marker()).split(os.pathsep)
+
+
+def refuse_inside_job(home: Home) -> None:
+    if is_inside_job(home):
+        raise SidebranchError(
+            "ACCESS_DENIED",
+            "A job can't start, change or decide jobs. Do the work here, and say in your final"
+            " message what else is needed.",
         )

@@ -14,7 +14,7 @@ from typing import Literal
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.findings import is_cache, is_written_after, note_elsewhere
 from orchestrator.jobs.records import JobRecord, name_some, problem
-from orchestrator.jobs.workspace import Found, Workspace, keep_and_name, pin, pin_prefix
+from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin, pin_and_warn, pin_prefix
 from sandbox.git.client import GitError
 from sandbox.git.index import index_checksum
 from sandbox.git.registry import WorktreeEntry, list_worktrees, unregister
@@ -25,9 +25,9 @@ from sandbox.system.locks import is_held
 from sandbox.system.paths import Stamp, file_stamp, move_if_free, stamp
 from sandbox.worktree.create import attach, is_on_branch, move_worktree
 from sandbox.worktree.delete import RemovalRefused, check_removable, delete_worktree
-from sandbox.worktree.gather import Gathered, paths_in
-from sandbox.worktree.rescue import keep_whole
-from sandbox.worktree.write_files import Changed, switch_checkout
+from sandbox.worktree.gather import WorktreeSnapshot, paths_in
+from sandbox.worktree.rescue import move_aside
+from sandbox.worktree.write_files import WorktreeChanged, switch_checkout
 
 # Why a worktree goes. Only one that is discarded may change on the way.
 Purpose = Literal["empty", "merged", "unused", "discarded"]
@@ -36,7 +36,7 @@ _ATTEMPTS = 5
 _SIGNS_OF_WORK = ("NESTED_REPOSITORY", "WORK_ELSEWHERE")
 
 
-class Kept(SidebranchError):
+class WorktreeKept(SidebranchError):
     """A refusal to reset or remove a worktree."""
 
     def __init__(self, reason: str) -> None:
@@ -46,12 +46,12 @@ class Kept(SidebranchError):
 def reset_worktree(
     job: JobRecord,
     workspace: Workspace,
-    seen: Found,
+    seen: WorkspaceContent,
     head: str,
     files: str | None = None,
     *,
     is_accounted: bool = True,
-) -> Found:
+) -> WorkspaceContent:
     """Put the branch, HEAD and index at `head`, and turn the files that were seen into `files`.
 
     Later edits to other files stay. Returns what the worktree holds, but for those.
@@ -60,25 +60,27 @@ def reset_worktree(
     paths = []
     if seen.gathered and files and repository.trees(files) != [seen.gathered.tree]:
         paths = changed_paths(repository, seen.gathered.tree, files)
-    found, accounted = seen, seen if is_accounted else Found(None, None)
+    found, accounted = seen, seen if is_accounted else WorkspaceContent(None, None)
     for attempt in range(_ATTEMPTS):
         stamps = {path: file_stamp(job.worktree, path) for path in paths}  # before they are read
         if attempt or paths:
             found = workspace.look()
         pin(job, *_save_unseen_work(job, found, accounted, head, files, paths))
         accounted = found
-        with suppress(Changed):
+        with suppress(WorktreeChanged):
             if found.gathered and files and paths:
                 _switch_files(job, workspace, found.gathered, files, stamps)
             _move_branch(job, workspace, found, head)
             break
     else:
-        raise Kept(f"{job.worktree} keeps changing. Stop what writes there, then try again.")
+        raise WorktreeKept(
+            f"{job.worktree} keeps changing. Stop what writes there, then try again."
+        )
     if not seen.gathered:
-        return Found(None, head)
+        return WorkspaceContent(None, head)
     tree, index_tree = repository.trees(files or seen.gathered.tree, head)
     # With no checksum, the next reset looks again.
-    return Found(
+    return WorkspaceContent(
         replace(seen.gathered, head=head, tree=tree, index_tree=index_tree, index_checksum=-1), head
     )
 
@@ -92,7 +94,12 @@ def written_files(job: JobRecord, old: str, new: str) -> list[str]:
 
 
 def _save_unseen_work(
-    job: JobRecord, found: Found, accounted: Found, head: str, files: str | None, paths: list[str]
+    job: JobRecord,
+    found: WorkspaceContent,
+    accounted: WorkspaceContent,
+    head: str,
+    files: str | None,
+    paths: list[str],
 ) -> list[str]:
     """Name in a warning what a reset would cost. Returns what needs a pin, but no mention."""
     repository, (now, tip), before = job.repository, found, accounted.gathered
@@ -113,13 +120,17 @@ def _save_unseen_work(
         if edited:
             name = f"the version of {name_some(sorted(edited))} that was replaced"
             lost[name] = repository.commit(now.tree, [parent], "The files that were replaced")
-    keep_and_name(job, lost)
+    pin_and_warn(job, lost)
     trees = {now.index_tree, *([now.tree] if paths else [])} if now else set()
     return list(trees.difference(repository.trees(head)))
 
 
 def _switch_files(
-    job: JobRecord, workspace: Workspace, now: Gathered, files: str, stamps: dict[str, Stamp | None]
+    job: JobRecord,
+    workspace: Workspace,
+    now: WorktreeSnapshot,
+    files: str,
+    stamps: dict[str, Stamp | None],
 ) -> None:
     """Write `files`. Each old file is moved away, and deleted only if it is the one pinned."""
     repository, root = job.repository, job.worktree
@@ -135,7 +146,7 @@ def _switch_files(
         if was_file and path in stamps and stamp(aside / path) != stamps[path]:
             if not move_if_free(aside / path, root / path):
                 unsaved.append(path)
-            raise Changed
+            raise WorktreeChanged
         if was_file and (path in pinned or is_copy):
             (aside / path).unlink()
         else:
@@ -155,10 +166,10 @@ def _switch_files(
                 aside.parent.rmdir()
 
 
-def _move_branch(job: JobRecord, workspace: Workspace, found: Found, head: str) -> None:
+def _move_branch(job: JobRecord, workspace: Workspace, found: WorkspaceContent, head: str) -> None:
     worktree, now = workspace.worktree, found.gathered
 
-    def is_as_found(now: Gathered) -> bool:
+    def is_as_found(now: WorktreeSnapshot) -> bool:
         if index_checksum(worktree.git_dir / "index") != now.index_checksum:
             return False
         if now.branch == job.branch and is_on_branch(worktree, job.branch):
@@ -168,7 +179,7 @@ def _move_branch(job: JobRecord, workspace: Workspace, found: Found, head: str) 
 
     def swap() -> None:
         if (now and not is_as_found(now)) or not job.repository.swap_ref(job.ref, found.tip, head):
-            raise Changed
+            raise WorktreeChanged
 
     if now:
         attach(worktree, job.branch, head, swap)
@@ -176,7 +187,7 @@ def _move_branch(job: JobRecord, workspace: Workspace, found: Found, head: str) 
         swap()
 
 
-def reason_to_keep(job: JobRecord, found: Found, purpose: Purpose) -> str | None:
+def reason_to_keep(job: JobRecord, found: WorkspaceContent, purpose: Purpose) -> str | None:
     """Describe any work outside the job's change. Only a discard may remove such work."""
     gathered, tip = found
     if purpose in ("unused", "discarded"):
@@ -199,39 +210,43 @@ def reason_to_keep(job: JobRecord, found: Found, purpose: Purpose) -> str | None
 
 
 def refuse_removal(workspace: Workspace) -> Sequence[WorktreeEntry]:
-    """Raise `Kept` for a folder that is not ours to remove, or a branch that is in use."""
+    """Raise `WorktreeKept` for a folder that is not ours to remove, or a branch that is in use."""
     job, path = workspace.job, workspace.job.worktree
     listed = list_worktrees(job.repository) if job.repository.exists else []
     try:
         check_removable(workspace.worktree, job.worktree_root)
         refuse_if_rewritten(job.repository, job.branch, besides=path)
     except (RemovalRefused, Obstacle) as error:
-        raise Kept(str(error)) from None
+        raise WorktreeKept(str(error)) from None
     if is_held(workspace.files.command_lock):
-        raise Kept(f"A command still runs in {path}. Let it end, then try again.")
+        raise WorktreeKept(f"A command still runs in {path}. Let it end, then try again.")
     if os.path.lexists(path) and not (
         workspace.is_made and path.name.endswith(job.spare_name or job.id)
     ):
-        raise Kept(f"{path} is not the worktree of job {job.id}. Move it away, then try again.")
+        raise WorktreeKept(
+            f"{path} is not the worktree of job {job.id}. Move it away, then try again."
+        )
     for entry in listed:
-        is_ours = entry.path in (path, workspace.out_of_reach.job.worktree)
+        is_ours = entry.path in (path, workspace.removal_workspace.job.worktree)
         if entry.branch == job.branch and not is_ours:
             step = "Run `git worktree prune`" if entry.is_missing else "Switch that away from it"
-            raise Kept(f"{job.branch} is checked out in {entry.path}. {step}, then try again.")
+            raise WorktreeKept(
+                f"{job.branch} is checked out in {entry.path}. {step}, then try again."
+            )
     return listed
 
 
 def remove_worktree(
     job: JobRecord,
     workspace: Workspace,
-    seen: Found | None,
+    seen: WorkspaceContent | None,
     purpose: Purpose,
-    record: Callable[[Found, Path], None] = lambda found, folder: None,
+    record: Callable[[WorkspaceContent, Path], None] = lambda found, folder: None,
     *,
     keep_in: Path,
     measure: bool = False,
 ) -> int:
-    """Decide, save and remove, or raise `Kept`. With `measure`, return the bytes freed.
+    """Decide, save and remove, or raise `WorktreeKept`. With `measure`, return the bytes freed.
 
     `seen` is None for a job that can't be read. `record` is told what is to go, and where its
     folder is, before each step that can't be taken back. A folder that can't be read whole is not
@@ -239,18 +254,18 @@ def remove_worktree(
     """
     listed = refuse_removal(workspace)
     if seen and (reason := reason_to_keep(job, seen, purpose)):
-        raise Kept(reason)
+        raise WorktreeKept(reason)
     # A folder that was deleted by hand may have left a detached HEAD behind.
     heads = [each.head for each in listed if each.path == job.worktree and each.head]
     if seen:
         pin(job, *heads, *_objects(seen))
     for head in heads if seen and not seen.gathered else ():
         if not job.repository.is_ancestor(head, (seen and seen.tip) or job.lineage.head):
-            keep_and_name(job, {"the HEAD of its deleted folder": head})
+            pin_and_warn(job, {"the HEAD of its deleted folder": head})
     found = seen or _salvage(job, heads)
     record(found, job.worktree)
 
-    moved = workspace.out_of_reach
+    moved = workspace.removal_workspace
     if found.gathered:
         try:
             moved.job.worktree.parent.mkdir(0o700, exist_ok=True)
@@ -260,10 +275,10 @@ def remove_worktree(
             moved.note(job, last.gathered)
             if _objects(last) != _objects(found):
                 if purpose != "discarded":
-                    raise Kept("It was edited just now. Review and merge that too.")
+                    raise WorktreeKept("It was edited just now. Review and merge that too.")
                 pin(job, *_objects(last))
             if reason := reason_to_keep(job, last, purpose):
-                raise Kept(reason)
+                raise WorktreeKept(reason)
             if purpose != "empty":
                 job.repository.sync(pin_prefix(job.id), job.lineage.base)
             if not last.gathered.unread:
@@ -271,9 +286,9 @@ def remove_worktree(
                 return delete_worktree(moved.worktree, job.worktree_root, measure=measure)
         finally:
             workspace.put_back()
-        record(Found(None, last.tip), job.worktree)
+        record(WorkspaceContent(None, last.tip), job.worktree)
     if workspace.worktree.exists:
-        keep_whole(workspace.worktree, keep_in)
+        move_aside(workspace.worktree, keep_in)
         message = f"It could not be read whole, so it is kept for 30 days in {keep_in / 'files'}."
         job.warn(problem("WORKTREE_KEPT", message))
     forget_worktree(workspace)
@@ -283,22 +298,22 @@ def remove_worktree(
 def forget_worktree(workspace: Workspace) -> None:
     """Drop git's record of a worktree whose folder has gone, and what was built for it."""
     delete_folder(workspace.files.environment)
-    for worktree in (workspace.worktree, workspace.out_of_reach.worktree):
+    for worktree in (workspace.worktree, workspace.removal_workspace.worktree):
         if not worktree.exists:
             unregister(worktree)
 
 
-def _objects(found: Found) -> list[str]:
+def _objects(found: WorkspaceContent) -> list[str]:
     gathered = found.gathered
     inside = (gathered.head, gathered.tree, gathered.index_tree) if gathered else ()
     return [each for each in (found.tip, *inside) if each]
 
 
-def _salvage(job: JobRecord, heads: list[str]) -> Found:
+def _salvage(job: JobRecord, heads: list[str]) -> WorkspaceContent:
     """Pin the commits of a damaged job. Return no tip if that fails, so that the branch stays."""
     with suppress(GitError):
         tip = job.repository.resolve(job.ref) if job.repository.refs(pin_prefix(job.id)) else None
         commits = filter(None, (tip, *map(job.repository.resolve, heads)))
         job.repository.set_refs({f"{pin_prefix(job.id)}saved/{each}": each for each in commits})
-        return Found(None, tip)
-    return Found(None, None)
+        return WorkspaceContent(None, tip)
+    return WorkspaceContent(None, None)

@@ -11,25 +11,25 @@ from orchestrator.jobs.commit_message import note_subjects, subject_of
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.workspace import Found, Workspace, pin
+from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin
 from sandbox.git.client import GitError
 from sandbox.git.registry import Worktree
 from sandbox.git.three_way import merge_trees
-from sandbox.overlay.lineage import following, with_overlay
+from sandbox.overlay.lineage import follow_target, with_overlay
 from sandbox.system.locks import is_held, locked, try_acquire
 
 UNDECIDED = ("pending", "published")
-_NOTHING = Found(None, None)
+_NOTHING = WorkspaceContent(None, None)
 
 
 @dataclass(frozen=True)
 class Work:
     job: JobRecord
-    found: Found = _NOTHING
+    found: WorkspaceContent = _NOTHING
     is_damaged: bool = False
 
 
-class Damaged(SidebranchError):
+class DamagedJob(SidebranchError):
     """An error for a job whose repository, branch or worktree can't be read."""
 
 
@@ -63,7 +63,7 @@ def with_present_results(context: Context, job: JobRecord) -> JobRecord:
     return job
 
 
-def _damage(job: JobRecord, error: Exception) -> Damaged:
+def _damage(job: JobRecord, error: Exception) -> DamagedJob:
     repository, code = job.repository, "GIT_FAILED"
     step = "Fix that and try again, or drop the job with {discard}, which keeps its folder."
     if not repository.exists:
@@ -76,7 +76,7 @@ def _damage(job: JobRecord, error: Exception) -> Damaged:
         step = "Copy out what you need, then drop the job with {discard}."
     else:
         fault = str(error).rstrip(".")
-    return Damaged(code, f"Job {job.id} can't be read: {fault}.", NextStep(step))
+    return DamagedJob(code, f"Job {job.id} can't be read: {fault}.", NextStep(step))
 
 
 def _settled_work(context: Context, job: JobRecord) -> Work:
@@ -104,7 +104,7 @@ def _settled_work(context: Context, job: JobRecord) -> Work:
     return Work(seen, found)
 
 
-def follow_edits(job: JobRecord, workspace: Workspace, found: Found) -> None:
+def follow_edits(job: JobRecord, workspace: Workspace, found: WorkspaceContent) -> None:
     """Update the job's lineage with the edits and commits that were made since it settled."""
     repository, separator, (gathered, branch_tip) = job.repository, workspace.separator, found
     tip = (gathered and gathered.head) or branch_tip or job.lineage.head
@@ -112,7 +112,7 @@ def follow_edits(job: JobRecord, workspace: Workspace, found: Found) -> None:
     left_behind = branch_tip and tip != branch_tip and repository.is_ancestor(tip, branch_tip)
     if branch_tip and left_behind and tree and _holds_only(job, tip, tree):
         tip, tree = branch_tip, None  # the branch was freed, and went on elsewhere
-    lineage = following(repository, job.lineage, tip, separator.target)
+    lineage = follow_target(repository, job.lineage, tip, separator.target)
     same_tip = tip == (job.seen_tip or job.lineage.head)
     same_files = _holds_only(job, job.lineage.head, tree) if tree else tip == job.lineage.head
     if not (lineage == job.lineage and same_tip and same_files):

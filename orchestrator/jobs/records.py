@@ -260,7 +260,7 @@ class JobRecord(CheckoutSpec, Warned):
         return self.runs[-1]
 
     @property
-    def asked_run(self) -> int:
+    def last_requested_run(self) -> int:
         """The index of the latest run that a caller started on a new or settled job."""
         return max(
             number

@@ -23,7 +23,7 @@ def _absolute(text: str) -> str:
 
 
 Folder = Annotated[str, AfterValidator(_absolute)]
-Command = Annotated[list[str], Field(min_length=1)]
+CommandLine = Annotated[list[str], Field(min_length=1)]
 
 
 class Section(Model):
@@ -31,8 +31,8 @@ class Section(Model):
 
 
 class CustomAgent(Section):
-    command: Command | None = None
-    acp: Command | None = None
+    command: CommandLine | None = None
+    acp: CommandLine | None = None
 
     @model_validator(mode="after")
     def _has_one_command(self) -> "CustomAgent":
@@ -60,7 +60,7 @@ class Network(Section):
 
 
 class Notify(Section):
-    command: Command | None = None
+    command: CommandLine | None = None
     webhook: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
 
 

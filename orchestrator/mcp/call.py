@@ -20,8 +20,8 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 
 from orchestrator.errors import SidebranchError
-from orchestrator.jobs.activity import log_tail
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.home import log_tail
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.store import Store
 from orchestrator.mcp.lean import lean
@@ -57,7 +57,7 @@ class RootsNeeded(Exception):
     """A request for the client's roots, which from protocol 2026-07-28 on ends the call."""
 
 
-class Call:
+class ToolCall:
     def __init__(
         self,
         state: ServerState,

@@ -12,7 +12,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import OneJob
 from orchestrator.jobs.requests import StartJob, StartJobs, StartOptions
 from orchestrator.jobs.settings import load_settings
-from orchestrator.mcp.call import Call, reported
+from orchestrator.mcp.call import ToolCall, reported
 from orchestrator.mcp.compat.common import compatibility_notes
 from orchestrator.mcp.results import as_json, result
 from orchestrator.mcp.tool import Effect, Tool
@@ -26,7 +26,7 @@ from orchestrator.tasks.waiting import Wait
 
 
 def _method(title: str, effect: Effect, method: Callable[..., BaseModel], **options: Any) -> Tool:
-    async def run(call: Call, **arguments: Any) -> CallToolResult:
+    async def run(call: ToolCall, **arguments: Any) -> CallToolResult:
         if "cwd" in arguments and not (arguments.get("scratch") or arguments.get("all_repos")):
             await call.enter_root(arguments["cwd"])
         if method in (Service.merge_job, Service.check_job):
@@ -39,7 +39,7 @@ def _method(title: str, effect: Effect, method: Callable[..., BaseModel], **opti
 
 
 async def _wait(
-    call: Call, job_ids: list[str] | None, until: str, timeout_seconds: float, with_review: bool
+    call: ToolCall, job_ids: list[str] | None, until: str, timeout_seconds: float, with_review: bool
 ) -> AwaitedReviews:
     """Wait as `Service.await_jobs` does, but without holding a thread, and report progress."""
     context = await call.work(call.service.context)
@@ -56,13 +56,13 @@ async def _wait(
     return await call.work(finish)
 
 
-async def _await_jobs(call: Call, **arguments: Any) -> CallToolResult:
+async def _await_jobs(call: ToolCall, **arguments: Any) -> CallToolResult:
     if arguments["job_ids"] is None:
         await call.enter_root()
     return call.result_of(await _wait(call, **arguments))
 
 
-async def _start_job(call: Call, **arguments: Any) -> CallToolResult:
+async def _start_job(call: ToolCall, **arguments: Any) -> CallToolResult:
     given = StartJob(**arguments)
     if not given.scratch:
         await call.enter_root(given.cwd)
@@ -72,7 +72,7 @@ async def _start_job(call: Call, **arguments: Any) -> CallToolResult:
     return call.result_of(Started.of(await _wait(call, [job.id], "all", given.wait_seconds, True)))
 
 
-async def _start_jobs(call: Call, **arguments: Any) -> CallToolResult:
+async def _start_jobs(call: ToolCall, **arguments: Any) -> CallToolResult:
     tasks = read_plan(StartJobs(**arguments))
     await call.enter_root(arguments["cwd"])
     jobs = await call.work(lambda: call.service.start_tasks(tasks, is_plan=True))
@@ -88,7 +88,7 @@ def _allows_publishing() -> bool:
     return False
 
 
-async def _kill_job(call: Call, job_id: str, signal: Any) -> CallToolResult:
+async def _kill_job(call: ToolCall, job_id: str, signal: Any) -> CallToolResult:
     """Kill a job, and answer in both the core shape and that of the ask group."""
 
     def kill() -> CallToolResult:

@@ -17,14 +17,13 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from orchestrator import loopback
-from orchestrator.errors import named_failures
-from orchestrator.jobs.limits import PROMPT_BYTES
+from orchestrator.errors import with_error_codes
+from orchestrator.jobs.limits import PROMPT_BYTES, is_inside_job
 from orchestrator.jobs.models import Job
-from orchestrator.jobs.nesting import is_inside_job
 from orchestrator.mcp.call import ServerState
 from orchestrator.mcp.server import build_server, choose_tools
 from orchestrator.mcp.tool import Tool
-from orchestrator.reports.listeners import SETTLED, Message, listening
+from orchestrator.reports.listeners import SETTLED, ListenerMessage, listening
 from orchestrator.reports.notify import spoken_line
 from orchestrator.service import Service
 
@@ -87,7 +86,7 @@ class EmbeddedServer:
         """Return a line to speak about a settled job: "auth-deploy finished in 4 minutes"."""
         return spoken_line(job)
 
-    def _publish(self, message: Message) -> None:
+    def _publish(self, message: ListenerMessage) -> None:
         for callback in list(self._subscribers):
             try:
                 callback(Job.model_validate(message))
@@ -103,7 +102,7 @@ class EmbeddedServer:
         if self._url is not None:
             raise RuntimeError("The server is already running. Make another for a second port.")
         service = self._service
-        with named_failures(), ExitStack() as stack:
+        with with_error_codes(), ExitStack() as stack:
             listener = stack.enter_context(loopback.listen(self._port))
             if not is_inside_job(service.home):
                 stack.enter_context(

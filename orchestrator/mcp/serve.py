@@ -13,8 +13,8 @@ import anyio
 from mcp.server.stdio import stdio_server
 
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.limits import is_inside_job
 from orchestrator.jobs.models import Job
-from orchestrator.jobs.nesting import is_inside_job
 from orchestrator.mcp.call import ServerState
 from orchestrator.mcp.server import build_server, choose_tools
 from orchestrator.mcp.tool import Tool

@@ -8,10 +8,10 @@ import anyio
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 
-from orchestrator.errors import SidebranchError, named_failures
-from orchestrator.jobs.nesting import is_inside_job, refuse_inside_job
+from orchestrator.errors import SidebranchError, with_error_codes
+from orchestrator.jobs.limits import is_inside_job, refuse_inside_job
 from orchestrator.mcp import core
-from orchestrator.mcp.call import Call, RootsNeeded, ServerState
+from orchestrator.mcp.call import RootsNeeded, ServerState, ToolCall
 from orchestrator.mcp.compat import ask, delegate, extensions
 from orchestrator.mcp.results import refusal
 from orchestrator.mcp.tool import Tool
@@ -54,9 +54,9 @@ def choose_tools(groups: str | None, *, lean: bool = False) -> list[Tool]:
     return [tool for name in GROUPS if name in chosen | {"core"} for tool in GROUPS[name]]
 
 
-async def _run_tool(tool: Tool, call: Call, arguments: dict[str, Any]) -> _ToolResponse:
+async def _run_tool(tool: Tool, call: ToolCall, arguments: dict[str, Any]) -> _ToolResponse:
     try:
-        with named_failures():
+        with with_error_codes():
             return await tool.run(call, **tool.validate(arguments))
     except RootsNeeded:
         question: dict[str, Any] = {"roots": types.ListRootsRequest()}
@@ -89,7 +89,7 @@ def build_server(state: ServerState, tools: list[Tool]) -> Server[Any]:
         if not (params.name in known and known[params.name].is_offered()):
             message = f"Unknown tool: {params.name[:100]}. tools/list has those on offer."
             raise MCPError(types.INVALID_PARAMS, message)
-        call = Call(state, request, params)
+        call = ToolCall(state, request, params)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(call.send_progress)
             answer = await _run_tool(known[params.name], call, params.arguments or {})

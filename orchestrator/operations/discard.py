@@ -1,18 +1,26 @@
-"""Discarding a job, and dropping what we keep of one."""
+"""Removing jobs that are decided: by a discard or purge, or after a merge."""
 
 from contextlib import suppress
 
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.database import erase_deleted
-from orchestrator.jobs.own_change import UNDECIDED, Damaged, current_work
+from orchestrator.jobs.overwrite import WorktreeKept
+from orchestrator.jobs.own_change import UNDECIDED, DamagedJob, current_work
 from orchestrator.jobs.records import JobRecord, Origin, problem
-from orchestrator.jobs.workspace import drop_traces, pin_prefix
+from orchestrator.jobs.workspace import WorkspaceContent, drop_traces, pin_prefix
 from orchestrator.operations import operation_log
 from orchestrator.operations.leftovers import remove_pool
-from orchestrator.operations.operation_log import Entry, Operation
-from orchestrator.operations.removal import Tally, conclude, remove, resume_removal
-from orchestrator.operations.target_move import turn_to_land
+from orchestrator.operations.operation_log import Operation, OperationEntry
+from orchestrator.operations.removal import (
+    FAILURES,
+    RemovalTotals,
+    finish_operation,
+    reason_of,
+    remove,
+    resume_removal,
+)
+from orchestrator.operations.target_move import landing_lock
 from orchestrator.review.results import Discarded
 from orchestrator.tasks.stop import call_off, stop_job
 from sandbox.system.deletion import empty_trash
@@ -22,12 +30,12 @@ from sandbox.system.locks import locked
 def discard_job(context: Context, job_id: str, purge: bool = False) -> Discarded:
     job = context.job(job_id, to_change=True)
     operation = Operation(kind="discard", state="removing", description=f"Discarded {job.name}")
-    tally = Tally()
-    with operation_log.working_on(context, operation.id):
+    tally = RemovalTotals()
+    with operation_log.operation_lock(context, operation.id):
         try:
             discard_into(context, operation, job.id, tally)
         finally:
-            operation_id = conclude(context, operation)
+            operation_id = finish_operation(context, operation)
     context.store.mark_seen([context.store.get(job.id)])
     if purge:
         _purge(context, job.id)
@@ -39,7 +47,12 @@ def discard_job(context: Context, job_id: str, purge: bool = False) -> Discarded
 
 
 def discard_into(
-    context: Context, operation: Operation, job_id: str, tally: Tally, *, only_pending: bool = False
+    context: Context,
+    operation: Operation,
+    job_id: str,
+    tally: RemovalTotals,
+    *,
+    only_pending: bool = False,
 ) -> None:
     """Stop and remove a job as a part of `operation`, which may have begun on it already."""
     was_running = not context.store.get(job_id).settled
@@ -50,28 +63,28 @@ def discard_into(
             return
         repository = context.store.get(job_id).repository
         if repository.exists and operation_log.unfinished_landings(context, repository):
-            with turn_to_land(context, repository):  # a merge of it may have died as we waited
+            with landing_lock(context, repository):  # a merge of it may have died as we waited
                 pass
         job = context.store.get(job_id)
         job.require_settled()
         if only_pending and job.review not in (*UNDECIDED, "empty"):
             return
         seen = None
-        with suppress(Damaged):  # what can't be read is kept whole
+        with suppress(DamagedJob):  # what can't be read is kept whole
             work = current_work(context, job)
             job, seen = work.job, work.found
         # One that was stopped before it changed anything is discarded, rather than just empty.
         is_undecided = job.review in UNDECIDED or (was_running and job.review == "empty")
         if not is_undecided and (only_pending or not (job.has_branch or job.has_worktree)):
             return
-        entry = Entry.of(job, "discarded" if is_undecided else None)
+        entry = OperationEntry.of(job, "discarded" if is_undecided else None)
         operation.entries = [*(each for each in operation.entries if each is not earlier), entry]
         remove(context, operation, entry, job, seen, tally)
 
 
 def _purge(context: Context, job_id: str) -> None:
     from orchestrator.reports.ask_files import remove_files
-    from orchestrator.reports.log import Log, remove_events
+    from orchestrator.reports.log import LogSettings, remove_events
 
     call_off(context, job_id, "preview")
     with locked(context.home.job_lock(job_id)):
@@ -79,7 +92,7 @@ def _purge(context: Context, job_id: str) -> None:
         job.require_settled()
         if job.has_branch or job.has_worktree:  # an undo or a commit got in first
             return
-        log = Log.of(context.home, job.id)
+        log = LogSettings.of(context.home, job.id)
         drop_traces(context.home, job.repository, job.id, job.worktree_root)
         remove_files(job)
         remove_events(job, log)
@@ -112,3 +125,58 @@ def _forget_texts(job: JobRecord) -> None:
 def is_pinned(job: JobRecord) -> bool:
     """Return whether the job's commits are still kept: neither purged nor expired."""
     return job.repository.exists and bool(job.repository.resolve(f"{pin_prefix(job.id)}head"))
+
+
+def clean_up_after_merge(
+    context: Context,
+    operation: Operation,
+    tally: RemovalTotals,
+    merged: WorkspaceContent | None = None,
+) -> None:
+    """Remove the merged job's worktree and branch, and any rivals named. Safe to repeat."""
+    with locked(context.home.job_lock(operation.entries[0].job_id)):
+        _remove_merged(context, operation, tally, merged)
+    _discard_other_attempts(context, operation, tally)
+    finish_operation(context, operation)
+
+
+def _remove_merged(
+    context: Context, operation: Operation, tally: RemovalTotals, merged: WorkspaceContent | None
+) -> None:
+    """Remove the merged job's worktree, or warn that it must stay: the merge has landed."""
+    entry = operation.entries[0]
+    if not entry.to_remove or resume_removal(context, operation, entry):
+        return
+    job = context.store.get(entry.job_id)
+    if len(job.runs) != entry.runs or job.last_operation_id != operation.id:
+        entry.to_remove = False
+        return
+    try:
+        if merged is None:
+            work = current_work(context, job)
+            job, merged = work.job, work.found
+        if job.review == "pending":
+            raise WorktreeKept("It was edited while the merge ran. Review and merge that too.")
+        return remove(context, operation, entry, job, merged, tally)
+    except FAILURES as error:
+        if entry.saved:
+            return  # half removed: the next command tries again
+        reason = reason_of(error)
+    with suppress(*FAILURES):
+        current_work(context, context.store.get(job.id))  # an edit makes it pending again
+    entry.to_remove = False
+    warn(context, job.id, "WORKTREE_KEPT", f"The worktree and branch stay. {reason}")
+
+
+def _discard_other_attempts(context: Context, operation: Operation, tally: RemovalTotals) -> None:
+    for entry in [each for each in operation.entries[1:] if each.to_remove]:
+        try:
+            discard_into(context, operation, entry.job_id, tally, only_pending=True)
+        except FAILURES as error:
+            message = f"Attempt {entry.job_id} was not discarded. {reason_of(error)}"
+            warn(context, operation.entries[0].job_id, "ATTEMPT_KEPT", message)
+
+
+def warn(context: Context, job_id: str, code: str, message: str) -> None:
+    with context.store.edit(job_id) as job:
+        job.warn(problem(code, message))

@@ -8,9 +8,8 @@ from orchestrator.checkouts.downloads import clear_downloads
 from orchestrator.checkouts.pool import empty_pool, sweep_pools
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.managed_checkout import side_folders
 from orchestrator.jobs.records import JobRecord, name_some, now
-from orchestrator.jobs.workspace import drop_pins, pin_prefix
+from orchestrator.jobs.workspace import drop_pins, pin_prefix, side_folders
 from orchestrator.operations import operation_log
 from orchestrator.operations.removal import FAILURES
 from orchestrator.tasks.refill import stop_refill
@@ -58,7 +57,7 @@ def _clear_dead_locks(context: Context) -> None:
     """Delete the locks of operations that were killed before they were on record."""
     for lock in context.home.folder("live").glob("operation-*.lock"):
         if not is_held(lock):
-            with operation_log.working_on(context, lock.stem.removeprefix("operation-")):
+            with operation_log.operation_lock(context, lock.stem.removeprefix("operation-")):
                 pass
 
 

@@ -6,13 +6,13 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from orchestrator.checkouts.session import Stopped
-from orchestrator.errors import NextStep, SidebranchError, named_failures
+from orchestrator.errors import NextStep, SidebranchError, with_error_codes
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.own_change import present_state
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.operations import operation_log
-from orchestrator.operations.merge_loop import ChecksNeeded, Outcomes, merge
+from orchestrator.operations.merge_loop import ChecksNeeded, MergeResults, merge
 from orchestrator.operations.recovery import recover
 from orchestrator.review.results import Merged
 from orchestrator.review.stack import Requests, Stack
@@ -58,7 +58,7 @@ def merge_many(
     jobs, named = dict[str, JobRecord](), dict[str, str]()
     for reference in dict.fromkeys(references):
         try:
-            with named_failures():
+            with with_error_codes():
                 job = _admit(context, reference, request)
             jobs[job.id] = job
             named.setdefault(job.id, reference)
@@ -152,7 +152,7 @@ def _into_stacks(jobs: list[JobRecord], request: MergeRequest) -> list[list[str]
     return [[job.id for job in stack] for stack in stacks]
 
 
-def _merge_all(context: Context, requests: Requests, *, is_batch: bool) -> Outcomes | None:
+def _merge_all(context: Context, requests: Requests, *, is_batch: bool) -> MergeResults | None:
     """Return each job's outcome, or None if a task is still at work on them."""
     given = {job_id: asdict(request) for job_id, request in requests.items()}
     task = latest_task(context.store, "merge", key := task_key(given))
@@ -163,7 +163,7 @@ def _merge_all(context: Context, requests: Requests, *, is_batch: bool) -> Outco
         stacks = _into_stacks(rest, next(iter(requests.values())))
         while stacks and not task_id:
             try:
-                with named_failures():
+                with with_error_codes():
                     outcomes |= merge(context, {each: requests[each] for each in stacks[0]}, None)
             except SidebranchError as error:
                 outcomes |= dict.fromkeys(stacks[0], error)
@@ -200,9 +200,9 @@ def _as_read(context: Context, first: Stack, job_id: str) -> JobRecord:
     return context.store.get(job_id)
 
 
-def _outcomes_of(context: Context, task: Task) -> Outcomes:
+def _outcomes_of(context: Context, task: Task) -> MergeResults:
     """Return what an ended task did, also if it was killed before it could say."""
-    outcomes: Outcomes = {
+    outcomes: MergeResults = {
         job_id: error_from_json(each["error"]) if "error" in each else Merged(**each["merged"])
         for job_id, each in (task.request["done"] | (task.result or {})).items()
     }
@@ -222,7 +222,7 @@ def _outcomes_of(context: Context, task: Task) -> Outcomes:
     return outcomes
 
 
-def _undelivered(context: Context, task: Task) -> Outcomes:
+def _undelivered(context: Context, task: Task) -> MergeResults:
     """Return the outcomes that still hold, of a task whose caller has not been told them.
 
     A landing is always told. A refusal is told only to a caller who was asked to call again.
@@ -254,7 +254,7 @@ def _state(job: JobRecord, into: str | None) -> str:
     )
 
 
-def _as_json(context: Context, requests: Requests, outcomes: Outcomes) -> dict[str, Any]:
+def _as_json(context: Context, requests: Requests, outcomes: MergeResults) -> dict[str, Any]:
     def one(job_id: str, outcome: Merged | SidebranchError) -> dict[str, Any]:
         if isinstance(outcome, Merged) and outcome.operation_id:
             return {"merged": outcome.model_dump(mode="json")}
@@ -270,13 +270,13 @@ def run_merges(events: TaskEvents) -> None:
     """Check and land the task's stacks in turn. A kill of one job takes only that job out."""
     from orchestrator.operations.merge_checks import MergeChecks
 
-    context, order, outcomes = events.context, events.task.request, Outcomes()
+    context, order, outcomes = events.context, events.task.request, MergeResults()
     requests = {job_id: MergeRequest(**each) for job_id, each in order["requests"].items()}
     for stack in order["stacks"]:
         with MergeChecks(events, order["heads"], blames_target=order["is_batch"]) as checks:
             while rest := {each: requests[each] for each in stack if each not in outcomes}:
                 try:
-                    with named_failures():
+                    with with_error_codes():
                         events.raise_if_stopped()
                         outcomes |= merge(context, rest, checks)
                 except SidebranchError as error:

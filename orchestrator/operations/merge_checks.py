@@ -17,7 +17,7 @@ from orchestrator.jobs.records import name_some
 from orchestrator.operations.merge_intent import other_attempts
 from orchestrator.operations.target_move import repository_lock_name
 from orchestrator.review.proposal import target_fails
-from orchestrator.review.stack import Requests, Stack, refusal_of, stack_up
+from orchestrator.review.stack import Requests, Stack, build_stack, refusal_of
 from orchestrator.tasks.check_job import store_run
 from orchestrator.tasks.events import TaskEvents
 from sandbox.system.locks import try_acquire
@@ -150,7 +150,7 @@ def _bisect_stack(
         else:
             break
         rest = [each for each in order if each not in failed]
-        stack = stack_up(context, whole.works, whole.requests, rest)
+        stack = build_stack(context, whole.works, whole.requests, rest)
         failed |= {each: retried[each] for each in stack.refused if each in retried}
     refusals = {job_id: _blame(checks, each, whole) for job_id, each in failed.items()}
     return [each for each in order if each not in failed], refusals

@@ -6,13 +6,13 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.workspace import pin
-from orchestrator.operations.operation_log import Entry, MergeRecord, Operation
+from orchestrator.operations.operation_log import MergeRecord, Operation, OperationEntry
 from orchestrator.review.proposal import Proposal
 from orchestrator.review.stack import Stack
 from orchestrator.review.users_commits import as_users_commits, message_to_land
 from sandbox.git.restack import rewrite
 from sandbox.git.three_way import merge_branches, merge_preferring_ours, with_paths_from
-from sandbox.landing.checkout_update import Step
+from sandbox.landing.checkout_update import TreeChange
 from sandbox.overlay.lineage import has_overlay, with_base
 
 _DONE = {"squash": "Squashed", "merge": "Merged", "apply": "Applied"}
@@ -58,7 +58,7 @@ def _jobs_commits(proposal: Proposal, start: str) -> str:
     return rewrite(repository, head, since=base, onto=start, new_tree=moved)
 
 
-def state_intent(
+def describe_merges(
     context: Context, operations: list[Operation], stack: Stack, commits: list[str]
 ) -> Operation:
     """Fill in each job's operation as if it landed alone. Return the lowest, with the rest."""
@@ -97,7 +97,7 @@ def state_intent(
     return lowest
 
 
-def _shares(stack: Stack, whole: Step | None) -> list[Step | None]:
+def _shares(stack: Stack, whole: TreeChange | None) -> list[TreeChange | None]:
     """Split the change to the user's index or files into one step for each job."""
     if whole is None:
         return [None] * len(stack.proposals)
@@ -106,7 +106,7 @@ def _shares(stack: Stack, whole: Step | None) -> list[Step | None]:
         merge_preferring_ours(repository, base, whole.before, proposal.tree)
         for proposal in stack.proposals[:-1]
     ]
-    return [Step(*pair) for pair in pairwise([whole.before, *between, whole.after])]
+    return [TreeChange(*pair) for pair in pairwise([whole.before, *between, whole.after])]
 
 
 def _describe(
@@ -118,10 +118,10 @@ def _describe(
         f"{_DONE[merge.strategy]} {'' if merge.whole else 'part of '}{job.name} into {merge.branch}"
         + (", skipping its checks" if merge.skipped_checks else "")
     )
-    operation.entries = [Entry.of(job)]
+    operation.entries = [OperationEntry.of(job)]
     operation.entries[0].to_remove = merge.whole and not (request.keep or job.scratch)
     if request.discard_other_attempts:
-        operation.entries += map(Entry.of, other_attempts(context, job))
+        operation.entries += map(OperationEntry.of, other_attempts(context, job))
 
 
 def other_attempts(context: Context, job: JobRecord) -> list[JobRecord]:

@@ -3,21 +3,21 @@
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.own_change import Work, current_work
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.operations import operation_log
-from orchestrator.operations.merge_cleanup import clear_away, warn
-from orchestrator.operations.merge_intent import make_commits, state_intent
+from orchestrator.operations.discard import clean_up_after_merge, warn
+from orchestrator.operations.merge_intent import describe_merges, make_commits
 from orchestrator.operations.operation_log import Operation
-from orchestrator.operations.removal import Tally
-from orchestrator.operations.target_move import try_landing, turn_to_land
-from orchestrator.review.proposal import has_nothing, job_refusals
+from orchestrator.operations.removal import RemovalTotals
+from orchestrator.operations.target_move import landing_lock, try_landing
+from orchestrator.review.proposal import job_refusals, nothing_to_merge
 from orchestrator.review.results import Merged
-from orchestrator.review.stack import Requests, Stack, stack_up
+from orchestrator.review.stack import Requests, Stack, build_stack
 from orchestrator.review.target import local_changes
 from sandbox.landing.destination import Obstacle
 from sandbox.system.locks import locked
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from orchestrator.operations.merge_checks import MergeChecks
 
 _MOST_ROUNDS = 50  # against a user who keeps committing or saving
-Outcomes = dict[str, Merged | SidebranchError]
+MergeResults = dict[str, Merged | SidebranchError]
 
 
 class ChecksNeeded(Exception):
@@ -36,18 +36,18 @@ class ChecksNeeded(Exception):
         self.stack = stack
 
 
-def merge(context: Context, requests: Requests, checks: "MergeChecks | None") -> Outcomes:
+def merge(context: Context, requests: Requests, checks: "MergeChecks | None") -> MergeResults:
     """Land jobs that share a target, which moves once: to the top of all that can land."""
     operations = {job_id: Operation(kind="merge", state="landing") for job_id in requests}
-    outcomes: Outcomes = {}
+    outcomes: MergeResults = {}
     order, works = list(requests), None
     with ExitStack() as alive, ExitStack() as turn:
         for operation in operations.values():
-            alive.enter_context(operation_log.working_on(context, operation.id))
+            alive.enter_context(operation_log.operation_lock(context, operation.id))
         for _ in range(_MOST_ROUNDS):
             pinned = checks.with_heads(requests) if checks else requests
             works = works or _take_turn(context, pinned, order, turn, outcomes)
-            stack = stack_up(context, works, requests, works)
+            stack = build_stack(context, works, requests, works)
             if stack.needs_checks and not (passed := stack.passing_results(context.store)):
                 turn.close()
                 if checks is None:
@@ -69,7 +69,7 @@ def merge(context: Context, requests: Requests, checks: "MergeChecks | None") ->
         outcomes |= stack.refused
         for job in stack.jobs:
             try:
-                with named_failures():
+                with with_error_codes():
                     work, request = stack.works[job.id], requests[job.id]
                     if stack.needs_checks and not request.dry_run:
                         _show_results(context, job, stack, passed)
@@ -93,14 +93,14 @@ def _show_results(
 
 
 def _take_turn(
-    context: Context, requests: Requests, order: list[str], turn: ExitStack, outcomes: Outcomes
+    context: Context, requests: Requests, order: list[str], turn: ExitStack, outcomes: MergeResults
 ) -> dict[str, Work]:
     """Lock the jobs, read their worktrees, and only then take the repository's turn to land."""
     works: dict[str, Work] = {}
 
     def read(job_id: str) -> None:
         try:
-            with named_failures():
+            with with_error_codes():
                 works[job_id] = _mergeable_work(context, job_id, requests[job_id])
         except SidebranchError as error:
             outcomes[job_id] = error
@@ -111,7 +111,7 @@ def _take_turn(
     for job_id in order:
         read(job_id)
     for work in list(works.values())[:1]:
-        turn.enter_context(turn_to_land(context, work.job.repository))
+        turn.enter_context(landing_lock(context, work.job.repository))
     for job_id, work in list(works.items()):
         if context.store.get(job_id).last_operation_id != work.job.last_operation_id:
             read(job_id)  # a crashed merge had landed
@@ -122,7 +122,7 @@ def _mergeable_work(context: Context, job_id: str, request: MergeRequest) -> Wor
     job = context.store.get(job_id)
     job.require_settled()
     work = current_work(context, job)
-    if refusal := has_nothing(work.job) or next(job_refusals(work, request), None):
+    if refusal := nothing_to_merge(work.job) or next(job_refusals(work, request), None):
         raise refusal
     return work
 
@@ -133,7 +133,7 @@ def _land(
     commits = make_commits(context, stack)
     if checks:
         checks.before_landing(stack)  # a signer may have taken long
-    lowest = state_intent(context, operations, stack, commits)
+    lowest = describe_merges(context, operations, stack, commits)
     reason = f"sidebranch: {stack.request.strategy} {' '.join(job.branch for job in stack.jobs)}"
     try:
         return try_landing(context, lowest, stack.target.checkout, stack.top.update, reason)
@@ -142,12 +142,12 @@ def _land(
 
 
 def _finish(context: Context, operation: Operation, work: Work, request: MergeRequest) -> Merged:
-    job, tally = work.job, Tally()
+    job, tally = work.job, RemovalTotals()
     if request.dry_run:
         return Merged(job=job.public(), commit=None, operation_id=None, pending=False)
     if request.strategy == "apply" and request.message:
         warn(context, job.id, "ARGUMENT_IGNORED", "message was not used: apply makes no commit.")
-    clear_away(context, operation, tally, work.found)
+    clean_up_after_merge(context, operation, tally, work.found)
     assert operation.merge
     return Merged(
         job=context.store.get(job.id).public(),

@@ -22,16 +22,18 @@ from orchestrator.jobs.models import Model, ReviewState, Strategy
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.store import repository_key
 from sandbox.git.repository import Repository
-from sandbox.landing.checkout_update import Step
-from sandbox.landing.transaction import Landing, Move
+from sandbox.landing.checkout_update import TreeChange
+from sandbox.landing.transaction import LandingTransaction, RefMove
 from sandbox.overlay.lineage import Lineage
 from sandbox.system.locks import acquire
 
 UNDO_PERIOD = timedelta(days=30)
 _HISTORY_ENTRIES = 200
 
-Kind = Literal["merge", "discard", "prune"]
-State = Literal["landing", "removing", "done", "unlanding", "restoring", "undone", "expired"]
+OperationKind = Literal["merge", "discard", "prune"]
+OperationState = Literal[
+    "landing", "removing", "done", "unlanding", "restoring", "undone", "expired"
+]
 
 
 class SavedWorktree(Model):
@@ -42,7 +44,7 @@ class SavedWorktree(Model):
     large_files: list[str] = []
 
 
-class Saved(Model):
+class RemovalBackup(Model):
     """The branch and worktree that a removal took away. Each object is pinned with the job."""
 
     tip: str | None
@@ -50,7 +52,7 @@ class Saved(Model):
     folder: Path | None = None  # where its folder is, if that could not be read
 
 
-class Entry(Model):
+class OperationEntry(Model):
     """One job's part in an operation, with the job as it was before."""
 
     job_id: str
@@ -60,12 +62,12 @@ class Entry(Model):
     previous_operation_id: str | None
     verdict: ReviewState | None = None  # what its removal makes it
     to_remove: bool = True  # until it is removed, or found to need keeping
-    saved: Saved | None = None
+    saved: RemovalBackup | None = None
     remade: bool = False  # an undo has made its worktree again
     undone: bool = False
 
     @classmethod
-    def of(cls, job: JobRecord, verdict: ReviewState | None = None) -> "Entry":
+    def of(cls, job: JobRecord, verdict: ReviewState | None = None) -> "OperationEntry":
         return cls(
             job_id=job.id,
             runs=len(job.runs),
@@ -87,8 +89,8 @@ class MergeRecord(Model):
     whole: bool
     skipped_checks: bool
     checkout_name: str | None = None
-    index: Step | None = None
-    files: Step | None = None
+    index: TreeChange | None = None
+    files: TreeChange | None = None
     undone: bool = False
 
 
@@ -99,29 +101,29 @@ class Operation(Model):
     """
 
     id: str = Field(default_factory=lambda: secrets.token_hex(6))
-    kind: Kind
-    state: State
+    kind: OperationKind
+    state: OperationState
     description: str = ""
     created_at: datetime = Field(default_factory=now)
-    entries: list[Entry] = []
+    entries: list[OperationEntry] = []
     merge: MergeRecord | None = None
-    landing: Landing | None = None
+    landing: LandingTransaction | None = None
     above: list["Operation"] = []
 
     @property
-    def move(self) -> Move | None:
+    def move(self) -> RefMove | None:
         """Return how the target branch is to move now, or None for an apply."""
         if self.merge is None or self.merge.commit is None:
             return None
         old, new = self.merge.old, self.merge.commit
         if self.above and (top := self.above[-1].merge):
             new = str(top.commit)
-        return Move(new, old) if self.state == "unlanding" else Move(old, new)
+        return RefMove(new, old) if self.state == "unlanding" else RefMove(old, new)
 
 
 class HistoryEntry(Model):
     operation_id: str
-    kind: Kind
+    kind: OperationKind
     job_ids: list[str]
     description: str
     created_at: datetime
@@ -166,7 +168,7 @@ def unfinished_landings(context: Context, repository: Repository) -> list[Operat
 
 
 def newest(
-    context: Context, repository: Repository, states: Sequence[State], limit: int
+    context: Context, repository: Repository, states: Sequence[OperationState], limit: int
 ) -> list[Operation]:
     return _select(
         context,
@@ -180,7 +182,7 @@ def newest(
 
 def history(context: Context) -> list[HistoryEntry]:
     """Return this repository's latest operations, newest first."""
-    states: list[State] = ["done", "undone", "expired"]
+    states: list[OperationState] = ["done", "undone", "expired"]
     return [
         HistoryEntry(
             operation_id=operation.id,
@@ -199,7 +201,7 @@ def liveness_lock(context: Context, operation_id: str) -> Path:
 
 
 @contextmanager
-def working_on(context: Context, operation_id: str) -> Iterator[None]:
+def operation_lock(context: Context, operation_id: str) -> Iterator[None]:
     """Hold the operation's lock, so that nobody else recovers or undoes it."""
     path = liveness_lock(context, operation_id)
     with open(acquire(path), "rb"):

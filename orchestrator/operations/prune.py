@@ -15,21 +15,21 @@ from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import Workspace
 from orchestrator.operations import operation_log
 from orchestrator.operations.leftovers import clear_leftovers, clear_repositorys_caches
-from orchestrator.operations.operation_log import Entry, Operation
+from orchestrator.operations.operation_log import Operation, OperationEntry
 from orchestrator.operations.removal import (
     FAILURES,
-    Tally,
-    conclude,
+    RemovalTotals,
     files_to_copy,
+    finish_operation,
     reason_of,
     remove,
 )
-from orchestrator.operations.target_move import turn_to_land
+from orchestrator.operations.target_move import landing_lock
 from orchestrator.review.forecast import changes_of
 from orchestrator.review.proposal import needs_uncommitted
-from orchestrator.review.results import Kept, Pruned
+from orchestrator.review.results import KeptJob, Pruned
 from sandbox.git.three_way import merge_trees
-from sandbox.landing.checkout_update import Step
+from sandbox.landing.checkout_update import TreeChange
 from sandbox.system.deletion import disk_usage
 from sandbox.system.locks import locked
 from sandbox.system.paths import stamp
@@ -51,13 +51,13 @@ def prune_jobs(
     repository = context.repository(cwd)
     # First, since it may refuse.
     cleared = clear_repositorys_caches(context, repository, dry_run) if caches else 0
-    with turn_to_land(context, repository):
+    with landing_lock(context, repository):
         jobs = context.store.find(common_dir=repository.common_dir, only_open=True)
     awaited = {other for job in jobs if not job.settled for other in job.after}
     operation = Operation(kind="prune", state="removing")
-    tally = Tally(measure=True)
+    tally = RemovalTotals(measure=True)
     pruned, kept = [], []
-    with operation_log.working_on(context, operation.id):
+    with operation_log.operation_lock(context, operation.id):
         try:
             for job in reversed(jobs):
                 if not job.settled or job.scratch:
@@ -67,9 +67,9 @@ def prune_jobs(
                     if _prune(context, operation, job.id, limit, tally, dry_run):
                         pruned.append(job.id)
                 except FAILURES as error:
-                    kept.append(Kept(job_id=job.id, reason=reason_of(error)[:400]))
+                    kept.append(KeptJob(job_id=job.id, reason=reason_of(error)[:400]))
         finally:
-            operation_id = conclude(context, operation)
+            operation_id = finish_operation(context, operation)
     cleared += clear_leftovers(context, repository, dry_run)
     in_use = {job.common_dir for job in context.store.find(only_open=True)}
     in_use |= {repository.common_dir} if caches else set()  # a dry run has counted them already
@@ -97,7 +97,7 @@ def _prune(
     operation: Operation,
     job_id: str,
     cutoff: datetime | None,
-    tally: Tally,
+    tally: RemovalTotals,
     dry_run: bool,
 ) -> bool:
     with locked(context.home.job_lock(job_id)):
@@ -116,7 +116,7 @@ def _prune(
             if gathered:
                 tally.count_lost(work.job, files_to_copy(work.job, workspace, gathered))
             return True
-        operation.entries.append(entry := Entry.of(work.job, decision.verdict))
+        operation.entries.append(entry := OperationEntry.of(work.job, decision.verdict))
         done = 1 + sum(bool(each.saved) for each in operation.entries)
         operation.description = f"Pruned {job.name}" if done == 1 else f"Pruned {done} jobs"
         remove(context, operation, entry, work.job, work.found, tally)
@@ -146,7 +146,7 @@ def _is_merged(job: JobRecord) -> bool:
     ref = f"refs/heads/{job.target}"
     listing = repository.git.text("for-each-ref", "--format=%(refname) %(upstream)", ref)
     names = next((line.split() for line in listing.split("\n") if line.startswith(f"{ref} ")), [])
-    change = Step(*repository.trees(base, head))
+    change = TreeChange(*repository.trees(base, head))
     for tip in dict.fromkeys(filter(None, map(repository.resolve, names))):
         if tip == base:
             continue

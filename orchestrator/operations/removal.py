@@ -15,21 +15,26 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.overwrite import Purpose, forget_worktree, remove_worktree
 from orchestrator.jobs.own_change import store_changes
 from orchestrator.jobs.records import JobRecord, now
-from orchestrator.jobs.workspace import Found, Workspace, pin
+from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin
 from orchestrator.operations import operation_log
-from orchestrator.operations.operation_log import Entry, Operation, Saved, SavedWorktree
+from orchestrator.operations.operation_log import (
+    Operation,
+    OperationEntry,
+    RemovalBackup,
+    SavedWorktree,
+)
 from sandbox.git.client import GitError
 from sandbox.overlay.lineage import with_base
 from sandbox.system.paths import sync
 from sandbox.worktree.delete import RemovalRefused
-from sandbox.worktree.gather import Gathered
+from sandbox.worktree.gather import WorktreeSnapshot
 
 FAILURES = (SidebranchError, GitError, RemovalRefused, OSError)
 _NAMED_FILES = 50
 
 
 @dataclass
-class Tally:
+class RemovalTotals:
     """The bytes that one operation's removals freed, and the ignored files that they lost."""
 
     measure: bool = False
@@ -50,7 +55,7 @@ def reason_of(error: Exception) -> str:
     return error.message if isinstance(error, SidebranchError) else readable(str(error))
 
 
-def files_to_copy(job: JobRecord, workspace: Workspace, gathered: Gathered) -> list[str]:
+def files_to_copy(job: JobRecord, workspace: Workspace, gathered: WorktreeSnapshot) -> list[str]:
     """Return the files to save outside any commit: large ones, and edited included ones."""
     return [*gathered.left_out, *(path for path in job.made_ignored if path in workspace.copied)]
 
@@ -58,17 +63,17 @@ def files_to_copy(job: JobRecord, workspace: Workspace, gathered: Gathered) -> l
 def remove(
     context: Context,
     operation: Operation,
-    entry: Entry,
+    entry: OperationEntry,
     job: JobRecord,
-    seen: Found | None,
-    tally: Tally,
+    seen: WorkspaceContent | None,
+    tally: RemovalTotals,
 ) -> None:
     """Save and remove a job's worktree and branch. `seen` is None if it can't be read."""
     before, job = job, job.model_copy(deep=True)
     workspace = Workspace.of(context.home, job)
     keep_in = workspace.saved / operation.id
 
-    def record(found: Found, folder: Path) -> None:
+    def record(found: WorkspaceContent, folder: Path) -> None:
         gathered, worktree = found.gathered, None
         if gathered:
             worktree = SavedWorktree(
@@ -81,7 +86,9 @@ def remove(
             if folder != job.worktree:  # out of reach, so they stay as they are
                 copy_files(worktree.large_files, folder, large_files(context, operation, job))
         is_unread = not gathered and workspace.worktree.exists
-        saved = Saved(tip=found.tip, worktree=worktree, folder=keep_in if is_unread else None)
+        saved = RemovalBackup(
+            tip=found.tip, worktree=worktree, folder=keep_in if is_unread else None
+        )
         if saved != entry.saved:
             entry.saved = saved
             operation_log.save(context, operation)
@@ -104,7 +111,7 @@ def remove(
         tally.count_lost(job, entry.saved.worktree.large_files)
 
 
-def _complete_removal(context: Context, operation: Operation, entry: Entry) -> None:
+def _complete_removal(context: Context, operation: Operation, entry: OperationEntry) -> None:
     """Delete the branch of a job whose folder has gone, and record the removal."""
     assert entry.saved
     job, tip = context.store.get(entry.job_id), entry.saved.tip
@@ -127,7 +134,7 @@ def _complete_removal(context: Context, operation: Operation, entry: Entry) -> N
         operation_log.save(context, operation)
 
 
-def resume_removal(context: Context, operation: Operation, entry: Entry) -> bool:
+def resume_removal(context: Context, operation: Operation, entry: OperationEntry) -> bool:
     """Finish a removal that was cut short and return True, if its worktree has gone."""
     job = context.store.get(entry.job_id)
     Workspace.of(context.home, job).put_back()
@@ -138,7 +145,7 @@ def resume_removal(context: Context, operation: Operation, entry: Entry) -> bool
     return False
 
 
-def conclude(context: Context, operation: Operation) -> str | None:
+def finish_operation(context: Context, operation: Operation) -> str | None:
     """Mark the operation done and return its id, or forget it if it changed nothing."""
     if any(entry.saved and entry.to_remove for entry in operation.entries):
         return operation.id  # half removed: the next command tries again

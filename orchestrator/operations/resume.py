@@ -5,10 +5,15 @@ from contextlib import ExitStack, suppress
 
 from orchestrator.jobs.context import Context
 from orchestrator.operations import operation_log
-from orchestrator.operations.merge_cleanup import clear_away
+from orchestrator.operations.discard import clean_up_after_merge
 from orchestrator.operations.operation_log import Operation
-from orchestrator.operations.removal import FAILURES, Tally, conclude, resume_removal
-from orchestrator.operations.target_move import turn_to_land
+from orchestrator.operations.removal import (
+    FAILURES,
+    RemovalTotals,
+    finish_operation,
+    resume_removal,
+)
+from orchestrator.operations.target_move import landing_lock
 from orchestrator.operations.undo import restore_all
 from sandbox.system.locks import is_held, locked
 
@@ -17,10 +22,10 @@ def resume_if_dead(context: Context, operation_id: str) -> None:
     if is_held(operation_log.liveness_lock(context, operation_id)):
         return
     # A repository that is out of reach must not stop work in the others. The next command retries.
-    with suppress(*FAILURES, sqlite3.Error), operation_log.working_on(context, operation_id):
+    with suppress(*FAILURES, sqlite3.Error), operation_log.operation_lock(context, operation_id):
         if operation := operation_log.lookup(context, operation_id):
             repository = context.job(operation.entries[0].job_id).repository
-            with turn_to_land(context, repository):  # which settles any landing
+            with landing_lock(context, repository):  # which settles any landing
                 operation = operation_log.lookup(context, operation_id)
         if operation is None:
             return
@@ -38,8 +43,8 @@ def resume_if_dead(context: Context, operation_id: str) -> None:
 def _resume_removing(context: Context, operation: Operation) -> None:
     """A merge is finished. A discard or prune stops at the jobs whose worktree has gone."""
     if operation.merge:
-        return clear_away(context, operation, Tally())
+        return clean_up_after_merge(context, operation, RemovalTotals())
     for entry in [each for each in operation.entries if each.to_remove]:
         with locked(context.home.job_lock(entry.job_id)):
             resume_removal(context, operation, entry)
-    conclude(context, operation)
+    finish_operation(context, operation)

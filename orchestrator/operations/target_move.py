@@ -14,7 +14,7 @@ from orchestrator.operations import operation_log
 from orchestrator.operations.operation_log import Operation
 from sandbox.git.repository import Checkout, Repository
 from sandbox.landing.checkout_update import CheckoutUpdate
-from sandbox.landing.transaction import Landing, Raced
+from sandbox.landing.transaction import ConcurrentChange, LandingTransaction
 from sandbox.overlay.lineage import with_base
 from sandbox.system.locks import locked
 
@@ -26,7 +26,7 @@ def repository_lock_name(repository: Repository) -> str:
 
 
 @contextmanager
-def turn_to_land(context: Context, repository: Repository) -> Iterator[None]:
+def landing_lock(context: Context, repository: Repository) -> Iterator[None]:
     """Hold the repository's lock, after any job's. Settle unfinished landings at both ends."""
 
     def settle_unfinished() -> None:
@@ -50,13 +50,13 @@ def try_landing(
 ) -> bool:
     """Move the target and its checkout, forward or back, if both are still as was planned.
 
-    Call it in a `turn_to_land`. After False, plan again: the index stays locked for the rest of
+    Call it in a `landing_lock`. After False, plan again: the index stays locked for the rest of
     that turn, so that the user's next commit can't get in first again.
     """
     assert operation.merge
     job = context.store.get(operation.entries[0].job_id)
     repository = job.repository
-    landing = Landing.on(operation.id, operation.merge.branch, checkout)
+    landing = LandingTransaction.on(operation.id, operation.merge.branch, checkout)
     if operation.landing and operation.landing != landing:
         operation.landing.finish()
     operation.landing = landing
@@ -66,7 +66,7 @@ def try_landing(
     try:
         landing.carry_out(repository, operation.move, update, reason)
         record_landing(context, operation)
-    except Raced:
+    except ConcurrentChange:
         landing.roll_back()
         landing.lock_index()
         return False
@@ -97,7 +97,9 @@ def _settle_landing(context: Context, repository: Repository, operation: Operati
 
 def record_landing(context: Context, operation: Operation) -> None:
     """Record that the operation and those above it have landed, in one transaction."""
-    state: operation_log.State = "restoring" if operation.state == "unlanding" else "removing"
+    state: operation_log.OperationState = (
+        "restoring" if operation.state == "unlanding" else "removing"
+    )
     operations = [operation, *operation.above]
     jobs = [_job_after(context, each) for each in operations]
     recorded = [

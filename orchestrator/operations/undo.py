@@ -11,24 +11,29 @@ from orchestrator.jobs.records import JobRecord, name_some, now
 from orchestrator.jobs.workspace import Workspace, pin
 from orchestrator.operations import operation_log
 from orchestrator.operations.discard import is_pinned
-from orchestrator.operations.operation_log import Entry, MergeRecord, Operation, SavedWorktree
+from orchestrator.operations.operation_log import (
+    MergeRecord,
+    Operation,
+    OperationEntry,
+    SavedWorktree,
+)
 from orchestrator.operations.removal import FAILURES, copy_files, large_files
-from orchestrator.operations.target_move import ATTEMPTS, record_landing, try_landing, turn_to_land
+from orchestrator.operations.target_move import ATTEMPTS, landing_lock, record_landing, try_landing
 from orchestrator.review.results import Undone
 from orchestrator.review.target import DETACHED, read_branch, refusal, started_from
 from sandbox.git.registry import list_worktrees
 from sandbox.git.repository import Checkout, Repository
 from sandbox.git.three_way import changed_paths, merge_trees
-from sandbox.landing.checkout_update import CheckoutUpdate, Step, plan_update
+from sandbox.landing.checkout_update import CheckoutUpdate, TreeChange, plan_update
 from sandbox.landing.destination import Obstacle, find_destination
 from sandbox.system.locks import locked
 from sandbox.worktree.create import restore_index
-from sandbox.worktree.rescue import keep_whole, restore_rescued, restore_whole
+from sandbox.worktree.rescue import move_aside, move_back, restore_rescued
 
 
 def undo_operation(context: Context, operation_id: str | None) -> Undone:
     operation = _find(context, operation_id)
-    with operation_log.working_on(context, operation.id), ExitStack() as locks:
+    with operation_log.operation_lock(context, operation.id), ExitStack() as locks:
         operation = _find(context, operation.id)
         _require_done(operation)
         for job_id in sorted(entry.job_id for entry in operation.entries):
@@ -70,7 +75,7 @@ def _cannot(operation: Operation, fault: str, paths: list[str] | None = None) ->
     return refusal("CANNOT_UNDO", message, paths or [])
 
 
-def _has_moved_on(operation: Operation, entry: Entry, job: JobRecord) -> str | None:
+def _has_moved_on(operation: Operation, entry: OperationEntry, job: JobRecord) -> str | None:
     """Return why the operation can no longer bring this job back, or None if it can."""
     is_merged_one = operation.merge and entry is operation.entries[0]
     is_kept_whole = entry.saved and entry.saved.folder and entry.saved.folder.exists()
@@ -85,7 +90,7 @@ def _has_moved_on(operation: Operation, entry: Entry, job: JobRecord) -> str | N
     return None
 
 
-def _undoable_entries(context: Context, operation: Operation) -> list[Entry]:
+def _undoable_entries(context: Context, operation: Operation) -> list[OperationEntry]:
     """Return the entries whose jobs can come back. Refuse if none can, or not the merged one."""
     entries, faults = [], []
     for entry in [each for each in operation.entries if not each.undone]:
@@ -94,7 +99,7 @@ def _undoable_entries(context: Context, operation: Operation) -> list[Entry]:
             if operation.merge and entry is operation.entries[0]:
                 raise _cannot(operation, fault)
             faults.append(fault)
-        elif fault := restoring_fault(job, entry):
+        elif fault := restore_obstacle(job, entry):
             raise _cannot(operation, fault)
         else:
             entries.append(entry)
@@ -125,7 +130,7 @@ def _take_back(context: Context, operation: Operation, merge: MergeRecord) -> No
     repository = job.repository
     if job.lineage.base != merge.lineage.base:
         raise _cannot(operation, f"Job {job.id} has been brought up to date with it since.")
-    with turn_to_land(context, repository):
+    with landing_lock(context, repository):
         operation.state = "unlanding"
         if was_dropped(job, merge):
             return record_landing(context, operation)
@@ -195,11 +200,11 @@ def _plan(
         return plan_update(checkout, merge.files.reversed(), index)
     if merge.commit is None or merge.old is None:
         raise _cannot(operation, f"{merge.branch} is now checked out in {checkout.root}.")
-    step = Step(*checkout.repository.trees(merge.commit, merge.old))
+    step = TreeChange(*checkout.repository.trees(merge.commit, merge.old))
     return plan_update(checkout, step, step)
 
 
-def restoring_fault(job: JobRecord, entry: Entry) -> str | None:
+def restore_obstacle(job: JobRecord, entry: OperationEntry) -> str | None:
     """Return why the worktree or branch can't come back, if something is in its place."""
     if entry.saved is None or entry.remade or len(job.runs) != entry.runs:
         return None
@@ -210,7 +215,7 @@ def restoring_fault(job: JobRecord, entry: Entry) -> str | None:
     return None
 
 
-def restore(context: Context, operation: Operation, entry: Entry) -> None:
+def restore(context: Context, operation: Operation, entry: OperationEntry) -> None:
     """Bring back a removed worktree and branch. Safe to repeat after a crash."""
     job, saved = context.store.get(entry.job_id), entry.saved
     if len(job.runs) != entry.runs:
@@ -222,7 +227,7 @@ def restore(context: Context, operation: Operation, entry: Entry) -> None:
         if saved.tip:
             job.repository.swap_ref(job.ref, None, saved.tip)
         if saved.folder:
-            restore_whole(workspace.worktree, saved.folder)
+            move_back(workspace.worktree, saved.folder)
     lineage = entry.lineage if entry.verdict == "merged" else job.lineage
     if not (saved and saved.folder):  # whose commits may be gone
         pin(job.model_copy(update={"lineage": lineage}))
@@ -246,13 +251,17 @@ def restore(context: Context, operation: Operation, entry: Entry) -> None:
 
 
 def _restore_worktree(
-    context: Context, operation: Operation, entry: Entry, workspace: Workspace, saved: SavedWorktree
+    context: Context,
+    operation: Operation,
+    entry: OperationEntry,
+    workspace: Workspace,
+    saved: SavedWorktree,
 ) -> None:
     job = context.store.get(entry.job_id)
     repository, worktree = job.repository, workspace.worktree
     if not entry.remade:
         if worktree.exists:  # a crash left it half made, or somebody has just made the folder
-            keep_whole(worktree, place := workspace.saved / f"in-the-way-{os.urandom(3).hex()}")
+            move_aside(worktree, place := workspace.saved / f"in-the-way-{os.urandom(3).hex()}")
             with context.store.edit(job.id) as stored:
                 note_elsewhere(stored, f"What was in its worktree's place is now in {place}.")
         files = repository.commit(saved.tree, [saved.head], "The worktree as it was removed")

@@ -4,13 +4,13 @@ from typing import Literal
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.check_runs import own_commit
+from orchestrator.jobs.commands import CONFIG_NAME
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import write_private
 from orchestrator.jobs.models import Model
 from orchestrator.jobs.own_change import UNDECIDED
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.trust import CONFIG_NAME
-from orchestrator.review.inspection import look_at
+from orchestrator.review.inspection import read_work
 from orchestrator.tasks.stop import call_off
 from orchestrator.tasks.task import end_if_dead, error_from_json, get_task, latest_task, start_task
 from sandbox.overlay.lineage import with_overlay
@@ -49,7 +49,7 @@ def read_preview(context: Context, job_id: str) -> Preview | None:
 
 def start_preview(context: Context, job_id: str, idle_seconds: float = IDLE_SECONDS) -> Preview:
     """Start a preview in place of any other, unless one already shows these files."""
-    job = look_at(context, job_id).job
+    job = read_work(context, job_id).job
     command = _command(job)
     [tree] = job.repository.trees(with_overlay(job.repository, job.lineage))
     last = read_preview(context, job.id)

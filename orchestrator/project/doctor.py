@@ -7,14 +7,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.agents.catalog import available, choose_agent, known_agent, require_installed
+from orchestrator.agents.catalog import (
+    choose_agent,
+    describe_agents,
+    known_agent,
+    require_installed,
+)
 from orchestrator.checkouts.admission import is_private, require_network
 from orchestrator.checkouts.policy import missing_writable, users_policy
-from orchestrator.errors import SidebranchError, named_failures, readable
+from orchestrator.errors import SidebranchError, readable, with_error_codes
+from orchestrator.jobs.commands import CONFIG_NAME, is_trusted, read_commands
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import AgentInfo, Model
 from orchestrator.jobs.settings import settings_path
-from orchestrator.jobs.trust import CONFIG_NAME, is_trusted, read_commands
 from sandbox.confinement.back_ends import in_use, probe
 from sandbox.confinement.home_layers import NoLayers, layered_home
 from sandbox.git.client import Git
@@ -28,7 +33,7 @@ _OLDEST_GIT = (2, 39)
 _GATING_HOOKS = ("pre-commit", "pre-merge-commit", "commit-msg", "pre-push")
 
 
-class Finding(Model):
+class Diagnosis(Model):
     """A result of the doctor. An `error` stops jobs, and a `warning` only some feature."""
 
     name: str
@@ -36,12 +41,12 @@ class Finding(Model):
     message: str
 
 
-class Report(Model):
+class DoctorReport(Model):
     ok: bool
-    findings: list[Finding]
+    findings: list[Diagnosis]
 
 
-def examine(context: Context, *, tries: bool = False) -> Report:
+def examine(context: Context, *, tries: bool = False) -> DoctorReport:
     parts: dict[str, Callable[[Context], Remarks]] = {
         "git": _git,
         "config": _config,
@@ -58,14 +63,16 @@ def examine(context: Context, *, tries: bool = False) -> Report:
     remarks: list[tuple[str, Level, str]] = []
     for name, part in parts.items():
         try:
-            with named_failures():
+            with with_error_codes():
                 remarks += part(context)
         except SidebranchError as error:
             # A bad config stops several parts, and is one fault.
             if all(error.message != message for *_, message in remarks):
                 remarks.append((name, "error", error.message))
-    findings = [Finding(name=n, level=level, message=readable(text)) for n, level, text in remarks]
-    return Report(ok=all(each.level != "error" for each in findings), findings=findings)
+    findings = [
+        Diagnosis(name=n, level=level, message=readable(text)) for n, level, text in remarks
+    ]
+    return DoctorReport(ok=all(each.level != "error" for each in findings), findings=findings)
 
 
 def _git(_: Context) -> Remarks:
@@ -131,7 +138,7 @@ def _network(context: Context) -> Remarks:
 
 
 def _agents(context: Context) -> Remarks:
-    agents = [agent for agent in available(context) if agent.name != "shell"]
+    agents = [agent for agent in describe_agents(context) if agent.name != "shell"]
     for agent in agents:
         yield _agent(context, agent)
     if not any(agent.available for agent in agents):

@@ -9,8 +9,8 @@ import tomlkit
 
 from orchestrator.checkouts.toolchains import Toolchain, TopLevel, find_toolchains, joint_setup
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.commands import CONFIG_NAME
 from orchestrator.jobs.models import Model
-from orchestrator.jobs.trust import CONFIG_NAME
 from sandbox.git.index import nul_terminated
 from sandbox.git.repository import Checkout
 

@@ -13,12 +13,12 @@ from orchestrator.checkouts.session import CommandContext, Events, Session, job_
 from orchestrator.checkouts.surroundings import surroundings
 from orchestrator.checkouts.variables import redirect_command
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.commands import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import is_cache
+from orchestrator.jobs.limits import refuse_inside_job
 from orchestrator.jobs.models import CheckResult
-from orchestrator.jobs.nesting import refuse_inside_job
 from orchestrator.jobs.records import CheckoutSpec, name_some
-from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
 from orchestrator.starting.starting_point import start_from
 from sandbox.git.repository import Checkout
 from sandbox.overlay.lineage import with_overlay

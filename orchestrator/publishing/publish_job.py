@@ -24,7 +24,7 @@ from sandbox.git.repository import HIDDEN_BRANCHES
 from sandbox.git.restack import read_commits, restack
 from sandbox.git.risks import find_risks
 from sandbox.git.three_way import merge_trees
-from sandbox.landing.checkout_update import Step
+from sandbox.landing.checkout_update import TreeChange
 from sandbox.overlay.lineage import Lineage, has_overlay
 from sandbox.system.locks import locked
 
@@ -96,7 +96,7 @@ def _ready_to_publish(context: Context, job: JobRecord) -> JobRecord:
     job = (work := current_work(context, job)).job
     if job.review not in ("pending", "published") or not job.files_changed:
         raise _nothing_to_publish(job)
-    if markers := left_markers(work, Step(job.lineage.base, job.lineage.head)):
+    if markers := left_markers(work, TreeChange(job.lineage.base, job.lineage.head)):
         raise markers
     return job
 
@@ -205,7 +205,7 @@ def _on_users_history(job: JobRecord, target: str | None, target_tips: list[str]
             paths=conflicts,
         )
     *change, onto_tree = repository.trees(base, head, onto)
-    conflicts = conflicts or needs_uncommitted(job, Step(*change), onto, onto_tree)
+    conflicts = conflicts or needs_uncommitted(job, TreeChange(*change), onto, onto_tree)
     if not conflicts:
         moved = restack(repository, head, base=base, onto=onto)
         if not has_overlay(repository, moved, "--remotes"):

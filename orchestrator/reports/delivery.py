@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import now
-from orchestrator.reports.log import Log
+from orchestrator.reports.log import LogSettings
 from orchestrator.reports.outcome import timestamp
 from sandbox.system.process import signal_group
 
@@ -70,7 +70,7 @@ def deliver(home: Home, order: dict[str, Any]) -> None:
             message = str(error).replace(order["webhook"] or "\0", "the webhook")
             fields = {"job_id": event["id"], "receiver": receiver, "error_message": message}
             entry = {"type": "notify_error", "ts": timestamp(now()), **fields}
-            Log.of(home, event["id"]).append(home, entry)
+            LogSettings.of(home, event["id"]).append(home, entry)
 
     # Side by side, and given up together: a receiver may trickle its answer for ever.
     threads = [

@@ -22,7 +22,7 @@ from orchestrator.jobs.home import Home
 from sandbox.system.paths import write_atomically
 
 SETTLED = "settled"
-Message = dict[str, Any]
+ListenerMessage = dict[str, Any]
 _TIMER_SECONDS = 2
 
 
@@ -39,7 +39,7 @@ def _live_listeners(home: Home, pattern: str) -> Iterator[tuple[Path, BinaryIO]]
                 yield folder, pipe
 
 
-def post(home: Home, topic: str, message: Callable[[], Message]) -> None:
+def post(home: Home, topic: str, message: Callable[[], ListenerMessage]) -> None:
     """Send a message to every listener on `topic`. `message` is called only if there is one."""
     for folder, pipe in _live_listeners(home, f"{topic}.*"):
         with suppress(OSError):  # it may just have left
@@ -52,7 +52,7 @@ def post(home: Home, topic: str, message: Callable[[], Message]) -> None:
 def listening(
     home: Home,
     topic: str,
-    on_message: Callable[[Message], object],
+    on_message: Callable[[ListenerMessage], object],
     on_timer: Callable[[], object] | None = None,
 ) -> Iterator[None]:
     """Call `on_message` in order on another thread, for all that is posted during the block."""
@@ -90,7 +90,7 @@ def listening(
             os.close(bell)
 
 
-def _deliver(folder: Path, on_message: Callable[[Message], object]) -> None:
+def _deliver(folder: Path, on_message: Callable[[ListenerMessage], object]) -> None:
     for path in sorted(folder.glob("*.json")):
         try:
             message = json.loads(path.read_bytes())

@@ -16,7 +16,7 @@ from orchestrator.reports.folders import log_folder, make_ignored_folder
 from orchestrator.reports.listeners import post
 from orchestrator.reports.outcome import (
     ASK_TOOLS,
-    Fault,
+    LoggedError,
     find_fault,
     request_id,
     timeout_ms,
@@ -40,7 +40,7 @@ def _is_on(variable: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Log:
+class LogSettings:
     """A caller's log settings: the folder, and how much text to include."""
 
     folder: str
@@ -48,14 +48,14 @@ class Log:
     mirror: str  # the topic on which the caller's server listens, to copy events to stderr
 
     @classmethod
-    def from_environment(cls, home: Home) -> "Log":
+    def from_environment(cls, home: Home) -> "LogSettings":
         folder = str(log_folder(home))
         if _is_on("MCP_LOG_FULL_TEXT"):
             return cls(folder, "full", mirror_topic())
         return cls(folder, "preview" if _is_on("MCP_LOG_PREVIEW") else "none", mirror_topic())
 
     @classmethod
-    def of(cls, home: Home, job_id: str) -> "Log":
+    def of(cls, home: Home, job_id: str) -> "LogSettings":
         """Return the settings of the job's caller, whose environment may differ from ours."""
         try:
             return cls(**json.loads(_settings_file(home, job_id).read_bytes()))
@@ -67,7 +67,7 @@ class Log:
             return {f"{name}_preview": text[:_PREVIEW_CHARS]}
         return {f"{name}_text": text} if self.texts == "full" else {}
 
-    def fault(self, fault: Fault) -> LogEvent:
+    def fault(self, fault: LoggedError) -> LogEvent:
         message = fault.message if self.texts == "full" else fault.headline
         return {"type": "error", "error_code": fault.code, "error_message": message}
 
@@ -88,7 +88,7 @@ def _settings_file(home: Home, job_id: str) -> Path:
 
 
 def _common_fields(job: JobRecord, *, is_last: bool) -> LogEvent:
-    run = job.asked_run
+    run = job.last_requested_run
     tool = "follow_up_job" if run else job.origin.tool
     shows_id = tool not in ASK_TOOLS or (is_last and has_files(job))
     return {
@@ -102,7 +102,7 @@ def _common_fields(job: JobRecord, *, is_last: bool) -> LogEvent:
 
 
 def _request_event(home: Home, job: JobRecord) -> LogEvent:
-    run = job.asked_run
+    run = job.last_requested_run
     prompt = whole_prompt(home, job, run)
     cwd = job.source and str(job.source / job.subfolder)
     if job.origin.tool in ASK_TOOLS:
@@ -112,14 +112,14 @@ def _request_event(home: Home, job: JobRecord) -> LogEvent:
         "ts": timestamp(job.touched_at if run else job.created_at),
         **_common_fields(job, is_last=False),
         **without_unset(prompt_chars=len(prompt), cwd=cwd and readable(str(cwd))),
-        **Log.of(home, job.id).text("prompt", prompt),
+        **LogSettings.of(home, job.id).text("prompt", prompt),
     }
 
 
 def _final_event(home: Home, job: JobRecord) -> LogEvent:
-    log, run = Log.of(home, job.id), job.run
+    log, run = LogSettings.of(home, job.id), job.run
     ended = run.finished_at or now()
-    began = job.runs[job.asked_run].started_at or ended
+    began = job.runs[job.last_requested_run].started_at or ended
     event = {
         "type": "response",
         "ts": timestamp(ended),
@@ -138,22 +138,22 @@ def _final_event(home: Home, job: JobRecord) -> LogEvent:
 def log_job(context: Context, job: JobRecord) -> None:
     home = context.home
     if job.status == "queued":
-        log = Log.from_environment(home)
+        log = LogSettings.from_environment(home)
         write_private(_settings_file(home, job.id), json.dumps(asdict(log)))
         log.append(home, _request_event(home, job))
     elif job.settled:
-        Log.of(home, job.id).append(home, _final_event(home, job))
+        LogSettings.of(home, job.id).append(home, _final_event(home, job))
 
 
-def log_refusal(home: Home, call: LogEvent, prompt: str, fault: Fault) -> None:
+def log_refusal(home: Home, call: LogEvent, prompt: str, fault: LoggedError) -> None:
     """Log a call that never became a job. `call` has its provider, tool, model and timeout_ms."""
-    log = Log.from_environment(home)
+    log = LogSettings.from_environment(home)
     common = {"type": "request", "ts": timestamp(now()), "request_id": str(uuid.uuid4()), **call}
     log.append(home, common | {"prompt_chars": len(prompt)} | log.text("prompt", prompt))
     log.append(home, common | {"duration_ms": 0} | log.fault(fault))
 
 
-def remove_events(job: JobRecord, log: Log) -> None:
+def remove_events(job: JobRecord, log: LogSettings) -> None:
     """Delete a purged job's log lines, which may quote its prompt, answer or output."""
     ids = [request_id(job, run).encode() for run in range(len(job.runs))]
     first = f"mcp-{timestamp(job.created_at)[:10]}"

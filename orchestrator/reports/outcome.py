@@ -12,7 +12,7 @@ from orchestrator.jobs.records import JobRecord
 ASK_TOOLS = ("ask_codex", "ask_gemini")
 
 
-class Fault(NamedTuple):
+class LoggedError(NamedTuple):
     """A job's failure as the log names it. Only `detail` may quote the agent or the prompt."""
 
     code: str
@@ -58,28 +58,30 @@ def timeout_ms(job: JobRecord) -> int:
     return round(job.run.timeout_seconds * 1000)
 
 
-def find_fault(job: JobRecord) -> Fault | None:
+def find_fault(job: JobRecord) -> LoggedError | None:
     """Return why a settled job did not complete, or None if it did or has not settled."""
     if not job.settled or job.status == "completed":
         return None
     run, cli = job.run, job.run.agent
     code, cause = (run.error.code, run.error.message) if run.error else ("AGENT_FAILED", "")
     if job.status == "killed":
-        return Fault("KILLED", f"killed by user with {job.stop_signal or 'SIGTERM'}")
+        return LoggedError("KILLED", f"killed by user with {job.stop_signal or 'SIGTERM'}")
     if job.status == "timeout":
-        return Fault("CLI_TIMEOUT", f"{cli} timed out after {timeout_ms(job)}ms")
+        return LoggedError("CLI_TIMEOUT", f"{cli} timed out after {timeout_ms(job)}ms")
     if job.status == "interrupted":
-        return Fault("INTERRUPTED", f"{cli} was interrupted: the process that ran it died")
+        return LoggedError("INTERRUPTED", f"{cli} was interrupted: the process that ran it died")
     if code == "CLI_OUTPUT_LIMIT_EXCEEDED":
-        return Fault(code, f"{cli} output exceeded MCP_MAX_OUTPUT_BYTES={job.output_limit} bytes")
+        return LoggedError(
+            code, f"{cli} output exceeded MCP_MAX_OUTPUT_BYTES={job.output_limit} bytes"
+        )
     if code == "AGENT_NOT_FOUND":
-        return Fault("CLI_NOT_FOUND", f"{cli} failed to start", cause)
+        return LoggedError("CLI_NOT_FOUND", f"{cli} failed to start", cause)
     if code == "AGENT_FAILED" and run.exit_code is None:
         headline = f"{cli} failed to start"
-        return Fault("CLI_SPAWN_ERROR", headline, cause.removeprefix(f"{headline}: "))
+        return LoggedError("CLI_SPAWN_ERROR", headline, cause.removeprefix(f"{headline}: "))
     if code in ("AGENT_FAILED", "AUTH_FAILED", "RATE_LIMITED") and run.exit_code:
         # A CLI that streams JSON reports a refused login there, not on stderr.
         texts = [cause if code != "AGENT_FAILED" else "", run.stderr_tail.strip()]
         detail = "\n".join(filter(None, texts)) or "no stderr"
-        return Fault("CLI_NON_ZERO_EXIT", f"{cli} exited with code {run.exit_code}", detail)
-    return Fault(code, f"{cli} failed", cause)
+        return LoggedError("CLI_NON_ZERO_EXIT", f"{cli} exited with code {run.exit_code}", detail)
+    return LoggedError(code, f"{cli} failed", cause)

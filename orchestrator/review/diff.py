@@ -18,10 +18,10 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES
 from orchestrator.jobs.records import JobRecord
-from orchestrator.review.inspection import look_at, own_changes
-from orchestrator.review.job_view import landing_of
+from orchestrator.review.inspection import own_changes, read_work
+from orchestrator.review.job_view import landed_change
+from orchestrator.review.proposal import select
 from orchestrator.review.results import DiffPage
-from orchestrator.review.selection import select
 from sandbox.git.changes import open_patch
 
 _KEPT_PATCHES = 8
@@ -37,7 +37,7 @@ def job_diff(
 ) -> DiffPage:
     if cursor:
         return _next_page(context.home.job_files(context.job(job_id).id).root, cursor)
-    job = with_landed_change(context, look_at(context, job_id).job)
+    job = with_landed_change(context, read_work(context, job_id).job)
     if not own_changes(job):
         return DiffPage(diff="", next_cursor=None)
     base, head = job.lineage.base, select(job, paths).tree if paths else job.lineage.head
@@ -61,7 +61,7 @@ def job_diff(
 
 def with_landed_change(context: Context, job: JobRecord) -> JobRecord:
     """Return the job with the change that landed in place of its own, if it was merged."""
-    landing = landing_of(context, job)
+    landing = landed_change(context, job)
     return job.model_copy(update={"lineage": landing.change}) if landing else job
 
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES, Strategy
-from orchestrator.jobs.own_change import Damaged, Work, current_work
+from orchestrator.jobs.own_change import DamagedJob, Work, current_work
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.review.forecast import changes_of, conflicts_between, target_tip
-from orchestrator.review.job_view import Clash, JobView
-from orchestrator.review.proposal import has_nothing, job_refusals, propose
+from orchestrator.review.job_view import ConflictingJob, JobView
+from orchestrator.review.proposal import job_refusals, nothing_to_merge, propose
 from orchestrator.review.results import AdvisedBlocker, Conflict, FileChange, Review
 from orchestrator.review.stack import Stack, refusal_of
 from orchestrator.review.target import find_target
@@ -33,7 +33,7 @@ class Readiness(NamedTuple):
     strategies: list[Strategy]
 
 
-def look_at(context: Context, job_id: str) -> Work:
+def read_work(context: Context, job_id: str) -> Work:
     """Read the job's work as it is now, and reset the age by which it would be pruned."""
     job = context.job(job_id)
     if not job.settled:
@@ -59,7 +59,7 @@ def own_changes(job: JobRecord) -> Sequence[Change]:
 def readiness(context: Context, work: Work) -> Readiness:
     try:
         work.job.require_settled()
-        if nothing := has_nothing(work.job):
+        if nothing := nothing_to_merge(work.job):
             raise nothing
         common = list(job_refusals(work, MergeRequest()))
         target = find_target(context, work.job, MergeRequest())
@@ -83,8 +83,8 @@ def readiness(context: Context, work: Work) -> Readiness:
 def assess(context: Context, job_id: str) -> tuple[Work, Readiness]:
     """Return a job's work and readiness. Damage that stops the reading becomes its blocker."""
     try:
-        work = look_at(context, job_id)
-    except Damaged as damage:
+        work = read_work(context, job_id)
+    except DamagedJob as damage:
         return Work(context.job(job_id), is_damaged=True), Readiness([damage], [])
     return work, readiness(context, work)
 
@@ -104,7 +104,7 @@ def present_view(context: Context, job_id: str) -> JobView:
     return _view(context, *assess(context, job_id))
 
 
-def glance(context: Context, job_id: str) -> JobView | None:
+def try_view(context: Context, job_id: str) -> JobView | None:
     """Return the job's view, or None if it is locked. Polling this does not reset its age."""
     if (lock := try_acquire(context.home.job_lock(job_id))) is None:
         return None
@@ -114,7 +114,7 @@ def glance(context: Context, job_id: str) -> JobView | None:
             held.close()  # a message for it need not wait
         try:
             work = current_work(context, job)
-        except Damaged as damage:
+        except DamagedJob as damage:
             return _view(context, Work(job, is_damaged=True), Readiness([damage], []))
     return _view(context, work, readiness(context, work))
 
@@ -168,7 +168,7 @@ def _public(change: Change) -> FileChange:
     )
 
 
-def _forecast(context: Context, job: JobRecord) -> list[Clash]:
+def _forecast(context: Context, job: JobRecord) -> list[ConflictingJob]:
     if job.review != "pending" or job.scratch:
         return []
     pending = context.store.find(common_dir=job.common_dir, only_open=True, reviews=["pending"])
@@ -178,7 +178,7 @@ def _forecast(context: Context, job: JobRecord) -> list[Clash]:
     for other in reversed(others):
         with suppress(GitError):  # damage to another job is for its own review to report
             if paths := conflicts_between(job, other, tip):
-                found.append(Clash(other, paths))
+                found.append(ConflictingJob(other, paths))
     return found
 
 

@@ -16,7 +16,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult, Job, Strategy
 from orchestrator.jobs.own_change import UNDECIDED
 from orchestrator.jobs.records import JobRecord
-from orchestrator.review.standing import State, UnderWay, state_of
+from orchestrator.review.standing import DisplayState, UnderWay, state_of
 from sandbox.git.client import GitError
 from sandbox.git.repository import Repository
 from sandbox.overlay.lineage import Lineage, with_overlay
@@ -35,7 +35,7 @@ Action = Literal[
 ]
 
 
-class Landing(NamedTuple):
+class LandedChange(NamedTuple):
     """The branch, commit and change of a merged job. An apply makes no `commit`."""
 
     branch: str | None
@@ -62,7 +62,7 @@ def _operations(context: Context, job: JobRecord) -> Iterator[tuple[str, Any, An
         operation_id = entry.get("previous_operation_id")
 
 
-def landing_of(context: Context, job: JobRecord) -> Landing | None:
+def landed_change(context: Context, job: JobRecord) -> LandedChange | None:
     if job.review not in ("merged", "applied"):
         return None
     # The job may have been kept at its merge, and removed by a later operation.
@@ -72,7 +72,7 @@ def landing_of(context: Context, job: JobRecord) -> Landing | None:
             change = Lineage(before["base"], before["head"])
             if merge.get("old") and merge.get("commit"):
                 change = Lineage(merge["old"], merge["commit"])
-            return Landing(merge.get("branch"), merge.get("commit"), change)
+            return LandedChange(merge.get("branch"), merge.get("commit"), change)
     return None
 
 
@@ -92,7 +92,7 @@ class Trees(NamedTuple):
     head: str
 
 
-class Clash(NamedTuple):
+class ConflictingJob(NamedTuple):
     """A pending job that conflicts with this one."""
 
     job: JobRecord
@@ -119,19 +119,19 @@ class JobView:
 
     job: JobRecord
     under_way: UnderWay | None
-    landing: Landing | None
+    landing: LandedChange | None
     undoable: Undoable | None
     is_read: bool
     is_damaged: bool = False
     blockers: Sequence[SidebranchError] = ()
     strategies: Sequence[Strategy] = ()
-    clashes: Sequence[Clash] = ()
+    clashes: Sequence[ConflictingJob] = ()
 
     @classmethod
     def of_record(cls, context: Context, job: JobRecord) -> "JobView":
         """Build a view from the record alone, without reading the worktree."""
         is_whole = job.settled and job.review not in UNDECIDED and not job.has_worktree
-        decided = landing_of(context, job), undoable(context, job)
+        decided = landed_change(context, job), undoable(context, job)
         return cls(job, under_way(context, job.id), *decided, is_read=is_whole)
 
     @cached_property
@@ -139,7 +139,7 @@ class JobView:
         return self.job.public()
 
     @cached_property
-    def state(self) -> State:
+    def state(self) -> DisplayState:
         return state_of(self.public, [each.code for each in self.blockers], self.under_way)
 
     @property
@@ -195,7 +195,7 @@ class JobView:
     def stage(self) -> str:
         """Return a hash that changes when the job is decided, restored, continued or settled."""
         job = self.job
-        return _digest(job.review, job.asked_run, job.last_operation_id)
+        return _digest(job.review, job.last_requested_run, job.last_operation_id)
 
     @property
     def content(self) -> str:

@@ -1,21 +1,72 @@
 """What a merge would do, and all that stands in its way. The review and the merge share this."""
 
-from collections.abc import Iterator
+import posixpath
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
-from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.own_change import Work
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.review.selection import select
 from orchestrator.review.target import DETACHED, Target, local_changes, refusal
 from orchestrator.review.users_commits import lacks_identity
 from sandbox.git.authorship import Author
-from sandbox.git.three_way import changed_paths, merge_branches, merge_preferring_ours, merge_trees
-from sandbox.landing.checkout_update import CheckoutUpdate, Step, plan_update
+from sandbox.git.changes import list_changes
+from sandbox.git.three_way import (
+    changed_paths,
+    merge_branches,
+    merge_preferring_ours,
+    merge_trees,
+    with_paths_from,
+)
+from sandbox.landing.checkout_update import CheckoutUpdate, TreeChange, plan_update
 from sandbox.landing.destination import Obstacle
+from sandbox.system.paths import parents_of
+
+_MOST_PATHS = 10_000
+
+
+class Selection(NamedTuple):
+    """The job's base `tree` with only the chosen changes, and their exact paths."""
+
+    tree: str
+    files: set[str]
+    unmatched: list[str]
+
+
+def select(job: JobRecord, paths: Sequence[str]) -> Selection:
+    """Pick the job's changes under `paths`. Either name of a renamed file picks the rename."""
+    if len(paths) > _MOST_PATHS:
+        message = f"paths is over the limit of {_MOST_PATHS} entries. Name their folders."
+        raise SidebranchError("LIMIT_EXCEEDED", message)
+    base, head = job.lineage.base, job.lineage.head
+    wanted = {_relative(job, path): path for path in paths}
+    files: set[str] = set()
+    matched: set[str] = set()
+    for change in list_changes(job.repository, base, head):
+        # A caller who speaks JSON knows a name that is not UTF-8 only as we showed it.
+        names = {name for path in change.paths for name in (path, readable(path))}
+        names |= {".", *(parent for name in names for parent in parents_of(name))}
+        if found := names & wanted.keys():
+            matched |= found
+            files.update(change.paths)
+    unmatched = [readable(given) for name, given in wanted.items() if name not in matched]
+    return Selection(with_paths_from(job.repository, base, head, files), files, unmatched)
+
+
+def _relative(job: JobRecord, path: str) -> str:
+    if not path:
+        raise SidebranchError("INVALID_ARGUMENT", "paths holds an empty name. Leave it out.")
+    name = PurePosixPath(posixpath.normpath(path))
+    for root in (job.worktree, job.source, job.repository.root):
+        if root and name.is_relative_to(root):
+            return str(name.relative_to(root))
+    return str(name)
+
 
 _MARKER = r"^(<{7}|>{7})( |$)"
 _OUTPUT_CHARS = 1500
@@ -28,7 +79,7 @@ class Proposal:
 
     job: JobRecord
     target: Target
-    change: Step
+    change: TreeChange
     chosen: set[str] | None  # the files, if not all
     tree: str
     update: CheckoutUpdate | None = None
@@ -36,7 +87,7 @@ class Proposal:
     refusals: list[SidebranchError] = field(default_factory=list)
 
 
-def has_nothing(job: JobRecord) -> SidebranchError | None:
+def nothing_to_merge(job: JobRecord) -> SidebranchError | None:
     if job.review == "discarded":
         fault, step = f"was discarded. Undo operation {job.last_operation_id} first.", None
     elif job.review in ("merged", "applied"):
@@ -135,10 +186,10 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
     return proposal
 
 
-def _chosen_change(job: JobRecord, request: MergeRequest) -> tuple[Step, set[str] | None]:
+def _chosen_change(job: JobRecord, request: MergeRequest) -> tuple[TreeChange, set[str] | None]:
     base, head = job.repository.trees(job.lineage.base, job.lineage.head)
     if request.paths is None:
-        return Step(base, head), None
+        return TreeChange(base, head), None
     if not request.paths:
         message = "paths is empty. Name some files, or leave it out to merge them all."
         raise SidebranchError("INVALID_ARGUMENT", message)
@@ -147,7 +198,7 @@ def _chosen_change(job: JobRecord, request: MergeRequest) -> tuple[Step, set[str
         cause = f"paths: job {job.id} has no change in {name_some(p[:200] for p in unmatched)}."
         step = NextStep("Name files or folders as {review} lists them.")
         raise SidebranchError("INVALID_ARGUMENT", cause, step)
-    return Step(base, tree), None if tree == head else files
+    return TreeChange(base, tree), None if tree == head else files
 
 
 def _plan_commit(proposal: Proposal, conflicts: list[str]) -> None:
@@ -163,7 +214,7 @@ def _plan_commit(proposal: Proposal, conflicts: list[str]) -> None:
     elif proposal.tree == target.tree:
         proposal.refusals.append(_already_there(proposal))
     elif target.checkout:
-        step = Step(target.present_tree, proposal.tree)
+        step = TreeChange(target.present_tree, proposal.tree)
         try:
             proposal.update = plan_update(target.checkout, step, step)
         except Obstacle as obstacle:
@@ -214,7 +265,9 @@ def _already_there(proposal: Proposal) -> SidebranchError:
     return SidebranchError("NOTHING_TO_MERGE", message)
 
 
-def needs_uncommitted(job: JobRecord, change: Step, commit: str | None, tree: str) -> list[str]:
+def needs_uncommitted(
+    job: JobRecord, change: TreeChange, commit: str | None, tree: str
+) -> list[str]:
     """Return the paths where the change builds on or undoes captured work that `commit` lacks."""
     if not job.lineage.holds_uncommitted:
         return []
@@ -271,15 +324,15 @@ def _has_base(job: JobRecord, target: Target) -> bool:
     return merge_trees(repository, fork, target.tree, base) == (target.tree, [])
 
 
-def left_markers(work: Work, change: Step) -> SidebranchError | None:
-    if not (marked := with_markers(work, change)):
+def left_markers(work: Work, change: TreeChange) -> SidebranchError | None:
+    if not (marked := files_with_markers(work, change)):
         return None
     cause = f"Conflict markers are left in {name_some(marked)}."
     step = NextStep("Have them resolved with {follow_up}, or edit them in the worktree.")
     return refusal("MERGE_CONFLICT", cause, marked, step)
 
 
-def with_markers(work: Work, change: Step) -> list[str]:
+def files_with_markers(work: Work, change: TreeChange) -> list[str]:
     """Return the once conflicted files that still have markers. Others may have some by design."""
     gathered = work.found.gathered
     conflicted = {*work.job.conflicted, *(gathered.unmerged if gathered else ())}

@@ -193,7 +193,7 @@ class Undone(Model):
     jobs: list[Job]
 
 
-class Kept(Model):
+class KeptJob(Model):
     job_id: str
     reason: str
 
@@ -205,4 +205,4 @@ class Pruned(Model):
     bytes_freed: int
     operation_id: str | None
     not_recoverable: list[str] = []
-    kept: list[Kept] = []
+    kept: list[KeptJob] = []

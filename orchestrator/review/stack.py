@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs.check_runs import find_run, own_commit, run_key
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
@@ -91,14 +91,14 @@ class Stack:
         return results if all(each.passed for each in results) else []
 
 
-def stack_up(
+def build_stack(
     context: Context, works: Mapping[str, Work], requests: Requests, order: Iterable[str]
 ) -> Stack:
     stack = Stack(works, requests, [], {})
     for job_id in order:
         work, request = works[job_id], requests[job_id]
         try:
-            with named_failures():
+            with with_error_codes():
                 target = find_target(context, work.job, request)  # which may refuse this job
                 if stack.proposals:
                     target = stack.top.target.with_job(stack.top.job.id, stack.top.tree)

@@ -9,7 +9,7 @@ Tone = Literal["quiet", "busy", "good", "bad", "done"]
 UnderWay = Literal["merge", "check", "command"]
 
 
-class State(NamedTuple):
+class DisplayState(NamedTuple):
     """A job's state, as a `word` for the terminal and a `label` for the page."""
 
     word: str
@@ -20,27 +20,29 @@ class State(NamedTuple):
 STATES = {
     state.word: state
     for state in (
-        State("queued", "Queued", "busy"),
-        State("running", "Running", "busy"),
-        State("to review", "To review", "good"),
-        State("checks failed", "Checks failed", "bad"),
-        State("checks stale", "Checks stale", "busy"),
-        State("checking", "Checking", "busy"),
-        State("merging", "Merging", "busy"),
-        State("failed", "Failed", "bad"),
-        State("timeout", "Timed out", "bad"),
-        State("killed", "Killed", "bad"),
-        State("interrupted", "Interrupted", "bad"),
-        State("no changes", "No changes", "quiet"),
-        State("merged", "Merged", "done"),
-        State("applied", "Applied", "done"),
-        State("published", "Published", "done"),
-        State("discarded", "Discarded", "quiet"),
+        DisplayState("queued", "Queued", "busy"),
+        DisplayState("running", "Running", "busy"),
+        DisplayState("to review", "To review", "good"),
+        DisplayState("checks failed", "Checks failed", "bad"),
+        DisplayState("checks stale", "Checks stale", "busy"),
+        DisplayState("checking", "Checking", "busy"),
+        DisplayState("merging", "Merging", "busy"),
+        DisplayState("failed", "Failed", "bad"),
+        DisplayState("timeout", "Timed out", "bad"),
+        DisplayState("killed", "Killed", "bad"),
+        DisplayState("interrupted", "Interrupted", "bad"),
+        DisplayState("no changes", "No changes", "quiet"),
+        DisplayState("merged", "Merged", "done"),
+        DisplayState("applied", "Applied", "done"),
+        DisplayState("published", "Published", "done"),
+        DisplayState("discarded", "Discarded", "quiet"),
     )
 }
 
 
-def state_of(job: Job, blockers: Collection[str] = (), under_way: UnderWay | None = None) -> State:
+def state_of(
+    job: Job, blockers: Collection[str] = (), under_way: UnderWay | None = None
+) -> DisplayState:
     """Return the state to show. Pass the blockers' codes and the task where they are known."""
     if job.status in ("queued", "running"):
         word = str(job.status)

@@ -23,11 +23,11 @@ from orchestrator.jobs.records import SUMMARY_CHARS, JobRecord, RunRecord, name_
 from orchestrator.runs.agent_process import over_daily_budget
 from orchestrator.runs.conversation import AgentTurn, TurnResult, take_turn
 from orchestrator.runs.critique import VERDICT_SCHEMA, as_verdict, material, read_verdict
-from orchestrator.runs.fitting import fit, instruction
+from orchestrator.runs.fitting import instruction, parse_answer
 from orchestrator.runs.prepare import take_in_edits
 from orchestrator.runs.prompts import attachments_note, full_prompt, orientation
-from orchestrator.runs.rewrite import restore_due_files
 from orchestrator.runs.run_context import RunContext
+from orchestrator.runs.settle import restore_due_files
 from sandbox.worktree.fingerprint import fingerprint
 
 _RUN_WARNINGS = ("TOOL_DENIED", "NO_OUTPUT")
@@ -73,7 +73,7 @@ def _conversation(job: JobRecord) -> RunRecord | None:
 def _answer_reader(job: JobRecord) -> Callable[[str], Any] | None:
     if job.reviews:
         return partial(read_verdict, job, job.reviews.base)
-    return None if job.answer_schema is None else partial(fit, job.answer_schema)
+    return None if job.answer_schema is None else partial(parse_answer, job.answer_schema)
 
 
 def _record(context: RunContext, result: TurnResult) -> None:

@@ -11,12 +11,11 @@ from orchestrator.checkouts.other_code import warn_of_other_code
 from orchestrator.checkouts.refusals import add_warning
 from orchestrator.checkouts.session import Stop
 from orchestrator.checkouts.surroundings import Surroundings, surroundings
-from orchestrator.jobs.activity import log_tail
-from orchestrator.jobs.home import write_private
+from orchestrator.jobs.home import log_tail, write_private
 from orchestrator.jobs.models import Access
 from orchestrator.jobs.records import RunRecord
 from orchestrator.runs.agent_process import AgentProcess, over_own_budget
-from orchestrator.runs.fitting import Misfit
+from orchestrator.runs.fitting import InvalidAnswer
 from orchestrator.runs.handouts import (
     ATTACHMENTS_VARIABLE,
     attachments_folder,
@@ -29,7 +28,7 @@ from orchestrator.runs.run_context import RunContext, timed_out
 
 @dataclass(frozen=True)
 class AgentTurn:
-    """A turn to take. `prompt` is told whether it resumes, and `read_answer` may raise `Misfit`."""
+    """A turn. `prompt` is told whether it resumes, and `read_answer` may raise `InvalidAnswer`."""
 
     agent: Agent
     run: RunRecord
@@ -89,7 +88,7 @@ class _Conversation:
         while not (stop := self._stop(report)) and read_answer and not report.failure:
             try:
                 return TurnResult(report, answer=read_answer(report.summary or ""))
-            except Misfit as misfit:
+            except InvalidAnswer as misfit:
                 self._context.events.log(f"[The answer does not fit: {misfit}]\n")
                 if not may_retry or self._context.job.is_out_of_money:
                     message = f"{self._agent.name}'s answer does not fit: {misfit}"

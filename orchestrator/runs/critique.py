@@ -7,7 +7,7 @@ from orchestrator.errors import readable
 from orchestrator.jobs.home import JobFiles
 from orchestrator.jobs.models import Decision, Finding, Severity, Verdict
 from orchestrator.jobs.records import JobRecord
-from orchestrator.runs.fitting import Misfit, fit
+from orchestrator.runs.fitting import InvalidAnswer, parse_answer
 from orchestrator.runs.prompts import quoted, quoted_diff, quoted_task
 from sandbox.overlay.lineage import with_overlay
 
@@ -65,7 +65,7 @@ def material(files: JobFiles, job: JobRecord) -> str:
 
 def read_verdict(job: JobRecord, base: str, message: str) -> dict[str, Any]:
     """Parse a verdict, and check that its lines exist in the job, or if deleted, in `base`."""
-    answer: dict[str, Any] = fit(VERDICT_SCHEMA, message)
+    answer: dict[str, Any] = parse_answer(VERDICT_SCHEMA, message)
     commits, faults = (with_overlay(job.repository, job.lineage), base), []
     lengths: dict[str, int | None] = {}
     for finding in answer["findings"]:
@@ -78,7 +78,7 @@ def read_verdict(job: JobRecord, base: str, message: str) -> dict[str, Any]:
         elif finding["line"] > length:
             faults.append(f"{path[:200]} has no line {finding['line']}: its last is {length}")
     if faults:
-        raise Misfit("; ".join(faults[:10]))
+        raise InvalidAnswer("; ".join(faults[:10]))
     return answer
 
 

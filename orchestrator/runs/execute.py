@@ -9,23 +9,27 @@ from orchestrator.agents.catalog import choose_agent
 from orchestrator.checkouts.session import Stop, Stopped
 from orchestrator.checks.fixes import commit_fix, most_rounds
 from orchestrator.checks.run import run_checks, run_formatter
-from orchestrator.errors import SidebranchError, named_failures, unforeseen
+from orchestrator.errors import SidebranchError, internal_error, with_error_codes
 from orchestrator.jobs import states
 from orchestrator.jobs.check_runs import own_commit
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import write_private
 from orchestrator.jobs.models import RunKind
 from orchestrator.jobs.records import RunRecord, now, problem
-from orchestrator.jobs.workspace import keep_and_name
+from orchestrator.jobs.workspace import pin_and_warn
 from orchestrator.runs.agent_process import over_daily_budget
 from orchestrator.runs.agent_turn import ask_reviewer, run_agent
 from orchestrator.runs.critique import findings_request
 from orchestrator.runs.inbox import Inbox
 from orchestrator.runs.prepare import prepare, take_in_edits
 from orchestrator.runs.prompts import fix_request, task_of
-from orchestrator.runs.rewrite import move_branch, restore_due_files
 from orchestrator.runs.run_context import RunContext
-from orchestrator.runs.settle import commit_work, take_back_preparation
+from orchestrator.runs.settle import (
+    commit_work,
+    move_branch,
+    restore_due_files,
+    take_back_preparation,
+)
 from sandbox.overlay.lineage import with_overlay
 from sandbox.worktree.delete import RemovalRefused
 
@@ -117,7 +121,7 @@ def _run(context: RunContext) -> bool:
     _add_run(context, "fallback", agent.name, model, task_of(context, len(job.runs) - 1))
     job.run.conflicts, job.lineage = run.conflicts, before
     if run.head_commit and run.head_commit != before.head:
-        keep_and_name(job, {f"what {run.agent} had done": run.head_commit})
+        pin_and_warn(job, {f"what {run.agent} had done": run.head_commit})
     move_branch(context, files=with_overlay(job.repository, before))
     return True
 
@@ -184,7 +188,7 @@ def _finish_moving_branch(context: RunContext) -> None:
 def recording_failure(context: RunContext) -> Iterator[None]:
     """Make a failure the run's outcome. After an earlier one, it is a warning."""
     try:
-        with named_failures():
+        with with_error_codes():
             yield
     except Stopped as stopped:
         stop = stopped.stop
@@ -194,7 +198,7 @@ def recording_failure(context: RunContext) -> Iterator[None]:
         stop = Stop("failed", problem("GIT_FAILED", str(error)))
     except Exception as error:  # or one job's fault would stop every later command
         context.events.log(traceback.format_exc())
-        stop = Stop("failed", problem("INTERNAL_ERROR", unforeseen(error).message))
+        stop = Stop("failed", problem("INTERNAL_ERROR", internal_error(error).message))
     else:
         return
     run = context.job.run

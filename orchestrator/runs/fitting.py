@@ -12,7 +12,7 @@ DEPTH = 64
 _CHECK_SECONDS = 30
 
 
-class Misfit(Exception):
+class InvalidAnswer(Exception):
     """An answer that does not fit its schema. The message tells the agent why."""
 
 
@@ -30,7 +30,7 @@ def is_too_deep(value: Any) -> bool:
     return bool(level)
 
 
-def fit(schema: dict[str, Any], message: str) -> Any:
+def parse_answer(schema: dict[str, Any], message: str) -> Any:
     answer = _parse(message)
     try:
         check = subprocess.run(
@@ -41,25 +41,25 @@ def fit(schema: dict[str, Any], message: str) -> Any:
             timeout=_CHECK_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        raise Misfit(f"checking it took over {_CHECK_SECONDS} s.") from None
+        raise InvalidAnswer(f"checking it took over {_CHECK_SECONDS} s.") from None
     if check.returncode:
         reason = check.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise Misfit(f"it could not be checked: {reason[:300]}")
+        raise InvalidAnswer(f"it could not be checked: {reason[:300]}")
     if faults := json.loads(check.stdout):
-        raise Misfit("; ".join(faults))
+        raise InvalidAnswer("; ".join(faults))
     return answer
 
 
 def _parse(message: str) -> Any:
     if len(message.encode(errors="replace")) > ANSWER_BYTES:
-        raise Misfit(f"it is over the limit of {ANSWER_BYTES >> 10} KiB.")
+        raise InvalidAnswer(f"it is over the limit of {ANSWER_BYTES >> 10} KiB.")
     try:
         answer = _json_in(message)
         if is_too_deep(answer):
-            raise Misfit(f"it is nested over {DEPTH} deep.")
+            raise InvalidAnswer(f"it is nested over {DEPTH} deep.")
         json.dumps(answer, allow_nan=False, ensure_ascii=False).encode()  # as callers will get it
     except (ValueError, RecursionError) as error:
-        raise Misfit(f"it is not JSON ({str(error)[:200]}).") from None
+        raise InvalidAnswer(f"it is not JSON ({str(error)[:200]}).") from None
     return answer
 
 

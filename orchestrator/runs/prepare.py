@@ -19,12 +19,12 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.commit_message import merge_message, subject_of
 from orchestrator.jobs.own_change import follow_edits
 from orchestrator.jobs.records import CheckoutSpec, JobRecord, SetUp, now, problem
-from orchestrator.jobs.workspace import Found, Workspace, pin
-from orchestrator.runs.rewrite import reset
+from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin
 from orchestrator.runs.run_context import RunContext
+from orchestrator.runs.settle import reset
 from sandbox.git.client import GitError
 from sandbox.git.three_way import changed_paths, merge_preferring_ours
-from sandbox.overlay.lineage import overlay_commit, rebased, updated, with_overlay
+from sandbox.overlay.lineage import merge_upstream, overlay_commit, rebase_onto, with_overlay
 from sandbox.system.deletion import delete_folder
 from sandbox.worktree.create import start_branch
 from sandbox.worktree.reuse import check_out_again
@@ -69,7 +69,7 @@ def prepare(context: RunContext) -> str:
     return start
 
 
-def take_in_edits(context: RunContext, workspace: Workspace) -> Found:
+def take_in_edits(context: RunContext, workspace: Workspace) -> WorkspaceContent:
     """Read the worktree, and make what a person has done there a part of the job."""
     job, found, before = context.job, workspace.look(), context.job.lineage
     follow_edits(job, workspace, found)
@@ -87,11 +87,13 @@ def _bring_in_target(context: RunContext) -> None:
     job, repository = context.job, context.job.repository
     if upstream := job.run.update_to or repository.resolve(f"refs/heads/{job.target}"):
         if job.run.leaves_base:
-            job.lineage, conflicts = rebased(
+            job.lineage, conflicts = rebase_onto(
                 repository, job.lineage, upstream, subject_of(job.prompt)
             )
         else:
-            job.lineage, conflicts = updated(repository, job.lineage, upstream, merge_message(job))
+            job.lineage, conflicts = merge_upstream(
+                repository, job.lineage, upstream, merge_message(job)
+            )
         job.conflicted = list(dict.fromkeys([*job.conflicted, *conflicts]))
         job.run.conflicts = conflicts
         pin(job)

@@ -9,7 +9,7 @@ from orchestrator.jobs.home import Home, JobFiles
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.settings import Settings
-from orchestrator.jobs.workspace import Found, Workspace
+from orchestrator.jobs.workspace import Workspace, WorkspaceContent
 
 
 class JobEvents(Events):
@@ -40,7 +40,7 @@ class RunContext:
     settings: Settings
     events: JobEvents
     briefing: str = ""  # what the jobs that it waited for have done
-    seen: Found | None = None
+    seen: WorkspaceContent | None = None
 
     @property
     def workspace(self) -> Workspace:

@@ -1,4 +1,4 @@
-"""Putting what a run left on the job's branch, and deciding what is left to review."""
+"""Moving a run's branch and files, committing its work, and deciding what is left to review."""
 
 import os
 from pathlib import Path
@@ -9,19 +9,60 @@ from orchestrator.jobs.commit_message import FIX_MESSAGE, note_subjects
 from orchestrator.jobs.findings import count_changes, note_elsewhere
 from orchestrator.jobs.models import ReviewState
 from orchestrator.jobs.overwrite import (
-    Kept,
+    WorktreeKept,
     forget_worktree,
     reason_to_keep,
     remove_worktree,
+    reset_worktree,
     written_files,
 )
-from orchestrator.jobs.records import JobRecord, name_some, problem
-from orchestrator.jobs.workspace import Found, drop_pins, keep_and_name, pin
-from orchestrator.runs.rewrite import move_branch
+from orchestrator.jobs.records import JobRecord, name_some, now, problem
+from orchestrator.jobs.workspace import Workspace, WorkspaceContent, drop_pins, pin, pin_and_warn
 from orchestrator.runs.run_context import RunContext
 from sandbox.overlay.lineage import with_overlay
 from sandbox.system.deletion import delete_folder
 from sandbox.worktree.delete import delete_worktree
+
+
+def move_branch(
+    context: RunContext, *, files: str | None = None, is_accounted: bool = True
+) -> None:
+    """Put the branch at the job's own changes; with `files`, the files at that commit too."""
+    reset(context, context.workspace, context.job.lineage.head, files, is_accounted=is_accounted)
+
+
+def reset(
+    context: RunContext,
+    workspace: Workspace,
+    head: str,
+    files: str | None,
+    *,
+    is_accounted: bool = True,
+) -> None:
+    job = context.job
+    seen = context.seen or workspace.look()
+    if files:
+        [job.run.due_tree] = job.repository.trees(files)
+        context.checkpoint()
+    context.seen = None
+    context.seen = reset_worktree(job, workspace, seen, head, files, is_accounted=is_accounted)
+    job.has_branch, job.seen_tip, job.run.due_tree = True, None, None
+
+
+def restore_due_files(context: RunContext) -> None:
+    """Take back what a reviewer or a failed setup wrote. It is saved, as it may be a person's."""
+    job, workspace = context.job, context.workspace
+    job.has_worktree = workspace.worktree.exists
+    if job.has_worktree:
+        workspace.import_private_git(job)
+        context.seen = workspace.look()
+        ignored = context.seen.gathered.ignored if context.seen.gathered else []
+        job.prepared_ignored += sorted(
+            set(ignored).difference(job.made_ignored, job.prepared_ignored)
+        )
+        job.prepared_at = now()
+        move_branch(context, files=job.run.due_tree, is_accounted=False)
+    job.run.due_tree = None
 
 
 def commit_work(context: RunContext) -> None:
@@ -40,7 +81,7 @@ def commit_work(context: RunContext) -> None:
     tip = (gathered and gathered.head) or branch_tip or start
     tree = gathered.tree if gathered else repository.trees(tip)[0]
     if branch_tip and branch_tip != start and not repository.is_ancestor(branch_tip, tip):
-        keep_and_name(job, {"its branch before it left it": branch_tip})
+        pin_and_warn(job, {"its branch before it left it": branch_tip})
 
     base = job.lineage.base
     job.lineage = workspace.separator.after_run(
@@ -73,13 +114,13 @@ def take_back_preparation(context: RunContext) -> None:
     start = with_overlay(job.repository, job.lineage)
     keep_in = workspace.saved / f"run-{len(job.runs)}"
 
-    def name_what_was_written(found: Found, folder: Path) -> None:
+    def name_what_was_written(found: WorkspaceContent, folder: Path) -> None:
         if not found.gathered or folder == job.worktree:
             return
         tree, head = found.gathered.tree, found.gathered.head or start
         if paths := written_files(job, start, tree):
             commit = job.repository.commit(tree, [head], "What was written during setup")
-            keep_and_name(job, {f"{name_some(paths)}, written during setup": commit})
+            pin_and_warn(job, {f"{name_some(paths)}, written during setup": commit})
         if edited := [path for path in job.made_ignored if path in workspace.copied]:
             for path in edited:  # no commit may hold them
                 os.renames(folder / path, keep_in / path)
@@ -112,7 +153,7 @@ def decide_review(context: RunContext) -> ReviewState:
 
 def _changed_nothing(job: JobRecord) -> bool:
     """Return whether the latest follow-up left the head where it was."""
-    return job.lineage.head == job.runs[job.asked_run - 1].head_commit
+    return job.lineage.head == job.runs[job.last_requested_run - 1].head_commit
 
 
 def _remove(context: RunContext) -> bool:
@@ -123,7 +164,7 @@ def _remove(context: RunContext) -> bool:
             if found.tip not in (None, job.lineage.head):
                 return False  # somebody has committed there
             remove_worktree(job, workspace, found, "empty", keep_in=workspace.saved)
-        except Kept:
+        except WorktreeKept:
             return False
         job.has_worktree = False
         if not repository.swap_ref(job.ref, found.tip, None):

@@ -13,10 +13,10 @@ from orchestrator.agents.catalog import choose_agent, require_installed, require
 from orchestrator.checkouts.admission import is_confined
 from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs import limits
+from orchestrator.jobs.commands import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import AdvisedProblem, JobRecord, problem
 from orchestrator.jobs.requests import StartRequest
-from orchestrator.jobs.trust import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
 from orchestrator.starting.starting_point import ReviewSubject, find_subject, scratch_checkout
 from sandbox.confinement.policy import Policy
 from sandbox.git.repository import Checkout

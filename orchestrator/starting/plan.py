@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs.limits import UNSETTLED_JOBS
 from orchestrator.jobs.records import name_some
 from orchestrator.jobs.requests import StartJob, StartJobs
@@ -21,7 +21,7 @@ _ARGUMENTS = {each.name for each in fields(StartJob)}
 def naming_task(name: str | None) -> Iterator[None]:
     """Add the task's name to any error in the block. None stands for a job that is in no plan."""
     try:
-        with named_failures():
+        with with_error_codes():
             yield
     except SidebranchError as error:
         if name is None:

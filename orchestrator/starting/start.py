@@ -11,11 +11,10 @@ from orchestrator.jobs import limits
 from orchestrator.jobs.commands import set_commands
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import JobFiles, write_private
-from orchestrator.jobs.managed_checkout import jobs_folder, slug
 from orchestrator.jobs.models import ReviewState
 from orchestrator.jobs.records import OUTPUT_BYTES, JobRecord, RunRecord, now, problem
 from orchestrator.jobs.requests import StartRequest
-from orchestrator.jobs.workspace import drop_traces, pin
+from orchestrator.jobs.workspace import drop_traces, jobs_folder, pin, slug
 from orchestrator.reports import announce
 from orchestrator.runs.handouts import attachments_folder
 from orchestrator.runs.inbox import Inbox

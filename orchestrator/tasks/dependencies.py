@@ -8,7 +8,7 @@ from orchestrator.jobs.own_change import present_state
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.workspace import pin
 from sandbox.git.three_way import merge_branches
-from sandbox.overlay.lineage import including, with_base
+from sandbox.overlay.lineage import advance_base, with_base
 
 
 def briefing(context: Context, job: JobRecord) -> str:
@@ -49,7 +49,7 @@ def renewed_base(job: JobRecord, dependencies: list[JobRecord]) -> str | None:
     if is_current or base is None:
         return None
     if lineage.holds_uncommitted:  # so its base must stay
-        base = including(repository, lineage, base).base
+        base = advance_base(repository, lineage, base).base
     for other in with_changes:
         if other.review != "merged":
             base = _with_own_change(base, other) or _combined(job, base, other)

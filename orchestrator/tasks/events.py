@@ -1,7 +1,6 @@
 """A task, as its own process sees it."""
 
 import json
-import queue
 import select
 import signal
 import socket
@@ -17,9 +16,10 @@ from orchestrator.checkouts.session import (
     job_variables,
     killed,
 )
-from orchestrator.jobs.activity import append_activity
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.home import append_activity
 from orchestrator.jobs.records import CheckoutSpec, JobRecord
+from orchestrator.tasks import queue
 from orchestrator.tasks.task import Task, cancel_refill, get_task, update_task
 
 

@@ -11,12 +11,11 @@ from orchestrator.checkouts.reuse import WantedCheckout
 from orchestrator.checkouts.session import Session
 from orchestrator.checkouts.setup import with_inferred_setup
 from orchestrator.checkouts.spares import count_current, make_spare, pool_size, users_commit
-from orchestrator.jobs.commands import commands_of
+from orchestrator.jobs.commands import commands_of, was_trusted_last
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import CheckoutSpec, JobRecord, Warned
 from orchestrator.jobs.settings import load_settings
 from orchestrator.jobs.store import repository_key
-from orchestrator.jobs.trust import is_present
 from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.task import await_task, cancel_refill, latest_task, start_task
 from sandbox.git.client import GitError
@@ -64,7 +63,7 @@ def run_refill(events: TaskEvents) -> None:
     for _ in range(_MOST_CHECKOUTS):
         events.raise_if_stopped()
         settings, spec = load_settings(), _spec(job, commit)
-        is_trusted = is_present(context.store, job.repository, commands_of(job))
+        is_trusted = was_trusted_last(context.store, job.repository, commands_of(job))
         set_up, plain = pool_size(settings, job, spec, {*failed, *[spec.setup] * (not is_trusted)})
         wanted = WantedCheckout(spec, commit)
         has_set_up, has_plain = count_current(context.home, wanted, job.created_at)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from orchestrator.checkouts.session import Stopped
-from orchestrator.errors import NextStep, SidebranchError, named_failures, unforeseen
+from orchestrator.errors import NextStep, SidebranchError, internal_error, with_error_codes
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
@@ -34,7 +34,7 @@ _HANDLERS = {
 def _run(context: Context, task: Handover, supervisor: socket.socket) -> None:
     events, error = TaskEvents(context, task.task_id, supervisor), None
     try:
-        with named_failures():
+        with with_error_codes():
             pkgutil.resolve_name(_HANDLERS[task.kind])(events)
     except Stopped:
         cause = f"The {task.kind} was called off."
@@ -42,7 +42,7 @@ def _run(context: Context, task: Handover, supervisor: socket.socket) -> None:
     except SidebranchError as refusal:
         error = refusal
     except Exception as fault:
-        error = unforeseen(fault)
+        error = internal_error(fault)
     if error:
         events.log(f"[{error.cause}]\n")
     end_task(context, task.task_id, error)

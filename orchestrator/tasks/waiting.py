@@ -128,7 +128,7 @@ class Wait:
         )
         if not with_review:
             return awaited
-        from orchestrator.review.brief import with_reviews
+        from orchestrator.review.compare import with_reviews
 
         return with_reviews(self._context, awaited)
 

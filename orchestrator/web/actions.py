@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs.models import Problem, Strategy
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.operations.merge_call import merge_many
@@ -16,8 +16,8 @@ from orchestrator.review.standing import Tone
 from orchestrator.web.notes.comments import editing_comments
 from orchestrator.web.notes.findings import findings_of
 from orchestrator.web.notes.follow_up import follow_up_prompt
-from orchestrator.web.page_call import Answer, Arguments, Call, Html
-from orchestrator.web.seen import Seen, Version, as_seen, too_late
+from orchestrator.web.page_call import ActionResult, Arguments, Html, PageRequest
+from orchestrator.web.seen import Version, VersionedRequest, job_changed_error, require_unchanged
 from orchestrator.wording import plural
 
 # What was typed in a field that may be left empty.
@@ -35,16 +35,18 @@ class Notice(NamedTuple):
     link: str | None = None
 
 
-def _say(*notices: Notice | tuple[str, SidebranchError]) -> Answer:
+def _say(*notices: Notice | tuple[str, SidebranchError]) -> ActionResult:
     """Answer with these notices, and with refusals that each come with their job's name."""
     return {"html": Html("outcome.html", {"notices": notices})}
 
 
-def _begin(call: Call, action: Action, wanted: Seen | None = None) -> JobView:
-    return as_seen(call.context, call.job().id, action, (wanted or call.arguments(Seen)).version)
+def _begin(call: PageRequest, action: Action, wanted: VersionedRequest | None = None) -> JobView:
+    return require_unchanged(
+        call.context, call.job().id, action, (wanted or call.arguments(VersionedRequest)).version
+    )
 
 
-def _afterwards(call: Call, job_id: str) -> JobView:
+def _afterwards(call: PageRequest, job_id: str) -> JobView:
     return JobView.of_record(call.context, call.context.store.get(job_id))
 
 
@@ -60,7 +62,7 @@ def _landed(
 _GOES_ON = Notice("The checks still run.", "The merge goes on without this page.", "busy")
 
 
-class Merge(Seen):
+class MergeForm(VersionedRequest):
     strategy: Strategy = "squash"
     into: Typed = None
     message: Typed = None
@@ -70,8 +72,8 @@ class Merge(Seen):
     discard_other_attempts: bool = False
 
 
-def merge(call: Call) -> Answer:
-    wanted = call.arguments(Merge)
+def merge(call: PageRequest) -> ActionResult:
+    wanted = call.arguments(MergeForm)
     job = _begin(call, "merge", wanted).job
     options = wanted.model_dump(exclude={"version"})
     merged = call.service.merge_job(job.id, expected_head=job.lineage.head, **options)
@@ -87,15 +89,15 @@ class MergeSeveral(Arguments):
     skip_checks: bool = False
 
 
-def merge_several(call: Call) -> Answer:
+def merge_several(call: PageRequest) -> ActionResult:
     wanted, store = call.arguments(MergeSeveral), call.context.store
     jobs = sorted(map(store.get, wanted.versions), key=lambda job: job.created_at)
     notices: list[Notice | tuple[str, SidebranchError]] = []
     heads = {}
     for job in jobs:
         try:
-            with named_failures():
-                view = as_seen(call.context, job.id, "merge", wanted.versions[job.id])
+            with with_error_codes():
+                view = require_unchanged(call.context, job.id, "merge", wanted.versions[job.id])
             heads[job.id] = view.job.lineage.head
         except SidebranchError as refusal:
             notices.append((job.name, refusal))
@@ -113,7 +115,7 @@ def merge_several(call: Call) -> Answer:
     return _say(*notices, *[_GOES_ON] * (results is None))
 
 
-class Publish(Seen):
+class Publish(VersionedRequest):
     title: Typed = None
     remote: Typed = None
     branch: Typed = None
@@ -121,7 +123,7 @@ class Publish(Seen):
     draft: bool = False
 
 
-def publish(call: Call) -> Answer:
+def publish(call: PageRequest) -> ActionResult:
     wanted = call.arguments(Publish)
     job = _begin(call, "publish", wanted).job
     options = wanted.model_dump(exclude={"version"})
@@ -130,41 +132,41 @@ def publish(call: Call) -> Answer:
     return _say(Notice("Pushed", place, warnings=pushed.warnings, link=pushed.url))
 
 
-def discard(call: Call) -> Answer:
+def discard(call: PageRequest) -> ActionResult:
     job = _begin(call, "discard").job
     result = call.service.discard_job(job.id)
     view = _afterwards(call, job.id)
     if result.operation_id is None:
-        raise too_late(view, "discard")
+        raise job_changed_error(view, "discard")
     title = "Discarded." if result.job.review == "discarded" else "Removed its worktree and branch."
     back = "Undo brings it back." if view.undoable else ""
     return _say(Notice(title, back, lost=result.not_recoverable))
 
 
-def kill(call: Call) -> Answer:
+def kill(call: PageRequest) -> ActionResult:
     job = call.service.kill_job(_begin(call, "kill").job.id).job
     if job.status != "killed":
-        raise too_late(_afterwards(call, job.id), "kill")
+        raise job_changed_error(_afterwards(call, job.id), "kill")
     kept = "Its work so far is kept." if job.files_changed else "It had changed no file."
     return _say(Notice("Stopped.", kept))
 
 
-def call_off(call: Call) -> Answer:
+def call_off(call: PageRequest) -> ActionResult:
     before = _begin(call, "call-off")
     call.service.kill_job(before.job.id)
     if (view := _afterwards(call, before.job.id)).stage != before.stage:
-        raise too_late(view, "call-off")
+        raise job_changed_error(view, "call-off")
     return _say(Notice(f"The {before.under_way} was called off."))
 
 
-def undo(call: Call) -> Answer:
+def undo(call: PageRequest) -> ActionResult:
     operation = _begin(call, "undo").undoable
     assert operation
     jobs = call.service.undo_operation(operation.id).jobs
     return _say(Notice("Undone.", f"{plural(len(jobs), 'job')} came back."))
 
 
-def check(call: Call) -> Answer:
+def check(call: PageRequest) -> ActionResult:
     result = call.service.check_job(_begin(call, "check").job.id)
     if result.pending:
         return _say(Notice("The checks still run.", "They go on without this page.", "busy"))
@@ -175,30 +177,30 @@ def check(call: Call) -> Answer:
     return _say(Notice("The checks passed", "on the job by itself."))
 
 
-def preview(call: Call) -> Answer:
+def preview(call: PageRequest) -> ActionResult:
     start_preview(call.service.context(to_change=True), _begin(call, "preview").job.id)
     return _say()  # the screen shows how it goes
 
 
-def end_preview(call: Call) -> Answer:
+def end_preview(call: PageRequest) -> ActionResult:
     has_run = stop_preview(call.context, call.job().id)
     return _say(Notice("The preview was stopped." if has_run else "The preview had already ended."))
 
 
-class Review(Seen):
+class ReviewForm(VersionedRequest):
     agent: str
     prompt: Typed = None
 
 
-def review(call: Call) -> Answer:
-    wanted = call.arguments(Review)
+def review(call: PageRequest) -> ActionResult:
+    wanted = call.arguments(ReviewForm)
     job = _begin(call, "review", wanted).job
     prompt = wanted.prompt or "Review this change."
     started = call.service.start_job(prompt, agent=wanted.agent, reviews=job.id).job
     return _say(Notice(f"Asked {started.agent} for a review."))
 
 
-class FollowUp(Seen):
+class FollowUp(VersionedRequest):
     """A follow-up with the comments on screen, so that one from another tab waits."""
 
     message: str = ""
@@ -207,7 +209,7 @@ class FollowUp(Seen):
     note_ids: list[str] = Field(default_factory=list)
 
 
-def follow_up(call: Call) -> Answer:
+def follow_up(call: PageRequest) -> ActionResult:
     wanted, home = call.arguments(FollowUp), call.context.home
     view = _begin(call, "follow-up", wanted)
     job, message = view.job, wanted.message.strip()

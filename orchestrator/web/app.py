@@ -13,7 +13,7 @@ from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.loopback import LocalOnly
 from orchestrator.service import Service
 from orchestrator.web import actions, comparison, job_page, overview
@@ -21,14 +21,14 @@ from orchestrator.web.diff import parts
 from orchestrator.web.freshness import ViewCache
 from orchestrator.web.guard import TokenGuard
 from orchestrator.web.notes import comments, findings
-from orchestrator.web.page_call import Answer, Call, Html
+from orchestrator.web.page_call import ActionResult, Html, PageRequest
 from orchestrator.web.rendering import render, templates
 from orchestrator.web.syntax import lexer_for_file
 
 _MAX_BODY_BYTES = 8 << 20
 
-_PageHandler = Callable[[Call], Html | Response]
-_ActionHandler = Callable[[Call], Answer]
+_PageHandler = Callable[[PageRequest], Html | Response]
+_ActionHandler = Callable[[PageRequest], ActionResult]
 
 # A GET draws a screen from the records. A POST to the same address reads the jobs first.
 SCREENS: dict[str, _PageHandler] = {
@@ -64,13 +64,15 @@ ACTIONS: dict[str, _ActionHandler] = {
 def create_app(service: Service, port: int, token: str) -> ASGIApp:
     cache = ViewCache()
 
-    def call_for(request: Request, given: object) -> Call:
-        return Call(service, service.context(), cache, request.path_params.get("job", ""), given)
+    def call_for(request: Request, given: object) -> PageRequest:
+        return PageRequest(
+            service, service.context(), cache, request.path_params.get("job", ""), given
+        )
 
     def page(handler: _PageHandler, request: Request) -> Response:
         status = 200
         try:
-            with named_failures():
+            with with_error_codes():
                 call = call_for(request, dict(request.query_params))
                 if request.method == "POST":
                     is_urgent = request.headers.get("look") == "now"
@@ -85,7 +87,7 @@ def create_app(service: Service, port: int, token: str) -> ASGIApp:
 
     def act(handler: _ActionHandler, request: Request, body: bytearray) -> Response:
         try:
-            with named_failures():
+            with with_error_codes():
                 answer = handler(call_for(request, _parse(body)))
         except SidebranchError as error:  # with status 200: browsers log any other as an error
             answer = {"refused": error.code, "html": Html("refusal.html", {"error": error})}

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from orchestrator.errors import SidebranchError
 from orchestrator.review.forecast import changes_of
 from orchestrator.review.job_view import JobView
-from orchestrator.web.job_page import Turn, turns_of
-from orchestrator.web.page_call import Arguments, Call, Html
+from orchestrator.web.job_page import ShownRun, turns_of
+from orchestrator.web.page_call import Arguments, Html, PageRequest
 from sandbox.git.changes import Change
 from sandbox.git.client import GitError
 
@@ -21,18 +21,18 @@ class Compared(Arguments):
 
 class Column(NamedTuple):
     view: JobView
-    turn: Turn
+    turn: ShownRun
     changes: tuple[Change, ...]
 
 
-def _column(call: Call, view: JobView) -> Column:
+def _column(call: PageRequest, view: JobView) -> Column:
     changes: tuple[Change, ...] = ()
     with suppress(GitError):  # purged or expired, and git has collected it
         changes = changes_of(view.job.repository, *view.change) if view.change else ()
     return Column(view, turns_of(call.context, view.job, 1)[0], changes)
 
 
-def compare(call: Call) -> Html:
+def compare(call: PageRequest) -> Html:
     ids = dict.fromkeys(filter(None, call.arguments(Compared).jobs.split(",")))
     if not 0 < len(ids) <= _MAX_JOBS:
         message = f"A comparison takes 1 to {_MAX_JOBS} jobs. Select them in the list."

@@ -8,9 +8,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs.context import Context
-from orchestrator.review.inspection import glance
+from orchestrator.review.inspection import try_view
 from orchestrator.review.job_view import JobView
 
 _SECONDS_PER_REQUEST = 0.3
@@ -68,7 +68,7 @@ class ViewCache:
 
 def _read(context: Context, recorded: JobView) -> JobView | None:
     try:
-        with named_failures():
-            return glance(context, recorded.job.id)
+        with with_error_codes():
+            return try_view(context, recorded.job.id)
     except SidebranchError as fault:  # one damaged job must not break the whole screen
         return replace(recorded, is_read=True, is_damaged=True, blockers=[fault])

@@ -19,7 +19,7 @@ from orchestrator.previews.control import read_preview
 from orchestrator.runs.inbox import Inbox
 from orchestrator.web.notes.comments import read_comments
 from orchestrator.web.notes.findings import findings_of
-from orchestrator.web.page_call import Arguments, Call, Count, Html
+from orchestrator.web.page_call import Arguments, Count, Html, PageRequest
 
 _TEXT_BYTES = 40_000
 _SHOWN_RUNS = 20
@@ -30,7 +30,7 @@ class Excerpt(NamedTuple):
     is_cut: bool
 
 
-class Turn(NamedTuple):
+class ShownRun(NamedTuple):
     """One run of a job, with its texts and the `messages` that steered it."""
 
     number: int
@@ -57,10 +57,10 @@ def _messages(files: JobFiles, names: list[str]) -> list[str]:
         return []  # purged
 
 
-def turns_of(context: Context, job: JobRecord, most: int) -> list[Turn]:
+def turns_of(context: Context, job: JobRecord, most: int) -> list[ShownRun]:
     files = context.home.job_files(job.id)
     return [
-        Turn(
+        ShownRun(
             number,
             run,
             _excerpt(files.prompt(number)),
@@ -88,7 +88,7 @@ def _latest_review(
     return max(reviews, key=lambda each: each.created_at, default=None)
 
 
-def job_page(call: Call) -> Html:
+def job_page(call: PageRequest) -> Html:
     context, store = call.context, call.context.store
     job, open_jobs = call.job(), store.find(only_open=True)
     review = _latest_review(context, job, open_jobs)
@@ -138,7 +138,7 @@ class WholeText(Arguments):
     run: Count = 0
 
 
-def whole_text(call: Call) -> Response:
+def whole_text(call: PageRequest) -> Response:
     wanted = call.arguments(WholeText)
     files = call.context.home.job_files(call.job().id)
     path = {

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from orchestrator.review.job_view import JobView
 from orchestrator.review.standing import STATES
 from orchestrator.web.costs import PERIODS, Period, costs, first_day
-from orchestrator.web.page_call import Arguments, Call, Count, Html
+from orchestrator.web.page_call import Arguments, Count, Html, PageRequest
 from orchestrator.web.search import SearchQuery, search
 from orchestrator.web.signals import SECTIONS, ListSection, section_of
 
@@ -41,7 +41,7 @@ class Filters(Arguments):
         return first_day(self.period, today), today
 
 
-def job_list(call: Call) -> Html:
+def job_list(call: PageRequest) -> Html:
     filters, context = call.arguments(Filters), call.context
     open_views = call.views(context.store.find(only_open=True), with_running=False)
     query = SearchQuery(filters.q.strip(), filters.show, filters.repo, filters.agent)

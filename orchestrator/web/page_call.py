@@ -13,7 +13,7 @@ from orchestrator.service import Service
 from orchestrator.web.freshness import ViewCache
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
-Answer = dict[str, Any]
+ActionResult = dict[str, Any]
 
 
 class Arguments(BaseModel):
@@ -24,7 +24,7 @@ A = TypeVar("A", bound=Arguments)
 
 
 @dataclass(frozen=True)
-class Call:
+class PageRequest:
     """One request. `given` is the query of a screen or a part, or the JSON body of an action.
 
     `look` says when to read worktrees. A GET never does, since that records edits made by hand.

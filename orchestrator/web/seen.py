@@ -7,8 +7,8 @@ from pydantic import Field
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.own_change import Damaged
-from orchestrator.review.inspection import look_at
+from orchestrator.jobs.own_change import DamagedJob
+from orchestrator.review.inspection import read_work
 from orchestrator.review.job_view import Action, JobView
 from orchestrator.web.page_call import Arguments
 
@@ -16,32 +16,32 @@ Version = Annotated[str, Field(pattern="^[0-9a-f]{12}-[0-9a-f]{12}$")]
 _DECISIONS = ("merge", "publish", "discard")  # these depend on the files that the person saw
 
 
-class Seen(Arguments):
+class VersionedRequest(Arguments):
     version: Version
 
 
-def as_seen(context: Context, job_id: str, action: Action, version: str) -> JobView:
+def require_unchanged(context: Context, job_id: str, action: Action, version: str) -> JobView:
     """Return the job's present view, or raise if it has changed since `version`."""
     view, (stage, content) = JobView.of_record(context, context.job(job_id)), version.split("-")
     if view.job.settled:
         try:
-            view = JobView.of_record(context, look_at(context, job_id).job)
-        except Damaged:
+            view = JobView.of_record(context, read_work(context, job_id).job)
+        except DamagedJob:
             if action != "discard":
                 raise
             view = replace(view, is_damaged=True)
     if action not in view.actions:
-        raise too_late(view, action)
+        raise job_changed_error(view, action)
     is_decision = action in _DECISIONS and view.is_undecided and not view.is_damaged
     if is_decision and content != view.content:
         message = "The job's files have changed since you saw them. Read the new diff first."
         raise SidebranchError("HEAD_MOVED", message)
     if stage != view.stage:
-        raise too_late(view, action)
+        raise job_changed_error(view, action)
     return view
 
 
-def too_late(view: JobView, action: Action) -> SidebranchError:
+def job_changed_error(view: JobView, action: Action) -> SidebranchError:
     """Return the JOB_CHANGED error that says why `action` no longer applies."""
     job = view.job
     if job.review in ("merged", "applied", "discarded"):

@@ -6,14 +6,14 @@ import webbrowser
 from contextlib import suppress
 
 from orchestrator import loopback
-from orchestrator.errors import named_failures
+from orchestrator.errors import with_error_codes
 from orchestrator.service import Service
 
 
 def serve(
     service: Service, *, port: int | None = None, open_browser: bool = True, as_json: bool = False
 ) -> None:
-    with named_failures():
+    with with_error_codes():
         service.context(to_change=True)  # a job may not have a page from which to decide jobs
     with loopback.listen(port) as listener, suppress(KeyboardInterrupt):
         port, token = listener.getsockname()[1], loopback.new_token()

@@ -30,7 +30,7 @@ _LOCK_SECONDS = 1
 _GITLINK_MODE_BYTES = int(GITLINK, 8).to_bytes(4)
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     """One line of an index. Mode "0" removes the path."""
 
     mode: str
@@ -43,21 +43,21 @@ def nul_terminated(paths: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{path}\0" for path in paths))
 
 
-def removals(paths: Iterable[str], any_id: str) -> list[Entry]:
-    return [Entry("0", "0" * len(any_id), path) for path in paths]
+def removals(paths: Iterable[str], any_id: str) -> list[IndexEntry]:
+    return [IndexEntry("0", "0" * len(any_id), path) for path in paths]
 
 
-def set_entries(git: Git, entries: Iterable[Entry]) -> None:
+def set_entries(git: Git, entries: Iterable[IndexEntry]) -> None:
     lines = [f"{each.mode} {each.object} {each.stage}\t{each.path}" for each in entries]
     if lines:
         git.run("update-index", "-z", "--index-info", stdin=nul_terminated(lines))
 
 
-def parse_entry(line: str) -> Entry:
+def parse_entry(line: str) -> IndexEntry:
     """Parse a line of `git ls-files --stage`."""
     facts, _, path = line.partition("\t")
     mode, object_id, stage = facts.split(" ")
-    return Entry(mode, object_id, path, stage)
+    return IndexEntry(mode, object_id, path, stage)
 
 
 def list_gitlinks(git: Git, git_dir: Path, index: Path) -> dict[str, str]:
@@ -178,7 +178,7 @@ def reset_index(
         git.run("reset", "--quiet", "--no-refresh", tree, "--", ".")
 
 
-def edit_tree(repository: Repository, tree: str, entries: Iterable[Entry]) -> str:
+def edit_tree(repository: Repository, tree: str, entries: Iterable[IndexEntry]) -> str:
     with _git_in_empty_folder(repository.common_dir) as (git, _):
         git.run("read-tree", "--no-sparse-checkout", tree)
         set_entries(git, entries)

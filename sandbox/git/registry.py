@@ -197,7 +197,7 @@ def has_marker(git_dir: Path, name: str) -> bool:
     return (git_dir / name).exists()
 
 
-def holder_of(repository: Repository, branch: str) -> Path | None:
+def worktree_with_branch(repository: Repository, branch: str) -> Path | None:
     """Return the folder of the existing worktree that has `branch` checked out, if any."""
     if (repository.common_dir / "reftable").exists():  # its HEAD files say nothing
         entries = [each for each in list_worktrees(repository) if not each.is_missing]

@@ -22,14 +22,14 @@ from sandbox.landing.destination import Obstacle
 from sandbox.system.paths import Stamp, file_stamp, first_non_folder, is_folder, parents_of, stamp
 
 
-class Step(NamedTuple):
+class TreeChange(NamedTuple):
     """A change from one tree to another."""
 
     before: str
     after: str
 
-    def reversed(self) -> "Step":
-        return Step(self.after, self.before)
+    def reversed(self) -> "TreeChange":
+        return TreeChange(self.after, self.before)
 
 
 class PathEdit(NamedTuple):
@@ -50,8 +50,8 @@ class PathEdit(NamedTuple):
 class CheckoutUpdate:
     """A planned update. It is valid while the index and the edited files keep their stamps."""
 
-    index: Step
-    files: Step
+    index: TreeChange
+    files: TreeChange
     edits: list[PathEdit]
     index_stamp: Stamp | None
     stamps: dict[str, Stamp | None]
@@ -69,7 +69,10 @@ def copy_users_index(git_dir: Path, copy: Path) -> None:
 
 
 def plan_update(
-    checkout: Checkout, files: Step, index: Step | None, merge: MergeFunction = merge_trees
+    checkout: Checkout,
+    files: TreeChange,
+    index: TreeChange | None,
+    merge: MergeFunction = merge_trees,
 ) -> CheckoutUpdate:
     """Plan how a change reaches a checkout, or raise `Obstacle` if the user's work is in the way.
 
@@ -83,7 +86,9 @@ def plan_update(
         local = _LocalTree(root, with_index(checkout.git, Path(folder, "index")))
         staged = local.tree
         index_step = (
-            _merge_with_local(repository, root, index, staged) if index else Step(staged, staged)
+            _merge_with_local(repository, root, index, staged)
+            if index
+            else TreeChange(staged, staged)
         )
         unread = incoming = _edits(repository, files)
         while True:
@@ -150,7 +155,7 @@ class _LocalTree:
         self._git.run("update-index", *options, "-z", "--stdin", stdin=nul_terminated(paths))
 
 
-def _edits(repository: Repository, step: Step) -> list[PathEdit]:
+def _edits(repository: Repository, step: TreeChange) -> list[PathEdit]:
     options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
     fields = repository.git.fields("diff-tree", *options, *step)
     return [
@@ -160,15 +165,19 @@ def _edits(repository: Repository, step: Step) -> list[PathEdit]:
 
 
 def _merge_with_local(
-    repository: Repository, root: Path, change: Step, local: str, merge: MergeFunction = merge_trees
-) -> Step:
+    repository: Repository,
+    root: Path,
+    change: TreeChange,
+    local: str,
+    merge: MergeFunction = merge_trees,
+) -> TreeChange:
     if local == change.before:
         return change
     tree, conflicts = merge(repository, change.before, local, change.after)
     if conflicts:
         fault = "Uncommitted changes overlap with this"
         raise _obstacle(root, fault, conflicts, "Commit or stash them")
-    return Step(local, tree)
+    return TreeChange(local, tree)
 
 
 def _paths_in_the_way(root: Path, edits: list[PathEdit]) -> set[str]:

@@ -35,11 +35,11 @@ _DYING_SECONDS = 2.0
 _FEW_PATHS = 50  # git matches each against the whole index
 
 
-class Raced(Exception):
+class ConcurrentChange(Exception):
     """The branch, the index or a file changed since the plan was made. Roll back and plan again."""
 
 
-class Move(NamedTuple):
+class RefMove(NamedTuple):
     """A branch's commit before and after; None where it does not exist."""
 
     old: str | None
@@ -47,7 +47,7 @@ class Move(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Landing:
+class LandingTransaction:
     """One move of a branch and its checkout. Store it first, since recovery needs only this.
 
     `git_dir` and `root` are those of the branch's checkout, or None if it has none. `branch` is
@@ -60,7 +60,7 @@ class Landing:
     root: Path | None = None
 
     @classmethod
-    def on(cls, name: str, branch: str, checkout: Checkout | None) -> "Landing":
+    def on(cls, name: str, branch: str, checkout: Checkout | None) -> "LandingTransaction":
         name = f"sidebranch-{name}"
         return cls(name, branch, checkout.git_dir, checkout.root) if checkout else cls(name, branch)
 
@@ -106,7 +106,11 @@ class Landing:
             (self.git_dir / "index.lock").unlink()
 
     def carry_out(
-        self, repository: Repository, move: Move | None, update: CheckoutUpdate | None, reason: str
+        self,
+        repository: Repository,
+        move: RefMove | None,
+        update: CheckoutUpdate | None,
+        reason: str,
     ) -> None:
         """Move the branch, index and files. After an exception, `roll_back` unless `has_landed`."""
         checkout = Checkout(
@@ -140,7 +144,7 @@ class Landing:
             copy_users_index(self.git_dir, notes / "index-old")
             copy_users_index(self.git_dir, notes / "index-new")
             if stamp(self.git_dir / "index") != update.index_stamp:
-                raise Raced
+                raise ConcurrentChange
             source.run("read-tree", "-m", "-i", *update.index)
         written = [edit for edit in update.edits if edit.writes_file]
         if written and not (update.index.before != update.index.after == update.files.after):
@@ -171,7 +175,7 @@ class Landing:
                 and git.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)) != self._ref
             )
         ):
-            raise Raced
+            raise ConcurrentChange
 
     def _swap_files(self, update: CheckoutUpdate) -> None:
         assert self.root
@@ -194,17 +198,17 @@ class Landing:
 
         for number, path in enumerate(leaving):
             if file_stamp(root, path) != update.stamps[path]:
-                raise Raced
+                raise ConcurrentChange
             os.rename(root / path, old / str(number))
             if stamp(old / str(number)) != update.stamps[path]:
-                raise Raced
+                raise ConcurrentChange
         _remove_if_empty(root, emptied - needed)
         for folder in missing:
             if not is_folder(root / folder):
                 (root / folder).mkdir()
         for path in coming:
             if not move_if_free(new / path, root / path):
-                raise Raced
+                raise ConcurrentChange
         sync({old, *((root / path).parent for path in (*leaving, *coming, *missing))})
 
     def _swap_index(self, git: Git, update: CheckoutUpdate) -> None:
@@ -225,7 +229,7 @@ class Landing:
         os.rename(draft, self._notes / f"{name}.json")
         sync([self._notes])
 
-    def has_landed(self, repository: Repository, move: Move | None) -> bool:
+    def has_landed(self, repository: Repository, move: RefMove | None) -> bool:
         """Return whether an interrupted landing got as far as taking effect."""
         if self.git_dir and (self._notes / "landed").exists():
             return True
@@ -244,7 +248,7 @@ class Landing:
             return bool(is_forward)
         return holds_new
 
-    def _clear_ref_locks(self, repository: Repository, move: Move) -> None:
+    def _clear_ref_locks(self, repository: Repository, move: RefMove) -> None:
         """Wait for the git that was moving the branch, and remove its locks if it was killed."""
         lock = repository.common_dir / f"{self._ref}.lock"
         git_dirs = {repository.common_dir, self.git_dir or repository.common_dir}
@@ -336,7 +340,7 @@ def _remove_if_empty(root: Path, folders: set[str]) -> None:
 
 
 @contextmanager
-def _ref_transaction(git: Git, ref: str, move: Move, reason: str) -> Iterator[None]:
+def _ref_transaction(git: Git, ref: str, move: RefMove, reason: str) -> Iterator[None]:
     """Lock the ref at its old value during the block, and move it if the block succeeds."""
     old = move.old or "0" * len(move.new or "")
     command = f"update {ref}\0{move.new}\0{old}\0" if move.new else f"delete {ref}\0{old}\0"
@@ -349,7 +353,7 @@ def _ref_transaction(git: Git, ref: str, move: Move, reason: str) -> Iterator[No
         if process.stdout.readline() != b"prepare: ok\n":
             fault = process.stderr.read().decode(errors="replace").strip()
             if git.text("rev-parse", "--verify", "--quiet", ref, ok=(0, 1)) != (move.old or ""):
-                raise Raced
+                raise ConcurrentChange
             raise GitError("update-ref", fault)
         yield
         _, stderr = process.communicate(b"commit\0")

@@ -64,7 +64,7 @@ def with_overlay(repository: Repository, lineage: Lineage) -> str:
     return overlay_commit(repository, lineage.head, tree) or lineage.head
 
 
-def including(repository: Repository, lineage: Lineage, upstream: str) -> Lineage:
+def advance_base(repository: Repository, lineage: Lineage, upstream: str) -> Lineage:
     """Advance the base, so that the commits up to `upstream` do not count as the branch's own."""
     fork = repository.merge_base(lineage.base, upstream)
     if fork == upstream:
@@ -77,7 +77,7 @@ def including(repository: Repository, lineage: Lineage, upstream: str) -> Lineag
     return with_base(repository, lineage, base)
 
 
-def following(
+def follow_target(
     repository: Repository, lineage: Lineage, tip: str, target: Upstream | None
 ) -> Lineage:
     """Advance the base past any rebase on the target, or merge with it, made with plain git."""
@@ -98,7 +98,7 @@ def following(
         shared = commit != lineage.base and repository.merge_base(commit, tip)
         # The branch's own commits stay its own when somebody pushes them.
         if shared and not (is_remote and _has_own_commits(repository, lineage, shared)):
-            lineage = including(repository, lineage, shared)
+            lineage = advance_base(repository, lineage, shared)
     return lineage
 
 
@@ -106,19 +106,19 @@ def _has_own_commits(repository: Repository, lineage: Lineage, shared: str) -> b
     return lineage.head != lineage.base and repository.is_ancestor(lineage.head, shared)
 
 
-def updated(
+def merge_upstream(
     repository: Repository, lineage: Lineage, upstream: str, message: str
 ) -> tuple[Lineage, list[str]]:
     """Merge `upstream` into the branch. Return the lineage, and the paths with conflict markers."""
     if repository.is_ancestor(upstream, lineage.head):
         return lineage, []
-    moved = including(repository, lineage, upstream)
+    moved = advance_base(repository, lineage, upstream)
     merged = merge_branches(repository, lineage.base, lineage.head, moved.base)
     head = repository.commit_work(merged.tree, [lineage.head, moved.base], message)
     return replace(moved, head=head), merged.conflicts
 
 
-def rebased(
+def rebase_onto(
     repository: Repository, lineage: Lineage, upstream: str, message: str
 ) -> tuple[Lineage, list[str]]:
     """Rebase the change on `upstream`, dropping what only the old base has. Return as `updated`."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from sandbox.git.repository import Repository
 from sandbox.git.restack import rewrite
 from sandbox.git.three_way import changed_paths, merge_trees, with_paths_from
-from sandbox.overlay.lineage import Lineage, Upstream, following, overlay_commit
+from sandbox.overlay.lineage import Lineage, Upstream, follow_target, overlay_commit
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Separator:
             return lineage
         since, onto = start, lineage.head
         if not untouched:
-            moved = following(self.repository, lineage, tip, self.target)
+            moved = follow_target(self.repository, lineage, tip, self.target)
             if moved.base != lineage.base:
                 lineage, since, onto = moved, moved.base, moved.base
         lineage, is_inseparable = self._separate(lineage, tree)

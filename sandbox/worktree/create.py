@@ -12,11 +12,11 @@ from sandbox.git.registry import (
     Worktree,
     follow_move,
     has_marker,
-    holder_of,
     move,
     read_line,
     register,
     unregister,
+    worktree_with_branch,
 )
 from sandbox.git.repository import Repository, branch_ref
 from sandbox.system.deletion import delete_folder
@@ -53,7 +53,7 @@ def create_worktree(
     worktree = Worktree(repository, path)
     if os.path.lexists(path) and (not worktree.exists or any(path.iterdir())):
         raise GitError("worktree", f"{path} is in the way. Move it elsewhere.")
-    if branch and (holder := holder_of(repository, branch)):
+    if branch and (holder := worktree_with_branch(repository, branch)):
         raise GitError("worktree", f"{branch} is checked out in {holder}. Switch away there.")
     unregister(worktree)  # an earlier one that was deleted by hand
     path.parent.mkdir(0o700, parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from sandbox.confinement.policy import Policy
 from sandbox.git.changes import GITLINK
 from sandbox.git.index import (
-    Entry,
+    IndexEntry,
     edit_tree,
     index_checksum,
     list_gitlinks,
@@ -35,7 +35,7 @@ from sandbox.worktree.scan import (
 from sandbox.worktree.scratch_index import ScratchIndex, scratch_index
 from sandbox.worktree.submodules import (
     START_REF,
-    declared,
+    declared_submodules,
     is_own_work,
     is_plain_folder,
     submodules_of,
@@ -46,7 +46,7 @@ _MOST_ARGUMENTS = 200
 
 
 @dataclass(frozen=True)
-class Gathered:
+class WorktreeSnapshot:
     """A snapshot of a worktree. `tree` has its files, except ignored, excluded and `left_out` ones.
 
     `head` is None on a branch with no commit, and `branch` when HEAD is detached. `index_tree` is
@@ -74,7 +74,7 @@ def gather(
     *,
     exclude: Collection[str] = (),
     rescue_to: Path | None = None,
-) -> Gathered:
+) -> WorktreeSnapshot:
     """Take a snapshot of a worktree, leaving the `exclude` files out of every tree.
 
     With `rescue_to`, what no tree can hold is saved there: the git directories of nested
@@ -107,7 +107,7 @@ def _gather(
     confinement: Policy | None,
     exclude: frozenset[str],
     rescue: Rescue | None,
-) -> Gathered:
+) -> WorktreeSnapshot:
     assert checkout.root
     view, inside, known = checkout, confinement, None
     if confinement and (private := find_private(checkout)):
@@ -157,7 +157,7 @@ def _walk_unreported(root: Path, skip: set[str]) -> tuple[list[str], dict[str, s
 
 def _read_files(
     scratch: ScratchIndex, modules: Collection[str], exclude: frozenset[str], known: str | None
-) -> tuple[Gathered, bool]:
+) -> tuple[WorktreeSnapshot, bool]:
     """Return a snapshot without checked-out submodules, and whether git's status was partial.
 
     Its `dirty_submodules` are those that hold files though we never checked them out.
@@ -180,7 +180,7 @@ def _read_files(
         and is_plain_folder(scratch.root, path)
         and os.listdir(scratch.root / path)
     ]
-    names = declared(scratch.root) if filled else {}
+    names = declared_submodules(scratch.root) if filled else {}
     uninitialised = [path for path in filled if path in names]
     nested: list[str] = []
     found = [path for path in filled if path not in names]
@@ -192,7 +192,7 @@ def _read_files(
         # Git looks into a repository's folder only if the index has a file there.
         nested += found
         blob = scratch.git.text("hash-object", "-w", "--stdin")
-        placeholders = [Entry("100644", blob, f"{path}/{_PLACEHOLDER}") for path in found]
+        placeholders = [IndexEntry("100644", blob, f"{path}/{_PLACEHOLDER}") for path in found]
         set_entries(scratch.git, [*removals(found, blob), *placeholders])
         status, found = read_status(scratch, *options), []
 
@@ -220,7 +220,7 @@ def _read_files(
         scratch.keep(made, head and f"{head}^{{tree}}")
     if index_tree is None:
         [index_tree] = scratch.repository.trees(str(head))
-    gathered = Gathered(
+    gathered = WorktreeSnapshot(
         head=head,
         branch=branch,
         tree=tree or index_tree,
@@ -251,13 +251,13 @@ def _not_in_lfs(scratch: ScratchIndex, paths: Iterable[str]) -> list[str]:
 
 
 def _with_submodule(
-    outer: Gathered,
+    outer: WorktreeSnapshot,
     checkout: Checkout,
     path: str,
     module: Checkout,
     confinement: Policy | None,
     rescue: Rescue | None,
-) -> Gathered:
+) -> WorktreeSnapshot:
     """Add a submodule to the snapshot. Its commit is recorded only if others can fetch it."""
     assert checkout.root and module.root
     repository = module.repository
@@ -285,7 +285,7 @@ def _with_submodule(
         if repository.resolve(wanted) and is_own_work(module, wanted):
             wanted = start or (recorded if wanted != recorded else _shared_parent(module, wanted))
         if wanted != recorded:
-            tree = edit_tree(checkout.repository, tree, [Entry(GITLINK, wanted, path)])
+            tree = edit_tree(checkout.repository, tree, [IndexEntry(GITLINK, wanted, path)])
 
     outer = replace(outer, tree=tree, dirty_submodules=outer.dirty_submodules + [path] * is_dirty)
     if inner is None:

@@ -31,7 +31,7 @@ _LIST_INDEX = ("ls-files", "-z", "-t", "--stage")
 
 
 @dataclass(frozen=True)
-class Start:
+class PrivateGitStart:
     """The state of a private git directory when its run began. `branch` is a full ref name."""
 
     head: str | None
@@ -52,7 +52,12 @@ def stamp(git_dir: Path) -> str:
 
 
 def import_commits(
-    private_dir: Path, confinement: Policy, real: Checkout, start: Start, *, is_clone: bool = False
+    private_dir: Path,
+    confinement: Policy,
+    real: Checkout,
+    start: PrivateGitStart,
+    *,
+    is_clone: bool = False,
 ) -> dict[str, str]:
     """Import a run's commits and index. Return, by name, those not on HEAD or its branch.
 
@@ -116,7 +121,9 @@ def import_commits(
     return elsewhere
 
 
-def _save_concurrent_work(real: Checkout, git: Git, index: Git, start: Start) -> dict[str, str]:
+def _save_concurrent_work(
+    real: Checkout, git: Git, index: Git, start: PrivateGitStart
+) -> dict[str, str]:
     """Return commits of what a person staged, or committed on a detached HEAD, during the run."""
     if real.root is None or start.index_checksum in (None, index_checksum(real.git_dir / "index")):
         return {}
@@ -157,7 +164,7 @@ def _validated_ids(ids: list[str]) -> list[str]:
     return list(dict.fromkeys(ids))
 
 
-def _read_refs(git: Git, start: Start) -> tuple[str | None, str | None, dict[str, str]]:
+def _read_refs(git: Git, start: PrivateGitStart) -> tuple[str | None, str | None, dict[str, str]]:
     """Return HEAD's commit and ref, and the commit of each moved ref and each stash entry."""
     head, branch, refs = None, None, {}
     # No object is read here: since the run began, `git gc` may have taken those of other branches.

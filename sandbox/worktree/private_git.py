@@ -38,11 +38,11 @@ from sandbox.git.repository import Checkout, Repository
 from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import locked
 from sandbox.system.paths import file_stamp, is_folder, parents_of
-from sandbox.worktree.import_commits import Start, import_commits, stamp
+from sandbox.worktree.import_commits import PrivateGitStart, import_commits, stamp
 from sandbox.worktree.scratch_index import borrow_objects, object_folders
 from sandbox.worktree.submodules import (
     all_submodules,
-    declared,
+    declared_submodules,
     init_module,
     is_plain_folder,
     module_dirs,
@@ -77,8 +77,8 @@ class PrivateGitDir:
         return self.folder / "git"
 
     @property
-    def start(self) -> Start:
-        return Start(**json.loads((self.folder / "start").read_bytes()))
+    def start(self) -> PrivateGitStart:
+        return PrivateGitStart(**json.loads((self.folder / "start").read_bytes()))
 
     def view(self, real: Checkout, confinement: Policy) -> tuple[Checkout, Policy]:
         """Return the checkout and policy by which our git reads it, with its original config."""
@@ -227,14 +227,14 @@ def _adopt_submodules(private_dir: Path, checkout: Checkout, confinement: Policy
     cloned = set(module_dirs(private_dir))
     if not (cloned and checkout.root):
         return
-    for path, name in declared(checkout.root).items():
+    for path, name in declared_submodules(checkout.root).items():
         theirs, ours = (each / "modules" / name for each in (private_dir, checkout.git_dir))
         if theirs not in cloned or ours.exists() or not is_plain_folder(checkout.root, path):
             continue
         any_id = checkout.repository.empty_tree()
         module = init_module(ours, checkout.root / path, any_id)
         try:
-            start = Start(None, None, {}, "")
+            start = PrivateGitStart(None, None, {}, "")
             _keep_in_module(
                 module, import_commits(theirs, confinement, module, start, is_clone=True)
             )
@@ -271,7 +271,7 @@ def _build(checkout: Checkout, private: PrivateGitDir) -> None:
     write_line(git_dir / "config", config)
     write_line(private.folder / "config", config)
     write_line(private.folder / "pointer", f"gitdir: {git_dir}")
-    start = Start(head, branch, refs, stamp(git_dir), index_checksum(git_dir / "index"))
+    start = PrivateGitStart(head, branch, refs, stamp(git_dir), index_checksum(git_dir / "index"))
     write_line(private.folder / "start", json.dumps(asdict(start)))
     write_line(checkout.git_dir / _MARKER, str(private.folder))
     # A mount needs a file to lie on.

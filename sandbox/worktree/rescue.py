@@ -103,7 +103,7 @@ class Rescue:
         partial.rename(place)
 
 
-def keep_whole(worktree: Worktree, to: Path) -> None:
+def move_aside(worktree: Worktree, to: Path) -> None:
     """Move a worktree that can't be read out of the way, with git's record of it."""
     to.mkdir(0o700, parents=True, exist_ok=True)
     if git_dir := worktree.find_git_dir():
@@ -113,8 +113,8 @@ def keep_whole(worktree: Worktree, to: Path) -> None:
     unregister(worktree)
 
 
-def restore_whole(worktree: Worktree, kept: Path) -> None:
-    """Move back a worktree that `keep_whole` saved. Safe to repeat after a crash."""
+def move_back(worktree: Worktree, kept: Path) -> None:
+    """Move back a worktree that `move_aside` saved. Safe to repeat after a crash."""
     if not os.path.lexists(kept / "files"):
         return
     for record in kept.glob("record/*") if worktree.repository.exists else ():

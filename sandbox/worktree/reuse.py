@@ -1,18 +1,22 @@
-"""Bringing a worktree in which no person works to another commit, so that it equals a new one."""
+"""Bringing a worktree in which no person works back to the state of a new one."""
 
 import hashlib
 import json
 import os
+import stat
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sandbox.git.changes import GITLINK
 from sandbox.git.client import Git
 from sandbox.git.index import INDEX_OPTIONS, reset_index
 from sandbox.git.registry import Worktree, read_line, share_filter_keys, source_git_dir
 from sandbox.git.repository import Repository
+from sandbox.system.deletion import delete_folder
+from sandbox.system.paths import walk
 from sandbox.worktree.write_files import overwrite_files
 
 _CHECKOUT_SETTINGS = r"^(core|filter|lfs|index|sparse|attr|extensions)\."
@@ -96,3 +100,58 @@ def is_untouched(folder_times: Mapping[str, int]) -> bool:
         return all(os.lstat(path).st_mtime_ns == made for path, made in folder_times.items())
     except OSError:
         return False
+
+
+class Inventory(NamedTuple):
+    folders: list[str]
+    newest_ns: int
+    digest: str
+    size: int
+
+
+def take_inventory(root: Path, tracked: Collection[str]) -> Inventory:
+    """Record all below `root` except `tracked`, the files and folders that git can restore."""
+    found = dict(_untracked(root, frozenset(tracked)))
+    files = {path: each for path, each in found.items() if not stat.S_ISDIR(each.st_mode)}
+    return Inventory(
+        folders=sorted(found.keys() - files.keys()),
+        newest_ns=max((each.st_ctime_ns for each in files.values()), default=0),
+        digest=_digest(found),
+        size=sum(each.st_blocks * 512 for each in found.values()),
+    )
+
+
+def reset_to_inventory(
+    root: Path,
+    inventory: Inventory,
+    tracked: Collection[str],
+    no_longer_tracked: Collection[str] = (),
+) -> bool:
+    """Delete what is neither tracked nor in the inventory, and return whether that is intact."""
+    folders, gone, kept = set(inventory.folders), set(no_longer_tracked), {}
+    for path, found in _untracked(root, frozenset(tracked)):
+        if stat.S_ISDIR(found.st_mode) and path not in folders:
+            delete_folder(root / path)
+        elif stat.S_ISDIR(found.st_mode) or not (
+            path in gone or found.st_ctime_ns > inventory.newest_ns
+        ):
+            kept[path] = found
+        else:
+            os.unlink(root / path)
+    return _digest(kept) == inventory.digest
+
+
+def _untracked(root: Path, tracked: frozenset[str]) -> Iterator[tuple[str, os.stat_result]]:
+    for path, entry in walk(root):
+        if isinstance(entry, OSError):
+            raise entry
+        if path not in tracked and path != ".git":
+            yield path, entry.stat(follow_symlinks=False)
+
+
+def _digest(found: dict[str, os.stat_result]) -> str:
+    lines = (
+        f"{path} {each.st_mode} {0 if stat.S_ISDIR(each.st_mode) else each.st_ctime_ns}"
+        for path, each in found.items()
+    )
+    return hashlib.sha256(os.fsencode("\0".join(sorted(lines)))).hexdigest()

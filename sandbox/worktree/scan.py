@@ -7,7 +7,7 @@ import stat
 from collections import deque
 from dataclasses import dataclass, field
 
-from sandbox.git.index import Entry, nul_terminated, removals, set_entries
+from sandbox.git.index import IndexEntry, nul_terminated, removals, set_entries
 from sandbox.worktree.scratch_index import ScratchIndex
 
 LARGEST_NEW_FILE_BYTES = 100 << 20
@@ -24,9 +24,9 @@ class GitStatus:
     head: str | None = None
     branch: str | None = None
     has_staged: bool = False
-    changed: list[Entry] = field(default_factory=list)
-    deleted: list[Entry] = field(default_factory=list)
-    unmerged: list[Entry] = field(default_factory=list)
+    changed: list[IndexEntry] = field(default_factory=list)
+    deleted: list[IndexEntry] = field(default_factory=list)
+    unmerged: list[IndexEntry] = field(default_factory=list)
     untracked: list[str] = field(default_factory=list)
     repositories: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
@@ -84,7 +84,7 @@ def read_status(scratch: ScratchIndex, *options: str) -> GitStatus:
             status.untracked.append(rest)
         elif kind == "u":
             *_, mode_on_disk, _, ours, _, path = rest.split(" ", 9)
-            status.unmerged.append(Entry(mode_on_disk, ours, path))
+            status.unmerged.append(IndexEntry(mode_on_disk, ours, path))
         else:
             states, submodule, _, mode, _, _, object_id, path = rest.split(" ", 7)
             staged, unstaged = states[0], states[1]
@@ -95,7 +95,7 @@ def read_status(scratch: ScratchIndex, *options: str) -> GitStatus:
                 status.untracked.append(path)
             elif unstaged != ".":
                 entries = status.deleted if unstaged == "D" else status.changed
-                entries.append(Entry(mode, object_id, path))
+                entries.append(IndexEntry(mode, object_id, path))
     return status
 
 
@@ -119,7 +119,7 @@ def unreadable(scratch: ScratchIndex, paths: list[str]) -> list[str]:
     return [path for path in paths if is_closed(os.path.join(scratch.root, path))]
 
 
-def _racily_clean(scratch: ScratchIndex, status: GitStatus) -> list[Entry]:
+def _racily_clean(scratch: ScratchIndex, status: GitStatus) -> list[IndexEntry]:
     """Return the changed files that may still have their old size and time."""
     second = int(scratch.index.stat().st_mtime) if status.changed else 0
     return [

@@ -25,7 +25,7 @@ def is_plain_folder(root: Path, path: str) -> bool:
     return folder.is_dir() and os.path.realpath(folder) == os.path.join(root.resolve(), path)
 
 
-def declared(root: Path) -> dict[str, str]:
+def declared_submodules(root: Path) -> dict[str, str]:
     """Return the name of each submodule in `.gitmodules`, by path. Unsafe ones are left out."""
     listing = root / ".gitmodules"
     if listing.is_symlink() or not listing.is_file():
@@ -91,7 +91,7 @@ def repair_pointers(checkout: Checkout) -> None:
     """Make a checkout, its submodules and their git directories name each other."""
     assert checkout.root
     point_at(checkout.root, checkout.git_dir)
-    for path, name in declared(checkout.root).items():
+    for path, name in declared_submodules(checkout.root).items():
         git_dir = checkout.git_dir / "modules" / name
         if (git_dir / "config").exists() and is_plain_folder(checkout.root, path):
             module = module_at(git_dir, (checkout.root / path).resolve())
@@ -111,7 +111,7 @@ def follow_folder(git_dir: Path, old: Path, new: Path) -> None:
 def populate(checkout: Checkout, source: Path | None) -> None:
     """Check out the empty submodules from the user's copies, never from the network."""
     assert checkout.root
-    names = declared(checkout.root)
+    names = declared_submodules(checkout.root)
     if not names:
         return
     gitlinks = list_gitlinks(checkout.git, checkout.git_dir, checkout.git_dir / "index")

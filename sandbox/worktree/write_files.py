@@ -9,7 +9,7 @@ from pathlib import Path
 from sandbox.confinement.policy import Policy
 from sandbox.git.changes import GITLINK
 from sandbox.git.client import Git, GitError
-from sandbox.git.index import INDEX_OPTIONS, Entry, reset_index, set_entries
+from sandbox.git.index import INDEX_OPTIONS, IndexEntry, reset_index, set_entries
 from sandbox.git.registry import Worktree
 from sandbox.git.repository import Checkout, Repository
 from sandbox.system.deletion import delete_below
@@ -18,7 +18,7 @@ from sandbox.worktree.scratch_index import scratch_index
 from sandbox.worktree.submodules import START_REF, is_plain_folder, submodules_of
 
 
-class Changed(Exception):
+class WorktreeChanged(Exception):
     """A sign that the worktree changed after it was read. What differs has been left alone."""
 
 
@@ -70,8 +70,8 @@ def switch_checkout(
     """Write and delete just the paths that differ, also outside a sparse checkout.
 
     `clear` takes away each file or folder that must go, and by default deletes it. What appears
-    after that is never written over: it raises `Changed`. `read-tree -u` would apply the sparse
-    patterns, and take away files that a job made there.
+    after that is never written over: it raises `WorktreeChanged`. `read-tree -u` would apply the
+    sparse patterns, and take away files that a job made there.
     """
     root = checkout.root
     assert root
@@ -86,7 +86,7 @@ def switch_checkout(
         if mode == GITLINK:
             gitlinks[path] = object_id
         elif change != "D":
-            files.append(Entry(mode, object_id, path))
+            files.append(IndexEntry(mode, object_id, path))
         else:
             if file_stamp(root, path):
                 clear(path)
@@ -105,7 +105,7 @@ def switch_checkout(
                 scratch.git.run("checkout-index", "--all")
             except GitError as error:
                 if "already exists" in error.reason:
-                    raise Changed from None
+                    raise WorktreeChanged from None
                 raise
     modules = submodules_of(checkout) if gitlinks else {}
     for path, commit in gitlinks.items():

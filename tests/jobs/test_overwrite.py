@@ -45,8 +45,9 @@ def test_a_checks_well_known_caches_need_no_warning(world):
 
 
 def test_a_second_saved_version_does_not_hide_the_first(world):
-    job = world.run("echo 1 > n", checks=["cp n litter"])
-    world.api.follow_up_job(job.id, "echo 2 > n")
+    leave = "> litter; git add litter; git commit -qm Left; git checkout -q --detach HEAD~; touch n"
+    job = world.run(f"echo 1 {leave}")
+    world.api.follow_up_job(job.id, f"echo 2 {leave}")
     assert saved_versions(world, world.wait(job.id), "litter") == ["1", "2"]
 
 
@@ -169,7 +170,7 @@ def test_an_edit_during_the_checks_to_a_tracked_file_in_a_caches_folder(world):
     wait_until(lambda: "\nholding" in world.api.get_job_log(job.id).text)
     job = world.job(job.id)
     world.write({path: "mine\n"}, job.worktree)
-    job = world.release(job)
+    job = world.release_check(job)
     assert is_on_disk(world, b"mine\n") or "mine" in saved_versions(world, job, path)
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from orchestrator.jobs import overwrite
 from orchestrator.jobs.settings import Settings
-from orchestrator.runs import rewrite, settle
+from orchestrator.runs import settle
+from orchestrator.runs import settle as rewrite
 from orchestrator.runs.run_context import JobEvents, RunContext
 from orchestrator.service import Service
 from sandbox.git.repository import Repository

@@ -10,10 +10,10 @@ import sys
 import pytest
 
 from orchestrator.agents import BUILT_IN
-from orchestrator.agents.hosts import own_hosts
+from orchestrator.agents.hosts import required_hosts
 from orchestrator.checkouts.network import destinations
+from orchestrator.jobs.commands import RepositoryCommands
 from orchestrator.jobs.settings import Network
-from orchestrator.jobs.trust import RepositoryCommands
 from tests.support.commands import follow_up, trust
 from tests.support.servers import Greeter, serving
 from tests.support.tools import IS_LONG, ROOT, require
@@ -158,9 +158,11 @@ def test_an_agents_own_hosts_follow_its_settings(tmp_path):
     env |= {"OPENAI_BASE_URL": "https://c.invalid", "OTHER_BASE_URL": "https://d.invalid"}
 
     def given(name):
-        return {each for each in own_hosts(BUILT_IN[name], env) if each[1]}
+        return {each for each in required_hosts(BUILT_IN[name], env) if each[1]}
 
     assert given("codex") == {("localhost", 81), ("c.invalid", 443)}
     assert given("claude") == {("a.invalid", 443), ("b.invalid", 443)}
-    assert ("bedrock-runtime.eu-west-1.amazonaws.com", None) in own_hosts(BUILT_IN["claude"], env)
-    assert own_hosts(BUILT_IN["shell"], env) == []
+    assert ("bedrock-runtime.eu-west-1.amazonaws.com", None) in required_hosts(
+        BUILT_IN["claude"], env
+    )
+    assert required_hosts(BUILT_IN["shell"], env) == []

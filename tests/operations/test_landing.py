@@ -204,7 +204,7 @@ def test_another_gits_index_lock_is_waited_for_and_left(world, state_of, monkeyp
 @pytest.mark.parametrize("meanwhile", ["saves", "commits"])
 def test_what_the_user_does_during_the_merge_is_kept(world, edit_line, monkeypatch, meanwhile):
     job = world.run("echo job >> app.txt; echo job >> README.md")
-    lock_index, done = transaction.Landing.lock_index, []
+    lock_index, done = transaction.LandingTransaction.lock_index, []
 
     def interfere(self):
         if not done:
@@ -213,7 +213,7 @@ def test_what_the_user_does_during_the_merge_is_kept(world, edit_line, monkeypat
                 world.git("commit", "-qam", "Just now")
         lock_index(self)
 
-    monkeypatch.setattr(transaction.Landing, "lock_index", interfere)
+    monkeypatch.setattr(transaction.LandingTransaction, "lock_index", interfere)
     world.api.merge_job(job.id)
     assert world.read("app.txt").splitlines()[::20] == ["typed just now", "job"]
     assert world.git("status", "--porcelain") == ("" if meanwhile == "commits" else " M app.txt")

@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.jobs import overwrite
 from orchestrator.operations import discard, prune, removal
-from orchestrator.operations import merge_cleanup as afterwards
+from orchestrator.operations import discard as afterwards
 from orchestrator.operations import merge_loop as loop
 from orchestrator.service import Service
 from sandbox.git.client import GitError
@@ -50,7 +50,7 @@ def test_a_branch_that_gains_a_commit_as_its_worktree_goes_is_kept(world, monkey
 @pytest.mark.quick
 def test_a_merge_that_is_taken_up_again_keeps_a_worktree_edited_since(world, monkeypatch):
     job = world.run("touch a")
-    before(monkeypatch, loop, "clear_away", fail)
+    before(monkeypatch, loop, "clean_up_after_merge", fail)
     with refused("GIT_FAILED"):
         world.api.merge_job(job.id)
     world.write({"mine": "mine\n"}, job.worktree)
@@ -61,7 +61,7 @@ def test_a_merge_that_is_taken_up_again_keeps_a_worktree_edited_since(world, mon
 
 def test_a_follow_up_just_after_the_landing_keeps_the_worktree(world, monkeypatch):
     job = world.run("touch a")
-    before(monkeypatch, loop, "clear_away", lambda: follow_up(world, job, "touch b"))
+    before(monkeypatch, loop, "clean_up_after_merge", lambda: follow_up(world, job, "touch b"))
     job = world.api.merge_job(job.id).job
     assert (job.review, job.warnings) == ("pending", [])
     assert Path(job.worktree, "b").exists()
@@ -183,7 +183,9 @@ def test_only_undecided_attempts_of_the_same_task_go_with_a_merge(world, monkeyp
     one, other = world.api.start_attempts("touch $SIDEBRANCH_JOB_ID", ["shell", "shell"]).jobs
     [stranger, _] = world.api.start_attempts("touch b", ["shell", "shell"]).jobs
     world.api.await_jobs()
-    before(monkeypatch, loop, "clear_away", lambda: world.api.merge_job(other.id, keep=True))
+    before(
+        monkeypatch, loop, "clean_up_after_merge", lambda: world.api.merge_job(other.id, keep=True)
+    )
     world.api.merge_job(one.id, discard_other_attempts=True)
     other = world.job(other.id)
     assert (other.review, bool(other.worktree)) == ("merged", True)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.runs.fitting import Misfit, fit
+from orchestrator.runs.fitting import InvalidAnswer, parse_answer
 from tests.support.world import refused
 
 SCHEMA = {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}
@@ -32,8 +32,8 @@ def test_a_long_answer_is_left_out_of_lists(world):
 
 @pytest.mark.parametrize("text", ["", "Done.", "NaN", '"\\ud800"', "[" * 100 + "]" * 100])
 def test_what_callers_could_not_read_is_a_misfit(text):
-    with pytest.raises(Misfit):
-        fit({}, text)
+    with pytest.raises(InvalidAnswer):
+        parse_answer({}, text)
 
 
 def test_a_bad_schema_is_refused_at_the_start(world):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.agents.acp.entries import AcpAgent
-from orchestrator.agents.acp.updates import EDITS, SessionReader, ToolCall
+from orchestrator.agents.acp.updates import EDITS, AcpToolCall, SessionReader
 from orchestrator.agents.base import Failure, Process, Report, Request, StartProcess
 from orchestrator.agents.events import JsonObject
 from orchestrator.jobs.records import name_some
@@ -215,7 +215,7 @@ class _AcpClient:
         return {"outcome": "selected", "optionId": option.text("optionId")}
 
 
-def _allows(request: Request, call: ToolCall) -> bool:
+def _allows(request: Request, call: AcpToolCall) -> bool:
     if request.access == "read":  # it is confined, so a command can change nothing
         return call.kind in (*_READ_KINDS, "execute", "fetch") or _reads_attachments(request, call)
     if request.access == "full" or request.confined:
@@ -226,7 +226,7 @@ def _allows(request: Request, call: ToolCall) -> bool:
     return is_inside and (call.kind in _READ_KINDS or (call.kind in EDITS and bool(call.paths)))
 
 
-def _reads_attachments(request: Request, call: ToolCall) -> bool:
+def _reads_attachments(request: Request, call: AcpToolCall) -> bool:
     """Return whether the call only reads attachments. opencode gives those the kind "other"."""
     folder = request.attachments
     is_read = call.kind in (*_READ_KINDS, "other") and bool(call.paths)

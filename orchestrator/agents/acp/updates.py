@@ -22,7 +22,7 @@ _CUT_SHORT = {
 
 
 @dataclass
-class ToolCall:
+class AcpToolCall:
     kind: str = "other"
     title: str = ""
     subject: str = ""
@@ -42,7 +42,7 @@ class SessionReader(StreamReader):
         super().__init__(request)
         self.name, self.login_hint, self._agent = agent.name, agent.login_hint, agent
         self.known_failure: Failure | None = None
-        self._calls: dict[str, ToolCall] = {}
+        self._calls: dict[str, AcpToolCall] = {}
         self._last_text = ""
         self._session_file: SessionFile | None = None
         self._prompted_ms: float | None = None
@@ -83,9 +83,9 @@ class SessionReader(StreamReader):
         self._last_text = text[:2000] or self._last_text
         return self.add_text(text)
 
-    def update_call(self, update: JsonObject) -> ToolCall:
+    def update_call(self, update: JsonObject) -> AcpToolCall:
         """Merge `update` into the tool call that it names, and return that call."""
-        call = self._calls.setdefault(update.text("toolCallId")[:200], ToolCall())
+        call = self._calls.setdefault(update.text("toolCallId")[:200], AcpToolCall())
         if len(self._calls) > _MAX_OPEN_CALLS:
             del self._calls[next(iter(self._calls))]
         call.kind = update.text("kind")[:20] or call.kind

@@ -9,11 +9,11 @@ import click
 
 from orchestrator.cli import text, views
 from orchestrator.cli.completion import job_argument, jobs_argument
-from orchestrator.cli.invocation import Call, command, cwd_option
+from orchestrator.cli.invocation import CommandCall, command, cwd_option
 from orchestrator.cli.layout import refusal, wrap
 from orchestrator.cli.progress import checking
 from orchestrator.cli.text import ALERT, TICK, dim, line
-from orchestrator.errors import SidebranchError, named_failures
+from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Strategy
 from orchestrator.jobs.records import name_some
@@ -48,7 +48,7 @@ Result = TypeVar("Result", Merged, Discarded)
 @click.option("--keep", is_flag=True, help="Keep its worktree and branch.")
 @click.option("--discard-other-attempts", is_flag=True, help="Drop its rivals afterwards.")
 @click.option("--dry-run", is_flag=True, help="Only say whether it would merge.")
-def merge(call: Call, jobs: tuple[str, ...], paths: tuple[str, ...], **options: Any) -> int:
+def merge(call: CommandCall, jobs: tuple[str, ...], paths: tuple[str, ...], **options: Any) -> int:
     """Land jobs on their target branch.
 
     Each lands whole or not at all, and your uncommitted edits stay as they are. Several jobs are
@@ -80,7 +80,9 @@ def merge(call: Call, jobs: tuple[str, ...], paths: tuple[str, ...], **options: 
 
 
 @contextmanager
-def _telling_what_landed(call: Call, context: Context, jobs: Sequence[str]) -> Iterator[None]:
+def _telling_what_landed(
+    call: CommandCall, context: Context, jobs: Sequence[str]
+) -> Iterator[None]:
     """After a Ctrl-C in the block, name the jobs that had landed by then."""
     before = []
     for reference in jobs:
@@ -129,7 +131,7 @@ def _afterword(operation_id: str | None, not_recoverable: Sequence[str]) -> list
 
 
 def _report_each(
-    call: Call,
+    call: CommandCall,
     results: Iterable[tuple[str, Result | SidebranchError]],
     describe: Callable[[Result], list[str]],
 ) -> int:
@@ -148,7 +150,7 @@ def _report_each(
 @command("discard")
 @jobs_argument()
 @click.option("--purge", is_flag=True, help="Also drop our saved copies: this can't be undone.")
-def discard(call: Call, jobs: tuple[str, ...], purge: bool) -> int:
+def discard(call: CommandCall, jobs: tuple[str, ...], purge: bool) -> int:
     """Drop jobs, with their worktrees and branches.
 
     A job that runs is stopped first. Undo brings a job back for 30 days.
@@ -173,7 +175,7 @@ def discard(call: Call, jobs: tuple[str, ...], purge: bool) -> int:
     def each() -> Iterator[tuple[str, Discarded | SidebranchError]]:
         for job in jobs:
             try:
-                with named_failures():
+                with with_error_codes():
                     result = discard_job(context, job, purge=purge)
                 yield job, result
             except SidebranchError as error:
@@ -194,7 +196,9 @@ def discard(call: Call, jobs: tuple[str, ...], purge: bool) -> int:
 @click.option("--caches", is_flag=True, help="Also clear what this repository's jobs downloaded.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @cwd_option
-def prune(call: Call, older_than: str | None, caches: bool, dry_run: bool, cwd: str | None) -> None:
+def prune(
+    call: CommandCall, older_than: str | None, caches: bool, dry_run: bool, cwd: str | None
+) -> None:
     """Remove what needs no decision.
 
     That is: jobs that were merged, also by hand; orphans; spare worktrees; expired undo data.
@@ -217,7 +221,7 @@ def prune(call: Call, older_than: str | None, caches: bool, dry_run: bool, cwd: 
 
 @command("undo")
 @click.argument("operation", required=False)
-def undo(call: Call, operation: str | None) -> None:
+def undo(call: CommandCall, operation: str | None) -> None:
     """Reverse a merge, discard or prune.
 
     Without OPERATION, this repository's latest. `sidebranch history` lists them.
@@ -235,7 +239,7 @@ def undo(call: Call, operation: str | None) -> None:
 
 @command("checkout")
 @job_argument
-def checkout(call: Call, job: str) -> None:
+def checkout(call: CommandCall, job: str) -> None:
     """Switch your checkout to a job's branch.
 
     Git allows a branch in one worktree at a time, so the job's own lets go of it first.

@@ -15,7 +15,7 @@ import click
 
 from orchestrator.cli import text
 from orchestrator.cli.completion import job_argument
-from orchestrator.cli.invocation import Call, command, cursor_option, wants_colour
+from orchestrator.cli.invocation import CommandCall, command, cursor_option, wants_colour
 from sandbox.git.client import REPOSITORY_VARIABLES, Git, GitError
 
 _PLAIN = ("--no-color", "--no-ext-diff")
@@ -37,7 +37,7 @@ _AS_PATCH = (*_PLAIN, "--no-textconv", "--binary", "--src-prefix=a/", "--dst-pre
 )
 @cursor_option
 def diff(
-    call: Call,
+    call: CommandCall,
     job: str,
     paths: tuple[str, ...],
     stat: bool,
@@ -65,11 +65,11 @@ def diff(
         )
         return 0
     from orchestrator.review.diff import with_landed_change
-    from orchestrator.review.inspection import look_at
-    from orchestrator.review.selection import select
+    from orchestrator.review.inspection import read_work
+    from orchestrator.review.proposal import select
 
     caller = call.service.context()
-    record = with_landed_change(caller, look_at(caller, job).job)
+    record = with_landed_change(caller, read_work(caller, job).job)
     root, base = record.repository.root, record.lineage.base
     head = select(record, paths).tree if paths else record.lineage.head
     if len(set(record.repository.trees(base, head))) == 1:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from orchestrator.cli import text
-from orchestrator.cli.invocation import Call, command
+from orchestrator.cli.invocation import CommandCall, command
 from orchestrator.cli.layout import table
 from orchestrator.cli.text import bold, cyan, dim, line
 from orchestrator.jobs.spending import Spending, spending_since
@@ -15,7 +15,7 @@ from orchestrator.wording import money
 
 
 @command("history")
-def history(call: Call) -> None:
+def history(call: CommandCall) -> None:
     """List this repository's merges, discards and prunes.
 
     Examples:
@@ -52,7 +52,7 @@ def history(call: Call) -> None:
     metavar="N",
     help="How far back to look, today included. Default: 30.",
 )
-def cost(call: Call, days: int) -> None:
+def cost(call: CommandCall, days: int) -> None:
     """Sum up spending by day, agent and repository.
 
     Runs whose CLI reported no cost are counted as unknown, never as zero.

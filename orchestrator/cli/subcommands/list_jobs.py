@@ -7,7 +7,7 @@ from typing import Any, get_args
 import click
 
 from orchestrator.cli import views
-from orchestrator.cli.invocation import Call, command, cursor_option, cwd_option
+from orchestrator.cli.invocation import CommandCall, command, cursor_option, cwd_option
 from orchestrator.cli.text import dim
 from orchestrator.jobs.models import Job, ReviewState, Status
 from orchestrator.jobs.own_change import with_present_results
@@ -29,7 +29,9 @@ from orchestrator.review.listing import find_records
 @click.option("-w", "--watch", is_flag=True, help="Keep the table up to date, until Ctrl-C.")
 @cursor_option
 @cwd_option
-def list_jobs(call: Call, limit: int, watch: bool, cursor: str | None, **filters: Any) -> None:
+def list_jobs(
+    call: CommandCall, limit: int, watch: bool, cursor: str | None, **filters: Any
+) -> None:
     """List the jobs that run, wait for a decision, or ended unseen.
 
     Examples:

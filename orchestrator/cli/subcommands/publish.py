@@ -6,7 +6,7 @@ import click
 
 from orchestrator.cli import views
 from orchestrator.cli.completion import job_argument
-from orchestrator.cli.invocation import Call, command
+from orchestrator.cli.invocation import CommandCall, command
 from orchestrator.cli.layout import wrap
 from orchestrator.cli.progress import busy
 from orchestrator.cli.text import ALERT, TICK, bold, line, safe
@@ -19,7 +19,7 @@ from orchestrator.cli.text import ALERT, TICK, bold, line, safe
 @click.option("-t", "--title", help="Default: the subject that a merge would use.")
 @click.option("--branch", metavar="NAME", help="Its name on the remote. Default: the job's branch.")
 @click.option("--squash/--no-squash", default=None, help="Push one commit, as a merge would make.")
-def publish(call: Call, job: str, **options: Any) -> None:
+def publish(call: CommandCall, job: str, **options: Any) -> None:
     """Push a job's own changes, and open a pull request.
 
     Your uncommitted files are never pushed. The request is opened with gh or glab; without them,

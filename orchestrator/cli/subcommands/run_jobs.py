@@ -11,7 +11,7 @@ import click
 
 from orchestrator.cli import views
 from orchestrator.cli.completion import complete_job, job_argument, jobs_argument
-from orchestrator.cli.invocation import Call, command, cwd_option
+from orchestrator.cli.invocation import CommandCall, command, cwd_option
 from orchestrator.cli.progress import follow, log_size
 from orchestrator.cli.text import ALERT, TICK, count, safe
 from orchestrator.errors import SidebranchError
@@ -31,7 +31,7 @@ def _prompt(given: str) -> str:
     return sys.stdin.buffer.read(PROMPT_BYTES + 1).decode(errors="replace")
 
 
-def _schema(call: Call, given: str | None) -> Any:
+def _schema(call: CommandCall, given: str | None) -> Any:
     if given is None:
         return None
     try:
@@ -113,7 +113,7 @@ def _schema(call: Call, given: str | None) -> Any:
 @click.option("--runner", type=click.Choice(["local", "cluster"]), help="Default: local.")
 @cwd_option
 def run(
-    call: Call, prompt: str | None, agents: tuple[str, ...], detach: bool, **options: Any
+    call: CommandCall, prompt: str | None, agents: tuple[str, ...], detach: bool, **options: Any
 ) -> int:
     """Give an agent a task in a new worktree, and wait for it.
 
@@ -145,7 +145,7 @@ def run(
 @command("plan")
 @click.argument("file", type=click.Path(readable=False, allow_dash=True))
 @detach_option
-def plan(call: Call, file: str, detach: bool) -> int:
+def plan(call: CommandCall, file: str, detach: bool) -> int:
     """Start all the tasks of a TOML file, or none, and wait for them.
 
     Each [[tasks]] has a name, a prompt and any other argument of start_job. Its `after` may name
@@ -184,7 +184,7 @@ def _plan_in(path: Path) -> dict[str, Any]:
     help="steer: tell the running turn now. queue: a new turn after it. Default: refuse.",
 )
 @detach_option
-def follow_up(call: Call, job: str, prompt: str | None, detach: bool, **options: Any) -> int:
+def follow_up(call: CommandCall, job: str, prompt: str | None, detach: bool, **options: Any) -> int:
     """Continue a job's conversation in its worktree.
 
     Without PROMPT, it only updates the job, or starts one that never began.
@@ -213,7 +213,11 @@ def follow_up(call: Call, job: str, prompt: str | None, detach: bool, **options:
 )
 @click.option("--with-review", is_flag=True, help="Add the diffs that are short.")
 def wait(
-    call: Call, jobs: tuple[str, ...], until: str, timeout_seconds: float | None, with_review: bool
+    call: CommandCall,
+    jobs: tuple[str, ...],
+    until: str,
+    timeout_seconds: float | None,
+    with_review: bool,
 ) -> int:
     """Follow jobs until they settle, then show the result.
 
@@ -241,7 +245,7 @@ def wait(
     default="SIGTERM",
     help="What the agent gets first. Default: SIGTERM.",
 )
-def kill(call: Call, job: str, signal: Literal["SIGTERM", "SIGINT"]) -> None:
+def kill(call: CommandCall, job: str, signal: Literal["SIGTERM", "SIGINT"]) -> None:
     """Stop a job. Its work so far stays on its branch.
 
     Examples:
@@ -264,7 +268,7 @@ def kill(call: Call, job: str, signal: Literal["SIGTERM", "SIGINT"]) -> None:
 
 
 def _after_start(
-    call: Call,
+    call: CommandCall,
     jobs: list[Job],
     detach: bool,
     log_offset: int = 0,
@@ -291,7 +295,7 @@ def _after_start(
 
 
 def _wait(
-    call: Call,
+    call: CommandCall,
     jobs: list[str] | None,
     until: str,
     seconds: float | None,
@@ -317,7 +321,9 @@ def _ways_back(ids: Sequence[str]) -> list[str]:
     return views.steps((f"wait {' '.join(ids)}", "follow the work"), *kills)
 
 
-def _report(call: Call, awaited: AwaitedReviews, is_detached: bool, until: str = "all") -> int:
+def _report(
+    call: CommandCall, awaited: AwaitedReviews, is_detached: bool, until: str = "all"
+) -> int:
     jobs = awaited.jobs
     for brief in (awaited.reviews or {}).values():
         call.say(*safe(brief.diff or "").splitlines())
@@ -336,7 +342,7 @@ def _report(call: Call, awaited: AwaitedReviews, is_detached: bool, until: str =
     return 0 if is_over and all(map(views.succeeded, settled)) else 1
 
 
-def _report_many(call: Call, jobs: list[Job]) -> None:
+def _report_many(call: CommandCall, jobs: list[Job]) -> None:
     call.say(*views.job_table(jobs))
     waiting = [job.id for job in jobs if job.review == "pending"]
     commands = [("show JOB", "review one"), ("merge JOB", "land one")]

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from orchestrator.cli.invocation import Call, command
+from orchestrator.cli.invocation import CommandCall, command
 
 port_option = click.option(
     "--port",
@@ -26,7 +26,7 @@ port_option = click.option(
     help="Compatibility groups to offer: ask, delegate, extensions; or core for none.",
 )
 @click.option("--lean", is_flag=True, help="Only the core tools, with short results.")
-def serve(call: Call, **options: Any) -> None:
+def serve(call: CommandCall, **options: Any) -> None:
     """Run the MCP server, on stdio or HTTP.
 
     Examples:
@@ -41,7 +41,7 @@ def serve(call: Call, **options: Any) -> None:
 @command("web")
 @port_option
 @click.option("--no-open", "--no-browser", is_flag=True, help="Only print the URL.")
-def web(call: Call, port: int, no_open: bool) -> None:
+def web(call: CommandCall, port: int, no_open: bool) -> None:
     """Open the review page in a browser.
 
     Examples:
@@ -56,7 +56,7 @@ def web(call: Call, port: int, no_open: bool) -> None:
 
 @command("worker")
 @click.option("--task-queue", metavar="NAME", help="The Temporal task queue to join.")
-def worker(call: Call, task_queue: str | None) -> None:
+def worker(call: CommandCall, task_queue: str | None) -> None:
     """Run cluster jobs on this machine.
 
     Examples:

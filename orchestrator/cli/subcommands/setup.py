@@ -10,7 +10,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from orchestrator.cli import text, views
-from orchestrator.cli.invocation import Call, command
+from orchestrator.cli.invocation import CommandCall, command
 from orchestrator.cli.layout import section, wrap
 from orchestrator.cli.progress import busy
 from orchestrator.cli.text import ALERT, CROSS, TICK, bold, dim, line, safe
@@ -19,7 +19,7 @@ from orchestrator.errors import SidebranchError
 
 @command("demo")
 @click.option("--agent", default="shell", help="A real CLI to use, such as codex. Default: shell.")
-def demo(call: Call, agent: str) -> None:
+def demo(call: CommandCall, agent: str) -> None:
     """Watch a job go through the whole loop.
 
     An MCP client starts, reviews and merges a job in a temporary repository. The shell agent
@@ -38,7 +38,7 @@ def demo(call: Call, agent: str) -> None:
 @click.option(
     "--try", "tries", is_flag=True, help="Also run setup and checks, in a throw-away job."
 )
-def doctor(call: Call, tries: bool) -> int:
+def doctor(call: CommandCall, tries: bool) -> int:
     """Check git, the agents, confinement and your settings.
 
     Examples:
@@ -70,7 +70,7 @@ def doctor(call: Call, tries: bool) -> int:
     default=True,
     help="Only the core tools, with short results. Default: --lean.",
 )
-def install(call: Call, client: str, lean: bool) -> None:
+def install(call: CommandCall, client: str, lean: bool) -> None:
     """Register the MCP server with claude, codex or gemini.
 
     The entry applies to all your projects, with a tool time-out as long as the longest job.
@@ -90,7 +90,7 @@ def install(call: Call, client: str, lean: bool) -> None:
 
 @command("init")
 @click.option("--dry-run", is_flag=True, help="Print the files, and write nothing.")
-def init(call: Call, dry_run: bool) -> None:
+def init(call: CommandCall, dry_run: bool) -> None:
     """Propose setup, checks and files to copy for this repository.
 
     It writes .sidebranch.toml and .worktreeinclude, but never over one that exists. Nothing in
@@ -120,7 +120,7 @@ def init(call: Call, dry_run: bool) -> None:
 
 @command("trust")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-def trust(call: Call, yes: bool) -> None:
+def trust(call: CommandCall, yes: bool) -> None:
     """Allow the commands in this repository's .sidebranch.toml.
 
     They are shown first. After any of them changes, they need your trust again.
@@ -128,7 +128,7 @@ def trust(call: Call, yes: bool) -> None:
     Examples:
     sidebranch trust
     """
-    from orchestrator.jobs.trust import CONFIG_NAME, is_trusted, read_commands, trust
+    from orchestrator.jobs.commands import CONFIG_NAME, is_trusted, read_commands, trust
 
     context = call.service.context(to_change=True)
     checkout = context.checkout()
@@ -172,7 +172,7 @@ def _commands(commands: Mapping[str, str | None]) -> list[str]:
 
 @command("completion")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-def completion(call: Call, shell: str) -> None:
+def completion(call: CommandCall, shell: str) -> None:
     """Print a script that completes commands and job names.
 
     Examples:

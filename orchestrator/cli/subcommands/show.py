@@ -7,7 +7,7 @@ import click
 
 from orchestrator.cli import text, views
 from orchestrator.cli.completion import job_argument, jobs_argument
-from orchestrator.cli.invocation import Call, command, cursor_option
+from orchestrator.cli.invocation import CommandCall, command, cursor_option
 from orchestrator.cli.layout import table
 from orchestrator.cli.text import cyan, dim, line, safe
 from orchestrator.jobs.models import Job, LogPage
@@ -17,7 +17,7 @@ from orchestrator.review.results import ComparedFile
 @command("show")
 @job_argument
 @cursor_option
-def show(call: Call, job: str, cursor: str | None) -> None:
+def show(call: CommandCall, job: str, cursor: str | None) -> None:
     """Review a job: summary, files, checks and warnings.
 
     Examples:
@@ -42,7 +42,7 @@ def show(call: Call, job: str, cursor: str | None) -> None:
 )
 @cursor_option
 def log(
-    call: Call,
+    call: CommandCall,
     job: str,
     follow: bool,
     part: Literal["activity", "summary", "prompt"],
@@ -75,7 +75,7 @@ def log(
 
 @command("path")
 @job_argument
-def path(call: Call, job: str) -> None:
+def path(call: CommandCall, job: str) -> None:
     """Print the folder of a job's worktree.
 
     Examples:
@@ -91,7 +91,7 @@ def path(call: Call, job: str) -> None:
 
 @command("compare")
 @jobs_argument()
-def compare(call: Call, jobs: tuple[str, ...]) -> None:
+def compare(call: CommandCall, jobs: tuple[str, ...]) -> None:
     """Put jobs side by side, those ready to merge first.
 
     Examples:

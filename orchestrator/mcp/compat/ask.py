@@ -15,13 +15,13 @@ from orchestrator.jobs.limits import TIMEOUT_SECONDS, positive_variable
 from orchestrator.jobs.models import Access
 from orchestrator.jobs.records import JobRecord, Origin
 from orchestrator.jobs.requests import StartRequest
-from orchestrator.mcp.call import Call, reported
+from orchestrator.mcp.call import ToolCall, reported
 from orchestrator.mcp.compat.common import job_result, start, wait_until_settled
 from orchestrator.mcp.results import as_json, plain_refusal, result
 from orchestrator.mcp.tool import Tool
 from orchestrator.reports import ask_files
 from orchestrator.reports.log import log_refusal
-from orchestrator.reports.outcome import ASK_TOOLS, Fault, find_fault, without_unset
+from orchestrator.reports.outcome import ASK_TOOLS, LoggedError, find_fault, without_unset
 
 _DEFAULT_MODELS = {"codex": "gpt-5.3-codex", "gemini": "gemini-3-pro-preview"}
 _MODEL = "^[A-Za-z0-9][A-Za-z0-9._:-]*$"
@@ -41,7 +41,7 @@ AskJobId = Annotated[str, Field(pattern="^[0-9a-f]{8}$")]
 
 
 async def ask_codex(
-    call: Call,
+    call: ToolCall,
     prompt: AskPrompt,
     model: AskModel | None = None,
     timeout_ms: TimeoutMs = None,
@@ -59,7 +59,7 @@ async def ask_codex(
 
 
 async def ask_gemini(
-    call: Call,
+    call: ToolCall,
     prompt: AskPrompt,
     model: AskModel | None = None,
     timeout_ms: TimeoutMs = None,
@@ -98,7 +98,7 @@ def _timeout_ms(given: int | None) -> int:
 
 
 async def _ask(
-    call: Call,
+    call: ToolCall,
     provider: str,
     request: StartRequest,
     model: str | None,
@@ -122,7 +122,7 @@ async def _ask(
     except SidebranchError as error:
         if error.code != "AGENT_NOT_FOUND":
             raise
-        fault = Fault("CLI_NOT_FOUND", f"{provider} failed to start", error.message)
+        fault = LoggedError("CLI_NOT_FOUND", f"{provider} failed to start", error.message)
         event = {"provider": provider, "tool": tool, "model": model, "timeout_ms": timeout_ms}
         with suppress(OSError):
             await call.work(lambda: log_refusal(home, event, request.prompt, fault))
@@ -139,7 +139,7 @@ async def _ask(
     return await job_result(call, job, spawned)
 
 
-async def _answer(call: Call, job: JobRecord, *, failure_as_status: bool) -> CallToolResult:
+async def _answer(call: ToolCall, job: JobRecord, *, failure_as_status: bool) -> CallToolResult:
     fault = find_fault(job)
     if fault is None:
         response = await call.work(lambda: ask_files.response_of(call.service.home, job))
@@ -151,7 +151,7 @@ async def _answer(call: Call, job: JobRecord, *, failure_as_status: bool) -> Cal
     return answer.model_copy(update={"is_error": True})
 
 
-async def _find(call: Call, job_id: str) -> JobRecord:
+async def _find(call: ToolCall, job_id: str) -> JobRecord:
     def find() -> JobRecord:
         context = call.service.context()
         if not context.store.has(job_id):
@@ -162,7 +162,9 @@ async def _find(call: Call, job_id: str) -> JobRecord:
 
 
 async def wait_for_job(
-    call: Call, job_id: AskJobId, timeout_ms: Annotated[int, Field(ge=1, le=3_600_000)] = 3_600_000
+    call: ToolCall,
+    job_id: AskJobId,
+    timeout_ms: Annotated[int, Field(ge=1, le=3_600_000)] = 3_600_000,
 ) -> CallToolResult:
     """Wait for a background ask, and return its response. After start_job use await_jobs."""
     job = await call.settled((await _find(call, job_id)).id, timeout_ms / 1000)
@@ -171,14 +173,14 @@ async def wait_for_job(
     return await _answer(call, job, failure_as_status=True)
 
 
-async def check_job_status(call: Call, job_id: AskJobId) -> CallToolResult:
+async def check_job_status(call: ToolCall, job_id: AskJobId) -> CallToolResult:
     """The state of a background ask. After start_job use review_job."""
     job = await _find(call, job_id)
     return await job_result(call, job, ask_files.status_of(job))
 
 
 async def list_jobs(
-    call: Call,
+    call: ToolCall,
     status_filter: Literal["active", "completed", "failed", "all"] = "active",
     limit: Annotated[int, Field(ge=1)] = 50,
 ) -> CallToolResult:

@@ -11,13 +11,13 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.requests import StartRequest
-from orchestrator.mcp.call import Call
+from orchestrator.mcp.call import ToolCall
 from orchestrator.mcp.results import as_json, result
 from orchestrator.wording import plural
 from sandbox.git.repository import find_repository
 
 
-async def start(call: Call, request: StartRequest) -> JobRecord:
+async def start(call: ToolCall, request: StartRequest) -> JobRecord:
     """Start the job, in a scratch folder if it has no cwd and the server is in no repository."""
     scratch = call.state.scratch and not request.cwd
     if not scratch:
@@ -31,7 +31,7 @@ async def start(call: Call, request: StartRequest) -> JobRecord:
     return await call.work(begin)
 
 
-async def wait_until_settled(call: Call, job: JobRecord) -> JobRecord:
+async def wait_until_settled(call: ToolCall, job: JobRecord) -> JobRecord:
     """Wait for the job. Kill it if the client cancels, but not if the server is stopping."""
     try:
         return await call.settled(job.id)
@@ -81,7 +81,7 @@ def _where_the_changes_are(job: JobRecord) -> str:
 
 
 async def job_result(
-    call: Call, job: JobRecord, fields: dict[str, Any], text: str | None = None
+    call: ToolCall, job: JobRecord, fields: dict[str, Any], text: str | None = None
 ) -> CallToolResult:
     """Build a result whose first text is the replaced server's, followed by our notes and job."""
     notes = await call.work(lambda: compatibility_notes(call.service.context(), job))

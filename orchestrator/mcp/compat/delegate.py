@@ -10,7 +10,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord, Origin
 from orchestrator.jobs.requests import StartRequest
-from orchestrator.mcp.call import Call
+from orchestrator.mcp.call import ToolCall
 from orchestrator.mcp.compat.common import job_result, start, wait_until_settled
 from orchestrator.mcp.results import result
 from orchestrator.mcp.tool import Tool
@@ -66,7 +66,7 @@ def _tool(agent: str, label: str) -> Tool:
     name = f"delegate_to_{agent}"
 
     async def delegate(
-        call: Call,
+        call: ToolCall,
         prompt: Annotated[str, Field(min_length=1)],
         cwd: arg.Text | None = None,
         model: arg.Text | None = None,

@@ -11,7 +11,7 @@ from orchestrator.jobs.home import Home
 from orchestrator.jobs.limits import TIMEOUT_SECONDS
 from orchestrator.jobs.records import JobRecord, Origin
 from orchestrator.jobs.requests import StartRequest
-from orchestrator.mcp.call import Call, reported
+from orchestrator.mcp.call import ToolCall, reported
 from orchestrator.mcp.compat.common import job_result, start
 from orchestrator.mcp.results import as_json, plain_refusal, result
 from orchestrator.mcp.tool import Tool
@@ -55,7 +55,7 @@ def _details(home: Home, job: JobRecord) -> dict[str, Any]:
 
 
 async def spawn_extension(
-    call: Call,
+    call: ToolCall,
     task: Annotated[str, Field(min_length=1)],
     name: arg.Text | None = None,
     cwd: arg.Text | None = None,
@@ -75,7 +75,7 @@ async def spawn_extension(
     return await job_result(call, job, _state(job) | {"dir": str(job.worktree / job.subfolder)})
 
 
-async def check_extension(call: Call, id: arg.JobId) -> CallToolResult:
+async def check_extension(call: ToolCall, id: arg.JobId) -> CallToolResult:
     """An extension's state, summary and cost. After start_job use review_job."""
 
     def find() -> JobRecord | None:
@@ -92,7 +92,7 @@ async def check_extension(call: Call, id: arg.JobId) -> CallToolResult:
 
 
 async def list_extensions(
-    call: Call, limit: Annotated[int, Field(ge=1, le=50)] = 10
+    call: ToolCall, limit: Annotated[int, Field(ge=1, le=50)] = 10
 ) -> CallToolResult:
     """List extensions, newest first. For jobs from start_job use find_jobs."""
     jobs = await call.work(lambda: call.service.context().store.find(tools=[_ORIGIN], limit=limit))

@@ -11,7 +11,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.review.forecast import changes_of
 from orchestrator.web.diff.files import FileDiff, Side, file_diff, file_tree
 from orchestrator.web.diff.rows import window
-from orchestrator.web.page_call import Arguments, Call, Count, Html
+from orchestrator.web.page_call import Arguments, Count, Html, PageRequest
 from sandbox.git.client import GitError
 
 _FILES_PER_PAGE = 3000
@@ -45,7 +45,7 @@ def _explaining_git_errors() -> Iterator[None]:
         ) from error
 
 
-def file_of(call: Call, which: FileQuery) -> FileDiff:
+def file_of(call: PageRequest, which: FileQuery) -> FileDiff:
     with _explaining_git_errors():
         return file_diff(call.job().repository, which.base, which.head, which.index)
 
@@ -54,7 +54,7 @@ class FileListQuery(DiffQuery):
     page: Count = 0
 
 
-def file_list(call: Call) -> Html:
+def file_list(call: PageRequest) -> Html:
     wanted = call.arguments(FileListQuery)
     with _explaining_git_errors():
         changes = changes_of(call.job().repository, wanted.base, wanted.head)
@@ -80,7 +80,7 @@ class RowsQuery(FileQuery):
     unfold: bool = False
 
 
-def one_file(call: Call) -> Html:
+def one_file(call: PageRequest) -> Html:
     wanted = call.arguments(RowsQuery)
     diff = file_of(call, wanted)
     rows = list(window(diff, wanted.start, wanted.stop, wanted.unfold)) if diff.has_lines else []
@@ -100,7 +100,7 @@ class ImageQuery(FileQuery):
     side: Side
 
 
-def image(call: Call) -> Response:
+def image(call: PageRequest) -> Response:
     wanted = call.arguments(ImageQuery)
     version = file_of(call, wanted).version(wanted.side)
     if version is None or version.image_type is None:

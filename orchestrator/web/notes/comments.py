@@ -12,7 +12,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.home import Home
 from orchestrator.web.diff.files import FileVersion, Side
 from orchestrator.web.diff.parts import FileQuery, file_of
-from orchestrator.web.page_call import Answer, Arguments, Call, Count
+from orchestrator.web.page_call import ActionResult, Arguments, Count, PageRequest
 from orchestrator.web.text import visible
 from sandbox.system.locks import locked
 from sandbox.system.paths import write_atomically
@@ -88,7 +88,7 @@ class NewComment(FileQuery):
     text: CommentText
 
 
-def add_comment(call: Call) -> Answer:
+def add_comment(call: PageRequest) -> ActionResult:
     wanted = call.arguments(NewComment)
     diff = file_of(call, wanted)
     version = diff.version(wanted.side)
@@ -116,7 +116,7 @@ class ChangedComment(Arguments):
     text: CommentText | None = None
 
 
-def change_comment(call: Call) -> Answer:
+def change_comment(call: PageRequest) -> ActionResult:
     wanted = call.arguments(ChangedComment)
     with editing_comments(call.context.home, call.job().id) as comments:
         comment = next((each for each in comments if each.id == wanted.id), None)

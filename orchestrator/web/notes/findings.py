@@ -10,7 +10,7 @@ from orchestrator.jobs.models import Finding
 from orchestrator.review.job_view import JobView, Trees
 from orchestrator.web.diff.files import find_version, moved_line
 from orchestrator.web.notes.comments import Comment, editing_comments, quote, read_comments
-from orchestrator.web.page_call import Answer, Arguments, Call
+from orchestrator.web.page_call import ActionResult, Arguments, PageRequest
 from orchestrator.web.text import visible
 from sandbox.git.client import GitError
 from sandbox.git.repository import Repository
@@ -62,7 +62,7 @@ class Dismissal(Arguments):
     id: str
 
 
-def dismiss(call: Call) -> Answer:
+def dismiss(call: PageRequest) -> ActionResult:
     """Dismiss a finding. Deleting it from the comments brings it back."""
     wanted, home = call.arguments(Dismissal), call.context.home
     view = JobView.of_record(call.context, call.job())

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from sandbox.git.repository import find_checkout
-from sandbox.landing.checkout_update import Step, plan_update
-from sandbox.landing.transaction import Landing, Move, Raced
+from sandbox.landing.checkout_update import TreeChange, plan_update
+from sandbox.landing.transaction import ConcurrentChange, LandingTransaction, RefMove
 from tests.support.meddling import before
 
 
@@ -15,19 +15,19 @@ class Planned:
 
     def __init__(self, world):
         old = world.git("rev-parse", "main")
-        self.move = Move(old, world.commit({"app.txt": "job\n", "new.txt": "job\n"}))
+        self.move = RefMove(old, world.commit({"app.txt": "job\n", "new.txt": "job\n"}))
         world.git("reset", "-q", "--hard", old)
         checkout = find_checkout(world.repo)
         self.repository = checkout.repository
-        step = Step(*self.repository.trees(*self.move))
+        step = TreeChange(*self.repository.trees(*self.move))
         self.update = plan_update(checkout, step, step)
-        self.landing = Landing.on("test", "main", checkout)
+        self.landing = LandingTransaction.on("test", "main", checkout)
 
     def carry_out(self):
         self.landing.carry_out(self.repository, self.move, self.update, "test")
 
     def lose_the_race(self):
-        with pytest.raises(Raced):
+        with pytest.raises(ConcurrentChange):
             self.carry_out()
         self.landing.roll_back()
         self.landing.finish()
@@ -54,7 +54,7 @@ def test_a_git_command_just_before_the_lock_stops_a_landing(
 ):
     world.git("branch", "side")
     world.write({"mine": "staged\n"})
-    before(monkeypatch, Landing, "lock_index", lambda: world.git(*command.split()))
+    before(monkeypatch, LandingTransaction, "lock_index", lambda: world.git(*command.split()))
     planned.lose_the_race()
     assert world.git("status", "--porcelain", "-b") == status
 
@@ -90,7 +90,7 @@ def test_a_landing_whose_target_has_gone_on_knows_from_which_side(world, planned
         world.git("reset", "-q", "--hard", start)
         world.commit({"later": ""})
         assert has_landed(planned.repository, move) == (start == move.new)
-        assert has_landed(planned.repository, Move(move.new, move.old)) == (start == move.old)
+        assert has_landed(planned.repository, RefMove(move.new, move.old)) == (start == move.old)
 
 
 def test_a_change_of_files_alone_knows_that_it_has_landed(planned):
