@@ -147,6 +147,7 @@ StartProcess = Callable[[Invocation, Reader], AbstractContextManager[Process]]
 class Agent(ABC):
     name: str
     executable: str
+    arguments: tuple[str, ...] = ()
     install_hint: str
     is_command = False
     """Whether this is a user's command, with no approvals or sandbox of its own."""

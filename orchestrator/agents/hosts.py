@@ -1,7 +1,7 @@
-"""The hosts that each CLI needs for its model and its login. A private network leaves them open."""
+"""The hosts and credentials that each CLI needs for its model. Confinement leaves it those."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -51,16 +51,54 @@ _ENDPOINTS = {
         ("KIMI_CODE_HOME|.kimi-code/config.toml",),
     ),
 }
+_PROVIDERS = (
+    *("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_API_", "GOOGLE_GENERATIVE_", "AZURE_OPENAI_"),
+    *("OPENROUTER_", "MISTRAL_", "DEEPSEEK_", "GROQ_", "XAI_", "DASHSCOPE_", "MOONSHOT_"),
+    *("TOGETHER_", "FIREWORKS_", "CEREBRAS_", "OLLAMA_", "LLM_"),
+)
+_GOOGLE_KEYS = ("GEMINI_", "GOOGLE_API_", "GOOGLE_APPLICATION_", "GOOGLE_CLOUD_ACCESS_")
+# By how their names begin. Any other agent may use any provider.
+_CREDENTIALS = {
+    "shell": (),
+    "codex": ("OPENAI_", "CODEX_"),
+    "claude": ("ANTHROPIC_", "CLAUDE_CODE_"),
+    "gemini": _GOOGLE_KEYS,
+    "agy": _GOOGLE_KEYS,
+    "copilot": ("COPILOT_", "GH_TOKEN", "GITHUB_TOKEN"),
+}
+_CLAUDE_CLOUDS = {"BEDROCK": "AWS_", "VERTEX": "GOOGLE_APPLICATION_"}
 _ADDRESS = re.compile(
     r"""^(?!\s*(?:#|//)).*?(?:base_?url|endpoint)\\?["']?\s*[:=]\s*["']?(https?://[^\s"',]+)""",
     re.IGNORECASE | re.MULTILINE,
 )
 
 
+def _cli_name(agent: Agent) -> str:
+    """Return the name of the built-in CLI that the agent runs, or else its own."""
+    return next(filter(_ENDPOINTS.get, (agent.name, Path(agent.executable).name)), agent.name)
+
+
+def _endpoints(agent: Agent) -> _Endpoints:
+    return _ENDPOINTS.get(_cli_name(agent), _Endpoints((), _PROVIDERS * (agent.name != "shell")))
+
+
+def is_own_credential(agent: Agent | None, env: Mapping[str, str]) -> Callable[[str], bool]:
+    """Return a test for the variables of the agent's provider, and those that its settings name."""
+    if agent is None:
+        return lambda _: False
+    name = _cli_name(agent)
+    settings = "\n".join(_read_settings(each, env) for each in _endpoints(agent).settings)
+    named = set(re.findall(r"\w+", " ".join((settings, *agent.arguments))))
+    own = (f"{each.upper().replace('-', '_')}_" for each in (name, Path(agent.executable).name))
+    prefixes = _CREDENTIALS.get(name, (*_PROVIDERS, *own))
+    for cloud, prefix in _CLAUDE_CLOUDS.items() if name == "claude" else ():
+        prefixes += (prefix,) * (f"CLAUDE_CODE_USE_{cloud}" in {*named, *env})
+    return lambda variable: variable.startswith(prefixes) or variable in named
+
+
 def required_hosts(agent: Agent, env: Mapping[str, str]) -> list[tuple[str, int | None]]:
     """Return the hosts that the agent needs, with a port where the user configured a URL."""
-    if not (endpoints := _ENDPOINTS.get(agent.name) or _ENDPOINTS.get(Path(agent.executable).name)):
-        return []
+    endpoints = _endpoints(agent)
     lines = [
         f"{name}={value}" for name, value in env.items() if name.startswith(endpoints.variables)
     ]

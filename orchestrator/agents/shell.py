@@ -37,8 +37,8 @@ class CustomCommand(CommandAgent):
         self.name = name
         self.executable = command[0]
         self.install_hint = f"Install it, or fix agents.{name}.command in the user's config."
-        self._arguments = command[1:]
-        if any("{model}" in each for each in self._arguments):
+        self.arguments = tuple(command[1:])
+        if any("{model}" in each for each in self.arguments):
             self.ignores = ("reasoning_effort", "max_cost_usd")
 
     def invocation(self, request: Request) -> Invocation:
@@ -46,10 +46,10 @@ class CustomCommand(CommandAgent):
             argument.replace("{model}", request.model or "").replace(
                 "{prompt_file}", str(request.prompt_file)
             )
-            for argument in self._arguments
+            for argument in self.arguments
             if request.model or "{model}" not in argument
         ]
-        takes_file = any("{prompt_file}" in argument for argument in self._arguments)
+        takes_file = any("{prompt_file}" in argument for argument in self.arguments)
         stdin = b"" if takes_file else request.prompt.encode(errors="replace")
         return Invocation([self.executable, *arguments], stdin)
 

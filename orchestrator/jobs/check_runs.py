@@ -25,7 +25,7 @@ def run_key(spec: CheckoutSpec, tree: str, checks: Mapping[str, str]) -> str:
     source = spec.live_source
     included = included_digest(source, spec.repository) if source else ""
     facts = [tree, spec.setup, list(checks.items()), included, spec.confined, str(spec.network)]
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([*facts, spec.services]).encode()).hexdigest()
 
 
 def find_run(store: Store, repository: Repository, key: str) -> list[CheckResult]:

@@ -24,6 +24,8 @@ ShellCommand = Annotated[str, Field(pattern=r"^[^\x00]*[^\x00\s][^\x00]*$")]
 class RepositoryCommands(Section):
     setup: ShellCommand | None = None
     setup_inputs: list[Annotated[str, Field(pattern=r"^[^\x00\n]+$")]] = []
+    services: ShellCommand | None = None
+    teardown: ShellCommand | None = None
     format: ShellCommand | None = None
     preview: ShellCommand | None = None
     checks: dict[str, ShellCommand] = {}
@@ -77,6 +79,8 @@ def commands_of(job: JobRecord) -> RepositoryCommands:
     return RepositoryCommands.model_construct(
         setup=job.repository_setup,
         setup_inputs=job.setup_inputs,
+        services=job.services,
+        teardown=job.teardown,
         format=job.format,
         preview=job.preview,
         checks=checks,
@@ -93,11 +97,13 @@ def set_commands(job: JobRecord, commands: RepositoryCommands, callers: Sequence
     """Give the job the repository's commands and the caller's checks."""
     checks = {_names(each)[commands.checks.get(each, each) != each]: each for each in callers}
     checks |= commands.checks
-    if (job.given_setup or commands.setup, checks) != (job.setup, job.check_commands):
+    wanted = (job.given_setup or commands.setup, commands.services, checks)
+    if wanted != (job.setup, job.services, job.check_commands):
         job.checks = []
     job.setup, job.repository_setup = job.given_setup or commands.setup, commands.setup
     job.check_commands, job.given_checks = checks, list(callers)
     job.setup_inputs, job.format = commands.setup_inputs, commands.format
+    job.services, job.teardown = commands.services, commands.teardown
     job.network, job.preview = commands.network, commands.preview
 
 

@@ -77,6 +77,11 @@ class JobFiles(NamedTuple):
         return self.root / "included"
 
     @property
+    def teardown(self) -> Path:
+        """The note that setup has run in the checkout, and its teardown has not."""
+        return self.root / "teardown.json"
+
+    @property
     def temporary(self) -> Path:
         """The job's $TMPDIR, to which `tmp` is a link."""
         link = self.root / "tmp"

@@ -173,6 +173,8 @@ class CheckoutSpec(Model):
     setup: str | None = None
     setup_inputs: list[str] = []
     given_setup: str | None = None  # a caller's, which `setup` then is
+    services: str | None = None
+    teardown: str | None = None
 
     @property
     def repository(self) -> Repository:

@@ -54,7 +54,7 @@ _Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 class Network(Section):
-    mode: Literal["host", "private"] = "host"
+    mode: Literal["auto", "host", "private"] = "auto"
     allow: list[Annotated[str, AfterValidator(_host)]] | None = None
     ports: Annotated[list[_Port], Field(max_length=100)] | None = None
 
@@ -78,6 +78,7 @@ class Settings(Section):
     confinement: Literal["auto", "required", "off"] = "auto"
     writable: list[Folder] = []
     readable: list[Folder] = []
+    pass_env: list[Annotated[str, Field(pattern=r"^[^\s=$*]+$")]] = []
     network: Network = Network()
     daily_budget_usd: Annotated[float, Field(ge=0)] | None = None
     branch_prefix: Annotated[str, Field(pattern=r"^(\w[\w-]*(\.[\w-]+)*/?)*$")] = "sidebranch/"

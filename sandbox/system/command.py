@@ -8,13 +8,20 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Literal, Protocol
 
-from sandbox.system.process import adopts_orphans, end_descendants, end_marked, signal_group
+from sandbox.system.process import (
+    adopt_orphans,
+    adopts_orphans,
+    end_descendants,
+    end_marked,
+    signal_group,
+    spared,
+)
 
 _CHUNK_BYTES = 1 << 16
 _GRACE_SECONDS = 5
@@ -37,7 +44,8 @@ class Command:
     """A command line to run, which inherits `descriptors`.
 
     With `winds_down`, a stop is a SIGINT to the main process alone, which ends the others.
-    Processes named `wrapper` only confine the command, and pass no signal on.
+    Processes named `wrapper` only confine the command, and pass no signal on. If it
+    `adopts_orphans`, its daemons stay its descendants.
     """
 
     argv: Sequence[str]
@@ -46,6 +54,7 @@ class Command:
     winds_down: bool = False
     wrapper: str | None = None
     descriptors: Sequence[int] = ()
+    adopts_orphans: bool = False
 
 
 class Running:
@@ -63,6 +72,7 @@ class Running:
             bufsize=0,
             pass_fds=command.descriptors,
             start_new_session=True,
+            preexec_fn=adopt_orphans if command.adopts_orphans else None,
         )
         self._input: SimpleQueue[bytes | None] = SimpleQueue()
         threading.Thread(target=self._feed, daemon=True).start()
@@ -120,6 +130,42 @@ class Running:
             with suppress(BlockingIOError):
                 while chunk := os.read(descriptor, _CHUNK_BYTES):
                     yield stream, chunk
+
+    def left_running(self) -> dict[int, str]:
+        """Return the names of the live processes below the command's own, by process id."""
+        import psutil
+
+        found = {}
+        with suppress(psutil.Error):
+            top = psutil.Process(self._process.pid)
+            for process in (top, *top.children(recursive=True)):
+                with suppress(psutil.Error):
+                    if process.status() != psutil.STATUS_ZOMBIE:
+                        found[process.pid] = process.name()
+        return dict([each for each in found.items() if each[1] != self._command.wrapper][1:])
+
+    @contextmanager
+    def in_background(self) -> Iterator[None]:
+        """Let it outlive other commands, with its output dropped. Then ask what it left to end."""
+
+        def drain(descriptor: int) -> None:
+            with open(descriptor, "rb", buffering=0) as pipe:
+                while pipe.read(_CHUNK_BYTES):
+                    pass
+
+        assert self._process.stdout
+        output = os.dup(self._process.stdout.fileno())
+        threading.Thread(target=drain, args=(output,), daemon=True).start()
+        with spared(self._process.pid):
+            try:
+                yield
+            finally:
+                for pid in self.left_running():
+                    with suppress(ProcessLookupError, PermissionError):
+                        os.kill(pid, signal.SIGTERM)
+                deadline = time.monotonic() + _GRACE_SECONDS
+                while self.left_running() and time.monotonic() < deadline:
+                    time.sleep(0.02)
 
     def _end(self) -> None:
         self._process.kill()

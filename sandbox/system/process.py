@@ -9,8 +9,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -50,6 +50,16 @@ def spawn_detached(
 
     threading.Thread(target=reap, daemon=True).start()
     return process.pid
+
+
+@contextmanager
+def spared(pid: int) -> Iterator[None]:
+    """Have `end_descendants` leave this process and all below it alone, for the block."""
+    _detached.add(pid)
+    try:
+        yield
+    finally:
+        _detached.discard(pid)
 
 
 def adopt_orphans() -> None:
