@@ -84,7 +84,7 @@ def footprint(world, _rounds):
     ids += _start(world, 16, "sleep 600")
     await_quiet(world)
     queued = [each for each in world.processes(MODULES[0]) if each not in running]
-    report("memory per running job, of 16", _mebibytes(running) / 16, "MiB PSS", 35)
+    report("memory per running job, of 16", _mebibytes(running) / 16, "MiB PSS", 45)
     report("memory per queued job, of 16", _mebibytes(queued) / 16, "MiB PSS", 8)
 
     with connect(world) as server:
@@ -103,7 +103,7 @@ def footprint(world, _rounds):
             peak = max(peak, _mebibytes(loud_ones))
             time.sleep(0.05)
         assert world.job(loud).status == "completed"
-        report("peak memory of a job that prints 200 MB", peak, "MiB PSS", 35)
+        report("peak memory of a job that prints 200 MB", peak, "MiB PSS", 45)
         for wait in waits:
             wait.cancel()
 

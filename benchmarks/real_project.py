@@ -87,7 +87,7 @@ class Project:
         await_quiet(self.world)
         adopt_orphans()  # so that the ended process still shows its times
         self.server.run("true")
-        process = min(wait_until(lambda: refills(self.world)), key=psutil.Process.create_time)
+        [process] = wait_until(lambda: refills(self.world))  # its supervisor, which first pauses
         wait_until(lambda: process.status() == psutil.STATUS_ZOMBIE, timeout=900)
         return sum(process.cpu_times()[:4])
 

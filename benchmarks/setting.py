@@ -96,7 +96,7 @@ def refills(world):
     found = []
     for process in world.processes():
         with suppress(psutil.Error):
-            found += [process] * (process.nice() == 19)
+            found += [process] * (process.nice() == 19 and "sandbox.trash" not in process.cmdline())
     return found
 
 

@@ -1,6 +1,5 @@
 """The task that makes checkouts ahead of need. It has low priority, and any setup stops it."""
 
-import select
 import sqlite3
 import time
 from contextlib import suppress
@@ -19,11 +18,7 @@ from orchestrator.jobs.store import repository_key
 from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.task import await_task, cancel_refill, latest_task, start_task
 from sandbox.git.client import GitError
-from sandbox.system.process import take_lowest_priority
 
-# A short job's review and merge go first. Priority alone does not see to that, since Linux may
-# share the processors by session, and each git has a session of its own.
-_PAUSE_SECONDS = 1.5
 _GIVEN_UP_SECONDS = 3600
 _MOST_CHECKOUTS = 10  # in one refill, as jobs may take them meanwhile
 
@@ -54,9 +49,7 @@ def run_refill(events: TaskEvents) -> None:
     The result says when each setup failed there, with "" for a plain checkout.
     """
     context, failed = events.context, events.task.request["failed"]
-    take_lowest_priority()
     events.report(failed)
-    select.select(events.descriptors, [], [], _PAUSE_SECONDS)
     job = context.store.get(events.task.request["job_id"])
     if not (commit := users_commit(job)):
         return

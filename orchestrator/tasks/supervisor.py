@@ -23,6 +23,9 @@ from sandbox.system.process import (
     take_lowest_priority,
 )
 
+# A short job's review and merge go first. Priority alone does not see to that, since Linux may
+# share the processors by session, and each git has a session of its own.
+_REFILL_PAUSE_SECONDS = 2
 _LOOK_AGAIN_SECONDS = 5  # a job that dies frees its slot without ringing
 
 
@@ -58,6 +61,7 @@ def supervise(home: Home, channel: socket.socket) -> None:
         return
     if task.kind == "refill":
         take_lowest_priority()
+        select.select([queue.open_doorbell(home, task.task_id)], [], [], _REFILL_PAUSE_SECONDS)
     elif task.kind == "job":
         doorbell = queue.open_doorbell(home, task.task_id)
         with closing(connect(home)) as database:
