@@ -1,17 +1,17 @@
 """Three-way merges with a stated base, computed in the object database: no file is touched."""
 
 import os
-import re
 import tempfile
 from collections.abc import Callable, Collection
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from sandbox.git.client import Git, GitError
+from sandbox.git.index import nul_terminated
 from sandbox.git.repository import Repository, is_object_id
 
-# Any other driver is a program, which a job may have written.
-_OWN_DRIVER = re.compile(rb"(?<=\s)merge=(?!(union|binary|text)(\s|$))\S*")
+_MERGE_SECONDS = 120  # a driver may wait for ever
 
 
 class MergedTree(NamedTuple):
@@ -33,46 +33,63 @@ def merge_trees(repository: Repository, base: str, ours: str, theirs: str) -> Me
 
 
 def merge_branches(repository: Repository, base: str, ours: str, theirs: str) -> MergedTree:
-    """Merge like `merge_trees`, but obey the built-in `merge` attributes that `ours` sets."""
-    merged, joined_lines = _merge(repository, repository.git, base, ours, theirs)
-    if not joined_lines or not (files := _attribute_files(repository, ours)):
+    """Merge like `merge_trees`, but obey the `merge` attributes of `ours`, drivers included."""
+    merged, joined = _merge(repository, repository.git, base, ours, theirs)
+    if not joined:
         return merged
-    with tempfile.TemporaryDirectory(prefix="sidebranch-") as folder:
-        for path, content in files.items():
-            Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, path).write_bytes(_OWN_DRIVER.sub(b"merge", content))
+    with tempfile.TemporaryDirectory(prefix="sidebranch-") as name:
+        (folder := Path(name, "files")).mkdir()
         places = (f"--git-dir={repository.common_dir}", f"--work-tree={folder}")
-        git = Git(Path(folder), places, {"GIT_INDEX_FILE": f"{folder}/.git"})
+        variables = {"GIT_INDEX_FILE": f"{name}/index", "GIT_LFS_SKIP_SMUDGE": "1"}
+        git = Git(folder, (*places, "-c", "core.splitIndex=false"), variables)
+        if attributes := _attribute_files(repository, ours):
+            git.run("read-tree", "--no-sparse-checkout", ours)
+            git.run("checkout-index", "-z", "--stdin", stdin=nul_terminated(attributes))
+        found = git.fields("check-attr", "-z", "--stdin", "merge", stdin=nul_terminated(joined))
+        if not (kinds := set(found[2::3]) - {"unspecified", "set", "text"}):
+            return merged
+        if kinds - {"unset", "binary", "union"}:
+            _check_out_for_drivers(repository, git, ours, attributes)
         return _merge(repository, git, base, ours, theirs)[0]
 
 
-def _attribute_files(repository: Repository, tree: str) -> dict[str, bytes]:
-    """Return the tree's .gitattributes files by path, or none if none affects merging."""
+def _attribute_files(repository: Repository, tree: str) -> list[str]:
     listing = repository.git.fields("ls-tree", "-r", "-z", "--name-only", tree)
-    files = {
-        path: repository.git.run("cat-file", "blob", f"{tree}:{path}").stdout
-        for path in listing
-        if f"/{path}".endswith("/.gitattributes") and "/../" not in f"/{path}"
-    }
-    return files if any(re.search(b"merge|binary", each) for each in files.values()) else {}
+    return [path for path in listing if f"/{path}".endswith("/.gitattributes")]
+
+
+def _check_out_for_drivers(
+    repository: Repository, git: Git, ours: str, attributes: list[str]
+) -> None:
+    """Fill git's folder with the user's own files, since a driver may be one of their scripts.
+
+    It is never a job's version. What is not tracked, such as `node_modules`, is linked.
+    """
+    users = repository.resolve("HEAD") or repository.empty_tree()
+    paths = [*attributes, *_attribute_files(repository, users)]
+    git.run("read-tree", "--no-sparse-checkout", with_paths_from(repository, users, ours, paths))
+    git.run("checkout-index", "--all", "--force")
+    for entry in repository.root.iterdir():
+        if entry.is_dir() and not os.path.lexists(git.directory / entry.name):
+            (git.directory / entry.name).symlink_to(entry)
 
 
 def _merge(
     repository: Repository, git: Git, base: str, ours: str, theirs: str
-) -> tuple[MergedTree, bool]:
-    """Return the merged tree, and whether both sides changed lines of the same file."""
+) -> tuple[MergedTree, list[str]]:
+    """Return the merged tree, and the files in which both sides changed lines."""
     base, ours, theirs = repository.trees(base, ours, theirs)
     if base == ours or ours == theirs:
-        return MergedTree(theirs, []), False
+        return MergedTree(theirs, []), []
     if base == theirs:
-        return MergedTree(ours, []), False
+        return MergedTree(ours, []), []
 
     # git 2.39 can't be told a merge base, so give it a history that has only that one.
     root = repository.commit(base, [], "base")
     sides = [repository.commit(tree, [root], "side") for tree in (ours, theirs)]
     options = ("--write-tree", "--name-only", "--messages", "-z")
     git = git.with_options("-c", "merge.renormalize=false")  # which would run filters
-    output = git.run("merge-tree", *options, *sides, ok=(0, 1))
+    output = git.run("merge-tree", *options, *sides, ok=(0, 1), timeout=_MERGE_SECONDS)
     tree, *rest = os.fsdecode(output.stdout).split("\0")
     if not is_object_id(tree) or (output.status and "" not in rest):
         raise GitError("merge-tree", output.stderr.decode(errors="replace").strip() or "no answer")
@@ -81,7 +98,7 @@ def _merge(
         end = rest.index("")
         # Some conflicts, such as a split directory rename, name their path only in the messages.
         conflicts = rest[:end] or rest[end + 2 : end + 3]
-    return MergedTree(tree, conflicts), "Auto-merging" in rest
+    return MergedTree(tree, conflicts), [a for a, b in pairwise(rest) if b == "Auto-merging"]
 
 
 def merge_preferring_ours(repository: Repository, base: str, ours: str, theirs: str) -> str:

@@ -98,16 +98,6 @@ def test_built_in_merge_attributes_hold(world, how, edit_line):
     assert sorted(world.read("sub/log").split()) == ["job", "main", "start"]
 
 
-def test_no_merge_driver_runs(world, edit_line):
-    world.commit({".gitattributes": "app.txt merge=mine\nlog merge=union\n"})
-    world.git("config", "merge.mine.driver", f"touch {world.root}/ran")
-    job = world.run("sed -i 1d app.txt")
-    edit_line(world, 20, "main")
-    world.git("commit", "-qam", "Edit")
-    world.api.merge_job(job.id)
-    assert world.read("app.txt").startswith("2\n") and not (world.root / "ran").exists()
-
-
 def test_a_union_merge_commits_no_uncommitted_line(world):
     world.commit({".gitattributes": "log merge=union\n", "log": "start\n"})
     world.write({"log": "start\nuncommitted\n"})
