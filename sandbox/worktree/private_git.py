@@ -9,10 +9,11 @@ worktree's HEAD and index. It lives for one run. Only confined git ever reads it
     folder/N/pointer   shown in place of the `.git` file; without mounts, that is rewritten
     folder/N/start     the refs as they began
 
-`folder` also has the protected paths as they began. The hooks that a run installs are kept for the
-next in the worktree's own git directory, where no git looks for them.
+`folder` also has the protected paths as they began. A run gets a copy of the user's hooks. Those
+that it installs are kept for the next in the worktree's own git directory, where no git looks.
 """
 
+import filecmp
 import json
 import os
 import shutil
@@ -193,9 +194,11 @@ def _keep_hooks(private: PrivateGitDir, checkout: Checkout) -> None:
     if is_folder(private.git_dir / "hooks"):
         kept.mkdir()
         for hook in (private.git_dir / "hooks").iterdir():
+            users = checkout.repository.common_dir / "hooks" / hook.name
             if hook.is_symlink() or (hook.is_file() and hook.stat().st_size < _LARGEST_HOOK):
                 with suppress(PermissionError):
-                    shutil.copy2(hook, kept, follow_symlinks=False)
+                    if hook.is_symlink() or not (users.exists() and filecmp.cmp(users, hook)):
+                        shutil.copy2(hook, kept, follow_symlinks=False)
     if file := open_plain(private.git_dir / "config"):
         with file:
             config = file.read(_LARGEST_HOOK)
@@ -262,6 +265,11 @@ def _build(checkout: Checkout, private: PrivateGitDir) -> None:
 
     with suppress(FileNotFoundError):
         shutil.copytree(checkout.git_dir / _HOOKS, git_dir / "hooks", symlinks=True)
+    for hook in common_dir.glob("hooks/*"):
+        if hook.suffix != ".sample" and not os.path.lexists(copy := git_dir / "hooks" / hook.name):
+            copy.parent.mkdir(exist_ok=True)
+            with suppress(OSError):  # as git passes over a broken link
+                (shutil.copytree if hook.is_dir() else shutil.copy2)(hook, copy)
 
     head, branch, refs = _read_refs(checkout)
     write_line(git_dir / "HEAD", f"ref: {branch}" if branch else str(head))
