@@ -33,6 +33,7 @@ _ACTIONS = {
     "undo": ("undo_operation", "`sidebranch undo`", "“Undo”"),
     "apply": ('strategy="apply"', "--strategy apply", "“Apply”"),
     "skip_checks": ("skip_checks", "--skip-checks", "“Skip the checks”"),
+    "accept": ("accept", "--accept", "“Accept”"),
     "allow_incomplete": (
         "allow_incomplete",
         "--allow-incomplete",

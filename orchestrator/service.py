@@ -27,8 +27,10 @@ from orchestrator.jobs.models import (
 )
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import (
+    Accept,
     MergeJob,
     MergeRequest,
+    PublishJob,
     StartAttempts,
     StartJob,
     StartJobs,
@@ -287,35 +289,26 @@ class Orchestrator:
         expected_heads: Annotated[
             dict[arg.Text, arg.Text] | None, Field(description="By job id")
         ] = None,
+        accept: Accept = None,
     ) -> Queued:
         """Land several jobs on one run of their checks, each as its own commit. Those that fail are
         named, and the rest land. If pending, call again."""
         from orchestrator.operations.merge_call import merge_many
 
         request = MergeRequest(
-            strategy=strategy, into=into, skip_checks=skip_checks, dry_run=dry_run
+            strategy=strategy, into=into, skip_checks=skip_checks, dry_run=dry_run, accept=accept
         )
         results = merge_many(self._context(to_change=True), job_ids, request, expected_heads or {})
         return Queued(results=[Landed.of(*each) for each in results or ()], pending=results is None)
 
     @public_method
-    def publish_job(
-        self,
-        job_id: arg.JobId,
-        *,
-        remote: arg.Text | None = None,
-        draft: bool = False,
-        title: arg.Text | None = None,
-        branch: Annotated[arg.Text | None, Field(description="Its name on the remote")] = None,
-        squash: bool | None = None,
-    ) -> Published:
+    @with_parameters_of(PublishJob)
+    def publish_job(self, given: PublishJob) -> Published:
         """Push a job's own changes and open a pull request, or update it. Publish a stack from the
         bottom up."""
         from orchestrator.publishing.publish_job import publish_job
 
-        options = {"remote": remote, "title": title, "branch": branch}
-        context = self._context(to_change=True)
-        return publish_job(context, job_id, draft=draft, squash=squash, **options)
+        return publish_job(self._context(to_change=True), **vars(given))
 
     @public_method
     def discard_job(self, job_id: arg.JobId) -> Discarded:

@@ -2,15 +2,16 @@
 
 import os
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from orchestrator.checkouts.lease import Lease, lease
 from orchestrator.checkouts.other_code import warn_of_other_code, ways_to_other_code
-from orchestrator.checkouts.session import Session
+from orchestrator.checkouts.session import CommandContext, Session
 from orchestrator.checkouts.setup import setup_failed
-from orchestrator.checkouts.surroundings import surroundings
+from orchestrator.checkouts.surroundings import Surroundings, surroundings
 from orchestrator.checkouts.variables import redirect_command
 from orchestrator.checks.fixes import own_paths
 from orchestrator.errors import readable
@@ -22,6 +23,7 @@ from sandbox.worktree.gather import gather, without_paths
 from sandbox.worktree.write_files import switch_checkout
 
 _SHOWN_CHARS = 500
+_Enter = Callable[[CommandContext], AbstractContextManager[Surroundings]]
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def run_checks(
     commit: str,
     checks: Mapping[str, str],
     jobs: Sequence[JobRecord],
+    enter: _Enter = surroundings,
 ) -> CheckRun:
     """Run the checks on a clean checkout of `commit`, which has these jobs.
 
@@ -55,7 +58,7 @@ def run_checks(
     """
     key = run_key(spec, spec.repository.trees(commit)[0], checks)
     with lease(session, spec, commit) as leased:
-        results, fixed = _run_steps(leased, checks, jobs) if leased.is_usable else ([], None)
+        results, fixed = _run_steps(leased, checks, jobs, enter) if leased.is_usable else ([], None)
         warn_of_other_code(session.warned, ways_to_other_code(leased.context))
     if leased.failed_setup and not (leased.is_usable and all(each.passed for each in results)):
         output = setup_failed(leased.spec, leased.failed_setup).message
@@ -84,11 +87,11 @@ def run_formatter(session: Session, job: JobRecord, commit: str, command: str) -
 
 
 def _run_steps(
-    leased: Lease, checks: Mapping[str, str], jobs: Sequence[JobRecord]
+    leased: Lease, checks: Mapping[str, str], jobs: Sequence[JobRecord], enter: _Enter
 ) -> tuple[list[CheckResult], str | None]:
     context, results = leased.context, list[CheckResult]()
     events = context.session.events
-    with surroundings(context) as around:
+    with enter(context) as around:
         files = _TrackedFiles(leased, jobs)
         for name, command in checks.items():
             events.log(f"[Check: {command}]\n")

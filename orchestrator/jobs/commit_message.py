@@ -6,8 +6,9 @@ from contextlib import suppress
 from orchestrator.jobs.home import JobFiles
 from orchestrator.jobs.records import JobRecord
 from sandbox.git.repository import Repository
-from sandbox.git.secrets import without_secrets
+from sandbox.git.secrets import PrivateFiles, without_secrets
 from sandbox.overlay.lineage import OVERLAY_MESSAGE
+from sandbox.worktree.include import list_included
 
 FIX_MESSAGE = "Fix the failing checks"
 FORMAT_MESSAGE = "Format the changed files"
@@ -16,9 +17,22 @@ _EXAMPLES = 5
 _SUBJECT_CHARS = 72
 _PROMPT_CHARS = 10_000
 _MOST_COMMITS = 200
+_MOST_PRIVATE, _PRIVATE_BYTES = 100, 1 << 16  # beyond that they are data, not settings
 _TRAILER = re.compile(r"(?:[\w-]+|BREAKING CHANGE): .+|\(cherry picked from .+")
 _UNFINISHED = re.compile(r"(fixup|squash|amend)! |wip\b", re.IGNORECASE)
 TAG = "commit-message"
+
+
+def private_files(job: JobRecord) -> PrivateFiles:
+    """Return the contents of the included files, which the user keeps out of git."""
+    contents = set()
+    if source := job.live_source:
+        paths = sorted(list_included(source, job.repository), key=lambda path: len(path.parts))
+        for path in (source / each for each in paths[:_MOST_PRIVATE]):
+            with suppress(OSError):  # then no job has a copy
+                if path.is_file() and 8 <= path.stat().st_size <= _PRIVATE_BYTES:
+                    contents.add(path.read_bytes())
+    return frozenset(contents)
 
 
 def subject_of(prompt: str) -> str:
@@ -86,7 +100,8 @@ def squash_message(job: JobRecord) -> str:
     texts = [text for text, _ in parts if not _UNFINISHED.match(text)]
     first, *others = texts or [_first_unmerged_task(job, asked)]
     text = "\n\n".join([first, *(f"* {each}" for each in others)])
-    return with_trailers(text, [each for _, trailers in parts for each in trailers])
+    whole = with_trailers(text, [each for _, trailers in parts for each in trailers])
+    return without_secrets(whole, private_files(job))
 
 
 def _first_unmerged_task(job: JobRecord, asked: list[str]) -> str:

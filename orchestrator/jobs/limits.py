@@ -82,6 +82,12 @@ def check_access(context: Context, access: Access, *, runs_callers_commands: boo
     raise SidebranchError("ACCESS_DENIED", message)
 
 
+def check_accept(context: Context, codes: Sequence[str] | None) -> None:
+    if codes and context.front_end == "mcp" and (most := context.settings.max_access) != "full":
+        cause = f'The user\'s config has max_access = "{most}", so MCP callers can accept nothing.'
+        raise SidebranchError("ACCESS_DENIED", f"{cause} Ask the user to do it with --accept.")
+
+
 def check_daily_budget(context: Context) -> None:
     budget = context.settings.daily_budget_usd
     if budget is not None and (spent := spent_today(context.store)) >= budget:

@@ -125,6 +125,26 @@ class StartRequest(StartOptions):
     plain_output_limit: int | None = None  # on what the CLI would print without its JSON stream
 
 
+AcceptCode = Literal["LIKELY_SECRET", "SUBMODULE_CHANGED"]
+Accept = Annotated[list[AcceptCode] | None, Field(description="Refusals that the user accepts")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishRequest:
+    remote: arg.Text | None = None
+    draft: bool = False
+    title: arg.Text | None = None
+    branch: Annotated[arg.Text | None, Field(description="Its name on the remote")] = None
+    squash: bool | None = None  # this, `remote` and `branch` default to the last used
+    skip_checks: bool = False
+    accept: Accept = None
+
+
+@dataclass(frozen=True)
+class PublishJob(PublishRequest):
+    job_id: arg.JobId
+
+
 @dataclass(frozen=True, kw_only=True)
 class MergeRequest:
     strategy: Annotated[
@@ -142,6 +162,7 @@ class MergeRequest:
     keep: Annotated[bool, Field(description="Keep its worktree and branch")] = False
     discard_other_attempts: bool = False
     dry_run: bool = False
+    accept: Accept = None
 
 
 @dataclass(frozen=True)

@@ -163,7 +163,7 @@ class Store:
         """Return the kinds of the merges, checks and commands that run for a settled job."""
         rows = self.database.execute(
             "SELECT kind FROM tasks WHERE ended_at IS NULL AND instr(job_ids, ?)"
-            " AND kind IN ('merge', 'check', 'command')",
+            " AND kind IN ('merge', 'publish', 'check', 'command')",
             (job_id,),
         )
         return [kind for (kind,) in rows]

@@ -8,6 +8,7 @@ from typing import Any
 from orchestrator.checkouts.session import Stopped
 from orchestrator.errors import NextStep, SidebranchError, with_error_codes
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.limits import check_accept
 from orchestrator.jobs.own_change import present_state
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
@@ -35,6 +36,7 @@ Results = list[tuple[str, Merged | SidebranchError]]  # each with the job as the
 
 
 def merge_job(context: Context, job_id: str, request: MergeRequest) -> Merged:
+    check_accept(context, request.accept)
     job = _admit(context, job_id, request)
     if (outcomes := _merge_all(context, {job.id: request}, is_batch=False)) is None:
         job = context.store.get(job.id)
@@ -54,6 +56,7 @@ def merge_many(
     if len(references) > _MOST_JOBS:
         message = f"job_ids is over the limit of {_MOST_JOBS} jobs. Merge fewer at once."
         raise SidebranchError("LIMIT_EXCEEDED", message)
+    check_accept(context, request.accept)
     results: Results = []
     jobs, named = dict[str, JobRecord](), dict[str, str]()
     for reference in dict.fromkeys(references):

@@ -8,16 +8,18 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from orchestrator.checks.fixes import commit_fix_when_settled, most_rounds
-from orchestrator.checks.run import run_checks
+from orchestrator.checks.hooks import HookScene, commit_events, run_hooks
+from orchestrator.checks.run import CheckRun, run_checks
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.check_runs import run_key
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
-from orchestrator.jobs.records import name_some
+from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.operations.merge_intent import other_attempts
 from orchestrator.operations.target_move import repository_lock_name
-from orchestrator.review.proposal import target_fails
+from orchestrator.review.proposal import Proposal, hook_failed, target_fails
 from orchestrator.review.stack import Requests, Stack, build_stack, refusal_of
+from orchestrator.review.users_commits import message_to_land
 from orchestrator.tasks.check_job import store_run
 from orchestrator.tasks.events import TaskEvents
 from sandbox.system.locks import try_acquire
@@ -35,6 +37,7 @@ class MergeChecks(ExitStack):
         self._events, self._context, self._heads = events, events.context, heads
         self._blames_target, self._has_turn, self._fixes = blames_target, False, 0
         self._failures: dict[str, list[CheckResult]] = {}  # by key; a later merge tries again
+        self._messages: dict[tuple[str, ...], str] = {}  # of the commits that passed the hooks
 
     def with_heads(self, requests: Requests) -> Requests:
         """Return the requests, each held to the job as it was at the call, with our fixes."""
@@ -48,11 +51,45 @@ class MergeChecks(ExitStack):
         with suppress(_Fixed):
             if self._wait_for_turn(stack):
                 return list(stack.works), {}
+            if not stack.request.skip_checks and (refused := self._run_hooks(stack)):
+                return [each for each in stack.works if each not in refused], refused
             if self._blames_target:
                 return _bisect_stack(self._context, self, stack)
             if failures := self.failures(stack):
                 return [], {stack.top.job.id: refusal_of(stack, failures)}
         return list(stack.works), {}
+
+    def hooked_messages(self, stack: Stack) -> dict[str, str]:
+        """Return the message for each job whose commit has passed the hooks, by job id."""
+        keys = {each.job.id: _commit_key(each) for each in stack.proposals}
+        return {
+            job_id: self._messages[key] for job_id, key in keys.items() if key in self._messages
+        }
+
+    def _run_hooks(self, stack: Stack) -> dict[str, SidebranchError]:
+        """Run the hooks for each commit in turn, and return a refusal for each job that fails."""
+        hooks, refused = stack.hooks, dict[str, SidebranchError]()
+        while hooks and (
+            due := [each for each in stack.proposals if _commit_key(each) not in self._messages]
+        ):
+            job, target, start = due[0].job, due[0].target, stack.target.start
+            if target.stacked:
+                start = job.repository.commit(target.tree, [start] if start else [], "To check")
+            self._log(stack, f"\n[Running the hooks of {target.branch} for {job.name}.]\n")
+            message = message_to_land(self._context, job, stack.request.message)
+            events = commit_events(is_merge=stack.request.strategy == "merge")
+            scene = HookScene(target.branch, start, due[0].tree, message)
+            run, message = run_hooks(
+                self._events.session(job), stack.spec, job, hooks, events, scene
+            )
+            self._commit_fixes(stack, run, [job])
+            if run.failures:
+                refused[job.id] = hook_failed(job, run.failures)
+                rest = [each for each in stack.works if each not in refused]
+                stack = build_stack(self._context, stack.works, stack.requests, rest)
+            else:
+                self._messages[_commit_key(due[0])] = message
+        return refused
 
     def before_landing(self, stack: Stack) -> None:
         self._events.raise_if_stopped()
@@ -97,10 +134,15 @@ class MergeChecks(ExitStack):
         run = run_checks(session, stack.spec, commit, stack.checks, jobs)
         self._events.raise_if_stopped()
         store_run(self._context, jobs, run, session.warned)
-        if run.fixed and not stack.request.dry_run and self._fixes < most_rounds(stack.checks):
+        self._commit_fixes(stack, run, jobs)
+        return run.failures
+
+    def _commit_fixes(self, stack: Stack, run: CheckRun, jobs: list[JobRecord]) -> None:
+        most = most_rounds(stack.checks) + (len(stack.works) if stack.hooks else 0)
+        if run.fixed and not stack.request.dry_run and self._fixes < most:
             self._fixes += 1
             heads = {
-                job.id: commit_fix_when_settled(self._context, job, commit, run.fixed)
+                job.id: commit_fix_when_settled(self._context, job, run.commit, run.fixed)
                 for job in jobs
             }
             if fixed := {job_id: head for job_id, head in heads.items() if head}:
@@ -108,7 +150,6 @@ class MergeChecks(ExitStack):
                     if not stack.requests[job_id].expected_head:  # which now refuses the job
                         self._heads[job_id] = head
                 raise _Fixed
-        return run.failures
 
     def failures_of_target(self, stack: Stack, names: list[str]) -> list[CheckResult]:
         """Return those of these checks of the stack that fail with no job in it."""
@@ -127,6 +168,10 @@ class MergeChecks(ExitStack):
         """Write to the log of the stack's top job, as its checks then will."""
         self._events.log_file = self._context.home.job_files(stack.top.job.id).activity
         self._events.log(text)
+
+
+def _commit_key(proposal: Proposal) -> tuple[str, ...]:
+    return proposal.job.id, proposal.target.tree, proposal.tree
 
 
 def _bisect_stack(

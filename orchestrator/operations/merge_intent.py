@@ -1,5 +1,6 @@
 """What a merge prepares before it lands: its commits, and the record for a recovery or an undo."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 
 from orchestrator.jobs.context import Context
@@ -18,21 +19,20 @@ from sandbox.overlay.lineage import has_overlay, with_base
 _DONE = {"squash": "Squashed", "merge": "Merged", "apply": "Applied"}
 
 
-def make_commits(context: Context, stack: Stack) -> list[str]:
-    """Make one commit for each job, each on the one before. An apply makes none."""
+def make_commits(context: Context, stack: Stack, hooked: Mapping[str, str]) -> list[str]:
+    """Make one commit for each job, each on the one before. `hooked` has messages by job id."""
     commits: list[str] = []
     for proposal in stack.proposals if stack.request.strategy != "apply" else ():
         start = commits[-1] if commits else stack.target.start
-        commits.append(_make_commit(context, proposal, stack.request, start))
+        job = proposal.job
+        message = hooked.get(job.id) or message_to_land(context, job, stack.request.message)
+        commits.append(_make_commit(proposal, stack.request, start, message))
     return commits
 
 
-def _make_commit(
-    context: Context, proposal: Proposal, request: MergeRequest, start: str | None
-) -> str:
+def _make_commit(proposal: Proposal, request: MergeRequest, start: str | None, message: str) -> str:
     job = proposal.job
     assert proposal.author
-    message = message_to_land(context, job, request.message)
     parents = [start] if start else []
     if start and request.strategy == "merge":
         parents.append(
@@ -86,7 +86,8 @@ def describe_merges(
             commit=commit,
             lineage=lineage,
             whole=whole,
-            skipped_checks=request.skip_checks and bool(job.check_commands),
+            skipped_checks=request.skip_checks and bool(job.check_commands or stack.hooks),
+            accepted=proposal.accepted,
             checkout_name=target.checkout.git_dir.name if target.checkout else None,
             index=index[number],
             files=files[number],
@@ -117,6 +118,7 @@ def _describe(
     operation.description = (
         f"{_DONE[merge.strategy]} {'' if merge.whole else 'part of '}{job.name} into {merge.branch}"
         + (", skipping its checks" if merge.skipped_checks else "")
+        + "".join(f", accepting {code}" for code in merge.accepted)
     )
     operation.entries = [OperationEntry.of(job)]
     operation.entries[0].to_remove = merge.whole and not (request.keep or job.scratch)

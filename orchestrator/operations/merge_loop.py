@@ -48,7 +48,12 @@ def merge(context: Context, requests: Requests, checks: "MergeChecks | None") ->
             pinned = checks.with_heads(requests) if checks else requests
             works = works or _take_turn(context, pinned, order, turn, outcomes)
             stack = build_stack(context, works, requests, works)
-            if stack.needs_checks and not (passed := stack.passing_results(context.store)):
+            passed = stack.passing_results(context.store) if stack.needs_checks else []
+            messages = checks.hooked_messages(stack) if checks else {}
+            needs_hooks = stack.hooks and not stack.request.skip_checks
+            if (stack.needs_checks and not passed) or (
+                needs_hooks and len(messages) < len(stack.jobs)
+            ):
                 turn.close()
                 if checks is None:
                     raise ChecksNeeded(stack)
@@ -122,7 +127,7 @@ def _mergeable_work(context: Context, job_id: str, request: MergeRequest) -> Wor
     job = context.store.get(job_id)
     job.require_settled()
     work = current_work(context, job)
-    if refusal := nothing_to_merge(work.job) or next(job_refusals(work, request), None):
+    if refusal := nothing_to_merge(work) or next(job_refusals(work, request), None):
         raise refusal
     return work
 
@@ -130,7 +135,7 @@ def _mergeable_work(context: Context, job_id: str, request: MergeRequest) -> Wor
 def _land(
     context: Context, operations: list[Operation], stack: Stack, checks: "MergeChecks | None"
 ) -> bool:
-    commits = make_commits(context, stack)
+    commits = make_commits(context, stack, checks.hooked_messages(stack) if checks else {})
     if checks:
         checks.before_landing(stack)  # a signer may have taken long
     lowest = describe_merges(context, operations, stack, commits)

@@ -88,6 +88,7 @@ class MergeRecord(Model):
     lineage: Lineage
     whole: bool
     skipped_checks: bool
+    accepted: list[str] = []
     checkout_name: str | None = None
     index: TreeChange | None = None
     files: TreeChange | None = None

@@ -12,6 +12,7 @@ from orchestrator.jobs.records import JobRecord, now, problem
 from orchestrator.jobs.workspace import pin, pin_prefix
 from orchestrator.operations import operation_log
 from orchestrator.operations.operation_log import Operation
+from orchestrator.review.guards import accepted_warning
 from sandbox.git.repository import Checkout, Repository
 from sandbox.landing.checkout_update import CheckoutUpdate
 from sandbox.landing.transaction import ConcurrentChange, LandingTransaction
@@ -123,7 +124,7 @@ def _job_after(context: Context, operation: Operation) -> JobRecord:
     merge, entry = operation.merge, operation.entries[0]
     assert merge
     job = context.store.get(entry.job_id)
-    job.forget("CHECKS_SKIPPED", "WORKTREE_KEPT")
+    job.forget("CHECKS_SKIPPED", "ACCEPTED", "WORKTREE_KEPT")
     if operation.state == "unlanding":
         is_unchanged = job.lineage == merge.lineage
         job.lineage = (
@@ -142,6 +143,8 @@ def _job_after(context: Context, operation: Operation) -> JobRecord:
             count_changes(job)
         if merge.skipped_checks:
             job.warn(problem("CHECKS_SKIPPED", "It was merged with skip_checks."))
+        if merge.accepted:
+            job.warn(accepted_warning(merge.accepted))
     if merge.branch == job.target and merge.commit and merge.old is None:
         job.makes_target = operation.state == "unlanding"
     job.touched_at = now()

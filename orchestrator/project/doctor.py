@@ -1,6 +1,5 @@
 """Looking over the machine and the repository for what would stop a job."""
 
-import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
@@ -23,6 +22,7 @@ from orchestrator.jobs.settings import settings_path
 from sandbox.confinement.back_ends import in_use, probe
 from sandbox.confinement.home_layers import NoLayers, layered_home
 from sandbox.git.client import Git
+from sandbox.git.hooks import find_hooks
 from sandbox.git.repository import Checkout, find_checkout
 from sandbox.system.deletion import disk_usage
 
@@ -30,7 +30,6 @@ Level = Literal["ok", "note", "warning", "error"]
 Remarks = Iterator[tuple[str, Level, str]]
 
 _OLDEST_GIT = (2, 39)
-_GATING_HOOKS = ("pre-commit", "pre-merge-commit", "commit-msg", "pre-push")
 
 
 class Diagnosis(Model):
@@ -176,10 +175,8 @@ def _repository(context: Context) -> Remarks:
         yield "checks", "warning", f"{fault} Read them with `sidebranch trust`."
     elif commands.checks:
         yield "checks", "ok", ", ".join(commands.checks)
-    elif hooks := _hooks(checkout):
-        fault = f"This repository has git hooks ({', '.join(hooks)}) but no checks."
-        step = f"Merges run no hooks: add what they do to {CONFIG_NAME}, with `sidebranch init`."
-        yield "checks", "warning", f"{fault} {step}"
+    elif hooks := find_hooks(checkout).commands:
+        yield "checks", "ok", f"Only your git hooks: {', '.join(hooks)}"
     else:
         yield "checks", "note", "None. `sidebranch init` proposes some."
 
@@ -198,12 +195,3 @@ def _mirrors(checkout: Checkout) -> Remarks:
         " that jobs started from. Push with `git push --all` and `--tags` instead."
     )
     yield "mirror", "warning" if remotes or has_pins else "note", message
-
-
-def _hooks(checkout: Checkout) -> list[str]:
-    # The last value is our own, which switches hooks off.
-    *configured, _ = checkout.git.fields("config", "-z", "--path", "--get-all", "core.hooksPath")
-    folder = checkout.repository.common_dir / "hooks"
-    if configured:
-        folder = (checkout.root or checkout.git_dir) / configured[-1]
-    return [name for name in _GATING_HOOKS if os.access(folder / name, os.X_OK)]

@@ -1,29 +1,47 @@
 """Pushing a job's own changes, and opening a pull request for them."""
 
+import math
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from orchestrator.checks.fixes import commit_fix_when_settled
+from orchestrator.checks.hooks import HookScene, commit_events, run_hooks
+from orchestrator.checks.run import CheckRun
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs import states
 from orchestrator.jobs.commit_message import split_trailers, squash_message
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.limits import check_accept
 from orchestrator.jobs.models import Problem
-from orchestrator.jobs.own_change import current_work
-from orchestrator.jobs.records import JobRecord, Publication, name_some, now, problem
+from orchestrator.jobs.own_change import Work, current_work
+from orchestrator.jobs.records import (
+    AdvisedProblem,
+    JobRecord,
+    Publication,
+    name_some,
+    now,
+    problem,
+)
+from orchestrator.jobs.requests import PublishRequest
 from orchestrator.jobs.workspace import pin_prefix
 from orchestrator.publishing.pull_request import PullRequest, RequestNotOpened, request_body
 from orchestrator.publishing.remote import GitRemote, choose_remote
-from orchestrator.review.proposal import left_markers, needs_uncommitted
+from orchestrator.review.guards import accepted_warning, secret_refusals, submodule_refusals
+from orchestrator.review.proposal import hook_failed, left_markers, needs_uncommitted
 from orchestrator.review.results import Published
-from orchestrator.review.target import started_from
+from orchestrator.review.target import users_checkout
 from orchestrator.review.users_commits import as_users_commits, lacks_identity, message_to_land
+from orchestrator.tasks.events import TaskEvents
+from orchestrator.tasks.stop import call_off
+from orchestrator.tasks.task import await_task, error_from_json, start_task, task_key
 from orchestrator.wording import plural
 from sandbox.git.authorship import Author
-from sandbox.git.changes import list_changes
+from sandbox.git.hooks import Hooks, find_hooks
 from sandbox.git.repository import HIDDEN_BRANCHES
 from sandbox.git.restack import read_commits, restack
-from sandbox.git.risks import find_risks
-from sandbox.git.three_way import merge_trees
+from sandbox.git.three_way import merge_branches
 from sandbox.landing.checkout_update import TreeChange
 from sandbox.overlay.lineage import Lineage, has_overlay
 from sandbox.system.locks import locked
@@ -38,43 +56,99 @@ class _RequestBase(NamedTuple):
     pushed: str  # a revision, or an option of rev-list, for what the remote already has
 
 
-def publish_job(
-    context: Context,
-    job_id: str,
-    *,
-    remote: str | None = None,
-    draft: bool = False,
-    title: str | None = None,
-    branch: str | None = None,
-    squash: bool | None = None,
-) -> Published:
-    """Push a job and open its request. `remote`, `branch` and `squash` default to the last used."""
+class _HooksNeeded(Exception):
+    """Hooks need a task, as they end all descendants of their process."""
+
+
+class _HookFailed(Exception):
+    def __init__(self, job: JobRecord, run: CheckRun) -> None:
+        self.job, self.run = job, run
+
+
+def publish_job(context: Context, job_id: str, **options: Any) -> Published:
+    """Push a job and open its request. `options` are those of a `PublishRequest`."""
+    check_accept(context, (request := PublishRequest(**options)).accept)
     job_id = context.job(job_id, to_change=True).id
+    with suppress(_HooksNeeded):
+        return _publish(context, job_id, request, None)
+    task_id = start_task(context, "publish", task_key([job_id, options]), [job_id], options)
+    try:
+        task = await_task(context, task_id, math.inf)
+    except KeyboardInterrupt:
+        call_off(context, job_id, "publish")
+        raise
+    if task.error:
+        raise error_from_json(task.error)
+    return Published(**task.result)
+
+
+def run_publish(events: TaskEvents) -> None:
+    """Publish a job that must pass hooks. What they fix is committed, and they run again."""
+    context, [job_id] = events.context, events.task.job_ids
+    for rounds_left in (2, 1, 0):
+        try:
+            published = _publish(context, job_id, PublishRequest(**events.task.request), events)
+            return events.report(published.model_dump(mode="json"))
+        except _HookFailed as failed:
+            job, run = failed.job, failed.run
+            if not (
+                run.fixed
+                and rounds_left
+                and commit_fix_when_settled(context, job, run.commit, run.fixed)
+            ):
+                raise hook_failed(job, run.failures) from None
+
+
+def _publish(
+    context: Context, job_id: str, given: PublishRequest, events: TaskEvents | None
+) -> Published:
     with locked(context.home.job_lock(job_id)):
-        job = _ready_to_publish(context, context.store.get(job_id))
-        last, parent = job.publication, _parent_publication(context, job)
+        job = (work := _ready_to_publish(context, context.store.get(job_id))).job
+        last, parent, remote = job.publication, _parent_publication(context, job), given.remote
         if remote is None and (known := last or parent):
             remote = known.remote
         destination = choose_remote(job.repository, remote, job.target)
         base = _request_base(job, destination, parent)
-        branch = _branch_name(job, branch, base)
-        squash = bool(last and last.squash) if squash is None else squash
-        pushed = _commits_to_push(context, job, base, squash)
-        warnings = [*_unpushed_warnings(job, base, pushed.base), *_quality_warnings(job)]
+        branch = _branch_name(job, given.branch, base)
+        squash = bool(last and last.squash) if given.squash is None else given.squash
+        message = message_to_land(context, job) if squash else None
+        pushed = _commits_to_push(job, base, message)
+        guards = [*submodule_refusals(work), *_secrets_in_push(job, pushed.head, given)]
+        if refusal := next(
+            (each for each in guards if each.code not in (given.accept or ())), None
+        ):
+            raise refusal
+        target = base.tips[0] if base.tips else pushed.base
+        hooks = find_hooks(users_checkout(job), target)
+        if hooks.commands and not given.skip_checks:
+            if events is None:
+                raise _HooksNeeded
+            scene = HookScene(branch, pushed.base, pushed.head, message or "")
+            wanted = commit_events(is_merge=False) if squash else {"pre-commit": ""}
+            if (hooked := _run_hooks(events, job, hooks, wanted, scene)) != message and squash:
+                pushed = _commits_to_push(job, base, hooked)
+            arguments, line = destination.pre_push(pushed.head, branch)
+            scene = HookScene(branch, pushed.head, pushed.head, input=line)
+            _run_hooks(events, job, hooks, {"pre-push": arguments}, scene)
+            events.raise_if_stopped()
+        records = [accepted_warning([each.code for each in guards])] if guards else []
+        if hooks.commands and given.skip_checks:
+            records.append(problem("CHECKS_SKIPPED", "It was published with skip_checks."))
+        warnings = [*records, *_unpushed_warnings(job, base, pushed.base), *_quality_warnings(job)]
         subject, _, body = split_trailers(squash_message(job))[0].partition("\n")
         request = PullRequest(
             forge=base.remote.forge(for_pushing=False),
             source=destination.forge(for_pushing=True),
             branch=branch,
             base=base.branch,
-            title=title or subject,
+            title=given.title or subject,
             body=request_body(job, body.strip()),
-            draft=draft,
+            draft=given.draft,
         )
         publication = Publication(
             remote=destination.name, branch=branch, squash=squash, commit=pushed.head
         )
-        job = _push(context, job, destination, publication)
+        job = _push(context, job, destination, publication, records)
         try:
             if job.pr_url is None and (url := request.open(job.repository.root)):
                 with context.store.edit(job.id) as job:
@@ -91,14 +165,23 @@ def publish_job(
     )
 
 
-def _ready_to_publish(context: Context, job: JobRecord) -> JobRecord:
+def _run_hooks(
+    events: TaskEvents, job: JobRecord, hooks: Hooks, wanted: dict[str, str], scene: HookScene
+) -> str:
+    run, message = run_hooks(events.session(job), job, job, hooks, wanted, scene)
+    if run.failures:
+        raise _HookFailed(job, run)
+    return message
+
+
+def _ready_to_publish(context: Context, job: JobRecord) -> Work:
     job.require_settled()
     job = (work := current_work(context, job)).job
     if job.review not in ("pending", "published") or not job.files_changed:
-        raise _nothing_to_publish(job)
+        raise next(submodule_refusals(work), _nothing_to_publish(job))
     if markers := left_markers(work, TreeChange(job.lineage.base, job.lineage.head)):
         raise markers
-    return job
+    return work
 
 
 def _parent_publication(context: Context, job: JobRecord) -> Publication | None:
@@ -161,22 +244,22 @@ def _branch_name(job: JobRecord, given: str | None, base: _RequestBase) -> str:
     return given
 
 
-def _commits_to_push(context: Context, job: JobRecord, base: _RequestBase, squash: bool) -> Lineage:
-    author = Author.of((started_from(job) or job.repository).git)
+def _commits_to_push(job: JobRecord, base: _RequestBase, message: str | None) -> Lineage:
+    """Return the job's commits as the user's, or with a `message`, one commit for them all."""
+    author = Author.of(users_checkout(job).git)
     if missing := lacks_identity(author):
         raise missing
     own = _on_users_history(job, base.branch, base.tips)
     before, after = job.repository.trees(own.base, own.head)
     if before == after:
         raise _nothing_to_publish(job)
-    if not squash:
-        _refuse_removed_secrets(job, own)
+    if message is None:
         return Lineage(own.base, as_users_commits(job, author, own.head, own.base))
     # Dated as the job's last commit, the same content gives the same commit again.
     [head] = read_commits(job.repository, "-1", job.lineage.head)
     dates = {name: value for name, value in head.identity.items() if name.endswith("DATE")}
     author = replace(author, git=author.git.with_env(**dates))
-    return Lineage(own.base, author.commit(after, [own.base], message_to_land(context, job)))
+    return Lineage(own.base, author.commit(after, [own.base], message))
 
 
 def _on_users_history(job: JobRecord, target: str | None, target_tips: list[str]) -> Lineage:
@@ -196,7 +279,7 @@ def _on_users_history(job: JobRecord, target: str | None, target_tips: list[str]
         return Lineage(base, head)
 
     onto = next(iter(target_tips), job.capture.head if job.capture else base)
-    conflicts = merge_trees(repository, base, onto, head).conflicts
+    conflicts = merge_branches(repository, base, onto, head).conflicts
     if conflicts and not job.lineage.holds_uncommitted:
         raise SidebranchError(
             "MERGE_CONFLICT",
@@ -219,24 +302,20 @@ def _on_users_history(job: JobRecord, target: str | None, target_tips: list[str]
     )
 
 
-def _refuse_removed_secrets(job: JobRecord, pushed: Lineage) -> None:
-    """Refuse a secret that one commit adds and a later one removes, as no review showed it."""
-    repository, span = job.repository, f"{pushed.base}..{pushed.head}"
-    commits = list(read_commits(repository, "--no-merges", span, "--not", "--remotes"))
-    if not commits[1:] or any(each.code == "LIKELY_SECRET" for each in job.warnings):
-        return
-    for commit in commits:
-        parent = commit.parents[0] if commit.parents else repository.empty_tree()
-        changes = list_changes(repository, parent, commit.id)
-        if found := dict(find_risks(repository, parent, commit.id, changes)).get("LIKELY_SECRET"):
-            raise SidebranchError(
-                "INVALID_ARGUMENT",
-                f"{found}, in commit {commit.id[:12]} of job {job.id}. A later one removed it."
-                " Publish with squash, which pushes only the result.",
-            )
+def _secrets_in_push(job: JobRecord, head: str, given: PublishRequest) -> Iterator[SidebranchError]:
+    """Yield a refusal for secrets in any commit that no remote has, the user's own too."""
+    listing = job.repository.git.text("rev-list", "--boundary", head, "--not", "--remotes").split()
+    known = [each[1:] for each in listing if each.startswith("-")] if listing else [head]
+    return secret_refusals(job, [head], known, given.title, given.branch)
 
 
-def _push(context: Context, job: JobRecord, remote: GitRemote, new: Publication) -> JobRecord:
+def _push(
+    context: Context,
+    job: JobRecord,
+    remote: GitRemote,
+    new: Publication,
+    records: list[AdvisedProblem],
+) -> JobRecord:
     last_push, last = f"{pin_prefix(job.id)}published/{remote.name}", job.publication
     is_renamed = new.branch != (last.branch if last else _default_branch_name(job))
     replacing = None if is_renamed else job.repository.resolve(last_push)
@@ -248,6 +327,8 @@ def _push(context: Context, job: JobRecord, remote: GitRemote, new: Publication)
         states.set_review(job, "published")
         job.publication, job.touched_at = new, now()
         job.pr_url = None if is_renamed else job.pr_url
+        for each in records:
+            job.warn(each)
     return job
 
 
@@ -269,11 +350,7 @@ def _unpushed_warnings(job: JobRecord, base: _RequestBase, commit: str) -> list[
 
 
 def _quality_warnings(job: JobRecord) -> list[Problem]:
-    warnings: list[Problem] = [
-        problem(each.code, f"{each.message}. That is now on the remote: revoke it if it is real.")
-        for each in job.warnings
-        if each.code == "LIKELY_SECRET"
-    ]
+    warnings: list[Problem] = []
     if job.status != "completed":
         warnings.append(problem("JOB_INCOMPLETE", f"The job's status is {job.status}."))
     if job.checks_passed is False:

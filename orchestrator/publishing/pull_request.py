@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
+from orchestrator.jobs.commit_message import private_files
 from orchestrator.jobs.records import SUMMARY_CHARS, JobRecord
 from orchestrator.publishing.remote import Forge
 from sandbox.git.client import REPOSITORY_VARIABLES
@@ -134,7 +135,8 @@ def request_body(job: JobRecord, change: str) -> str:
         "Summary": job.run.summary or "",
         "Checks": "\n".join(checks),
     }
-    return "\n\n".join(f"### {name}\n\n{_fenced(text)}" for name, text in parts.items() if text)
+    body = "\n\n".join(f"### {name}\n\n{_fenced(text)}" for name, text in parts.items() if text)
+    return without_secrets(body, private_files(job))
 
 
 def _drop_cut_word(cut: str) -> str:

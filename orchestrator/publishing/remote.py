@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +13,7 @@ from urllib.parse import urlsplit
 from orchestrator.errors import SidebranchError
 from sandbox.git.client import Git, GitError
 from sandbox.git.repository import Repository
+from sandbox.git.secrets import without_secrets
 
 _PUSH_SECONDS = 600
 _SSH_SECONDS = 10
@@ -115,6 +117,12 @@ class GitRemote:
         """Return the branch's commit as of the last fetch."""
         return self.repository.resolve(f"refs/remotes/{self.name}/{branch}")
 
+    def pre_push(self, commit: str, branch: str) -> tuple[str, str]:
+        """Return the arguments and the input that git gives its hook before this push."""
+        url = _git(self.repository).text("remote", "get-url", "--push", "--", self.name)
+        ref, old = f"refs/heads/{branch}", self.tip(branch) or "0" * len(commit)
+        return shlex.join([self.name, without_secrets(url)]), f"{ref} {commit} {ref} {old}"
+
     def push(self, commit: str, branch: str, *, replacing: str | None) -> None:
         """Push `commit`. Only `replacing` may be overwritten, and "" requires a new branch."""
         git, ref = _git(self.repository), f"refs/heads/{branch}"
@@ -123,7 +131,7 @@ class GitRemote:
             options.append(f"--force-with-lease={ref}:{replacing}")
         try:
             if (self.repository.common_dir / "lfs" / "objects").is_dir():
-                # Git LFS uploads from a hook, and we run none.
+                # Git LFS uploads from a hook, which would have no login where hooks run.
                 git.run("lfs", "push", "--", self.name, commit, timeout=_PUSH_SECONDS)
             git.run("push", *options, "--", self.name, f"{commit}:{ref}", timeout=_PUSH_SECONDS)
         except GitError as error:

@@ -18,7 +18,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES
 from orchestrator.jobs.records import JobRecord
-from orchestrator.review.inspection import own_changes, read_work
+from orchestrator.review.inspection import as_shown, own_changes, read_work
 from orchestrator.review.job_view import landed_change
 from orchestrator.review.proposal import select
 from orchestrator.review.results import DiffPage
@@ -37,7 +37,7 @@ def job_diff(
 ) -> DiffPage:
     if cursor:
         return _next_page(context.home.job_files(context.job(job_id).id).root, cursor)
-    job = with_landed_change(context, read_work(context, job_id).job)
+    job = job_to_diff(context, job_id)
     if not own_changes(job):
         return DiffPage(diff="", next_cursor=None)
     base, head = job.lineage.base, select(job, paths).tree if paths else job.lineage.head
@@ -59,8 +59,9 @@ def job_diff(
     return page
 
 
-def with_landed_change(context: Context, job: JobRecord) -> JobRecord:
-    """Return the job with the change that landed in place of its own, if it was merged."""
+def job_to_diff(context: Context, job_id: str) -> JobRecord:
+    """Return the job with all that it has changed, or if it was merged, with what landed."""
+    job = as_shown(read_work(context, job_id))
     landing = landed_change(context, job)
     return job.model_copy(update={"lineage": landing.change}) if landing else job
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from orchestrator.errors import SidebranchError, readable
@@ -14,12 +15,15 @@ from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.review.forecast import changes_of, conflicts_between, target_tip
 from orchestrator.review.job_view import ConflictingJob, JobView
-from orchestrator.review.proposal import job_refusals, nothing_to_merge, propose
+from orchestrator.review.proposal import job_refusals, nothing_to_merge, propose, secrets_of
 from orchestrator.review.results import AdvisedBlocker, Conflict, FileChange, Review
 from orchestrator.review.stack import Stack, refusal_of
 from orchestrator.review.target import find_target
-from sandbox.git.changes import Change
+from sandbox.git.changes import ABSENT, GITLINK, Change, list_changes
 from sandbox.git.client import GitError
+from sandbox.git.index import IndexEntry, edit_tree, removals
+from sandbox.git.repository import Repository
+from sandbox.overlay.lineage import Lineage
 from sandbox.system.locks import locked, try_acquire
 
 _LEAST_FILE_BYTES = 3000
@@ -56,10 +60,45 @@ def own_changes(job: JobRecord) -> Sequence[Change]:
         return ()  # purged or expired, and git has collected it
 
 
+def as_shown(work: Work) -> JobRecord:
+    """Return the job with its work in submodules as part of its change, for a diff."""
+    job, gathered = work.job, work.found.gathered
+    if not (gathered and gathered.submodule_changes):
+        return job
+    trees = job.lineage.base, job.lineage.head
+    for change in gathered.submodule_changes:
+        trees = _with_submodule_files(job.repository, trees, *change)
+    return job.model_copy(update={"lineage": Lineage(*trees)})
+
+
+@lru_cache(64)
+def _with_submodule_files(
+    repository: Repository,
+    trees: tuple[str, str],
+    path: str,
+    module: Repository,
+    old: str,
+    new: str,
+) -> tuple[str, str]:
+    """Return both trees with the files that differ in a submodule, in place of its commit."""
+
+    def with_files(tree: str, other: str, own: str) -> str:
+        files = [
+            each for each in list_changes(module, other, own) if each.mode not in (ABSENT, GITLINK)
+        ]
+        blobs = "".join(f"{each.blob}\n" for each in files).encode()
+        pack = module.git.run("pack-objects", "--stdout", stdin=blobs).stdout
+        repository.git.run("unpack-objects", stdin=pack)
+        entries = [IndexEntry(each.mode, each.blob, f"{path}/{each.path}") for each in files]
+        return edit_tree(repository, tree, [*removals([path], tree), *entries])
+
+    return with_files(trees[0], new, old), with_files(trees[1], old, new)
+
+
 def readiness(context: Context, work: Work) -> Readiness:
     try:
         work.job.require_settled()
-        if nothing := nothing_to_merge(work.job):
+        if nothing := nothing_to_merge(work):
             raise nothing
         common = list(job_refusals(work, MergeRequest()))
         target = find_target(context, work.job, MergeRequest())
@@ -70,7 +109,9 @@ def readiness(context: Context, work: Work) -> Readiness:
     stack = Stack({work.job.id: work}, {work.job.id: MergeRequest()}, [squash], {})
     if not blockers and not all(each.passed for each in stack.results(context.store)):
         blockers.append(refusal_of(stack, stack.results(context.store)))
-    strategies: list[Strategy] = [] if blockers else ["squash", "merge"]
+    strategies: list[Strategy] = [] if blockers else ["squash"]
+    if strategies and not any(secrets_of(squash, MergeRequest(strategy="merge"))):
+        strategies.append("merge")
     # On an unmoved target, apply changes the same files in the same way as the squash.
     is_implied = squash.update and not blockers and squash.change.before == target.tree
     if target.checkout and not common:
@@ -94,6 +135,7 @@ def _view(context: Context, work: Work, ready: Readiness) -> JobView:
         JobView.of_record(context, work.job),
         is_read=True,
         is_damaged=work.is_damaged,
+        shown=as_shown(work).lineage,
         blockers=ready.blockers,
         strategies=ready.strategies,
         clashes=() if work.is_damaged else _forecast(context, work.job),
@@ -139,7 +181,9 @@ def review_job(context: Context, job_id: str, cursor: str | None) -> Review:
         landed_on=view.landing.branch if view.landing else None,
     )
     room = max(PAGE_BYTES - len(review.model_dump_json()), _LEAST_FILE_BYTES)
-    changes = () if view.is_damaged else own_changes(view.job)
+    changes = (
+        () if view.is_damaged else own_changes(view.job.model_copy(update={"lineage": view.shown}))
+    )
     first = int(cursor or 0)
     review.files = files_within(changes[first:], room)
     if (following := first + len(review.files)) < len(changes):

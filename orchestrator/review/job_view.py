@@ -123,6 +123,7 @@ class JobView:
     undoable: Undoable | None
     is_read: bool
     is_damaged: bool = False
+    shown: Lineage | None = None  # its change, with that in submodules
     blockers: Sequence[SidebranchError] = ()
     strategies: Sequence[Strategy] = ()
     clashes: Sequence[ConflictingJob] = ()
@@ -164,7 +165,7 @@ class JobView:
     @cached_property
     def change(self) -> Trees | None:
         """Return the job's own change or the one that landed, if git still has it."""
-        lineage = self.landing.change if self.landing else self.job.lineage
+        lineage = self.landing.change if self.landing else self.shown or self.job.lineage
         try:
             if not (repository := self.job.repository).exists:
                 return None

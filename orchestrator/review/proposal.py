@@ -12,10 +12,12 @@ from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.own_change import Work
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.requests import MergeRequest
+from orchestrator.review.guards import secret_refusals, submodule_refusals
 from orchestrator.review.target import DETACHED, Target, local_changes, refusal
 from orchestrator.review.users_commits import lacks_identity
 from sandbox.git.authorship import Author
 from sandbox.git.changes import list_changes
+from sandbox.git.restack import read_commits
 from sandbox.git.three_way import (
     changed_paths,
     merge_branches,
@@ -85,15 +87,19 @@ class Proposal:
     update: CheckoutUpdate | None = None
     author: Author | None = None
     refusals: list[SidebranchError] = field(default_factory=list)
+    accepted: list[str] = field(default_factory=list)  # the codes that were passed
 
 
-def nothing_to_merge(job: JobRecord) -> SidebranchError | None:
+def nothing_to_merge(work: Work) -> SidebranchError | None:
+    job = work.job
     if job.review == "discarded":
         fault, step = f"was discarded. Undo operation {job.last_operation_id} first.", None
     elif job.review in ("merged", "applied"):
         fault = f"is already {job.review}."
         step = NextStep("Give it more to do with {follow_up}, or bring it back with {undo}.")
     elif not job.files_changed:
+        if in_submodule := next(submodule_refusals(work), None):
+            return in_submodule
         fault = "has changed no file."
         step = NextStep("Discard it, or give it more to do with {follow_up}.")
     else:
@@ -130,6 +136,13 @@ def checks_failed(
     how = "{update}, or merge again" if target else "{follow_up}, or run them again with {check}"
     step = NextStep(f"Have it fixed with {how} if it is not at fault; {_OR_SKIP}")
     cause = f"Job {job.id} fails {names}{where}."
+    return SidebranchError("CHECKS_FAILED", cause, step, checks=checks)
+
+
+def hook_failed(job: JobRecord, results: list[CheckResult]) -> SidebranchError:
+    names, checks = _failures(results)
+    cause = f"Job {job.id} does not pass your git hooks: {names} failed."
+    step = NextStep("Have its files or message fixed with {follow_up}; else pass {skip_checks}.")
     return SidebranchError("CHECKS_FAILED", cause, step, checks=checks)
 
 
@@ -180,10 +193,32 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
     else:
         if not waiting:  # else it conflicts only for the lack of them
             _plan_commit(proposal, conflicts)
-        proposal.author = Author.of(target.users_git(job))
+        proposal.author = Author.of(target.users_checkout(job).git)
         if missing := lacks_identity(proposal.author):
             refusals.append(missing)
+    for guard in (
+        *(() if request.paths else submodule_refusals(work)),
+        *secrets_of(proposal, request),
+    ):
+        if guard.code in (request.accept or ()):
+            proposal.accepted.append(guard.code)
+        else:
+            refusals.append(guard)
     return proposal
+
+
+def secrets_of(proposal: Proposal, request: MergeRequest) -> Iterator[SidebranchError]:
+    """Yield a refusal for the secrets in all that would land. Only its own messages are masked."""
+    job, start, trees = proposal.job, proposal.target.start, [proposal.change.after]
+    if request.strategy == "merge" and start:
+        span = (job.lineage.head, "--not", job.lineage.base, start)
+        trees += (each.tree for each in read_commits(job.repository, *span))
+        if chosen := proposal.chosen:
+            trees = [
+                with_paths_from(job.repository, job.lineage.base, each, chosen) for each in trees
+            ]
+    known = dict.fromkeys([proposal.change.before, proposal.target.tree])
+    return secret_refusals(job, trees, list(known), request.message)
 
 
 def _chosen_change(job: JobRecord, request: MergeRequest) -> tuple[TreeChange, set[str] | None]:

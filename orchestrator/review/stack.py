@@ -14,6 +14,7 @@ from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.store import Store
 from orchestrator.review.proposal import Proposal, checks_failed, propose
 from orchestrator.review.target import Target, find_target
+from sandbox.git.hooks import COMMIT_EVENTS, Hooks, find_hooks
 
 Requests = Mapping[str, MergeRequest]  # by job id; they differ only in `expected_head`
 
@@ -81,6 +82,14 @@ class Stack:
     @property
     def needs_checks(self) -> bool:
         return bool(self.checks) and not self.request.skip_checks
+
+    @cached_property
+    def hooks(self) -> Hooks | None:
+        """Return the target's hooks, if the stack's commits would meet any."""
+        if not self.proposals or self.request.strategy == "apply":
+            return None
+        hooks = find_hooks(self.target.users_checkout(self.top.job), self.target.tree)
+        return hooks if hooks.commands.keys() & COMMIT_EVENTS else None
 
     def results(self, store: Store) -> list[CheckResult]:
         return find_run(store, self.spec.repository, self.key) if self.checks else []

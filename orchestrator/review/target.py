@@ -6,7 +6,6 @@ from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.requests import MergeRequest
-from sandbox.git.client import Git
 from sandbox.git.registry import list_worktrees
 from sandbox.git.repository import Checkout, Repository, find_checkout
 from sandbox.landing.destination import Obstacle, find_destination, obstacle_in
@@ -43,9 +42,9 @@ class Target:
         stacked = (*self.stacked, job_id)
         return replace(self, tree=tree, stacked=stacked, unstacked_tree=self.present_tree)
 
-    def users_git(self, job: JobRecord) -> Git:
-        """Return git as the user has set it up for this branch."""
-        return (self.checkout or started_from(job) or job.repository).git
+    def users_checkout(self, job: JobRecord) -> Checkout:
+        """Return the checkout whose settings and hooks apply to this branch."""
+        return self.checkout or users_checkout(job)
 
 
 def refusal(
@@ -73,6 +72,12 @@ def read_branch(repository: Repository, branch: str) -> tuple[str, str | None, s
 def started_from(job: JobRecord) -> Checkout | None:
     checkout = find_checkout(job.source) if job.source else None
     return checkout if checkout and checkout.repository == job.repository else None
+
+
+def users_checkout(job: JobRecord) -> Checkout:
+    """Return the checkout that the job was started from, or else the repository's main one."""
+    found = started_from(job) or find_checkout(job.repository.root)
+    return found or Checkout(job.repository, job.common_dir, None, "", None, None)
 
 
 def find_target(context: Context, job: JobRecord, request: MergeRequest) -> Target:

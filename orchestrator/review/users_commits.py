@@ -1,7 +1,12 @@
 """Commits that enter a shared history: in the user's name, with real messages and no secret."""
 
 from orchestrator.errors import SidebranchError
-from orchestrator.jobs.commit_message import merge_message, squash_message, with_trailers
+from orchestrator.jobs.commit_message import (
+    merge_message,
+    private_files,
+    squash_message,
+    with_trailers,
+)
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
 from sandbox.git.authorship import Author
@@ -25,10 +30,11 @@ def message_to_land(context: Context, job: JobRecord, given: str | None = None) 
 
 def as_users_commits(job: JobRecord, author: Author, head: str, base: str) -> str:
     """Rewrite the commits above `base` in the user's name, except those that a remote has."""
+    private = private_files(job)
 
     def reword(commit: Commit) -> str:
         if commit.message.strip() not in ("", *_PLUMBING, merge_message(job)):
-            return without_secrets(commit.message)
+            return without_secrets(commit.message, private)
         return f"{merge_message(job) if commit.parents[1:] else squash_message(job)}\n"
 
     return author.adopt(job.repository, head, [base, "--remotes"], reword)

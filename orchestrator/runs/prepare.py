@@ -15,6 +15,7 @@ from orchestrator.checkouts.setup import (
     with_inferred_setup,
 )
 from orchestrator.checkouts.spares import find_spare, move_plain_spare, users_commit
+from orchestrator.checks.hooks import is_checked
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.commit_message import merge_message, subject_of
 from orchestrator.jobs.own_change import follow_edits
@@ -43,7 +44,7 @@ def prepare(context: RunContext) -> str:
     if job.run.update:
         _bring_in_target(context)
     start = made_at = with_overlay(job.repository, job.lineage)
-    spec = with_inferred_setup(job, start, job) if job.check_commands else job
+    spec = with_inferred_setup(job, start, job) if is_checked(job) else job
     is_new = not job.has_worktree
     if is_new:
         job.set_up = None

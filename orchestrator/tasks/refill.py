@@ -10,6 +10,7 @@ from orchestrator.checkouts.reuse import WantedCheckout
 from orchestrator.checkouts.session import Session
 from orchestrator.checkouts.setup import with_inferred_setup
 from orchestrator.checkouts.spares import count_current, make_spare, pool_size, users_commit
+from orchestrator.checks.hooks import is_checked
 from orchestrator.jobs.commands import commands_of, was_trusted_last
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import CheckoutSpec, JobRecord, Warned
@@ -40,7 +41,7 @@ def start_refill(context: Context, job: JobRecord) -> None:
 
 
 def _spec(job: JobRecord, commit: str) -> CheckoutSpec:
-    return with_inferred_setup(job, commit, Warned()) if job.check_commands else job
+    return with_inferred_setup(job, commit, Warned()) if is_checked(job) else job
 
 
 def run_refill(events: TaskEvents) -> None:

@@ -24,6 +24,7 @@ from sandbox.system.process import adopt_orphans
 # By name, so that a task imports only its own work.
 _HANDLERS = {
     "merge": "orchestrator.operations.merge_call:run_merges",
+    "publish": "orchestrator.publishing.publish_job:run_publish",
     "check": "orchestrator.tasks.check_job:run_check",
     "command": "orchestrator.tasks.command:run_command",
     "preview": "orchestrator.previews.serve:run_preview",

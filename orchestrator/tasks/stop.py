@@ -38,7 +38,7 @@ def stop_job(context: Context, job_id: str, signal: str = "SIGTERM") -> JobRecor
 def call_off(context: Context, job_id: str, *kinds: TaskKind) -> bool:
     """Stop the job's merge, checks and command, or its tasks of `kinds`. Return whether any ran."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    task_ids = request_stop(context, job_id, *kinds or ("merge", "check", "command"))
+    task_ids = request_stop(context, job_id, *kinds or ("merge", "publish", "check", "command"))
     for task_id in task_ids:
         while (
             (task := get_task(context.store, task_id)) and task.is_live and job_id in task.job_ids

@@ -27,7 +27,7 @@ from sandbox.system.process import end_marked
 PATIENCE_SECONDS = 45.0  # clients give up on a call after 60
 _KEPT_SECONDS = 24 * 3600
 _POLL_SECONDS = 0.01
-TaskKind = Literal["job", "merge", "check", "command", "preview", "refill"]
+TaskKind = Literal["job", "merge", "publish", "check", "command", "preview", "refill"]
 
 
 class Task(NamedTuple):

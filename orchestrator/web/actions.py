@@ -1,13 +1,13 @@
 """What a person can do with a job. Each says what came of it, from the service's own answer."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, get_args
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs.models import Problem, Strategy
-from orchestrator.jobs.requests import MergeRequest
+from orchestrator.jobs.requests import AcceptCode, MergeRequest
 from orchestrator.operations.merge_call import merge_many
 from orchestrator.previews.control import start_preview, stop_preview
 from orchestrator.review.job_view import Action, JobView
@@ -62,11 +62,22 @@ def _landed(
 _GOES_ON = Notice("The checks still run.", "The merge goes on without this page.", "busy")
 
 
-class MergeForm(VersionedRequest):
+class LandingForm(VersionedRequest):
+    skip_checks: bool = False
+    accept: list[str] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_accepted(cls, fields: dict[str, object]) -> dict[str, object]:
+        """Turn the checkboxes that are named for a code into `accept`."""
+        ticked = [code for code in get_args(AcceptCode) if fields.get(code)]
+        return {"accept": ticked} | {key: fields[key] for key in fields if key not in ticked}
+
+
+class MergeForm(LandingForm):
     strategy: Strategy = "squash"
     into: Typed = None
     message: Typed = None
-    skip_checks: bool = False
     allow_incomplete: bool = False
     keep: bool = False
     discard_other_attempts: bool = False
@@ -115,7 +126,7 @@ def merge_several(call: PageRequest) -> ActionResult:
     return _say(*notices, *[_GOES_ON] * (results is None))
 
 
-class Publish(VersionedRequest):
+class Publish(LandingForm):
     title: Typed = None
     remote: Typed = None
     branch: Typed = None

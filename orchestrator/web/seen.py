@@ -8,7 +8,7 @@ from pydantic import Field
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.own_change import DamagedJob
-from orchestrator.review.inspection import read_work
+from orchestrator.review.inspection import as_shown, read_work
 from orchestrator.review.job_view import Action, JobView
 from orchestrator.web.page_call import Arguments
 
@@ -25,7 +25,8 @@ def require_unchanged(context: Context, job_id: str, action: Action, version: st
     view, (stage, content) = JobView.of_record(context, context.job(job_id)), version.split("-")
     if view.job.settled:
         try:
-            view = JobView.of_record(context, read_work(context, job_id).job)
+            work = read_work(context, job_id)
+            view = replace(JobView.of_record(context, work.job), shown=as_shown(work).lineage)
         except DamagedJob:
             if action != "discard":
                 raise

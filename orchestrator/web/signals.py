@@ -20,6 +20,8 @@ _HEADLINES = {
     "JOB_INCOMPLETE": "The job did not complete",
     "CHECKS_FAILED": "A check failed",
     "DEPENDENCY_UNMERGED": "Waits for another job to be merged",
+    "LIKELY_SECRET": "Holds a likely secret",
+    "SUBMODULE_CHANGED": "Has work in a submodule",
     "NOTHING_TO_MERGE": "Nothing to merge",
     "NOT_A_REPOSITORY": "Its repository is gone",
 }

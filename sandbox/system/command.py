@@ -19,6 +19,7 @@ from sandbox.system.process import (
     adopts_orphans,
     end_descendants,
     end_marked,
+    first_to_be_killed,
     signal_group,
     spared,
 )
@@ -62,18 +63,19 @@ class Running:
 
     def __init__(self, command: Command, watch: Watch) -> None:
         self._command, self._watch, self._mark = command, watch, new_mark()
-        self._process = subprocess.Popen(
-            command.argv,
-            cwd=command.cwd,
-            env={**command.env, **self._mark},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            bufsize=0,
-            pass_fds=command.descriptors,
-            start_new_session=True,
-            preexec_fn=adopt_orphans if command.adopts_orphans else None,
-        )
+        with first_to_be_killed():
+            self._process = subprocess.Popen(
+                command.argv,
+                cwd=command.cwd,
+                env={**command.env, **self._mark},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                bufsize=0,
+                pass_fds=command.descriptors,
+                start_new_session=True,
+                preexec_fn=adopt_orphans if command.adopts_orphans else None,
+            )
         self._input: SimpleQueue[bytes | None] = SimpleQueue()
         threading.Thread(target=self._feed, daemon=True).start()
 

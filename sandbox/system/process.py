@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -76,6 +76,19 @@ def take_lowest_priority() -> None:
     if sys.platform == "linux":
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+
+@contextmanager
+def first_to_be_killed() -> Iterator[None]:
+    """Have Linux end the processes that the block starts before any other, if memory runs out."""
+    with ExitStack() as restore:
+        # They inherit our score. Set on a child, it would come too late for what that has forked.
+        with suppress(OSError):
+            score = restore.enter_context(open("/proc/self/oom_score_adj", "r+b", buffering=0))
+            before = score.read()
+            score.write(b"1000")
+            restore.callback(score.write, before)
+        yield
 
 
 def adopts_orphans() -> bool:

@@ -63,6 +63,7 @@ class WorktreeSnapshot:
     left_out: list[str] = field(default_factory=list)
     nested: list[str] = field(default_factory=list)
     dirty_submodules: list[str] = field(default_factory=list)
+    submodule_changes: tuple[tuple[str, Repository, str, str], ...] = ()  # path, its old and new
     unmerged: list[str] = field(default_factory=list)
     unread: dict[str, str] = field(default_factory=dict)
     index_checksum: int = field(default=0, compare=False)
@@ -290,8 +291,11 @@ def _with_submodule(
     outer = replace(outer, tree=tree, dirty_submodules=outer.dirty_submodules + [path] * is_dirty)
     if inner is None:
         return outer
+    changes = [(path, repository, start or head or inner.tree, inner.tree)] * is_dirty
+    changes += ((f"{path}/{each[0]}", *each[1:]) for each in inner.submodule_changes)
     return replace(
         outer,
+        submodule_changes=(*outer.submodule_changes, *changes),
         ignored=outer.ignored + [f"{path}/{each}" for each in inner.ignored],
         left_out=outer.left_out + [f"{path}/{each}" for each in inner.left_out],
         unread=outer.unread | {f"{path}/{each}": why for each, why in inner.unread.items()},

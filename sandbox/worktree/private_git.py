@@ -18,7 +18,8 @@ import json
 import os
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -143,6 +144,27 @@ def close_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> 
         )
     delete_folder(folder)
     return elsewhere
+
+
+@contextmanager
+def throw_away_git(
+    worktree: Worktree, folder: Path, branch: str, head: str | None
+) -> Iterator[Path]:
+    """Yield a private directory in which `branch` is checked out at `head`. Nothing is taken in."""
+    checkout, private = worktree.checkout, PrivateGitDir(folder / "0")
+    if is_unconfined := not find_private(checkout):
+        _build(checkout, private)
+        point_at(worktree.path, private.git_dir)
+    write_line(private.git_dir / "HEAD", f"ref: refs/heads/{branch}")
+    if head:
+        (ref := private.git_dir / "refs/heads" / branch).parent.mkdir(parents=True, exist_ok=True)
+        write_line(ref, head)
+    try:
+        yield private.git_dir
+    finally:
+        _point_back(checkout)
+        if is_unconfined:
+            delete_folder(folder)
 
 
 def abandon_private_git(worktree: Worktree, folder: Path, to: Path) -> None:

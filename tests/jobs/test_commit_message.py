@@ -35,13 +35,9 @@ def test_several_keep_their_texts_and_trailers_and_a_persons_amend_shows(world):
         "ghp_aB3aB3",  # cut short
         "sk-ant-api03-" + "aB3-" * 20,
         "AKIA" + "AB3" * 5 + "A",
-        "password: hunter2aB3",
-        "API_KEY='0123aB3456789'",
-        "Bearer aB3.def.ghi",
         "postgres://app:aB3@db/app",
         "eyJhbGciOiJIUzI1.aB3aB3aB3aB3.sig",
         "-----BEGIN RSA PRIVATE KEY-----\naB3\n-----END RSA PRIVATE KEY-----",
-        "xY" + "aB3" * 12,
         "aB3-from-the-environment",
     ],
 )
@@ -55,6 +51,7 @@ def test_a_secret_is_left_out_wherever_the_subject_is_cut(form, monkeypatch):
 def test_plain_words_stay():
     text = (
         "Fix token refresh in src/auth/OAuth2TokenProvider.ts: password validation, see"
+        " token base64url encoding, password pbkdf2_sha256 hashing, xoxb-style tokens,"
         " 0123456789abcdef0123456789abcdef01234567 and https://example.invalid:8080/a@b"
         " TestParseISO8601DurationWithNegativeOffsets\n\nChange-Id: I" + "8473b959" * 5
     )

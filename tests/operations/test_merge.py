@@ -322,7 +322,7 @@ def test_the_commit_is_signed_and_a_waiting_signer_is_given_up(world, state_of, 
     assert re.search("^gpgsig(-sha256)? signature", world.git("cat-file", "-p", "main"), re.M)
 
 
-def test_no_hook_runs(either_world):
+def test_no_hook_runs_in_the_users_checkout(either_world):
     world = either_world
     for name in (
         *("pre-commit", "commit-msg", "post-commit", "post-merge", "post-checkout"),
@@ -330,7 +330,7 @@ def test_no_hook_runs(either_world):
     ):
         script(world, f"hooks/{name}", f"touch '{world.root}/hook-ran'; . ./.husky/_/husky.sh")
     world.git("config", "core.hooksPath", str(world.root / "hooks"))
-    merged = world.api.merge_job(world.run("touch a").id, strategy="merge")
+    merged = world.api.merge_job(world.run("touch a").id, strategy="merge", skip_checks=True)
     world.api.undo_operation(merged.operation_id)
     assert not (world.root / "hook-ran").exists()
 

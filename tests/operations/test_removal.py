@@ -151,7 +151,7 @@ def test_work_in_a_submodule_survives(world):
     world.git("commit", "-qm", "Add lib")
     link = world.git("rev-parse", "main:lib")
     job = world.run("touch a; cd lib; echo inner > b; git add b; git commit -qm Inner; touch c")
-    merged = world.api.merge_job(job.id).job
+    merged = world.api.merge_job(job.id, accept=["SUBMODULE_CHANGED"]).job
     assert world.git("rev-parse", "main:lib") == link
     assert "WORKTREE_KEPT" in codes(merged.warnings) and pruned(world) == []
 

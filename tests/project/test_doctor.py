@@ -28,13 +28,13 @@ def test_warns_of_an_agent_whose_own_sandbox_can_not_start(unconfined_world, mon
 
 
 @pytest.mark.parametrize("folder", [".git/hooks", ".husky/_"])
-def test_warns_of_hooks_without_checks(world, folder):
+def test_hooks_count_as_checks(world, folder):
     if folder != ".git/hooks":
         world.git("config", "core.hooksPath", folder)
     world.write({f"{folder}/pre-commit": "#!/bin/sh"})
     (world.repo / folder / "pre-commit").chmod(0o755)
     level, message = findings(world)["checks"]
-    assert level == "warning" and "pre-commit" in message
+    assert level == "ok" and "pre-commit" in message
 
 
 def test_warns_of_untrusted_commands_and_a_missing_identity(world):

@@ -6,7 +6,7 @@ from tests.cli.support import as_json
 from tests.publishing.support import everything_in, forge, host_at, publish
 from tests.support.commands import follow_up
 from tests.support.tools import require
-from tests.support.world import codes, refused
+from tests.support.world import refused
 
 TOKEN = "ghp_" + "aB3" * 12
 USER = "Test <test@example.invalid>"
@@ -103,7 +103,7 @@ def test_an_ssh_alias_and_a_fork(world, origin, real):
 
 def test_markers_and_a_secret_that_only_history_has_are_not_pushed(world, origin):
     job = world.run(f"echo {TOKEN} > a; git add a; git commit -qm Add; echo x > a")
-    with refused("INVALID_ARGUMENT"):
+    with refused("LIKELY_SECRET"):
         publish(world, job)
     assert publish(world, job, squash=True).warnings == []
     world.commit({"a": "mine\n"})
@@ -111,8 +111,6 @@ def test_markers_and_a_secret_that_only_history_has_are_not_pushed(world, origin
     with refused("MERGE_CONFLICT"):
         publish(world, job)
     assert TOKEN not in everything_in(world, origin) and "<<<" not in everything_in(world, origin)
-    job = follow_up(world, job, f"echo {TOKEN} > a")
-    assert "LIKELY_SECRET" in codes(publish(world, job).warnings)
 
 
 def test_a_contributors_branch_that_a_job_merged_stays_theirs(world, origin):

@@ -113,3 +113,20 @@ def test_a_preview_runs_from_a_button_and_never_gets_the_token(world, site, brow
         press(page, "Stop the preview")
         expect(page.locator("#previewed")).to_contain_text("has ended")
         wait_until(lambda: not world.processes("echo.py"), "the app to end")
+
+
+def test_accept_a_secret_and_the_work_in_a_submodule(world, site, page):
+    library = world.make_repo(world.root / "library")
+    world.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library), "lib")
+    world.git("commit", "-qm", "Add lib")
+    key = "ghp_" + "aB3" * 12
+    open_job(page, site, world.run(f"echo {key} > a; echo inner > lib/b"))
+    expect(added_lines(page)).to_have_text([key, "inner"])
+    press(page, "Merge")
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Accept that its work in a submodule").check()
+    press(page, "Confirm merge")
+    expect(dialog).to_contain_text("would add a key")
+    dialog.get_by_label("Accept a likely secret").check()
+    press(page, "Confirm merge")
+    expect(page.locator("#outcome")).to_contain_text("Merged")

@@ -17,10 +17,17 @@ from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Strategy
 from orchestrator.jobs.records import name_some
-from orchestrator.jobs.requests import MergeRequest
+from orchestrator.jobs.requests import AcceptCode, MergeRequest
 from orchestrator.review.results import AFTER_A_MERGE, Discarded, Merged
 
 Result = TypeVar("Result", Merged, Discarded)
+accept_option = click.option(
+    "--accept",
+    type=click.Choice(get_args(AcceptCode)),
+    metavar="CODE",
+    multiple=True,
+    help="Pass this refusal, such as LIKELY_SECRET. Repeatable.",
+)
 
 
 @command("merge")
@@ -43,7 +50,8 @@ Result = TypeVar("Result", Merged, Discarded)
     help="Merge only this file or folder. Repeatable.",
 )
 @click.option("--expected-head", metavar="COMMIT", help="Refuse if the job has changed since.")
-@click.option("--skip-checks", is_flag=True, help="Merge whatever the checks say.")
+@click.option("--skip-checks", is_flag=True, help="Merge whatever checks and hooks say.")
+@accept_option
 @click.option("--allow-incomplete", is_flag=True, help="Merge a failed or stopped job.")
 @click.option("--keep", is_flag=True, help="Keep its worktree and branch.")
 @click.option("--discard-other-attempts", is_flag=True, help="Drop its rivals afterwards.")

@@ -64,12 +64,10 @@ def diff(
             )
         )
         return 0
-    from orchestrator.review.diff import with_landed_change
-    from orchestrator.review.inspection import read_work
+    from orchestrator.review.diff import job_to_diff
     from orchestrator.review.proposal import select
 
-    caller = call.service.context()
-    record = with_landed_change(caller, read_work(caller, job).job)
+    record = job_to_diff(call.service.context(), job)
     root, base = record.repository.root, record.lineage.base
     head = select(record, paths).tree if paths else record.lineage.head
     if len(set(record.repository.trees(base, head))) == 1:

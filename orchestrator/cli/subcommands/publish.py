@@ -9,6 +9,7 @@ from orchestrator.cli.completion import job_argument
 from orchestrator.cli.invocation import CommandCall, command
 from orchestrator.cli.layout import wrap
 from orchestrator.cli.progress import busy
+from orchestrator.cli.subcommands.decide import accept_option
 from orchestrator.cli.text import ALERT, TICK, bold, line, safe
 
 
@@ -19,6 +20,8 @@ from orchestrator.cli.text import ALERT, TICK, bold, line, safe
 @click.option("-t", "--title", help="Default: the subject that a merge would use.")
 @click.option("--branch", metavar="NAME", help="Its name on the remote. Default: the job's branch.")
 @click.option("--squash/--no-squash", default=None, help="Push one commit, as a merge would make.")
+@click.option("--skip-checks", is_flag=True, help="Run none of your git hooks.")
+@accept_option
 def publish(call: CommandCall, job: str, **options: Any) -> None:
     """Push a job's own changes, and open a pull request.
 

@@ -1,0 +1,38 @@
+"""The refusals of a merge or a publish that a caller can pass, by naming them in `accept`."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+
+from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.jobs.commit_message import private_files
+from orchestrator.jobs.own_change import Work
+from orchestrator.jobs.records import AdvisedProblem, JobRecord, name_some, problem
+from orchestrator.review.target import refusal
+from sandbox.git.secrets import find_secrets, secrets_in
+
+_OR_ACCEPT = "or, if it is meant so, pass this code with {accept}."
+
+
+def secret_refusals(
+    job: JobRecord, new: Sequence[str], known: Sequence[str], *texts: str | None
+) -> Iterator[SidebranchError]:
+    """Yield a refusal if the `new` commits or trees, or a caller's `texts`, add a secret."""
+    private = private_files(job)
+    places = find_secrets(job.repository, tuple(new), tuple(known), private)
+    is_in_text = "" in places or any(secrets_in(os.fsencode(each or ""), private) for each in texts)
+    if (paths := list(filter(None, places))) or is_in_text:
+        where = name_some([*["a message"] * is_in_text, *paths])
+        cause = f"Job {job.id} would add a key, or a value from your included files, in {where}."
+        step = f"Have it removed with {{follow_up}} and then squash, {_OR_ACCEPT}"
+        yield refusal("LIKELY_SECRET", cause, paths, NextStep(step))
+
+
+def submodule_refusals(work: Work) -> Iterator[SidebranchError]:
+    if paths := work.found.gathered and work.found.gathered.dirty_submodules:
+        cause = f"Job {work.job.id} has work in the submodule {name_some(paths)}, which can't land."
+        step = f"Commit and push it there, in the job's worktree, {_OR_ACCEPT}"
+        yield refusal("SUBMODULE_CHANGED", cause, paths, NextStep(step))
+
+
+def accepted_warning(codes: Collection[str]) -> AdvisedProblem:
+    return problem("ACCEPTED", f"The caller accepted {', '.join(codes)}.")
