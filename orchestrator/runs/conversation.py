@@ -67,6 +67,8 @@ def _with_handouts(context: RunContext, around: Surroundings) -> Surroundings:
     folder.mkdir(0o700, exist_ok=True)
     env = {name: value for name, value in around.env.items() if name != ATTACHMENTS_VARIABLE}
     env |= {ATTACHMENTS_VARIABLE: str(attachments)} if attachments.exists() else {}
+    if context.job.count_plain_output:  # the ask tools promise a plain terminal
+        env |= {"NO_COLOR": "1", "TERM": "dumb"}
     confinement = around.confinement and around.confinement.plus(readable=[folder])
     return replace(around, env=env, confinement=confinement)
 
