@@ -1,6 +1,8 @@
 """What each agent CLI needs on its command line, and what its output means."""
 
+import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from orchestrator.agents.acp.entries import ACP_AGENTS, configured_acp_agent
 from orchestrator.agents.agy import Agy
@@ -31,7 +33,14 @@ BUILT_IN: dict[str, Agent] = {
 
 def find_agent(name: str, custom: Mapping[str, CustomAgent]) -> Agent | None:
     """Return the agent with this name. One in the user's config replaces a built-in one."""
-    own = custom.get(name)
-    if own and own.command:
-        return CustomCommand(name, own.command)
-    return configured_acp_agent(name, own.acp) if own and own.acp else BUILT_IN.get(name)
+    if not (own := custom.get(name)):
+        return BUILT_IN.get(name)
+    agent = (
+        CustomCommand(name, own.command)
+        if own.command
+        else configured_acp_agent(name, own.acp or ())
+    )
+    words = (*re.split(r"[\W_]", Path(agent.executable).name), name)  # as in claude-agent-acp
+    named = (BUILT_IN[each] for each in words if each in BUILT_IN)
+    agent.cli = next((each for each in named if not each.is_command), None)
+    return agent

@@ -158,6 +158,11 @@ class Agent(ABC):
     """Whether a SIGINT leaves its conversation intact. If not, it is stopped with SIGKILL."""
     ignores: tuple[str, ...] = ()
     """The arguments of `start_job` that have no effect on this agent."""
+    cli: "Agent | None" = None
+    """The built-in CLI that an entry in the user's config runs. It has that one's login."""
+    instruction_files: tuple[str, ...] = ("AGENTS.md",)
+    login_keys: tuple[str, ...] = ()
+    """Top-level keys by which a JSON file is known as a login of this CLI."""
 
     def can_run_commands(self, access: Access, confined: bool) -> bool:
         return access == "full" or (access == "edit" and confined)
@@ -168,7 +173,19 @@ class Agent(ABC):
 
     def state(self, env: Mapping[str, str]) -> AgentState:
         """Return the CLI's own paths for a confined run, and create those that a mount needs."""
-        return AgentState()
+        return self.cli.state(env) if self.cli else AgentState()
+
+    def login_files(self, env: Mapping[str, str]) -> list[Path]:
+        """Return the files in which the CLI stores a token that it refreshes."""
+        return []
+
+    def login_expiry(self, env: Mapping[str, str]) -> float | None:
+        """Return the Unix time at which the stored token expires, if that is known."""
+        return None
+
+    def declined_keys(self, env: Mapping[str, str]) -> list[str]:
+        """Return the variables with an API key that the user has told the CLI not to use."""
+        return []
 
     def take_turn(self, request: Request, start: StartProcess) -> Report:
         """Send the prompt and read until the CLI exits. A CLI with a dialogue overrides this."""

@@ -28,6 +28,7 @@ from orchestrator.jobs.home import write_private
 _LOCAL_SETTINGS = ".claude/settings.local.json"
 _MANAGED_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
 _FROM_PROJECT_ROOT = re.compile(r"^(Read|Edit|Write)\(/(?!/)")
+_KEY = "ANTHROPIC_API_KEY"
 _READ_TOOLS = "Read,Grep,Glob"
 _EDIT_TOOLS = f"{_READ_TOOLS},Edit,Write,NotebookEdit"
 # A claude that is our MCP client hands these down. They describe its session, not the job's.
@@ -45,6 +46,8 @@ _MISSING_TOOL = re.compile(r"<tool_use_error>Error: No such tool available: ([\w
 class Claude(Agent):
     name = executable = "claude"
     install_hint = "Install it with `npm install -g @anthropic-ai/claude-code`."
+    instruction_files = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+    login_keys = ("claudeAiOauth",)
 
     def state(self, env: Mapping[str, str]) -> AgentState:
         # .claude.json, which lists MCP servers, is in this folder only under CLAUDE_CONFIG_DIR.
@@ -57,8 +60,20 @@ class Claude(Agent):
                 *("output-styles", "rules", "settings.local.json"),
             ),
         )
+        keychains = cli_folder(env, "HOME").glob("Library/Keychains")  # its login on macOS
         # Data, not code: its built-in plugins write there on every run.
-        return replace(state, unwatched=(_folder(env) / "plugins/store",))
+        store = _folder(env) / "plugins/store"
+        return AgentState((*state.writable, *keychains), state.protected, unwatched=(store,))
+
+    def login_files(self, env: Mapping[str, str]) -> list[Path]:
+        return [_folder(env) / ".credentials.json"]
+
+    def login_expiry(self, env: Mapping[str, str]) -> float | None:
+        login = JsonObject.parse(read_file(_folder(env) / ".credentials.json"))["claudeAiOauth"]
+        return login.count("expiresAt") / 1000 or None
+
+    def declined_keys(self, env: Mapping[str, str]) -> list[str]:
+        return [_KEY] * _is_declined(env.get(_KEY, ""), env)
 
     def invocation(self, request: Request) -> Invocation:
         env: dict[str, str | None] = dict.fromkeys(_PARENT_VARIABLES)
@@ -251,6 +266,16 @@ def _folder(env: Mapping[str, str]) -> Path:
     return cli_folder(env, "CLAUDE_CONFIG_DIR", ".claude")
 
 
+def _user_config(env: Mapping[str, str]) -> JsonObject:
+    return JsonObject.parse(read_file(cli_folder(env, "CLAUDE_CONFIG_DIR") / ".claude.json"))
+
+
+def _is_declined(key: str, env: Mapping[str, str]) -> bool:
+    """Return whether the user said no to this key. With --print, claude would use it anyway."""
+    answers, end = _user_config(env)["customApiKeyResponses"], key.strip()[-20:]
+    return end in answers.texts("rejected") and end not in answers.texts("approved")
+
+
 def _settings_options(request: Request, *, with_servers: bool) -> Iterator[str]:
     """Write the user's settings for their checkout to files, and yield the options for them.
 
@@ -278,8 +303,7 @@ def _settings_options(request: Request, *, with_servers: bool) -> Iterator[str]:
 
 def _project_entry(request: Request) -> JsonObject:
     """Return what `claude mcp add --scope local` and `/mcp` stored for the repository."""
-    folder = cli_folder(request.env, "CLAUDE_CONFIG_DIR")
-    projects = JsonObject.parse(read_file(folder / ".claude.json"))["projects"]
+    projects = _user_config(request.env)["projects"]
     return next(
         filter(None, (projects[str(each)] for each in request.checkouts[::-1])), JsonObject()
     )
@@ -301,15 +325,19 @@ def _carried_settings(request: Request, project: JsonObject) -> dict[str, Any]:
                 _FROM_PROJECT_ROOT.sub(lambda tool: f"{tool[1]}(/{request.cwd}/", rule)
                 for rule in rules
             ]
+    in_force = _all_settings(request, settings)
+    if any(_is_declined(each["env"].text(_KEY), request.env) for each in in_force):
+        _merge_settings(settings, {"env": {_KEY: ""}})
     if request.access == "read" and not request.confined:
         # A rule to ask outranks a rule to allow, and there is nobody to ask.
-        commands = [rule for rule in _allow_rules(request, settings) if rule.startswith("Bash")]
+        allowed = (rule for each in in_force for rule in each["permissions"].texts("allow"))
+        commands = [rule for rule in allowed if rule.startswith("Bash")]
         guards = {"permissions": {"ask": commands}, "sandbox": {"autoAllowBashIfSandboxed": False}}
         _merge_settings(settings, guards)
     return settings
 
 
-def _allow_rules(request: Request, local: dict[str, Any]) -> Iterator[str]:
+def _all_settings(request: Request, local: dict[str, Any]) -> list[JsonObject]:
     paths = [
         _folder(request.env) / "settings.json",
         *(each for folder in _MANAGED_FOLDERS for each in folder.glob("managed-settings*/*.json")),
@@ -320,8 +348,7 @@ def _allow_rules(request: Request, local: dict[str, Any]) -> Iterator[str]:
             for name in (".claude/settings.json", _LOCAL_SETTINGS)
         ),
     ]
-    for settings in (JsonObject(local), *(JsonObject.parse(read_file(path)) for path in paths)):
-        yield from settings["permissions"].texts("allow")
+    return [JsonObject(local), *(JsonObject.parse(read_file(path)) for path in paths)]
 
 
 def _merge_settings(settings: dict[str, Any], more: Mapping[str, Any]) -> None:

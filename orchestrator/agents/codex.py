@@ -1,5 +1,6 @@
 """OpenAI's Codex CLI."""
 
+import base64
 import json
 import os
 import subprocess
@@ -29,6 +30,8 @@ def _folder(env: Mapping[str, str]) -> Path:
 class Codex(Agent):
     name = executable = "codex"
     install_hint = "Install it with `npm install -g @openai/codex`."
+    instruction_files = ("AGENTS.md", "AGENTS.override.md")
+    login_keys = ("last_refresh", "auth_mode", "OPENAI_API_KEY")
 
     def can_run_commands(self, access: Access, confined: bool) -> bool:
         return True  # it has a sandbox of its own
@@ -45,6 +48,16 @@ class Codex(Agent):
                 *("packages", "prompts", "skills"),
             ),
         )
+
+    def login_files(self, env: Mapping[str, str]) -> list[Path]:
+        return [_folder(env) / "auth.json", _folder(env) / ".credentials.json"]
+
+    def login_expiry(self, env: Mapping[str, str]) -> float | None:
+        tokens = JsonObject.parse(read_file(_folder(env) / "auth.json"))["tokens"]
+        with suppress(ValueError, IndexError):
+            claims = base64.urlsafe_b64decode(tokens.text("access_token").split(".")[1] + "==")
+            return JsonObject.parse(claims).number("exp")
+        return None
 
     def invocation(self, request: Request) -> Invocation:
         # A login shell would reset PATH, and with it the job's own environment.
@@ -184,6 +197,8 @@ class CodexReader(StreamReader):
             payload = event["payload"]
             if event.text("type") == "turn_context":
                 self.use_model(payload.text("model"))
+            elif settings := payload["thread_settings"]:
+                self.meter.service_tier = settings.text("service_tier")
             # The first is written when a reply arrives; the second only after its tool calls.
             elif total := payload["thread_token_usage"] or payload["info"]["total_token_usage"]:
                 self.count_total(_tokens(total), one_request=True)

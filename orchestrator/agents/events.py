@@ -33,7 +33,7 @@ class JsonObject:
         return JsonObject(self.fields.get(key))
 
     def has(self, key: str) -> bool:
-        return key in self.fields
+        return self.fields.get(key) is not None
 
     def flag(self, key: str) -> bool:
         return self.fields.get(key) is True

@@ -59,6 +59,11 @@ class Gemini(Agent):
     ignores = ("reasoning_effort",)
     survives_interrupt = False  # during a request to its model, it drops the whole turn
     install_hint = "Install it with `npm install -g @google/gemini-cli`."
+    instruction_files = ("GEMINI.md",)
+    login_keys = ("expiry_date",)
+
+    def login_files(self, env: Mapping[str, str]) -> list[Path]:
+        return [_folder(env) / "oauth_creds.json", _folder(env) / "mcp-oauth-tokens.json"]
 
     def state(self, env: Mapping[str, str]) -> AgentState:
         state = protect_gemini_settings(_folder(env))

@@ -12,6 +12,7 @@ class CommandAgent(Agent):
     is_command = True
     can_resume = enforces_read = False
     ignores: tuple[str, ...] = ("model", "reasoning_effort", "max_cost_usd")
+    instruction_files = ()
 
     def can_run_commands(self, access: Access, confined: bool) -> bool:
         return confined or access != "read"

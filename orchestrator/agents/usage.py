@@ -29,7 +29,7 @@ class Tokens(NamedTuple):
         return usage if any(self) else None
 
 
-def price(model: str, tokens: Tokens) -> float | None:
+def price(model: str, tokens: Tokens, service_tier: str = "") -> float | None:
     """Return the list price of one request in dollars, or None if it can't be worked out."""
     try:
         import genai_prices  # only on need, since its table takes 9 MiB
@@ -39,7 +39,8 @@ def price(model: str, tokens: Tokens) -> float | None:
             cache_read_tokens=min(tokens.cached, tokens.input),
             output_tokens=tokens.output,
         )
-        return float(genai_prices.calc_price(usage, model).total_price)
+        context = {"service_tier": service_tier} if service_tier else None
+        return float(genai_prices.calc_price(usage, model, price_context=context).total_price)
     except Exception:  # an unknown cost must not fail the job
         return None
 
@@ -47,6 +48,7 @@ def price(model: str, tokens: Tokens) -> float | None:
 class UsageMeter:
     def __init__(self) -> None:
         self.tokens = Tokens()
+        self.service_tier = ""
         self._cost: float | None = 0.0
 
     def add(self, model: str | None, tokens: Tokens, *, one_request: bool) -> None:
@@ -56,7 +58,8 @@ class UsageMeter:
         parts = 1 if one_request else max(1, math.ceil(tokens.input / _SHORT_REQUEST_TOKENS))
         # With one request unpriced, the sum is unknown.
         if self._cost is not None:
-            each = price(model, Tokens(*(count // parts for count in tokens))) if model else None
+            part = Tokens(*(count // parts for count in tokens))
+            each = price(model, part, self.service_tier) if model else None
             self._cost = None if each is None else self._cost + each * parts
 
     @property

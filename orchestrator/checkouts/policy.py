@@ -8,7 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.agents.base import AgentState
+from orchestrator.agents.logins import guard_logins
+from orchestrator.checkouts.admission import PATH_BLOCKED
 from orchestrator.checkouts.downloads import moved_home, redirect_caches, using_downloads
+from orchestrator.checkouts.refusals import add_warning
 from orchestrator.checkouts.session import CommandContext
 from orchestrator.jobs.findings import is_cache_name
 from orchestrator.jobs.home import Home
@@ -66,6 +69,8 @@ def complete_policy(
         readable=users.readable,
         protected=state.protected,
     )
+    policy, hidden_logins = guard_logins(policy)
+    add_warning(context.session.warned, PATH_BLOCKED, hidden_logins)
     agents_folders = _note_agents_folders(checkout.home, state.writable)
     if context.is_pooled:
         policy = policy.plus(hidden=agents_folders)

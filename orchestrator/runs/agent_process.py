@@ -1,14 +1,16 @@
 """An agent's process: start it, read what it prints, hold it to its limits, pass messages on."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from signal import Signals
 
 from orchestrator.agents import Agent, Invocation, Reader, Report
+from orchestrator.agents.logins import is_refresh_due
 from orchestrator.agents.text import clip
 from orchestrator.checkouts.session import Stop, TimeLimit
 from orchestrator.checkouts.surroundings import Surroundings
@@ -18,12 +20,14 @@ from orchestrator.jobs.records import OUTPUT_BYTES, JobRecord, RunRecord, proble
 from orchestrator.runs.inbox import Inbox
 from orchestrator.runs.run_context import RunContext, timed_out
 from sandbox.system.command import Running, Tail
+from sandbox.system.locks import try_acquire
 
 _LINE_BYTES = 8 << 20
 _STDERR_BYTES = 5000
 _LOOK_SECONDS = 0.25
 _DAILY_GRACE_SECONDS = 1.5  # a CLI that reports its cost is often about to finish
 _EXIT_SECONDS = 4
+_REFRESH_SECONDS = 30  # a CLI that has not refreshed its login by then does not use it
 
 
 class AgentProcess(TimeLimit):
@@ -45,27 +49,44 @@ class AgentProcess(TimeLimit):
         self._stdout_bytes = self._stderr_bytes = self._counted_before = 0
         self._next_look = time.monotonic() + _LOOK_SECONDS
         self._over_daily_since: float | None = None
+        self._refresh_lock, self._refresh_until = ExitStack(), math.inf
 
     @contextmanager
     def started(self, invocation: Invocation, reader: Reader) -> Iterator["AgentProcess"]:
         agent, run = self._agent, self._run
         command = self._around.command(invocation.argv, self._cwd)
-        env = {k: v for k, v in {**command.env, **invocation.env}.items() if v is not None}
+        changes = invocation.env | dict.fromkeys((agent.cli or agent).declined_keys(command.env))
+        env = {k: v for k, v in {**command.env, **changes}.items() if v is not None}
         self.steer = self.wind_down = None
         self.was_stopped_for_message, self._signal_at = False, math.inf
         self._reader, self._stderr, self._spent = reader, Tail(_STDERR_BYTES), run.model_copy()
         winds_down = agent.survives_interrupt and not agent.is_command
-        try:
-            self._running = Running(replace(command, env=env, winds_down=winds_down), self)
-        except OSError as error:
-            message = f"{agent.executable} failed to start: {error}. {agent.install_hint}"
-            raise SidebranchError("AGENT_FAILED", message) from error
-        with self._running:
-            yield self
+        with self._refresh_lock:
+            self._wait_for_refresh()
+            try:
+                self._running = Running(replace(command, env=env, winds_down=winds_down), self)
+            except OSError as error:
+                message = f"{agent.executable} failed to start: {error}. {agent.install_hint}"
+                raise SidebranchError("AGENT_FAILED", message) from error
+            with self._running:
+                yield self
         self.stop = self.stop or self._over_output()
         self._counted_before += reader.counted_bytes
         run.exit_code, run.stderr_tail = self.exit_code, self.stderr_tail
         run.stdout_bytes, run.stderr_bytes = self._stdout_bytes, self._stderr_bytes
+
+    def _wait_for_refresh(self) -> None:
+        """Wait while another job refreshes the login, or take the lock to be the one that does."""
+        lock = self._around.context.session.home.job_lock(
+            f"login-{(self._agent.cli or self._agent).name}"
+        )
+        while is_refresh_due(self._agent, self._around.env):
+            if (descriptor := try_acquire(lock)) is not None:
+                self._refresh_lock.callback(os.close, descriptor)
+                self._refresh_until = time.monotonic() + _REFRESH_SECONDS
+                return
+            self.context.events.raise_if_stopped()
+            time.sleep(_LOOK_SECONDS)
 
     @property
     def exit_code(self) -> int:
@@ -106,6 +127,8 @@ class AgentProcess(TimeLimit):
 
     def stop_signal(self) -> Signals | None:
         signal = super().stop_signal()
+        if self._run.usage != self._spent.usage or time.monotonic() > self._refresh_until:
+            self._refresh_lock.close()  # its model has answered, or it has had its time
         if self._signal_at == math.inf and (signal or self._must_stop_for_message()):
             if self.wind_down:
                 self.wind_down()

@@ -15,7 +15,7 @@ from orchestrator.checkouts.closed_paths import ClosedPaths
 from orchestrator.checkouts.policy import users_policy
 from orchestrator.checkouts.refusals import add_warning
 from orchestrator.checkouts.session import Stopped
-from orchestrator.errors import NextStep, SidebranchError
+from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs import states
 from orchestrator.jobs.commit_message import take_proposal
 from orchestrator.jobs.home import write_private
@@ -25,7 +25,7 @@ from orchestrator.runs.conversation import AgentTurn, TurnResult, take_turn
 from orchestrator.runs.critique import VERDICT_SCHEMA, as_verdict, material, read_verdict
 from orchestrator.runs.fitting import instruction, parse_answer
 from orchestrator.runs.prepare import take_in_edits
-from orchestrator.runs.prompts import attachments_note, full_prompt, orientation
+from orchestrator.runs.prompts import attachments_note, full_prompt, orientation, outer_instructions
 from orchestrator.runs.run_context import RunContext
 from orchestrator.runs.settle import restore_due_files
 from sandbox.worktree.fingerprint import fingerprint
@@ -154,6 +154,7 @@ def _review(context: RunContext, reviewer: str) -> None:
     context.events.raise_if_stopped()
     parts = (
         orientation(job, "read"),
+        readable(outer_instructions(job, agent)),
         attachments_note(context),
         material(context.files, job),
         instruction(VERDICT_SCHEMA),

@@ -1,9 +1,12 @@
 """What an agent is told besides its task."""
 
+import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 
 from orchestrator.agents import Agent
+from orchestrator.agents.events import read_file
 from orchestrator.agents.text import clip
 from orchestrator.errors import readable
 from orchestrator.jobs.commit_message import TAG, recent_messages
@@ -21,6 +24,7 @@ _RECAP_CHARS = 20_000
 _FAILURE_CHARS = 6000
 _DIFF_BYTES = 60_000
 _EXAMPLE_CHARS = 300
+_INSTRUCTION_CHARS = 40_000
 _SLASH = re.compile(r"/[\w:-]+(\s|$)")
 _CUT_SHORT = "A command that was running may have run in part, whatever its result says."
 
@@ -53,6 +57,7 @@ def full_prompt(context: RunContext, agent: Agent, resumes: bool) -> str:
     notes = [
         # Also keeps a task that starts with "/" from being taken for one of the CLI's commands.
         "" if agent.is_command else place,
+        "" if resumes else outer_instructions(job, agent),
         "" if resumes else _uncommitted_diff(job, agent),
         _source_note(job, task),
         attachments_note(context),
@@ -137,6 +142,22 @@ def orientation(job: JobRecord, access: Access) -> str:
                 f" `git diff {job.capture.head[:12]} {job.capture.snapshot[:12]}` shows that."
             )
     return " ".join(lines)
+
+
+def outer_instructions(job: JobRecord, agent: Agent) -> str:
+    """Quote the instruction files above the user's checkout, and its personal ones."""
+    if job.source is None:
+        return ""
+    names = (agent.cli or agent).instruction_files
+    paths = [folder / name for folder in reversed(job.source.parents) for name in names]
+    personal = (name for name in names if name.endswith((".local.md", ".override.md")))
+    paths += (job.source / name for name in personal if not os.path.lexists(job.worktree / name))
+    return "\n\n".join(
+        f"The user's instructions in {path} hold here too:\n"
+        + quoted(clip(text.decode(errors="replace"), _INSTRUCTION_CHARS))
+        for path in paths
+        if path.parent != Path.home() / ".claude" and (text := read_file(path))  # it reads that
+    )
 
 
 def _uncommitted_diff(job: JobRecord, agent: Agent) -> str:

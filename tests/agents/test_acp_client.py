@@ -13,6 +13,7 @@ from tests.support.world import codes, refused, wait_until
 
 CALLS = {
     "initialize": "Initialize",
+    "authenticate": "Authenticate",
     "session/new": "NewSession",
     "session/load": "LoadSession",
     "session/resume": "ResumeSession",
@@ -43,6 +44,8 @@ def assert_fits(name, value):
     """The SDK drops or replaces what it can't read, so all must come back as it went in."""
     from acp import schema
 
+    # It takes a login method with no type for a "terminal" one, where the protocol says "agent".
+    value = {key: each for key, each in value.items() if key != "authMethods"}
     parsed = getattr(schema, name).model_validate(value)
     assert parsed.model_dump(mode="json", by_alias=True, exclude_unset=True) == value
 
@@ -151,3 +154,58 @@ def test_a_failure_is_named_even_if_it_looks_like_an_end(world, step, code, word
 def test_an_unknown_model_is_refused_with_those_on_offer(world):
     assert "small, large" in run(world, ("say", "Done."), agent="new:huge").error.message
     assert sent(world, "session/prompt") == []
+
+
+def give_quirks(world, **quirks):
+    (world.share_folder() / "quirks.json").write_text(json.dumps(quirks), encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("offered", "default", "login", "tried"),
+    [
+        (["xai.api_key", "browser", "cached_token"], "xai.api_key", "cached_token", "cached_token"),
+        (["api-key", "account"], None, "account", "account"),
+        (["browser", "sso"], "sso", "sso", "sso"),
+        (["account"], None, "logged out", "account"),
+        (["oauth", "api-key", "vertex"], None, "vertex", None),
+    ],
+)
+def test_it_is_asked_to_use_its_stored_login_but_never_by_a_guess(
+    world, offered, default, login, tried
+):
+    methods = [{"id": each, "name": each} for each in offered]
+    hello = {"authMethods": methods, "_meta": {"defaultAuthMethodId": default}}
+    give_quirks(world, hello=hello, login=login)
+    job = run(world, ("say", "Done."))
+    assert [each["methodId"] for each in sent(world, "authenticate")] == [tried] * bool(tried)
+    if login != tried:
+        assert job.error.code == "AUTH_FAILED"
+    else:
+        assert follow_up(world, job, ("say", "Again.")).summary == "Again."
+        assert len(sent(world, "session/new")) == 2  # the refused one, and the first run's
+
+
+def test_a_null_capability_is_missing_and_an_option_needs_no_category(world):
+    capabilities = {"loadSession": True, "sessionCapabilities": {"resume": None}}
+    plain = {"category": None}
+    give_quirks(world, hello={"agentCapabilities": capabilities}, model=plain, thought_level=plain)
+    job = run(world, ("say", "Done."), agent="new:large", reasoning_effort="low")
+    chosen = [each["configId"] for each in sent(world, "session/set_config_option")]
+    assert chosen == ["the-mode", "the-model", "the-thought_level"]
+    assert follow_up(world, job, ("say", "Again.")).summary == "Again."
+    assert [len(sent(world, f"session/{each}")) for each in ("new", "resume", "load")] == [1, 0, 1]
+
+
+def test_a_count_that_starts_again_or_is_missing_loses_no_tokens(world):
+    job = follow_up(world, run(world, ("say", "1")), ("say", "2"))
+    job = follow_up(world, job, ("say", "3"), ("reply", {"result": {"stopReason": "end_turn"}}))
+    job = follow_up(world, job, ("say", "4"))
+    assert job.usage.output_tokens == 15
+    (world.share_folder() / "turns").unlink()
+    assert follow_up(world, job, ("say", "5")).usage.output_tokens == 20
+
+
+@pytest.mark.parametrize(("access", "files"), [("full", 1), ("edit", 0)])
+def test_always_is_the_answer_only_where_all_is_allowed(world, access, files):
+    question = ("ask", ["edit", "a.txt", ["allow_always", "reject_always"]])
+    assert run(world, question, ("say", "Done."), access=access).files_changed == files

@@ -1,7 +1,8 @@
 """An ACP agent that plays the steps in its prompt, and records all that passes either way.
 
 Usage: acp_agent.py FOLDER [old]. An old one has `modes`, `session/load` and no images. The steps
-are the prompt's lines that start with "@": a word, then JSON. See `play`.
+are the prompt's lines that start with "@": a word, then JSON. See `play`. FOLDER/quirks.json may
+replace fields of its greeting and of its options, and name the `login` that it wants.
 """
 
 import json
@@ -10,6 +11,7 @@ from pathlib import Path
 
 FOLDER, IS_OLD = Path(sys.argv[1]), "old" in sys.argv[2:]
 OPTIONS = {"mode": ["auto", "default"], "model": ["small", "large"], "thought_level": ["hi", "low"]}
+QUIRKS = json.loads(b"".join(map(Path.read_bytes, FOLDER.glob("quirks.json"))) or "{}")
 
 
 def record(side, message):
@@ -44,19 +46,19 @@ def settings():
         "configOptions": [
             {"id": f"the-{name}", "name": name, "category": name, "type": "select"}
             | {"currentValue": values[0], "options": [{"value": v, "name": v} for v in values]}
+            | QUIRKS.get(name, {})
             for name, values in OPTIONS.items()
         ]
     }
 
 
-def ask(kind, path):
+def ask(kind, path, kinds=("allow_always", "allow_once", "reject_always", "reject_once")):
     """As kimi does, it leaves the call's kind out of the question."""
     update("tool_call", toolCallId="c1", title="Tool", kind=kind, locations=[{"path": path}])
-    kinds = ("allow_always", "allow_once", "reject_always", "reject_once")
     options = [{"optionId": each, "name": each, "kind": each} for each in kinds]
     params = {"sessionId": "s1", "toolCall": {"toolCallId": "c1"}, "options": options}
     send(id="q", method="session/request_permission", params=params)
-    is_allowed = receive()["result"]["outcome"]["optionId"] == "allow_once"
+    is_allowed = receive()["result"]["outcome"].get("optionId", "").startswith("allow")
     if is_allowed:
         Path(path).write_text(kind, encoding="utf-8")
     update("tool_call_update", toolCallId="c1", status="completed" if is_allowed else "failed")
@@ -86,6 +88,9 @@ def play(prompt):
             case "@reply":
                 return value
     usage = {"inputTokens": 80, "cachedReadTokens": 20, "outputTokens": 5, "totalTokens": 105}
+    with (FOLDER / "turns").open("ab") as turns:  # it counts over the whole session
+        turns.write(b".")
+        usage = {key: count * turns.tell() for key, count in usage.items()}
     return {"result": {"stopReason": "end_turn", "usage": usage}}
 
 
@@ -94,7 +99,13 @@ def answer(method, params):
         case "initialize":
             new = {"sessionCapabilities": {"resume": {}}, "promptCapabilities": {"image": True}}
             offered = {"loadSession": True} if IS_OLD else new
-            return {"result": {"protocolVersion": 1, "agentCapabilities": offered}}
+            hello = {"protocolVersion": 1, "agentCapabilities": offered}
+            return {"result": hello | QUIRKS.get("hello", {})}
+        case "authenticate" if params["methodId"] == QUIRKS["login"]:
+            del QUIRKS["login"]
+            return {"result": {}}
+        case _ if "login" in QUIRKS:
+            return {"error": {"code": -32000, "message": "Authentication required"}}
         case "session/new":
             return {"result": {"sessionId": "s1", **settings()}}
         case "session/load" | "session/resume" if (FOLDER / "forget").exists():

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ _VERSION = 1
 _LOGIN_NEEDED, _UNKNOWN_METHOD = -32000, -32601
 _READ_KINDS = ("read", "search", "think")
 _IMAGE_CHUNK_BYTES = 3 << 16  # base64 pads nothing in a multiple of three
+_LOGIN_SECONDS = 15  # after which it is waiting for a person
 _MAX_NUDGES = 5
 _NUDGE = "That was refused, as this job's access does not allow it. Go on without it."
 
@@ -53,6 +55,7 @@ class _AcpClient:
         self._last_id = 0
         self._session = request.conversation_id or ""
         self._is_cancelled = self._was_refused = False
+        self._login_method = ""
 
     def run(self) -> None:
         try:
@@ -74,7 +77,7 @@ class _AcpClient:
         hello = self._call("initialize", protocolVersion=_VERSION, clientCapabilities={})
         if hello.count("protocolVersion") != _VERSION:
             self._abort(f"It does not speak version {_VERSION} of the Agent Client Protocol.")
-        capabilities = hello["agentCapabilities"]
+        capabilities, self._login_method = hello["agentCapabilities"], _login_method(hello)
         self._configure(self._open_session(capabilities))
         images = self._request.images if capabilities["promptCapabilities"].flag("image") else {}
         result = self._prompt(self._request.prompt, images)
@@ -93,11 +96,13 @@ class _AcpClient:
             self._session = session.text("sessionId")
             self._reader.set_conversation(self._session)
             return session
-        with suppress(_RpcError):  # if the login is at fault, a new session will say so
-            if capabilities["sessionCapabilities"].has("resume"):
-                return self._call("session/resume", sessionId=self._session, **place)
-            if capabilities.flag("loadSession"):
-                return self._call("session/load", sessionId=self._session, **place)
+        offered = {
+            "session/resume": capabilities["sessionCapabilities"].has("resume"),
+            "session/load": capabilities.flag("loadSession"),
+        }
+        for method in filter(offered.get, offered):
+            with suppress(_RpcError):  # if the login is at fault, a new session will say so
+                return self._call(method, sessionId=self._session, **place)
         message = f"{self._agent.name} no longer has this conversation."
         self._reader.known_failure = Failure("AGENT_FAILED", message, unknown_conversation=True)
         raise _TurnAborted
@@ -122,10 +127,11 @@ class _AcpClient:
 
     def _choose(self, options: dict[str, JsonObject], category: str, wanted: str) -> bool:
         """Set an option to the choice with this value or name. Return False if none has it."""
-        option = options.get(category, JsonObject())
-        choices = dict(_choices(option))
-        named = (each for each, name in choices.items() if name.lower() == wanted.lower())
-        value = wanted if wanted in choices else next(named, None)
+        # A category is optional. But a value such as "default" does not make an option the mode.
+        others = (each for each in options.values() if not each.has("category"))
+        fitting = (each for each in others if category != "mode" and _value_of(each, wanted))
+        option = options.get(category) or next(fitting, JsonObject())
+        value = _value_of(option, wanted)
         if value is None or value == option.text("currentValue"):
             return value is not None
         if not option.has("id"):
@@ -168,7 +174,26 @@ class _AcpClient:
     def _call(self, method: str, **params: Any) -> JsonObject:
         self._last_id += 1
         self._send(id=self._last_id, method=method, params=params)
-        return self._result()
+        try:
+            return self._result()
+        except _RpcError as refusal:
+            if refusal.status != 401 or not self._authenticate():
+                raise
+        return self._call(method, **params)
+
+    def _authenticate(self) -> bool:
+        """Have the agent use the login that it has stored, once. Return whether it did."""
+        method, self._login_method = self._login_method, ""
+        patience = threading.Timer(_LOGIN_SECONDS, self._process.expect_exit)
+        patience.start()
+        try:
+            if method:
+                self._call("authenticate", methodId=method)
+        except (_RpcError, _TurnAborted):
+            return False
+        finally:
+            patience.cancel()
+        return bool(method)
 
     def _result(self) -> JsonObject:
         for response in self._responses:
@@ -197,15 +222,15 @@ class _AcpClient:
             self._send(id=call.fields["id"], error=error)
 
     def _decide(self, question: JsonObject) -> dict[str, str]:
-        """Answer a request for permission. Never say "always", which the agent would store."""
+        """Answer a request for permission. The agent may store "always", so that comes last."""
         if self._is_cancelled:
             return {"outcome": "cancelled"}
         call = self._reader.update_call(question["toolCall"])
         is_allowed = _allows(self._request, call)
-        kind = "allow_once" if is_allowed else "reject_once"
-        option = next(
-            (each for each in question.each("options") if each.text("kind") == kind), None
-        )
+        offered = {each.text("kind"): each for each in question.each("options")[::-1]}
+        option = offered.get("allow_once" if is_allowed else "reject_once")
+        if _allows_all(self._request):
+            option = option or offered.get("allow_always")
         self._was_refused = not (is_allowed and option)
         if self._was_refused:
             call.is_denied = True
@@ -215,12 +240,27 @@ class _AcpClient:
         return {"outcome": "selected", "optionId": option.text("optionId")}
 
 
+def _login_method(hello: JsonObject) -> str:
+    """Return the method that stands for the agent's stored login, or "" if that is in doubt.
+
+    The wrong one could bill a key, or replace the login.
+    """
+    methods = hello.each("authMethods")
+    ids = [each.text("id") for each in methods if each.text("type") in ("", "agent")]
+    keyless = [each for each in ids if "key" not in each.lower()]
+    default = [each for each in ids if each == hello["_meta"].text("defaultAuthMethodId")]
+    cached = [each for each in keyless if "cache" in each.lower()]
+    return next((each[0] for each in (cached, default, keyless, ids) if len(each) == 1), "")
+
+
+def _allows_all(request: Request) -> bool:
+    return request.access == "full" or (request.access == "edit" and request.confined)
+
+
 def _allows(request: Request, call: AcpToolCall) -> bool:
     if request.access == "read":  # it is confined, so a command can change nothing
         return call.kind in (*_READ_KINDS, "execute", "fetch") or _reads_attachments(request, call)
-    if request.access == "full" or request.confined:
-        return True
-    if _reads_attachments(request, call):
+    if _allows_all(request) or _reads_attachments(request, call):
         return True
     is_inside = all(_is_in(request, path, request.worktree) for path in call.paths)
     return is_inside and (call.kind in _READ_KINDS or (call.kind in EDITS and bool(call.paths)))
@@ -238,7 +278,7 @@ def _is_in(request: Request, path: str, folder: Path) -> bool:
 
 
 def _options(session: JsonObject) -> dict[str, JsonObject]:
-    """Return a session's options by category. `modes` and `models` become options with no id."""
+    """Return a session's options by category, or else id. `modes` and `models` have no id."""
     options = {}
     for name in ("mode", "model"):
         if older := session[f"{name}s"]:
@@ -248,7 +288,16 @@ def _options(session: JsonObject) -> dict[str, JsonObject]:
             ]
             current = older.text(f"current{name.title()}Id")
             options[name] = JsonObject({"currentValue": current, "options": choices})
-    return options | {each.text("category"): each for each in session.each("configOptions")[::-1]}
+    for key in ("id", "category"):
+        options |= {each.text(key): each for each in session.each("configOptions")[::-1]}
+    return options
+
+
+def _value_of(option: JsonObject, wanted: str) -> str | None:
+    """Return the value of the choice that has `wanted` as its value or name."""
+    choices = dict(_choices(option))
+    named = (each for each, name in choices.items() if name.lower() == wanted.lower())
+    return wanted if wanted in choices else next(named, None)
 
 
 def _choices(option: JsonObject) -> Iterator[tuple[str, str]]:

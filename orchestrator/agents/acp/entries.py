@@ -5,6 +5,7 @@ import os
 import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Literal
 
 from orchestrator.agents.base import (
@@ -33,8 +34,8 @@ class AcpAgent(Agent):
     model_flag: str | None = None
     effort_flag: str | None = None
     """The flags, if the agent takes these on its command line instead of as session options."""
-    usage_covers: Literal["turn", "process", "last_request"] = "turn"
-    """What the tokens in a prompt's result count."""
+    usage_covers: Literal["session", "process", "turn", "last_request"] = "session"
+    """What the tokens in a prompt's result count. The protocol says the session."""
     error_text: str | None = (
         r"(Error: |API Error: |unexpected status |exceeded retry).{0,60}\b[45]\d\d\b"
     )
@@ -96,6 +97,9 @@ class OpenCode(AcpAgent):
         state = protect_settings(cli_folder(env, "XDG_STATE_HOME", ".local/state") / "opencode")
         return AgentState(data.writable + state.writable, (*data.protected, settings))
 
+    def login_files(self, env: Mapping[str, str]) -> list[Path]:
+        return list(cli_folder(env, "XDG_DATA_HOME", ".local/share").glob("opencode/*auth.json"))
+
     def environment(self, request: Request) -> dict[str, str | None]:
         # It serves its whole API on the loopback address, and by default to anybody.
         env: dict[str, str | None] = {"OPENCODE_SERVER_PASSWORD": os.urandom(16).hex()}
@@ -152,6 +156,11 @@ class Qwen(AcpAgent):
     model_flag = "--model"
     error_text = None
     fails_silently = False
+    instruction_files = ("QWEN.md", "AGENTS.md")
+    login_keys = ("expiry_date",)
+
+    def login_files(self, env: Mapping[str, str]) -> list[Path]:
+        return [cli_folder(env, "QWEN_HOME", ".qwen") / "oauth_creds.json"]
 
     def state(self, env: Mapping[str, str]) -> AgentState:
         return protect_settings(
@@ -174,6 +183,9 @@ class Kimi(AcpAgent):
             always=("config.toml", "mcp.json", "agents/", "plugins/", "skills/"),
             if_present=("AGENTS.md", "bin", "hooks"),
         )
+
+    def login_files(self, env: Mapping[str, str]) -> list[Path]:
+        return [cli_folder(env, "KIMI_CODE_HOME", ".kimi-code") / "credentials"]
 
     def session_file(self, request: Request, session_id: str) -> SessionFile:
         sessions = cli_folder(request.env, "KIMI_CODE_HOME", ".kimi-code") / "sessions"

@@ -49,6 +49,11 @@ class SessionReader(StreamReader):
         self._has_own_counts = False
         self._cost_before = self.totals_before.number("cost") or 0
         self._total_cost: float | None = None
+        # These CLIs and their adapters count each turn by itself.
+        counts_turns = agent.cli and agent.cli.name in ("codex", "claude", "gemini")
+        self._usage_covers = "turn" if counts_turns else agent.usage_covers
+        if self._usage_covers == "process":
+            self.total_tokens = Tokens()
 
     def begin_prompt(self) -> None:
         """Start reading updates. Earlier ones are a replay of the conversation, or a greeting."""
@@ -111,10 +116,12 @@ class SessionReader(StreamReader):
 
     def count_result(self, result: JsonObject) -> None:
         """Count the tokens in a prompt's result, unless they are already counted or partial."""
-        tokens, covers = _tokens(result["usage"]), self._agent.usage_covers
-        if not (self._has_own_counts or covers == "last_request"):
-            growth = tokens.minus(self.meter.tokens) if covers == "process" else tokens
-            self.meter.add(self.model, growth, one_request=False)
+        tokens = _tokens(result["usage"])
+        if self._has_own_counts or self._usage_covers == "last_request" or not any(tokens):
+            return
+        if self._usage_covers == "turn" or any(self.total_tokens.minus(tokens)):
+            self.total_tokens = Tokens()  # a count that fell has been started again
+        self.count_total(tokens, one_request=False)
 
     def end_turn(self, stop_reason: str, *, stopped_by_us: bool) -> list[str]:
         """Decide whether the turn failed, since several agents report failure as a normal end."""
@@ -139,11 +146,12 @@ class SessionReader(StreamReader):
         if self._session_file and self._prompted_ms:
             self._agent.read_session_file(self._session_file, self, self._prompted_ms)
         report, total = super().progress(), self._total_cost
+        totals = {**self.total_tokens._asdict(), "cost": total or self._cost_before}
         if not total:  # some report 0 for a model whose price they lack
-            return replace(report, totals={"cost": self._cost_before})
+            return replace(report, totals=totals)
         # The total spans the whole conversation, unless the agent has started it again.
         cost = total - self._cost_before if total >= self._cost_before else total
-        return replace(report, cost_usd=cost, cost_source="reported", totals={"cost": total})
+        return replace(report, cost_usd=cost, cost_source="reported", totals=totals)
 
     def finish(self, exit_code: int | None, stderr_tail: str) -> Report:
         """Return the final report. The exit status is ignored if the turn has ended."""
