@@ -33,11 +33,17 @@ def serve(
     scratch: bool,
     tools: str | None,
     lean: bool,
+    inherit_env: bool,
 ) -> None:
     """Serve until the client leaves or a signal comes. Jobs keep running afterwards."""
     if not http and (events or port):
         flag = "--events" if events else "--port"
         raise SidebranchError("INVALID_ARGUMENT", f"{flag} works only over HTTP. Add --http.")
+    if inherit_env:
+        import psutil
+
+        with suppress(psutil.Error):
+            os.environ.update({**psutil.Process(os.getppid()).environ(), **os.environ})
     chosen = choose_tools(tools, lean=lean)
     service = Service(directory, "mcp")
     with ExitStack() as stack:

@@ -19,22 +19,6 @@ NAME = "sidebranch"
 _TOOL_SECONDS = TIMEOUT_SECONDS + 600  # a blocking tool lasts as long as its job
 _COMMAND_SECONDS = 120
 
-# What jobs need of the user's environment. Clients are given the names, never the values.
-_KEYS = (
-    *("OPENAI_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY", "TEMPORAL_API_KEY"),
-    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
-)
-_SETTINGS = (
-    *("SIDEBRANCH_HOME", "SIDEBRANCH_CONFIG", "XDG_CONFIG_HOME", "XDG_STATE_HOME"),
-    *("CODEX_HOME", "CLAUDE_CONFIG_DIR", "GOOGLE_CLOUD_PROJECT"),
-    *("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"),
-    *("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSH_AUTH_SOCK", "GNUPGHOME"),
-    *("TEMPORAL_ADDRESS", "TEMPORAL_NAMESPACE", "TEMPORAL_PROFILE"),
-    *("MCP_CLI_TIMEOUT_MS", "MCP_MAX_OUTPUT_BYTES", "MCP_RUNTIME_DIR"),
-    *("MCP_CODEX_DEFAULT_MODEL", "MCP_GEMINI_DEFAULT_MODEL"),
-    *("MCP_LOG_DIR", "MCP_LOG_FULL_TEXT", "MCP_LOG_PREVIEW"),
-)
-
 
 class Installed(Model):
     client: str
@@ -47,6 +31,7 @@ def install_in(client: str, *, lean: bool) -> Installed:
     require_installed(BUILT_IN[client])
     # By absolute path: a client's PATH need not have our environment on it.
     server = python_command("orchestrator.cli", "serve", *["--lean"] * lean)
+    server += ["--inherit-env"] * (client != "claude")  # the others filter what they hand down
     {"claude": _claude, "codex": _codex, "gemini": _gemini}[client](server)
     return Installed(client=client, command=server, tool_timeout_seconds=_TOOL_SECONDS)
 
@@ -72,9 +57,7 @@ def _claude(server: list[str]) -> None:
 
 
 def _gemini(server: list[str]) -> None:
-    # gemini hides keys from its servers, unless their entry names them.
-    keys = [f"--env={name}=${name}" for name in _KEYS if os.environ.get(name)]
-    options = ("--scope=user", f"--timeout={_TOOL_SECONDS * 1000}", *keys)
+    options = ("--scope=user", f"--timeout={_TOOL_SECONDS * 1000}")
     _run("gemini", "mcp", "add", *options, NAME, server[0], "--", *server[1:])
 
 
@@ -83,7 +66,8 @@ def _codex(server: list[str]) -> None:
     _run("codex", "mcp", "add", NAME, "--", *server)
     folder = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
     path = (folder / "config.toml").resolve()
-    wanted = {"tool_timeout_sec": _TOOL_SECONDS, "env_vars": [*_KEYS, *_SETTINGS]}
+    # The names, never the values, for a system on which the server can't read codex's variables.
+    wanted = {"tool_timeout_sec": _TOOL_SECONDS, "env_vars": sorted(os.environ)}
     document = tomlkit.parse(path.read_bytes().decode())
     for key, value in wanted.items():
         document["mcp_servers"][NAME].setdefault(key, value)

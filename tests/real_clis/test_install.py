@@ -30,14 +30,17 @@ def timeout_seconds(agent, config):
     return json.loads(config)["mcpServers"]["sidebranch"]["timeout"] / 1000
 
 
-def test_the_client_then_starts_jobs_that_have_the_users_keys(world, agent):
+def test_the_client_then_starts_jobs_that_have_all_that_the_user_exports(world, agent, monkeypatch):
     for _ in range(2):
         assert as_json(world, "install", agent)["client"] == agent
     config = world.read(FILES[agent], cwd=world.home)
     assert timeout_seconds(agent, config) > DAY
     assert os.environ["ANTHROPIC_API_KEY"] not in config
 
-    call = {"prompt": "printenv ANTHROPIC_API_KEY", "agent": "shell", "name": "key"}
+    names = ("AZURE_OPENAI_API_KEY", "AWS_PROFILE", "JAVA_HOME", "ANY_NAME", "OWN_TOKEN")
+    for name in names:  # after the installation
+        monkeypatch.setenv(name, f"made up for {name}")
+    call = {"prompt": f"printenv {' '.join(names)}", "agent": "shell", "name": "key"}
     result = subprocess.run(
         CLIENTS[agent],
         input=f"Task:\nCALL: start_job {json.dumps(call)}\nSAY: {{{{result}}}}\n",
@@ -46,7 +49,7 @@ def test_the_client_then_starts_jobs_that_have_the_users_keys(world, agent):
         text=True,
     )
     assert result.returncode == 0 and "key" in result.stdout, (result.stdout, result.stderr)
-    assert world.wait("key").summary.strip() == os.environ["ANTHROPIC_API_KEY"]
+    assert world.wait("key").summary.splitlines() == [os.environ[name] for name in names]
 
 
 def test_claude_lands_a_plan_in_three_calls_through_the_lean_server(world):

@@ -26,6 +26,7 @@ port_option = click.option(
     help="Compatibility groups to offer: ask, delegate, extensions; or core for none.",
 )
 @click.option("--lean", is_flag=True, help="Only the core tools, with short results.")
+@click.option("--inherit-env", is_flag=True, help="Take the variables that the client left out.")
 def serve(call: CommandCall, **options: Any) -> None:
     """Run the MCP server, on stdio or HTTP.
 
