@@ -1,28 +1,36 @@
 """The ways to hold a command to a policy. Callers use this module, and none of them by name."""
 
+import os
+import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Hashable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
-from sandbox.confinement import bubblewrap, landlock
+from sandbox.confinement import bubblewrap, landlock, seatbelt
 from sandbox.confinement.policy import Policy
 
 
-class BackEnd(Protocol):
+class BackEnd(Hashable, Protocol):
     NAME: str
     WRAPPER: str | None
     """The name of the processes that stay between us and the command."""
     HAS_NAMESPACES: bool
     """Only then can it show one path at another, or hold a policy's `home` and `network`."""
+    REMEDY: str
+    """What to do if it fails its trial."""
 
     def probe(self) -> str | None:
-        """Return why the back end can't run here and what to do about it, or None if it can."""
+        """Return what the back end lacks here and what to do about it, or None."""
 
     def wrap(self, policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]: ...
 
 
-BACK_ENDS: list[BackEnd] = [bubblewrap, landlock]  # the best first
+# The best comes first.
+BACK_ENDS: list[BackEnd] = [seatbelt] if sys.platform == "darwin" else [bubblewrap, landlock]
+_TRIAL_SECONDS = 20
 
 
 def in_use() -> BackEnd:
@@ -35,13 +43,36 @@ def probe(*, needs_namespaces: bool = False) -> str | None:
     fitting = [each for each in BACK_ENDS if needs_namespaces <= each.HAS_NAMESPACES]
     if any(_fault(each) is None for each in fitting):
         return None
-    return " ".join(dict.fromkeys(filter(None, map(_fault, fitting))))
+    faults = dict.fromkeys(filter(None, map(_fault, fitting)))
+    return " ".join(faults) or "That needs bubblewrap, on Linux."
 
 
 def _fault(back_end: BackEnd) -> str | None:
-    if sys.platform != "linux":
-        return "Confinement needs Linux. Run sidebranch on Linux to have it."
-    return back_end.probe()
+    return back_end.probe() or _trial(back_end, os.environ.get("PATH"))
+
+
+@cache
+def _trial(back_end: BackEnd, _path: str | None) -> str | None:
+    """Run a command that writes inside and outside its policy, and return what went wrong."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="sidebranch-") as name:
+            outside = Path(name).resolve()
+            (inside := outside / "inside").mkdir()
+            script = ["/bin/sh", "-c", "echo > file; echo > ../file"]
+            argv = back_end.wrap(Policy((inside,), (outside,)), script, inside)
+            trial = subprocess.run(
+                argv, cwd=inside, input=b"", capture_output=True, timeout=_TRIAL_SECONDS
+            )
+            if (outside / "file").exists():
+                reason = "it let a command write outside its folder"
+            elif (inside / "file").exists():
+                return None
+            else:
+                said = trial.stderr.decode(errors="replace").strip()[-300:].rstrip(".")
+                reason = said or f"exit status {trial.returncode}"
+    except (OSError, subprocess.TimeoutExpired) as error:
+        reason = "it did not finish" if isinstance(error, subprocess.TimeoutExpired) else str(error)
+    return f"{back_end.NAME} can't confine a command here: {reason}. {back_end.REMEDY}"
 
 
 def confine(policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]:

@@ -2,9 +2,7 @@
 
 import os
 import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -14,40 +12,19 @@ from sandbox.confinement.policy import Policy, Rule, enclosing
 NAME = "bubblewrap"
 WRAPPER: str | None = "bwrap"
 HAS_NAMESPACES = True
+REMEDY = "Allow unprivileged user namespaces, in the container's or AppArmor's profile."
 # Root keeps its capabilities, and with them the power to unmount, unless they are dropped.
 _ISOLATION = (
     *("--dev", "/dev", "--proc", "/proc", "--unshare-pid", "--unshare-ipc"),
     *("--die-with-parent", "--new-session", "--cap-drop", "ALL"),
 )
-_PROBE_SECONDS = 20
 _MOST_REBUILT_ENTRIES = 64
 
 
 def probe() -> str | None:
-    bwrap = shutil.which("bwrap")
-    if bwrap is None:
+    if shutil.which("bwrap") is None:
         return "bubblewrap is not installed. Install it, as with `apt install bubblewrap`."
-    return _test_run(bwrap)
-
-
-@lru_cache
-def _test_run(bwrap: str) -> str | None:
-    try:
-        trial = subprocess.run(
-            [bwrap, "--ro-bind", "/", "/", *_ISOLATION, "--chdir", "/", "/bin/sh", "-c", ":"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PROBE_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return f"bubblewrap could not be run: {error}. Install it again."
-    if trial.returncode == 0:
-        return None
-    reason = trial.stderr.decode(errors="replace").strip()[-300:].rstrip(".")
-    return (
-        f"bubblewrap can't start a sandbox here: {reason or f'exit status {trial.returncode}'}."
-        " Allow unprivileged user namespaces, in the container's or AppArmor's profile."
-    )
+    return None
 
 
 def wrap(policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]:

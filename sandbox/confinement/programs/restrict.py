@@ -1,9 +1,6 @@
 """Puts itself under Landlock, and becomes the command.
 
-    ACCESS:PATH... -- COMMAND...
-
-Landlock only grants, and a grant holds for all below. So where a deeper path must have less, the
-entries beside the way to it get the grant one by one.
+ACCESS:PATH... -- COMMAND...
 """
 
 import os
@@ -12,6 +9,7 @@ import struct
 import sys
 
 from sandbox.confinement.programs.become import become
+from sandbox.confinement.programs.grants import grants
 from sandbox.confinement.programs.kernel import call
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -21,11 +19,7 @@ _TRUNCATE, _DEVICE_CONTROL, _CONNECT = 1 << 14, 1 << 15, 1 << 16
 _OF_FILES = _EXECUTE | _WRITE | _READ | _TRUNCATE | _DEVICE_CONTROL | _CONNECT
 _MAKE_LINK, _MAKE_DEVICES = 1 << 12, 1 << 6 | 1 << 11
 _ALL = (1 << 17) - 1 & ~_MAKE_DEVICES
-_RIGHTS = {
-    "none": 0,
-    "read": _EXECUTE | _READ | _CONNECT,
-    "write": _ALL,
-}
+_RIGHTS = {"read": _EXECUTE | _READ | _CONNECT, "write": _ALL, "links": _MAKE_LINK}
 
 
 def version() -> int:
@@ -52,30 +46,16 @@ class _Ruleset:
             call("syscall", _ADD_RULE, self.descriptor, 1, struct.pack("=Qi", rights, place), 0)
         os.close(place)
 
-    def grant_around(self, path: str, rights: int, rules: dict[str, int]) -> None:
-        inside = os.path.join(path, "")
-        below = {each: own for each, own in rules.items() if each.startswith(inside)}
-        everywhere = rights
-        for own in below.values():
-            everywhere &= own
-        self.grant(path, everywhere)
-        if everywhere != rights and os.access(path, os.R_OK | os.X_OK):
-            for name in os.listdir(path):
-                if inside + name not in rules:
-                    self.grant_around(inside + name, rights, below)
-
 
 def main(*arguments: str) -> None:
     end = arguments.index("--")
-    pairs = [each.split(":", 1) for each in arguments[:end]]
-    rules = {path: _RIGHTS[access] for access, path in pairs if access != "links"}
+    rules = [each for each in arguments[:end] if not each.startswith("links:")]
+    links = [each.split(":", 1) for each in arguments[:end] if each.startswith("links:")]
     try:
         ruleset = _Ruleset()
         ruleset.grant("/", _LIST)
-        for path in (path for access, path in pairs if access == "links"):
-            ruleset.grant(path, _MAKE_LINK)
-        for path, rights in rules.items():
-            ruleset.grant_around(path, rights, rules)
+        for access, path in (*links, *grants(rules)):
+            ruleset.grant(path, _RIGHTS[access])
         call("prctl", _PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
         call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
         # Root would keep the power to go round the rules. With no new privileges, it stays lost.
