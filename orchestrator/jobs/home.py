@@ -8,10 +8,16 @@ from typing import NamedTuple
 _SHORT_CHARS = 20
 
 
-def default_home() -> Path:
-    import platformdirs  # the supervisor is told its home, and never gets here
+def user_path(variable: str, default: str, name: str) -> Path:
+    """Return the path of `name` in our XDG folder, on macOS too, unless it lies in the Library."""
+    base = os.environ.get(variable, "").strip() or Path.home() / default
+    path = Path(base, "sidebranch", name)
+    in_library = Path.home() / "Library/Application Support/sidebranch" / name
+    return in_library if os.path.exists(in_library) and not os.path.exists(path) else path
 
-    return platformdirs.user_state_path("sidebranch")
+
+def default_home() -> Path:
+    return user_path("XDG_STATE_HOME", ".local/state", "sidebranch.db").parent
 
 
 class Home(NamedTuple):

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
-import platformdirs
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
 
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.home import user_path
 from orchestrator.jobs.models import Access, Model
 
 
@@ -119,7 +119,7 @@ def read_config(path: Path, schema: type[SectionT]) -> SectionT:
 def settings_path() -> Path:
     if chosen := os.environ.get("SIDEBRANCH_CONFIG"):
         return Path(chosen).expanduser().absolute()
-    return platformdirs.user_config_path("sidebranch") / "config.toml"
+    return user_path("XDG_CONFIG_HOME", ".config", "config.toml")
 
 
 def load_settings() -> Settings:

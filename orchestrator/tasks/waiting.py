@@ -11,6 +11,7 @@ from orchestrator.jobs.home import Home
 from orchestrator.jobs.limits import check_timeout
 from orchestrator.review.results import AwaitedReviews
 from sandbox.git.repository import find_repository
+from sandbox.system.paths import stamp
 
 _TIMER_MS = 1000
 
@@ -58,7 +59,7 @@ class Watcher:
         nudge.daemon = True
         nudge.start()
         timer_due = time.monotonic()
-        is_watching = False
+        seen: object = ()
         with suppress(OSError, RuntimeError):
             for changes in watchfiles.watch(
                 self._home.folder("signals"),
@@ -70,10 +71,12 @@ class Watcher:
                 yield_on_timeout=True,
                 recursive=False,
                 raise_interrupt=False,
+                force_polling=False,  # its own polling, the default on WSL, sees whole seconds
             ):
-                if changes or not is_watching:
+                # No event tells of what another machine writes over NFS.
+                before, seen = seen, stamp(self._home.folder("signals") / "changed")
+                if changes or seen != before:
                     self._notify()
-                is_watching = True
                 if time.monotonic() >= timer_due:
                     timer_due = time.monotonic() + _TIMER_MS / 2000
                     self._tick()

@@ -1,5 +1,6 @@
 """Inspecting files without following links, and writing them safely."""
 
+import fcntl
 import os
 import stat
 import tempfile
@@ -103,5 +104,8 @@ def sync(paths: Iterable[Path]) -> None:
                 descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
                 try:
                     os.fsync(descriptor)
+                    if hasattr(fcntl, "F_FULLFSYNC") and path.is_dir():
+                        with suppress(OSError):  # macOS leaves all of it in the drive's cache
+                            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
                 finally:
                     os.close(descriptor)

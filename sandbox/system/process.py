@@ -9,8 +9,9 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -140,6 +141,27 @@ def end_marked(variable: str, value: str) -> None:
             with suppress(psutil.Error):
                 if process.pid not in ours and process.environ().get(variable) == value:
                     found += [process, *process.children(recursive=True)]
+        return found
+
+    _end_all(find)
+
+
+def end_orphans(folder: Path, earlier: Container[int]) -> None:
+    """Kill the orphans in `folder` whose variables we can't see, except the `earlier` ones.
+
+    macOS hides the variables of Apple's own programs, so no mark finds a detached `sh` or `sleep`.
+    """
+    import psutil
+
+    def find() -> list[psutil.Process]:
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.pid not in earlier and process.ppid() == 1:
+                    facts = process.as_dict(["cwd", "environ", "terminal"])
+                    is_unknown = not (facts["environ"] or facts["terminal"])
+                    if is_unknown and Path(facts["cwd"] or "").is_relative_to(folder):
+                        found += [process, *process.children(recursive=True)]
         return found
 
     _end_all(find)

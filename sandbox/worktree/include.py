@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from sandbox.confinement.programs.kernel import call
 from sandbox.git.client import Git
 from sandbox.git.index import nul_terminated
 from sandbox.git.registry import Worktree, source_git_dir
@@ -97,16 +98,19 @@ def _copy(source: Path, path: PurePosixPath, destination: Path) -> None:
         # One that leaves the checkout must still reach its file from the new place.
         destination.symlink_to(target if reached.is_relative_to(source) else reached)
         return
-    with original.open("rb") as reader, destination.open("xb") as writer:
-        if not _clone(reader.fileno(), writer.fileno()):
+    if not _clone(original, destination):
+        with original.open("rb") as reader, destination.open("wb") as writer:
             shutil.copyfileobj(reader, writer)
     shutil.copystat(original, destination)
 
 
-def _clone(reader: int, writer: int) -> bool:
-    """Share the blocks, where the file system can."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            fcntl.ioctl(writer, _FICLONE, reader)
-            return True
+def _clone(original: Path, destination: Path) -> bool:
+    """Share the blocks, where the file system can. `destination` must not exist."""
+    with suppress(OSError):
+        if sys.platform == "darwin":
+            call("clonefile", str(original), str(destination), 0)
+        else:
+            with original.open("rb") as reader, destination.open("xb") as writer:
+                fcntl.ioctl(writer, _FICLONE, reader.fileno())
+        return True
     return False

@@ -5,9 +5,13 @@ import os
 import re
 import stat
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 
+from sandbox.git.changes import GITLINK
 from sandbox.git.index import IndexEntry, nul_terminated, removals, set_entries
+from sandbox.system.paths import parents_of
 from sandbox.worktree.scratch_index import ScratchIndex
 
 LARGEST_NEW_FILE_BYTES = 100 << 20
@@ -97,6 +101,38 @@ def read_status(scratch: ScratchIndex, *options: str) -> GitStatus:
                 entries = status.deleted if unstaged == "D" else status.changed
                 entries.append(IndexEntry(mode, object_id, path))
     return status
+
+
+def add_case_renames(scratch: ScratchIndex, status: GitStatus) -> None:
+    """Add the files whose path changed only in case, which git misses on a disk that ignores it."""
+    if not os.path.lexists(scratch.root / ".GIT"):
+        return
+    rows = (line.split("\t", 1) for line in scratch.git.fields("ls-files", "-z", "--stage"))
+    entries = {path: IndexEntry(facts[:6], facts.split()[1], path) for facts, path in rows}
+    known = {each for path in entries for each in (path, *parents_of(path))}
+
+    @cache
+    def names_in(folder: str) -> dict[str, str]:
+        with suppress(OSError):
+            return {name.lower(): name for name in os.listdir(scratch.root / folder)}
+        return {}
+
+    @cache
+    def on_disk(path: str) -> str:
+        folder, _, name = path.rpartition("/")
+        place = folder and on_disk(folder)
+        found = names_in(place).get(name.lower(), name)
+        # An index with both docs/ and Docs/ has one folder on this disk, and nobody renamed it.
+        is_twin = os.path.join(folder, found) in known
+        return os.path.join(place, name if is_twin else found)
+
+    gone = {entry.path for entry in status.deleted}
+    for path, entry in entries.items():
+        if path not in gone and entry.mode != GITLINK and (new := on_disk(path)) != path:
+            status.deleted.append(entry)
+            status.untracked.append(new)
+            gone.add(path)
+    status.changed = [entry for entry in status.changed if entry.path not in gone]
 
 
 def too_large(scratch: ScratchIndex, paths: list[str]) -> list[str]:
