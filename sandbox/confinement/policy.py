@@ -28,7 +28,7 @@ _SECRETS_IN_HOME = (
     *(".config/gcloud", ".config/doctl", ".config/gh", ".config/glab-cli", ".config/op"),
     *(".git-credentials", ".config/git/credentials", ".cache/git/credential", ".vault-token"),
     *(".terraform.d/credentials.tfrc.json", ".password-store", ".local/share/keyrings"),
-    ".1password",
+    *(".1password", "Library/Keychains"),
 )
 _SECRET_VARIABLES = (
     *("XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "DOCKER_HOST", "CONTAINER_HOST", "GNUPGHOME"),
