@@ -24,6 +24,7 @@ from sandbox.worktree.private_git import find_private
 from sandbox.worktree.rescue import Rescue
 from sandbox.worktree.scan import (
     GitStatus,
+    add_case_renames,
     advance_index_time,
     clear_skip_flags,
     read_status,
@@ -197,6 +198,7 @@ def _read_files(
         set_entries(scratch.git, [*removals(found, blob), *placeholders])
         status, found = read_status(scratch, *options), []
 
+    add_case_renames(scratch, status)
     new = [path for path in status.untracked if path not in exclude]
     closed = unreadable(scratch, [*new, *(entry.path for entry in status.changed)])
     unread = dict.fromkeys(closed, "permission denied")
