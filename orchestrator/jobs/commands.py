@@ -135,7 +135,7 @@ def _commands_of_target(
 ) -> Iterator[RepositoryCommands]:
     """Yield the target's commands, from its checkout if it has one, or else from its commit."""
     if job.target and job.repository.exists:
-        with suppress(SidebranchError, GitError, ValueError):
+        with suppress(SidebranchError, GitError, ValueError, RecursionError):
             if holder := worktree_with_branch(job.repository, job.target):
                 if holder != besides:
                     yield read_config(holder / CONFIG_NAME, RepositoryCommands)

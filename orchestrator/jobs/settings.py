@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.home import user_path
@@ -107,13 +108,21 @@ def read_config(path: Path, schema: type[SectionT]) -> SectionT:
     except OSError as error:
         fault = f"{error.strerror}. Make it a readable file."
     except ValidationError as error:
-        faults = [
-            f"{'.'.join(map(str, each['loc']))}: "
-            + ("unknown key" if each["type"] == "extra_forbidden" else each["msg"])
-            for each in error.errors()
-        ]
-        fault = f"{'; '.join(faults)}. Fix or remove that."
+        fault = f"{'; '.join(map(_in_words, error.errors()[:10]))}. Fix or remove that."
+    except RecursionError:
+        fault = "its arrays or tables are nested too deeply. No setting needs more than two levels."
+    except ValueError as error:  # which is how Python refuses a huge number
+        fault = f"it has a value that can't be read: {error}. Fix that line."
     raise SidebranchError("INVALID_CONFIG", f"{path}: {fault}")
+
+
+def _in_words(fault: ErrorDetails) -> str:
+    cause, given = fault["msg"].removeprefix("Value error, "), fault["input"]
+    if fault["type"] == "extra_forbidden":
+        cause = "unknown key"
+    elif fault["type"] == "string_pattern_mismatch":
+        cause = f"{given[:60]!r} is not a valid value for it" if given.strip() else "it is empty"
+    return f"{'.'.join(map(str, fault['loc']))[:200]}: {cause}"
 
 
 def settings_path() -> Path:
