@@ -1,11 +1,16 @@
 """The SQLite database and its migrations. Standard library only, as the supervisor uses it."""
 
+import os
+import shutil
 import sqlite3
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from orchestrator.jobs.home import Home
+from orchestrator.jobs.home import Home, private
 from sandbox.system.locks import locked
+
+_RESERVE_BYTES, _PIECE_BYTES = 4 << 20, 1 << 20  # with one piece free, `is_disk_full` still holds
 
 # `user_version` counts those that ran. Never edit a released one; add the next.
 MIGRATIONS = [
@@ -115,7 +120,23 @@ def _version(connection: sqlite3.Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
+def keep_reserve(home: Home) -> None:
+    """Set room aside, so that jobs can be settled and discarded once one has filled the disk."""
+    if sys.platform == "linux" and shutil.disk_usage(home.root).free > 2 * _RESERVE_BYTES:
+        with suppress(OSError), open(home.root / "reserve", "ab", opener=private) as file:
+            os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
+
+
+def free_reserve(home: Home) -> None:
+    """Give up a piece of the reserve if the disk is full. All at once, a job would take it too."""
+    with suppress(OSError):
+        if shutil.disk_usage(home.root).free < _PIECE_BYTES // 4:
+            size = (path := home.root / "reserve").stat().st_size
+            os.truncate(path, max(size - _PIECE_BYTES, 0))
+
+
 def connect(home: Home) -> sqlite3.Connection:
+    free_reserve(home)
     path = home.folder() / "sidebranch.db"
     if not path.exists():
         path.touch(0o600)  # SQLite gives its journal files the same mode

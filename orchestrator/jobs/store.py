@@ -11,7 +11,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from orchestrator.errors import NextStep, SidebranchError, readable
-from orchestrator.jobs.database import connect, transaction
+from orchestrator.jobs.database import connect, free_reserve, transaction
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
 from sandbox.system.paths import sync
@@ -55,6 +55,7 @@ class Store:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Make several changes as one; waiters are woken afterwards."""
+        free_reserve(self._home)
         with transaction(self.database) as database:
             yield database
         if not database.in_transaction:

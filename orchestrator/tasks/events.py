@@ -59,7 +59,7 @@ class TaskEvents(Events):
 
     def log(self, text: str) -> None:
         if self.log_file:
-            with suppress(FileNotFoundError):  # the job was purged
+            with suppress(OSError):  # the job was purged, or the disk is full
                 append_activity(self.log_file, text)
 
     def before_setup(self, spec: CheckoutSpec) -> None:

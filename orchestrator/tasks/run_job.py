@@ -7,10 +7,12 @@ import traceback
 from orchestrator.checkouts.downloads import evict_downloads, is_eviction_due
 from orchestrator.checkouts.ports import claim_ports
 from orchestrator.checkouts.session import Stop, killed
+from orchestrator.errors import NextStep
 from orchestrator.jobs import states
 from orchestrator.jobs.commands import take_present_commands
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.database import keep_reserve
+from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.spending import spent_today
 from orchestrator.reports import announce
@@ -20,16 +22,35 @@ from orchestrator.tasks.dependencies import briefing, build_on_dependencies
 from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.finish import Recorder, finish
 from orchestrator.tasks.refill import start_refill
+from sandbox.system.deletion import disk_usage
+from sandbox.system.paths import is_disk_full
 from sandbox.system.process import take_lowest_priority
 
 _REFILL_AFTER_SECONDS = 1  # by then the agent mostly waits for its model
 
 
 class _LocalEvents(TaskEvents, Recorder):
+    job: JobRecord
     refill: threading.Timer | None = None
+    _full: Stop | None = None
 
     def requested_stop(self) -> Stop:
         return killed(self.context.store.get(self.task_id).stop_signal or "SIGTERM")
+
+    def stop(self) -> Stop | None:
+        return super().stop() or self.stop_for_full_disk()
+
+    def stop_for_full_disk(self) -> Stop | None:
+        """Return a stop if the disk of the state or of the worktree is full, or has been."""
+        job = self.job
+        for folder in filter(
+            is_disk_full, () if self._full else (self.context.home.root, job.worktree)
+        ):
+            size = f"{job.worktree} holds {disk_usage(job.worktree) / 1e6:.0f} MB"
+            cause = f"Job {job.id} was stopped, since the disk of {folder} is full. {size}."
+            step = "Free some space and go on with {follow_up}, or `sidebranch discard --purge` it."
+            self._full = Stop("failed", problem("STORAGE_FAILED", cause, NextStep(step)))
+        return self._full
 
     def take_present_commands(self, job: JobRecord) -> None:
         take_present_commands(self.context.store, job)
@@ -50,8 +71,10 @@ def run_job(context: Context, job_id: str, supervisor: socket.socket) -> None:
     if (job := context.store.get(job_id)).settled:
         return
     events = _LocalEvents(context, job_id, supervisor)
+    events.job = job
+    keep_reserve(context.home)
     try:
-        _run(context, RunContext(job, context.home, Settings(), events))
+        _run(context, RunContext(job, context.home, Settings(), events), events)
     except Exception:
         # Nobody reads our stderr. Whoever looks next finds the job interrupted.
         events.log(traceback.format_exc())
@@ -67,7 +90,7 @@ def run_job(context: Context, job_id: str, supervisor: socket.socket) -> None:
         )
 
 
-def _run(context: Context, run_context: RunContext) -> None:
+def _run(context: Context, run_context: RunContext, events: _LocalEvents) -> None:
     job = run_context.job
     with recording_failure(run_context):
         run_context.settings = context.settings
@@ -80,4 +103,6 @@ def _run(context: Context, run_context: RunContext) -> None:
         run_context.checkpoint()
         announce(context, job)
         execute(run_context)
+    if full := events.stop_for_full_disk():  # its command may have ended by itself, and any way
+        states.end_run(job.run, full.status, full.error)
     finish(context, run_context)

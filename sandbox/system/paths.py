@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import stat
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,10 @@ from itertools import accumulate
 from pathlib import Path
 
 Stamp = tuple[int, int, int, int]
+
+
+def is_disk_full(folder: Path) -> bool:
+    return folder.is_dir() and shutil.disk_usage(folder).free < 2 << 20
 
 
 def stamp(path: Path) -> Stamp | None:

@@ -1,5 +1,6 @@
 """Turning a checkout's files into a tree, as `git add -A` would, in one pass over them."""
 
+import errno
 import hashlib
 import os
 import re
@@ -10,8 +11,9 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from sandbox.git.changes import GITLINK
+from sandbox.git.client import GitError
 from sandbox.git.index import IndexEntry, nul_terminated, removals, set_entries
-from sandbox.system.paths import parents_of
+from sandbox.system.paths import is_disk_full, parents_of
 from sandbox.worktree.scratch_index import ScratchIndex
 
 LARGEST_NEW_FILE_BYTES = 100 << 20
@@ -179,6 +181,8 @@ def advance_index_time(scratch: ScratchIndex, status: GitStatus) -> None:
 
 def stage(scratch: ScratchIndex, status: GitStatus, new: list[str]) -> list[str]:
     """Bring the scratch index up to date with `status`; return those of `new` that git refuses."""
+    if is_disk_full(scratch.repository.common_dir):  # git would take the last room, and still fail
+        raise GitError("add", os.strerror(errno.ENOSPC))
     gone = [*status.deleted, *(each for each in status.unmerged if not int(each.mode))]
     entries = [each for entry in gone for each in removals([entry.path], entry.object)]
     entries += _racily_clean(scratch, status)  # set again, they lose their size and time
