@@ -56,8 +56,7 @@ def _run(setting, back_end):
     began = time.perf_counter()
     with setting() as policy:
         argv = back_end.wrap(policy, ["sh", "-c", "echo"], Path("/"))
-        descriptors = policy.network[:1] if policy.network else ()
-        with subprocess.Popen(argv, stdout=subprocess.PIPE, pass_fds=descriptors) as process:
+        with subprocess.Popen(argv, stdout=subprocess.PIPE) as process:
             assert process.stdout.readline()
             started = time.perf_counter()
     return started - began, time.perf_counter() - started

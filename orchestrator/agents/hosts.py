@@ -75,7 +75,9 @@ _ADDRESS = re.compile(
 
 def _cli_name(agent: Agent) -> str:
     """Return the name of the built-in CLI that the agent runs, or else its own."""
-    return next(filter(_ENDPOINTS.get, (agent.name, Path(agent.executable).name)), agent.name)
+    return next(
+        filter(_ENDPOINTS.get, ((agent.cli or agent).name, Path(agent.executable).name)), agent.name
+    )
 
 
 def _endpoints(agent: Agent) -> _Endpoints:

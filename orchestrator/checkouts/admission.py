@@ -5,7 +5,7 @@ from typing import cast
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.models import BackEndName
-from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.settings import Network, Settings
 from sandbox.confinement.back_ends import in_use, probe
 
@@ -33,10 +33,19 @@ def require_confinement(settings: Settings, job: JobRecord) -> None:
     require_network(settings, job.network, confined=job.confined)
     if job.confined:
         job.back_end = cast(BackEndName, in_use().NAME)
+    if job.confined or settings.confinement == "off":
+        job.forget("UNCONFINED")
+    elif not any(each.code == "UNCONFINED" for each in job.warnings):
+        cause = probe() or "It began before confinement was available; a new job gets it."
+        message = (
+            "The job's commands run unconfined, so they can read and change all that you can."
+            f' {cause} To accept that, set confinement = "off" in the user\'s config.'
+        )
+        job.warn(problem("UNCONFINED", message))
 
 
 def is_private(settings: Settings, asked: Network | None) -> bool:
-    """`asked` is the repository's."""
+    """Return whether a private network is demanded. `asked` is the repository's section."""
     return any(each and each.mode == "private" for each in (settings.network, asked))
 
 
@@ -45,19 +54,23 @@ def require_network(settings: Settings, asked: Network | None, *, confined: bool
         return
     if settings.confinement == "off" and not confined:
         fault = 'The user\'s config has confinement = "off". Take that out.'
-    elif not (fault := probe(needs_namespaces=True) or _proxy_fault()):
+    elif not (fault := probe(needs_namespaces=True) or proxy_fault()):
         if confined:
             return
         fault = "This job began unconfined. Start a new one."
+    raise network_unavailable(settings, fault)
+
+
+def network_unavailable(settings: Settings, fault: str) -> SidebranchError:
     place = "The user's config" if settings.network.mode == "private" else ".sidebranch.toml"
-    raise SidebranchError(
+    return SidebranchError(
         "CONFINEMENT_UNAVAILABLE",
         f'{place} has mode = "private" under [network], which can\'t be enforced. {fault}'
-        ' Or set mode = "host".',
+        ' Or set mode = "auto".',
     )
 
 
-def _proxy_fault() -> str:
+def proxy_fault() -> str:
     from sandbox.confinement.users_proxy import proxy_for
 
     try:

@@ -37,6 +37,7 @@ _LOGINS = {
     r"could not read Username": ".git-credentials",
     r"gh auth login": ".config/gh",
     r"az login": ".azure",
+    r"E401|ENEEDAUTH|ERR_PNPM_FETCH_401": ".npmrc",
 }
 _KEYRING = re.compile(r"keyring|keychain|secret.service|d-?bus", re.IGNORECASE)
 
@@ -101,12 +102,22 @@ class ClosedPaths:
         if self._moved_cache in path.parents:
             return self._left_in_users_cache(path.relative_to(self._moved_cache).parts[0])
         kind, source = kind_of(path, self._rules), self._checkout.spec.source
-        if kind == "hidden" and source in self._policy.hidden and source in path.parents:
+        if (
+            kind == "hidden"
+            and source in self._policy.hidden
+            and source in path.parents
+            and os.path.exists(self._checkout.path / path.relative_to(source))
+        ):
             return (
-                f"A check can't read {path}, in your checkout. Name it from the repository's top."
+                f"The job can't read {path}, in your checkout. Name it from the repository's top."
             )
         if not os.path.exists(path) or kind == "write" or self._is_ours(path):
             return None
+        if kind == "hidden" and source in path.parents:
+            return (
+                f"Confinement hides {path}, in your checkout. List it in .worktreeinclude, have"
+                " setup link it, or add it to `readable` in the user's config."
+            )
         if Path("/dev") in path.parents and not any(map(path.is_relative_to, COMMON_DEVICES)):
             return _opening(f"Confinement closes {path}", path)
         if kind == "hidden" or (kind == "temporary" and path not in self._rules):
@@ -123,7 +134,8 @@ class ClosedPaths:
         return None
 
     def _is_ours(self, path: Path) -> bool:
-        return any(map(path.is_relative_to, (self._checkout.home.root, *self._policy.hidden)))
+        hidden = (each for each in self._policy.hidden if each != self._checkout.spec.source)
+        return any(map(path.is_relative_to, (self._checkout.home.root, *hidden)))
 
     def _unwritten(self, path: Path) -> str | None:
         spec, worktree = self._checkout.spec, self._checkout.path

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from orchestrator.checkouts.other_code import bring_included_files
@@ -25,6 +26,7 @@ from orchestrator.checkouts.pool import (
 from orchestrator.checkouts.reuse import MOST_BYTES, WantedCheckout, has_room, may_pool
 from orchestrator.checkouts.session import CommandContext, Session
 from orchestrator.checkouts.setup import InferredSpec, has_built, run_setup, with_inferred_setup
+from orchestrator.checkouts.surroundings import close_pooled_git
 from orchestrator.jobs.home import Home, JobFiles
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import CheckoutSpec, now
@@ -38,7 +40,6 @@ from sandbox.system.file_access import Accesses
 from sandbox.system.paths import walk
 from sandbox.system.process import adopt_orphans
 from sandbox.worktree.gather import gather
-from sandbox.worktree.private_git import close_private_git
 from sandbox.worktree.reuse import check_out_again, detach, reset_to_inventory, take_inventory
 
 _MOST_KEPT = 2  # checkouts that were leased, for each repository
@@ -99,12 +100,9 @@ def pooled_context(
     session: Session, spec: CheckoutSpec, entry: PoolEntry, commit: str
 ) -> CommandContext:
     checkout = ManagedCheckout(session.home, spec, entry.name, entry.worktree.path)
-
-    def close_git() -> None:
-        if policy := checkout.confinement:
-            close_private_git(checkout.worktree, checkout.private_git, policy)
-
-    return CommandContext(session, checkout, commit, close_git, is_pooled=True)
+    return CommandContext(
+        session, checkout, commit, partial(close_pooled_git, checkout), is_pooled=True
+    )
 
 
 def _take(home: Home, wanted: WantedCheckout) -> tuple[PoolEntry | None, PoolState | None]:

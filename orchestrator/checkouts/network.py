@@ -1,37 +1,53 @@
 """A job's private network: what it may reach, and naming what it was refused."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 
 from orchestrator.agents.base import Agent
 from orchestrator.agents.hosts import required_hosts
+from orchestrator.checkouts.admission import is_private, network_unavailable, proxy_fault
 from orchestrator.checkouts.session import CommandContext
 from orchestrator.jobs.settings import Network
 from sandbox.confinement.allowed_hosts import Destinations, Refused, is_loopback, matches
+from sandbox.confinement.back_ends import in_use
 from sandbox.confinement.gateway import Gateway
+from sandbox.confinement.policy import Policy
 
 
 def destinations(users: Network, asked: Network | None, agent: Agent | None = None) -> Destinations:
-    """`asked` is the repository's, which can only narrow the user's."""
+    """Return what a job may reach. `asked` is the repository's, which narrows the user's lists."""
     sections = [users, *([asked] if asked else [])]
     allowed = [tuple(each.allow) for each in sections if each.allow is not None]
     ports = [set(each.ports) for each in sections if each.ports is not None]
-    if users.mode == "private":  # then their defaults bind too
-        allowed += [("*",)] * (users.allow is None)
-        ports += [set()] * (users.ports is None)
+    has_intranet = not allowed and all(each.mode != "private" for each in sections)
+    if users.mode == "private" and users.allow is None:
+        allowed.append(("*",))
     own = required_hosts(agent, os.environ) if agent else []
     opened = set.intersection(*ports or [set()])
     opened |= {port for host, port in own if port and is_loopback(host)}
     always = tuple(host for host, _ in own)
-    return Destinations(tuple(allowed) or (("*",),), always, tuple(sorted(opened)))
+    return Destinations(tuple(allowed) or (("*",),), always, tuple(sorted(opened)), has_intranet)
 
 
-@contextmanager
-def private_network(context: CommandContext, agent: Agent | None) -> Iterator[Gateway]:
-    reachable = destinations(context.session.settings.network, context.checkout.spec.network, agent)
-    with Gateway(reachable, os.environ) as gateway:
-        yield gateway
+def private_network(
+    context: CommandContext, held: ExitStack, policy: Policy, agent: Agent | None
+) -> Gateway | None:
+    """Make the commands' network, or return None if they get this machine's."""
+    settings, asked = context.session.settings, context.checkout.spec.network
+    is_demanded = is_private(settings, asked)
+    is_possible = in_use().HAS_NAMESPACES and not proxy_fault()
+    if not (is_demanded or (settings.network.mode == "auto" and is_possible)):
+        return None
+    owner = policy.home.namespaces["user"] if policy.home else None
+    try:
+        return held.enter_context(
+            Gateway(destinations(settings.network, asked, agent), os.environ, owner)
+        )
+    except OSError as error:
+        if is_demanded:
+            raise network_unavailable(settings, f"The cause: {error}. Fix that.") from error
+        context.session.events.log(f"[This machine's loopback is open to the job: {error}.]\n")
+        return None
 
 
 def explain_refusal(context: CommandContext, refused: Refused) -> str:
@@ -45,7 +61,7 @@ def explain_refusal(context: CommandContext, refused: Refused) -> str:
             " [network]."
         )
     by_name = [each for each in users.allow or () if each != "*" or refused.cause == "unlisted"]
-    is_open = users.allow is None and (users.mode == "host" or refused.cause == "unlisted")
+    is_open = users.allow is None and (users.mode != "private" or refused.cause == "unlisted")
     place = _place(is_users=not (is_open or matches(host, by_name)))
     if refused.cause == "internal":
         return (
@@ -57,8 +73,8 @@ def explain_refusal(context: CommandContext, refused: Refused) -> str:
 
 def explain_port(context: CommandContext, port: int) -> str:
     users, asked = context.session.settings.network, context.checkout.spec.network
-    is_open = port in (users.ports or ()) or (users.ports is None and users.mode == "host")
-    place = _place(is_users=not (asked and is_open))
+    is_narrowed = asked and asked.ports is not None and port not in asked.ports
+    place = _place(is_users=not (users.ports is None or (is_narrowed and port in users.ports)))
     return (
         f"The job has a loopback of its own, so this machine's localhost:{port} is closed. To open"
         f" it, add {port} to `ports` under [network] in {place}."

@@ -7,24 +7,23 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.agents.base import AgentState
+from orchestrator.agents.base import Agent, AgentState
+from orchestrator.agents.hosts import is_own_credential
 from orchestrator.agents.logins import guard_logins
 from orchestrator.checkouts.admission import PATH_BLOCKED
+from orchestrator.checkouts.closed_home import close_home, without_registry_tokens
+from orchestrator.checkouts.credentials import allowed_variables
 from orchestrator.checkouts.downloads import moved_home, redirect_caches, using_downloads
 from orchestrator.checkouts.refusals import add_warning
 from orchestrator.checkouts.session import CommandContext
-from orchestrator.jobs.findings import is_cache_name
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.workspace import ManagedCheckout
 from sandbox.confinement.back_ends import in_use
 from sandbox.confinement.home_layers import NoLayers, layered_home
 from sandbox.confinement.policy import Policy
-from sandbox.git.client import Git
-from sandbox.git.registry import source_git_dir
 
 _OWN = "confinement"  # in the checkout's environment, which lasts as long as it does
-_MOST_SHOWN = 200
 
 
 def users_policy(settings: Settings) -> Policy:
@@ -59,10 +58,18 @@ def complete_policy(
     held: ExitStack,
     policy: Policy,
     env: dict[str, str],
-    state: AgentState,
+    agent: Agent | None,
 ) -> tuple[Policy, dict[str, str]]:
     """Add the home, the caches and what the user has opened. They hold until `held` closes."""
     checkout, users = context.checkout, users_policy(context.session.settings)
+    state = agent.state(os.environ) if agent else AgentState()
+    is_own, passed = is_own_credential(agent, env), context.session.settings.pass_env
+    env = allowed_variables(
+        env,
+        lambda name: name in passed or is_own(name),
+        checkout.spec.live_source,
+        for_setup=context.is_setup,
+    )
     downloads = held.enter_context(using_downloads(checkout.home, checkout.spec.common_dir))
     policy = replace(policy, unwatched=state.unwatched).plus(
         writable=(checkout.files.environment, *users.writable, *state.writable),
@@ -74,6 +81,13 @@ def complete_policy(
     agents_folders = _note_agents_folders(checkout.home, state.writable)
     if context.is_pooled:
         policy = policy.plus(hidden=agents_folders)
+    policy = close_home(context, policy, env, agent)
+    if not context.is_setup:
+        opened, upper = (
+            (*users.readable, *users.writable),
+            checkout.files.environment / _OWN / "upper",
+        )
+        policy, env = without_registry_tokens(policy, env, opened, upper, held)
     if in_use().HAS_NAMESPACES:
         own = _own_folder(checkout, _OWN)
         policy = policy.plus(hidden=[own])
@@ -93,21 +107,6 @@ def written_home(checkout: ManagedCheckout) -> Path:
     """Return the folder with what the checkout's commands have written to their home."""
     moved = moved_home(checkout)
     return moved if moved.exists() else checkout.files.environment / _OWN / "upper"
-
-
-def without_users_code(context: CommandContext, policy: Policy) -> Policy:
-    """Hide the user's checkout, but for its ignored files, among which their tools may be."""
-    spec = context.checkout.spec
-    if not (source := spec.live_source) or Path.home().resolve().is_relative_to(source):
-        return policy
-    git = Git(source, (f"--git-dir={source_git_dir(spec.repository, source)}", "--work-tree=."))
-    ignored = git.fields("ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory")
-    shown = sorted(
-        (path for path in ignored if not is_cache_name(Path(path).name)),
-        key=lambda path: (not path.endswith("/"), path.count("/")),
-    )
-    plain = (source / path for path in shown[:_MOST_SHOWN] if not (source / path).is_symlink())
-    return policy.plus(hidden=[source], readable=list(plain))
 
 
 def _note_agents_folders(home: Home, folders: Iterable[Path]) -> list[Path]:
@@ -144,7 +143,7 @@ def _without_other_worktrees(context: CommandContext, policy: Policy) -> Policy:
         if not (entry in links or os.path.isfile(entry / ".git") or entry in policy.writable)
     ]
     if not in_use().HAS_NAMESPACES:
-        return policy.plus(readable=users, hidden=[parent]) if context.is_pooled else policy
+        return policy.plus(readable=users, hidden=[parent] * context.is_pooled)
     own = _own_folder(context.checkout, _OWN, "parent")
     for link in links:
         with suppress(FileExistsError):

@@ -16,6 +16,7 @@ from pathlib import Path
 from orchestrator.jobs.home import Home, JobFiles
 from orchestrator.jobs.models import Model
 from orchestrator.jobs.records import CheckoutSpec, JobRecord
+from orchestrator.jobs.teardown import run_teardown
 from orchestrator.jobs.workspace import jobs_folder, side_folders
 from sandbox.git.registry import Worktree
 from sandbox.git.repository import Repository
@@ -123,6 +124,7 @@ class PoolEntry:
         # A person may have locked the worktree.
         with open(self.lock, "rb"), suppress(RemovalRefused):
             if self.note.state is None and self.note_file.exists():
+                run_teardown(self.home, self.name, self.worktree.path)
                 delete_worktree(self.worktree, self.note.worktree_root)
                 delete_folder(self.files.environment)
                 self._forget()
@@ -147,7 +149,7 @@ class PoolEntry:
         """Give the worktree to a job, with all that setup left beside it."""
         if self.files.root.exists():
             delete_folder(files.environment)
-            for name in (self.files.included.name, "environment", "tmp"):
+            for name in (self.files.included.name, self.files.teardown.name, "environment", "tmp"):
                 with suppress(FileNotFoundError):
                     (self.files.root / name).replace(files.root / name)
         self._forget()

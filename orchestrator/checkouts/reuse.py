@@ -79,7 +79,7 @@ class WantedCheckout:
             sorted(variables.items()),
             list(dict.fromkeys(map(os.path.realpath, filter(os.path.isabs, search)))),
             [(each, os.stat(each).st_mtime_ns) for each in programs],
-            [spec.confined, str(spec.source), str(spec.worktree_root)],
+            [spec.confined, str(spec.source), str(spec.worktree_root), spec.teardown],
         ]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 

@@ -14,7 +14,7 @@ from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.workspace import ManagedCheckout
 
 JOB_VARIABLES = ("SIDEBRANCH_JOB_ID", "SIDEBRANCH_BASE", "SIDEBRANCH_PORT")
-TASK_VARIABLE = "SIDEBRANCH_TASK"
+TASK_VARIABLE, CHECKOUT_VARIABLE = "SIDEBRANCH_TASK", "SIDEBRANCH_CHECKOUT"
 
 
 def job_variables(job_id: str, base: str, port: int | None) -> dict[str, str]:
@@ -93,6 +93,7 @@ class CommandContext:
     commit: str
     close_git: Callable[[], object]
     is_pooled: bool = False
+    is_setup: bool = False
     other_code: list[str] = field(default_factory=list)  # that its environment still leads to
 
 

@@ -7,15 +7,18 @@ import stat
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.checkouts.checkout_paths import read_text
+from orchestrator.checkouts.closed_home import record_links
 from orchestrator.checkouts.downloads import share_downloads
 from orchestrator.checkouts.policy import written_home
 from orchestrator.checkouts.pool import SetupReads
 from orchestrator.checkouts.session import CommandContext
 from orchestrator.checkouts.surroundings import surroundings
-from orchestrator.checkouts.toolchains import TopLevel, find_toolchains, joint_setup
+from orchestrator.checkouts.teardown import note_teardown
+from orchestrator.checkouts.toolchains import MANIFEST, TopLevel, find_toolchains, joint_setup
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.findings import is_cache
 from orchestrator.jobs.models import CheckResult
@@ -29,10 +32,6 @@ from sandbox.system.paths import first_non_folder, parents_of
 from sandbox.worktree.gather import WorktreeSnapshot
 
 _SHOWN_CHARS = 2000
-_MANIFEST = re.compile(
-    r".*lock.*|package\.json|pyproject\.toml|setup\.(py|cfg)|(requirements|constraints).*\.(txt|in)"
-    r"|Cargo\.toml|go\.(mod|sum)|Gemfile|pom\.xml|composer\.json|mix\.exs|.*\.gradle(\.kts)?"
-)
 # Tools look for such files by name, and a search that finds nothing leaves no trace.
 _CONFIG_FILE = re.compile(r"\..*|.*\.(toml|json|ya?ml|cfg|ini|gyp|mk|config\.\w+)|.*[Mm]akefile")
 
@@ -77,11 +76,14 @@ def run_setup(
     checkout, events = context.checkout, context.session.events
     events.before_setup(spec)
     events.log(f"[Setup: {spec.setup}]\n")
+    note_teardown(context)
     with (
-        surroundings(context, for_setup=True) as around,
+        surroundings(replace(context, is_setup=True)) as around,
         recording_access(checkout.path, folders) if folders else nullcontext(Accesses()) as read,
     ):
         result = around.run_step("setup", str(spec.setup))
+    if spec.confined:
+        record_links(context, is_users_own=is_users_own)
     if result.passed and is_users_own and spec.confined and not spec.given_setup:
         share_downloads(checkout.home, spec.common_dir, written_home(checkout))
     return result, read
@@ -101,7 +103,7 @@ def has_built(
     """Return whether setup left more than dependencies and their lock files."""
     holders = {each for path in checkout.copied for each in (path, *parents_of(path))}
     ignored = (path for path in gathered.ignored if path.rstrip("/") not in holders)
-    others = (path for path in written if not _MANIFEST.fullmatch(os.path.basename(path)))
+    others = (path for path in written if not MANIFEST.fullmatch(os.path.basename(path)))
     return not all(is_cache(checkout.path, path) for path in (*ignored, *others))
 
 
@@ -118,7 +120,7 @@ def changes_named_inputs(spec: CheckoutSpec, changed: list[str]) -> bool:
     # A file that the command names may include those beside it, as requirements/dev.txt does.
     folders = {os.path.dirname(word) for word in words} - {""}
     return any(
-        _MANIFEST.fullmatch(name) or folder in folders or folder.endswith("requirements")
+        MANIFEST.fullmatch(name) or folder in folders or folder.endswith("requirements")
         for folder, name in map(os.path.split, changed)
     )
 
@@ -143,7 +145,7 @@ def changes_what_setup_read(
         # Neither following a symbolic link nor making a hard link opens the file.
         if name in names or (found and (stat.S_ISLNK(found.st_mode) or found.st_nlink > 1)):
             return True
-        is_config = _CONFIG_FILE.fullmatch(name) or _MANIFEST.fullmatch(name)
+        is_config = _CONFIG_FILE.fullmatch(name) or MANIFEST.fullmatch(name)
         if kind != "M" and (folder in reads.listed or (is_config and folder in searched)):
             return True
     return False

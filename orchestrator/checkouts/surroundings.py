@@ -4,32 +4,37 @@ import codecs
 import os
 import re
 import socket
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from orchestrator.agents.base import Agent, AgentState
-from orchestrator.checkouts.admission import PATH_BLOCKED, is_private, require_network
+from orchestrator.agents.base import Agent
+from orchestrator.checkouts.admission import PATH_BLOCKED, require_network
 from orchestrator.checkouts.hard_links import for_older_pnpm
-from orchestrator.checkouts.policy import complete_policy, missing_writable, without_users_code
+from orchestrator.checkouts.network import private_network
+from orchestrator.checkouts.policy import complete_policy, missing_writable
 from orchestrator.checkouts.refusals import add_warning, explain_output
 from orchestrator.checkouts.session import CommandContext, Stop, Stopped, TimeLimit
 from orchestrator.checkouts.variables import command_environment
 from orchestrator.jobs.models import CheckResult
-from orchestrator.jobs.records import Warned
+from orchestrator.jobs.records import Warned, name_some, problem
+from orchestrator.jobs.workspace import ManagedCheckout
 from sandbox.confinement.back_ends import confine, in_use
+from sandbox.confinement.gateway import Gateway
 from sandbox.confinement.policy import Policy
 from sandbox.confinement.protected import restore_protected
 from sandbox.system.command import Command, Running, Tail
 from sandbox.system.paths import stamp
-from sandbox.worktree.private_git import open_private_git
+from sandbox.worktree.private_git import close_private_git, open_private_git
 
-if TYPE_CHECKING:
-    from sandbox.confinement.gateway import Gateway
-
-_TAIL_BYTES = 6000
+_TAIL_BYTES, _SHOWN_CHARS = 6000, 1000
+# Runs $1, reports its status on stderr, and keeps what it left alive until the input is closed.
+_HOLDER = (
+    '/bin/sh -c "$1" </dev/null 2>&1; s=$?; trap "" TERM; printf "\\0%s\\n" $s >&2; read _; exit $s'
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;:]*[mK]")
 _UNFINISHED_COLOUR = re.compile(r"\x1b(\[[0-9;:]{0,40})?$")
 
@@ -48,21 +53,22 @@ class Surroundings:
     context: CommandContext
     env: Mapping[str, str]
     confinement: Policy | None
-    gateway: "Gateway | None" = None
+    gateway: Gateway | None = None
+    failed_services: CheckResult | None = None
 
     def command(self, argv: Sequence[str], cwd: Path) -> Command:
         command = Command(argv, cwd, {**self.env, "PWD": str(cwd)})
         if (policy := self.confinement) is None:
             return command
-        return replace(
-            command,
-            argv=confine(policy, argv, cwd),
-            wrapper=in_use().WRAPPER,
-            descriptors=[policy.network.channel] if policy.network else [],
-        )
+        return replace(command, argv=confine(policy, argv, cwd), wrapper=in_use().WRAPPER)
 
-    def run(self, text: str, *, keep_input_open: bool = False) -> CommandResult:
-        """Run a shell command at the top of the checkout, and log its output without colour."""
+    def run(
+        self, text: str, *, keep_input_open: bool = False, keep_in: ExitStack | None = None
+    ) -> CommandResult:
+        """Run a shell command at the top of the checkout, and log its output without colour.
+
+        What it leaves running is ended at once, or else when `keep_in` closes.
+        """
         session, tail, held_back = self.context.session, Tail(_TAIL_BYTES), ""
         watch = TimeLimit(session.events, session.timeout_seconds)
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -71,16 +77,28 @@ class Surroundings:
             tail.add(output.encode(errors="replace"))
             session.events.log(output)
 
-        command = self.command(["/bin/sh", "-c", f"exec 2>&1\n{text}"], self.context.checkout.path)
-        with Running(command, watch) as running:
-            if not keep_input_open:
+        is_held, status, notes = bool(keep_in or self.context.is_setup), None, ""
+        words = [_HOLDER, "sh", text] if is_held else [f"exec 2>&1\n{text}"]
+        command = self.command(["/bin/sh", "-c", *words], self.context.checkout.path)
+        with ExitStack() as own:
+            running = own.enter_context(Running(replace(command, adopts_orphans=is_held), watch))
+            if not (keep_input_open or is_held):
                 running.send(None)
-            for _, chunk in running.output():
+            for stream, chunk in running.output():
+                if stream == "err" and (report := re.search(rb"\0(\d+)\n", chunk)):
+                    if keep_in and report[1] == b"0":
+                        keep_in.enter_context(own.pop_all()).enter_context(running.in_background())
+                        status = 0
+                        break
+                    notes = "" if keep_in else _left_running(running)
+                    running.send(None)
+                    continue
                 output = _COLOUR.sub("", held_back + decoder.decode(chunk))
                 unfinished = _UNFINISHED_COLOUR.search(output)
                 held_back = unfinished[0] if unfinished else ""
                 take(output.removesuffix(held_back))
-        notes = self.explain(tail.text if running.status else "")
+        status = running.status if status is None else status
+        notes += self.explain(tail.text if status else "")
         if watch.stop and watch.stop.status == "timeout":
             notes += f"[Stopped at the time limit of {session.timeout_seconds:g} s.]\n"
         if tail.text and not tail.text.endswith("\n"):
@@ -88,11 +106,11 @@ class Surroundings:
             tail.add(b"\n" * bool(notes))
         take(notes)
         omitted = max(tail.total_bytes - _TAIL_BYTES, 0)
-        return CommandResult(None if watch.stop else running.status, tail.text, watch.stop, omitted)
+        return CommandResult(None if watch.stop else status, tail.text, watch.stop, omitted)
 
-    def run_step(self, name: str, text: str) -> CheckResult:
-        """Run setup, the formatter or a check. A kill raises `Stopped`."""
-        status, output, stop, _ = self.run(text)
+    def run_step(self, name: str, text: str, keep_in: ExitStack | None = None) -> CheckResult:
+        """Run setup, the services, the formatter or a check. A kill raises `Stopped`."""
+        status, output, stop, _ = self.run(text, keep_in=keep_in)
         if stop and stop.status != "timeout":
             raise Stopped(stop)
         output = output.removesuffix("\n") or (f"Exit status {status}" if status else "")
@@ -110,8 +128,14 @@ class Surroundings:
 
     def explain(self, output: str) -> str:
         """Warn of the closed paths and hosts that `output` shows, and return those lines."""
-        sentences = explain_output(self.context, self.confinement, self.gateway, output)
+        sentences = explain_output(self.context, self.confinement, self.gateway, self.env, output)
         return "".join(f"[{each}]\n" for each in sentences)
+
+
+def _left_running(running: Running) -> str:
+    names = name_some(dict.fromkeys(running.left_running().values()))
+    step = "If jobs need that, start it with `services` in .sidebranch.toml."
+    return names and f"[Setup left {names} running, which was ended. {step}]\n"
 
 
 @contextmanager
@@ -120,7 +144,7 @@ def surroundings(
     agent: Agent | None = None,
     *,
     read_only: bool = False,
-    for_setup: bool = False,
+    with_services: bool = True,
 ) -> Iterator[Surroundings]:
     """Prepare for commands. Confined ones get a git directory of their own, for the block."""
     checkout, warned = context.checkout, context.session.warned
@@ -131,14 +155,16 @@ def surroundings(
     if agent:
         env.pop("FORCE_COLOR", None)  # we read what its CLI prints
     temporary = checkout.files.make_temporary()
+    services = checkout.spec.services if with_services and not context.is_setup else None
     with ExitStack() as held:
         if policy := checkout.confinement:
             if read_only:
                 policy = replace(policy, writable=()).plus(readable=policy.writable)
-            if for_setup:  # the build may look for ../lib
+            if context.is_setup:  # the build may look for ../lib
                 policy = replace(policy, open_to_links=(checkout.path.parent,))
-            elif context.is_pooled:
-                policy = without_users_code(context, policy)
+            if services:  # whose sockets may lie in /tmp
+                shared = tempfile.TemporaryDirectory(dir=checkout.files.root)
+                policy = replace(policy, temporary=Path(held.enter_context(shared)))
             around = _confined(context, agent, held, policy.plus(writable=[temporary]), env)
         else:
             around = Surroundings(context, env, None)
@@ -146,11 +172,26 @@ def surroundings(
                 held.enter_context(_watching_git_settings(context))
         # codex's own sandbox lets it write there, and else to all of /tmp.
         env = {**around.env, "TMPDIR": str(temporary)}
-        yield replace(around, env=for_older_pnpm(env, checkout.path))
+        around = replace(around, env=for_older_pnpm(env, checkout.path))
+        with ExitStack() as running:
+            yield _with_services(around, services, running) if services else around
         if around.confinement:
             around.explain("")
             _warn_of_restored(warned, restore_protected(checkout.private_git))
     context.close_git()
+
+
+def _with_services(around: Surroundings, command: str, running: ExitStack) -> Surroundings:
+    """Start the services. An agent goes on without them, since it may be there to repair them."""
+    session = around.context.session
+    session.events.log(f"[Services: {command}]\n")
+    session.warned.forget("SERVICES_FAILED")
+    if (result := around.run_step("services", command, running)).passed:
+        return around
+    message = f"The services `{command[:200]}` failed. Fix that command, or what it needs."
+    result.output = f"{message} Its output ends:\n{result.output[-_SHOWN_CHARS:]}"
+    session.warned.warn(problem("SERVICES_FAILED", result.output))
+    return replace(around, failed_services=result)
 
 
 def _confined(
@@ -160,17 +201,19 @@ def _confined(
     policy: Policy,
     env: dict[str, str],
 ) -> Surroundings:
-    session, checkout, gateway = context.session, context.checkout, None
+    session, checkout = context.session, context.checkout
     add_warning(session.warned, PATH_BLOCKED, missing_writable(session.settings, make=True))
-    state = agent.state(os.environ) if agent else AgentState()
-    policy, env = complete_policy(context, held, policy, env, state)
-    if is_private(session.settings, checkout.spec.network):
-        from orchestrator.checkouts.network import private_network  # most have none
-
-        gateway = held.enter_context(private_network(context, agent))
+    policy, env = complete_policy(context, held, policy, env, agent)
+    if gateway := private_network(context, held, policy, agent):
         policy, env = replace(policy, network=gateway.network), env | gateway.variables(env)
     policy = open_private_git(checkout.worktree, checkout.private_git, policy)
     return Surroundings(context, env, policy, gateway)
+
+
+def close_pooled_git(checkout: ManagedCheckout) -> None:
+    """Close the private git directory of a checkout whose other commits are of no interest."""
+    if policy := checkout.confinement:
+        close_private_git(checkout.worktree, checkout.private_git, policy)
 
 
 def _warn_of_restored(warned: Warned, restored: Mapping[Path, Path]) -> None:

@@ -15,6 +15,10 @@ from typing import Any, NamedTuple
 from sandbox.git.client import GitError
 from sandbox.git.repository import Repository
 
+MANIFEST = re.compile(
+    r".*lock.*|package\.json|pyproject\.toml|setup\.(py|cfg)|(requirements|constraints).*\.(txt|in)"
+    r"|Cargo\.toml|go\.(mod|sum)|Gemfile|pom\.xml|composer\.json|mix\.exs|.*\.gradle(\.kts)?"
+)
 _INSTALLS_GIT_HOOKS = re.compile(r"(husky|lefthook|simple-git-hooks)( install)?")
 _NODE_INPUTS = {
     "npm": ["package-lock.json"],

@@ -10,7 +10,12 @@ from pathlib import Path
 from orchestrator.checkouts.checkout_paths import CheckoutPaths, read_text
 from orchestrator.checkouts.hard_links import without_hard_links
 from orchestrator.checkouts.python import redirect_named_virtualenvs, redirect_python
-from orchestrator.checkouts.session import JOB_VARIABLES, TASK_VARIABLE, CommandContext
+from orchestrator.checkouts.session import (
+    CHECKOUT_VARIABLE,
+    JOB_VARIABLES,
+    TASK_VARIABLE,
+    CommandContext,
+)
 from orchestrator.jobs.limits import marker
 from sandbox.git.client import REPOSITORY_VARIABLES
 from sandbox.system.deletion import delete_folder
@@ -18,8 +23,8 @@ from sandbox.system.deletion import delete_folder
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true"}
 # With these, uv, pip and poetry would install the job's code into the caller's environment.
 _CALLERS_OWN = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "OLDPWD")
-
-
+# With these, a job could send messages into the conversation of the claude that called.
+_CALLERS_SESSION = ("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN")
 # Shared, they would hand one job another's build.
 _BUILD_FOLDERS = (
     "CARGO_TARGET_DIR",
@@ -55,8 +60,9 @@ def command_environment(context: CommandContext) -> dict[str, str]:
         context.other_code = _aim_at_worktree(env, paths, own)
     for name in _shared_build_folders(checkout.path, env):
         env[name] = str(own / name.lower().replace("_build_target", "_target"))
-    for name in (*REPOSITORY_VARIABLES, *_CALLERS_OWN, *JOB_VARIABLES):
+    for name in (*REPOSITORY_VARIABLES, *_CALLERS_OWN, *_CALLERS_SESSION, *JOB_VARIABLES):
         env.pop(name, None)
+    env[CHECKOUT_VARIABLE] = str(checkout.spec.source or checkout.spec.repository.root)
     # An agent's commit is not the user's to sign, and a signer may wait for ever.
     count = int(env.get("GIT_CONFIG_COUNT") or 0)
     return {

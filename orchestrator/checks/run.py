@@ -75,7 +75,10 @@ def run_formatter(session: Session, job: JobRecord, commit: str, command: str) -
     It has a lease of its own, so that nothing else that it writes can help a check.
     """
     session.warned.forget("FORMAT_FAILED")
-    with lease(session, job, commit) as leased, surroundings(leased.context) as around:
+    with (
+        lease(session, job, commit) as leased,
+        surroundings(leased.context, with_services=False) as around,
+    ):
         files = _TrackedFiles(leased, [job])
         session.events.log(f"[Format: {command}]\n")
         result = around.run_step("format", redirect_command(leased.context, command))
@@ -92,6 +95,8 @@ def _run_steps(
     context, results = leased.context, list[CheckResult]()
     events = context.session.events
     with enter(context) as around:
+        if around.failed_services:
+            return [around.failed_services], None
         files = _TrackedFiles(leased, jobs)
         for name, command in checks.items():
             events.log(f"[Check: {command}]\n")

@@ -6,6 +6,7 @@ from orchestrator.cluster.protocol import repository_id
 from orchestrator.cluster.transport import PREFIX
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
+from orchestrator.jobs.teardown import run_teardown
 from orchestrator.jobs.workspace import drop_traces
 from orchestrator.tasks.task import clear_after_crash
 from sandbox.git.client import Git
@@ -48,6 +49,7 @@ def branch_of(job_id: str) -> str:
 
 def remove_traces(context: Context, repository: Repository, job_id: str) -> None:
     """Delete the job's worktree, refs and files from the worker. Hold the job's lock."""
+    run_teardown(context.home, job_id, worktree_of(context, job_id))
     delete_worktree(Worktree(repository, worktree_of(context, job_id)), context.worktree_root)
     ours = (f"{PREFIX}{job_id}/", f"refs/heads/{branch_of(job_id)}")
     repository.set_refs(dict.fromkeys(repository.refs(*ours)))

@@ -14,6 +14,7 @@ from typing import Literal
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.findings import is_cache, is_written_after, note_elsewhere
 from orchestrator.jobs.records import JobRecord, name_some, problem
+from orchestrator.jobs.teardown import run_teardown
 from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin, pin_and_warn, pin_prefix
 from sandbox.git.client import GitError
 from sandbox.git.index import index_checksum
@@ -255,6 +256,11 @@ def remove_worktree(
     listed = refuse_removal(workspace)
     if seen and (reason := reason_to_keep(job, seen, purpose)):
         raise WorktreeKept(reason)
+    if (failure := run_teardown(workspace.home, job.id, job.worktree)) is not None:
+        job.set_up = None  # in case the worktree stays, or comes back
+    if failure:
+        message = "The teardown failed, so undo what setup did yourself. Its output ends:"
+        job.warn(problem("TEARDOWN_FAILED", f"{message}\n{failure[-1000:]}"))
     # A folder that was deleted by hand may have left a detached HEAD behind.
     heads = [each.head for each in listed if each.path == job.worktree and each.head]
     if seen:

@@ -118,6 +118,8 @@ def run_preview(task: TaskEvents) -> None:
         session.timeout_seconds = math.inf
         # The app's own port is exposed too, since its links may name that.
         with surroundings(leased.context) as around, around.exposing(port):
+            if around.failed_services:
+                raise SidebranchError("PREVIEW_FAILED", around.failed_services.output)
             relay_port = claim_ports(home, f"{job.id}-relay")
             events.relay = Relay(relay_port, partial(around.connect, port))
             task.log(f"[Preview: {preview.command}]\n")

@@ -32,11 +32,11 @@ _NO_STACK = """\
 # tests = "make test"
 """
 _NETWORK = """
-# Give each job a loopback of its own, and the outside only through a proxy. Needs bubblewrap.
+# Under bubblewrap each job has a loopback of its own, and reaches the outside through a proxy.
 # [network]
-# mode = "private"
-# allow = ["*.example.com"]  # beside the agent's own hosts. Default: any public host
-# ports = [5432]             # of your loopback
+# mode = "private"           # refuse jobs where that can't be enforced
+# allow = ["*.example.com"]  # beside the agent's own hosts. Default: any host
+# ports = [5432]             # of your loopback, which jobs may reach
 """
 
 

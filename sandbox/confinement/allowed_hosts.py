@@ -40,12 +40,14 @@ def is_loopback(host: str) -> bool:
 class Destinations:
     """The hosts, and the `ports` of this machine's loopback, that a private network may reach.
 
-    A host must match `always`, or every list in `allowed`, where "*" means any public host.
+    A host must match `always`, or every list in `allowed`, where "*" means any public host. With
+    `has_intranet`, it also means the private addresses of other machines.
     """
 
     allowed: tuple[tuple[str, ...], ...] = (("*",),)
     always: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
+    has_intranet: bool = False
 
     def addresses(self, host: str, port: int) -> list[str]:
         """Resolve an allowed host, or raise `Refused`.
@@ -68,7 +70,8 @@ class Destinations:
         for address in map(_parse_address, found):
             if _is_local(address):
                 raise Refused(host, port, "local")
-            if not is_named and _is_internal(address):
+            is_private = not self.has_intranet and any(address in each for each in _INTERNAL)
+            if not is_named and (is_private or _is_own(address)):
                 raise Refused(host, port, "internal")
         return found
 
@@ -86,11 +89,9 @@ def _is_local(address: Address) -> bool:
     return is_this_host or address.is_link_local or address.is_multicast
 
 
-def _is_internal(address: Address) -> bool:
+def _is_own(address: Address) -> bool:
     import psutil
 
-    if any(address in each for each in _INTERNAL):
-        return True
     return any(
         _parse_address(each.address) == address
         for interface in psutil.net_if_addrs().values()

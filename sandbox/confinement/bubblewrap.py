@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from sandbox.confinement.launch import program
+from sandbox.confinement.namespaces import entering
 from sandbox.confinement.policy import Policy, Rule, enclosing
 
 NAME = "bubblewrap"
@@ -40,7 +40,12 @@ def wrap(policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]:
     ]
     for path in sorted(mounts, key=lambda each: each.parts):
         kind, source = mounts[path]
-        if kind == "temporary":
+        if kind == "hidden" and policy.home and path in policy.home.masked:
+            continue
+        if kind == "temporary" and policy.temporary:
+            (shared := policy.temporary / str(path).replace("/", "_")).mkdir(exist_ok=True)
+            options += ["--bind", str(shared), str(path)]
+        elif kind == "temporary":
             options += ["--tmpfs", str(path)]
         elif kind == "hidden" and path.is_dir():
             options += ["--tmpfs", str(path)]
@@ -54,12 +59,11 @@ def wrap(policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]:
         else:
             options += ["--bind", str(source), str(path)]
     options += [word for path in sealed for word in ("--remount-ro", str(path))]
-    if policy.network:
-        options.append("--unshare-net")
-        argv = program("hand_out_sockets", *policy.network, *argv)
     # By its full path, since a job may be able to write to a folder on its PATH.
     bwrap = os.path.abspath(shutil.which("bwrap") or "/usr/bin/bwrap")
-    entrance = policy.home.entrance if policy.home else ()
+    entrance = entering(
+        {**(policy.network or {}), **(policy.home.namespaces if policy.home else {})}
+    )
     return [*entrance, bwrap, *options, "--chdir", str(cwd), "--", *argv]
 
 

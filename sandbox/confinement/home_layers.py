@@ -1,8 +1,9 @@
 """A home folder that one checkout's commands can write, while the user's stays as it is.
 
-The home is an overlay of three layers. The higher one wins:
+The home is an overlay of four layers. The higher one wins:
 
     own/upper    what this checkout's commands wrote
+    a mask       takes away what the policy hides
     the home     the user's files, as they are when the command starts
     downloads    a read-only folder that many checkouts share
 
@@ -10,7 +11,6 @@ It is mounted in a namespace of its own for each command, so it needs no daemon.
 """
 
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,8 +18,8 @@ from functools import partial
 from pathlib import Path
 
 from sandbox.confinement.home_mounts import mount_home
-from sandbox.confinement.namespaces import opened_in_fork
-from sandbox.confinement.policy import HomeView, Policy
+from sandbox.confinement.namespaces import find_nsenter, opened_in_fork
+from sandbox.confinement.policy import HomeView, Policy, enclosing
 from sandbox.system.deletion import delete_folder
 
 _OPAQUE = "user.overlay.opaque"  # on a folder that hides all below it
@@ -37,24 +37,39 @@ def layered_home(policy: Policy, own: Path, downloads: Path) -> Iterator[HomeVie
         raise NoLayers(f"{home} is no home folder")
     if any(map(home.is_relative_to, (*policy.writable, *policy.readable, *policy.hidden))):
         raise NoLayers(f"{home} is as a whole in `writable`, a checkout or the state folder")
-    if not (nsenter := shutil.which("nsenter") or shutil.which("nsenter", path=os.defpath)):
-        raise NoLayers("nsenter is missing; util-linux has it")
+    masked = _maskable(policy, home)
     upper, work = own / "upper", own / "work"
     with ExitStack() as held:
         delete_folder(work)  # left by a crash
         held.callback(delete_folder, work)
         try:
+            find_nsenter()
             upper.mkdir(0o700, exist_ok=True)
             _drop_outdated(upper, home)
-            mount = partial(mount_home, *map(str, (home, downloads, upper, work)))
+            names = [str(path.relative_to(home)) for path in masked]
+            mount = partial(mount_home, str(home), str(downloads), str(upper), str(work), names)
             namespaces = opened_in_fork(mount)
         except OSError as error:
             raise NoLayers(str(error)) from error
         for each in namespaces:
             held.callback(os.close, each)
-        users, mounts = (f"/proc/{os.getpid()}/fd/{each}" for each in namespaces)
-        entrance = (nsenter, "--preserve-credentials", f"--user={users}", f"--mount={mounts}", "--")
-        yield HomeView(home, work / "view", entrance)
+        users, mounts = namespaces
+        yield HomeView(home, work / "view", {"user": users, "mount": mounts}, masked)
+
+
+def _maskable(policy: Policy, home: Path) -> frozenset[Path]:
+    """Return the hidden paths that lie directly in the overlay, with nothing to show in them."""
+    rules = policy.rules()
+    rules.pop(home, None)
+    shown = [path for path, rule in rules.items() if rule.kind != "hidden"]
+    shown += (destination for _, destination, _ in policy.binds)
+    ways = {each for path in shown for each in (path, *path.parents)}
+    return frozenset(
+        path
+        for path in rules.keys() - ways
+        if home in path.parents
+        and not ((outer := enclosing(path, rules)) and home in outer.parents)
+    )
 
 
 def _drop_outdated(upper: Path, home: Path) -> None:

@@ -5,25 +5,14 @@ import shutil
 import stat
 import struct
 from collections.abc import Sequence
+from pathlib import Path
 
-from sandbox.confinement.namespaces import MOUNTS, USERS
+from sandbox.confinement.namespaces import unshare
 from sandbox.confinement.programs.kernel import call
 
 _BIND_ALL = 0x1000 | 0x4000
 _NO_SETUID_OR_DEVICES = 2 | 4
 _MOUNT_SETATTR, _AT_CWD, _RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
-
-
-def _new_namespaces() -> None:
-    user, group = os.geteuid(), os.getegid()
-    try:
-        call("unshare", USERS | MOUNTS)
-    except OSError as error:  # which may be ENOSPC, and read as a full disk
-        raise OSError("this system allows us no user namespace of our own") from error
-    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
-    for name, text in maps.items():
-        with open(f"/proc/self/{name}", "wb") as file:
-            file.write(text.encode())
 
 
 def _mount_points() -> list[str]:
@@ -82,39 +71,56 @@ def _overlay(lower: Sequence[str], view: str, upper: str | None = None, work: st
         os.chmod(f"{work}/work", 0o700)  # so that it can be deleted
 
 
-def _cover(real: str, shared: str, upper: str, work: str, view: str, mounts: list[str]) -> None:
-    """Overlay `real`. A folder with a mount below it can't be, so there each entry is."""
+def _cover(layers: Sequence[str], upper: str, work: str, view: str, mounts: list[str]) -> None:
+    """Overlay a folder. One with a mount below it can't be, so there each entry is."""
+    _, real, shared = layers
     if not any(each.startswith(f"{real}/") for each in mounts):
-        return _overlay(list(filter(os.path.isdir, (real, shared))), view, upper, work)
+        return _overlay(list(filter(os.path.isdir, layers)), view, upper, work)
     _bind(upper, view)
     downloaded = os.listdir(shared) if os.path.isdir(shared) else []
     for name in {*os.listdir(real), *downloaded}:
-        path, below, above, scratch, place = (
-            f"{each}/{name}" for each in (real, shared, upper, work, view)
+        mask, path, below, above, scratch, place = (
+            f"{each}/{name}" for each in (*layers, upper, work, view)
         )
         shown = path if os.path.lexists(path) else below
-        if not os.path.lexists(shown):  # as a mount whose server has gone
+        # A mount whose server has gone is listed, and does not exist.
+        if Path(mask).is_char_device() or not os.path.lexists(shown):
             continue
         is_folder = stat.S_ISDIR(os.lstat(shown).st_mode)
         _make_like(shown, above, is_folder=is_folder)
         if is_folder:
             try:
-                _cover(path, below, above, scratch, place, mounts)
+                _cover((mask, path, below), above, scratch, place, mounts)
             except OSError:
-                if path not in mounts:
+                if path not in mounts or os.path.exists(mask):
                     raise
                 _bind(path, place, read_only=True)  # not every file system can be overlaid
         elif not os.path.islink(shown):
             _bind(shown, place, read_only=True)
 
 
-def mount_home(home: str, downloads: str, upper: str, work: str) -> list[int]:
+def _mask(home: str, mask: str, names: Sequence[str]) -> None:
+    """Fill a layer with whiteouts, which cost far less than a mount for each name."""
+    call("mount", "tmpfs", mask, "tmpfs", 0, None)
+    for name in names:
+        for folder in reversed(Path(name).parents[:-1]):
+            (mask / folder).mkdir(stat.S_IMODE((home / folder).stat().st_mode), exist_ok=True)
+        os.mknod(f"{mask}/{name}", stat.S_IFCHR)
+
+
+def mount_home(home: str, downloads: str, upper: str, work: str, masked: list[str]) -> list[int]:
     """Mount the overlay at `work`/view, and return its user and mount namespaces."""
-    view, shared, mounts = f"{work}/view", f"{work}/downloads", _mount_points()
-    for folder in (view, shared):
+    view, shared, mask, mounts = (
+        f"{work}/view",
+        f"{work}/downloads",
+        f"{work}/mask",
+        _mount_points(),
+    )
+    for folder in (view, shared, mask):
         os.makedirs(folder)
-    _new_namespaces()
+    namespaces = unshare("mount")
+    _mask(home, mask, masked)
     # One lower layer may not lie inside another, as `downloads` does in the home. Its mount may.
     _overlay([downloads, view], shared)
-    _cover(home, shared, upper, f"{work}/layers", view, mounts)
-    return [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt")]
+    _cover((mask, home, shared), upper, f"{work}/layers", view, mounts)
+    return namespaces

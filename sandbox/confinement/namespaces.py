@@ -2,16 +2,47 @@
 
 import fcntl
 import os
+import shutil
 import socket
+import struct
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from sandbox.confinement.policy import Namespaces
 from sandbox.confinement.programs.kernel import call
 
-MOUNTS, USERS, _NETWORK = 0x20000, 0x10000000, 0x40000000
-_NETWORK_OF_SOCKET, _OWNER_OF_NAMESPACE = 0x894C, 0xB701
-_MOST_DESCRIPTORS = 2
+_KINDS = {"user": 0x10000000, "mount": 0x20000, "net": 0x40000000}
+_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
+_MOST_DESCRIPTORS = 250
+
+
+def find_nsenter() -> str:
+    if not (nsenter := shutil.which("nsenter") or shutil.which("nsenter", path=os.defpath)):
+        raise OSError("nsenter is missing; util-linux has it")
+    return os.path.abspath(nsenter)
+
+
+def entering(namespaces: Namespaces) -> list[str]:
+    """Return the words to put before a command, so that it starts in these namespaces."""
+    options = [f"--{kind}=/proc/{os.getpid()}/fd/{each}" for kind, each in namespaces.items()]
+    return [find_nsenter(), "--preserve-credentials", *options, "--"] if options else []
+
+
+def unshare(kind: str, owner: int | None = None) -> list[int]:
+    """Move to a new namespace in the user namespace `owner`, or in a new one. Return both."""
+    user, group = os.geteuid(), os.getegid()
+    try:
+        call("setns", owner, 0) if owner else call("unshare", _KINDS["user"])
+        call("unshare", _KINDS[kind])
+    except OSError as error:  # which may be ENOSPC, and read as a full disk
+        raise OSError("this system allows us no user namespace of our own") from error
+    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+    for name, text in () if owner else maps.items():
+        with open(f"/proc/self/{name}", "wb") as file:
+            file.write(text.encode())
+    names = ("user", kind.replace("mount", "mnt"))
+    return [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in names]
 
 
 def opened_in_fork(action: Callable[[], list[int]]) -> list[int]:
@@ -40,17 +71,31 @@ def _reap(child: int) -> None:
         os.waitpid(child, 0)
 
 
-def socket_beside(other: socket.socket, family: int) -> socket.socket:
-    """Return a new TCP socket in the network to which `other` belongs."""
+def new_network(ports: list[int], owner: int | None) -> tuple[Namespaces, list[socket.socket]]:
+    """Make a network that has only a loopback, and return it with a listener for each port."""
+
+    def listen(port: int) -> int:
+        has_both = socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if has_both else socket.AF_INET
+        return socket.create_server(
+            ("", port), family=family, backlog=socket.SOMAXCONN, dualstack_ipv6=has_both
+        ).detach()
 
     def make() -> list[int]:
-        network = fcntl.ioctl(other.fileno(), _NETWORK_OF_SOCKET)
-        owner = fcntl.ioctl(network, _OWNER_OF_NAMESPACE)
-        if not os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user")):
-            call("setns", owner, USERS)
-        call("setns", network, _NETWORK)
+        namespaces = unshare("net", owner)
+        with socket.socket() as control:
+            fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+        return [*namespaces, *map(listen, ports)]
+
+    find_nsenter()
+    user, network, *listeners = opened_in_fork(make)
+    return {"user": user, "net": network}, [socket.socket(fileno=each) for each in listeners]
+
+
+def socket_in_network(network: Namespaces, family: int) -> socket.socket:
+    def make() -> list[int]:
+        for kind, descriptor in network.items():
+            call("setns", descriptor, _KINDS[kind])
         return [socket.socket(family).detach()]
 
-    if other.fileno() < 0:
-        raise ConnectionRefusedError("The private network has ended.")
     return socket.socket(fileno=opened_in_fork(make)[0])

@@ -33,7 +33,7 @@ _SECRETS_IN_HOME = (
 _SECRET_VARIABLES = (
     *("XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "DOCKER_HOST", "CONTAINER_HOST", "GNUPGHOME"),
     *("AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR", "CLOUDSDK_CONFIG", "GH_CONFIG_DIR"),
-    "KUBECONFIG",
+    *("KUBECONFIG", "CLAUDE_CODE_MESSAGING_SOCKET"),
 )
 _NEEDED_VARIABLES = (
     *("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"),
@@ -42,6 +42,7 @@ _NEEDED_VARIABLES = (
 
 
 Kind = Literal["temporary", "hidden", "read", "protected", "write"]
+Namespaces = Mapping[str, int]  # descriptors of this process, by the name of nsenter's option
 
 
 class Rule(NamedTuple):
@@ -50,18 +51,12 @@ class Rule(NamedTuple):
 
 
 class HomeView(NamedTuple):
-    """A mount, `view`, to show at `path`. Only a command that `entrance` starts can see it."""
+    """A mount, `view`, to show at `path`. It lacks the paths in `masked`."""
 
     path: Path
     view: Path
-    entrance: tuple[str, ...]
-
-
-class PrivateNetwork(NamedTuple):
-    """A loopback alone. The command sends so many `sockets` of it down the descriptor `channel`."""
-
-    channel: int
-    sockets: int
+    namespaces: Namespaces
+    masked: frozenset[Path] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -70,21 +65,25 @@ class Policy:
 
     `readable` stays visible and read-only inside a folder that is hidden, temporary or writable.
     `protected` is the same, but also wins where `writable` names the very same path.
+    `private` is hidden unless one of those names the very same path. It has only real paths.
     `binds` show a source at a destination that exists, and say whether it can be written. A back
     end without namespaces leaves them out, and does not hold `protected` in a writable folder.
     It lets new symbolic links be made below `open_to_links`. What changes in a protected folder is
-    then put back, but for the folders in `unwatched`.
+    then put back, but for the folders in `unwatched`. Commands with the same `temporary` folder
+    share their /tmp and /run, which lie there.
     """
 
     writable: tuple[Path, ...] = ()
     readable: tuple[Path, ...] = ()
     hidden: tuple[Path, ...] = ()
+    private: tuple[Path, ...] = ()
     protected: tuple[Path, ...] = ()
     binds: tuple[tuple[Path, Path, bool], ...] = ()
     open_to_links: tuple[Path, ...] = ()
     unwatched: tuple[Path, ...] = ()
     home: HomeView | None = None
-    network: PrivateNetwork | None = None
+    network: Namespaces | None = None
+    temporary: Path | None = None
     has_terminal: bool = False  # one of its own, so it need not be kept from it
 
     def plus(
@@ -119,7 +118,7 @@ class Policy:
         """Return the rules by real path, with what every command needs and what none may see."""
         temporary = _existing(*map(Path, _TEMPORARY))
         rules = {path: Rule("temporary", path) for path in temporary}
-        for path in _needed(programs):
+        for path in needed_paths(programs):
             for place in {path, Path(os.path.realpath(path))}:
                 covered = any(place.is_relative_to(folder) for folder in temporary)
                 if covered and not _is_shown(place, rules) and place.exists():
@@ -130,7 +129,8 @@ class Policy:
         def add(kind: Kind, *paths: Path) -> None:
             rules.update({path: Rule(kind, path) for path in _existing(*paths)})
 
-        add("hidden", *(path for path in _existing(*_secrets()) if path not in temporary))
+        secrets = (*secret_paths(), *self.private)
+        rules |= {path: Rule("hidden", path) for path in secrets if path not in temporary}
         add("read", *self.readable)
         add("write", *self.writable)
         add("hidden", *self.hidden)
@@ -162,10 +162,11 @@ def named_by(variables: Sequence[str]) -> list[Path]:
     ]
 
 
-def _secrets() -> list[Path]:
+def secret_paths() -> list[Path]:
+    """Return the real paths of the well-known credentials, which every policy hides."""
     home = Path.home()
     named = [path for path in named_by(_SECRET_VARIABLES) if not home.is_relative_to(path)]
-    return [*(home / name for name in _SECRETS_IN_HOME), *named]
+    return _existing(*(home / name for name in _SECRETS_IN_HOME), *named)
 
 
 def git_settings() -> list[Path]:
@@ -174,8 +175,8 @@ def git_settings() -> list[Path]:
     return [Path.home() / ".gitconfig", config_home / "git", *named_by(["GIT_CONFIG_GLOBAL"])]
 
 
-def _needed(programs: Sequence[str]) -> Iterator[Path]:
-    """Yield the paths that programs need, even if those lie in a temporary folder."""
+def needed_paths(programs: Sequence[str]) -> Iterator[Path]:
+    """Yield the paths that programs need, even if those lie in a closed folder."""
     yield from (Path.home(), Path(sys.prefix), Path(sys.base_prefix), Path("/etc/resolv.conf"))
     yield INSTALLATION  # an editable install lies outside the prefix
     yield from named_by(_NEEDED_VARIABLES)

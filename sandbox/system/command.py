@@ -42,7 +42,7 @@ class Watch(Protocol):
 
 @dataclass(frozen=True)
 class Command:
-    """A command line to run, which inherits `descriptors`.
+    """A command line to run.
 
     With `winds_down`, a stop is a SIGINT to the main process alone, which ends the others.
     Processes named `wrapper` only confine the command, and pass no signal on. If it
@@ -54,7 +54,6 @@ class Command:
     env: Mapping[str, str]
     winds_down: bool = False
     wrapper: str | None = None
-    descriptors: Sequence[int] = ()
     adopts_orphans: bool = False
 
 
@@ -72,7 +71,6 @@ class Running:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 bufsize=0,
-                pass_fds=command.descriptors,
                 start_new_session=True,
                 preexec_fn=adopt_orphans if command.adopts_orphans else None,
             )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
 CHUNK_BYTES = 1 << 15
+CONNECT_SECONDS = 20
 _MAX_CONNECTIONS = 200  # each takes two descriptors of this process
 
 ConnectionHandler = Callable[[socket.socket], None]
@@ -48,6 +49,20 @@ def serving(handlers: Mapping[socket.socket, ConnectionHandler]) -> Iterator[Non
             waker.send(b".")
             slots.release()  # in case it waits for one
             thread.join()
+
+
+def connect(addresses: list[str], port: int) -> socket.socket:
+    """Connect to the first address that answers."""
+    errors = []
+    for address in addresses:
+        try:
+            server = socket.create_connection((address, port), CONNECT_SECONDS)
+        except OSError as error:
+            errors.append(error)
+        else:
+            server.settimeout(None)
+            return server
+    raise errors[0]
 
 
 def received(source: socket.socket) -> Iterator[bytes]:

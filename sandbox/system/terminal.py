@@ -31,7 +31,6 @@ def run_attached(command: Command, watch: Watch, on_terminal: bool) -> int:
             command.argv,
             cwd=command.cwd,
             env={**command.env, **(mark := new_mark())},
-            pass_fds=command.descriptors,
             start_new_session=inner is None,
             preexec_fn=None if inner is None else lambda: os.login_tty(inner),
         )

@@ -55,14 +55,14 @@ def test_what_a_job_plants_is_its_own_even_while_it_runs(world, monkeypatch):
     files = {
         ".profile": ". ~/.shell/aliases\n",
         ".shell/aliases": "echo profile\n",
-        "dotfiles/zshrc": "",
+        ".dotfiles/zshrc": "",
         "node/lib/tool.js": "",
         "node/bin/tool": "",
         ".local/share/cli/v1": "",
     }
     world.write(files, world.home)
     world.git("config", "--global", "include.path", "~/.gitconfig.local")
-    (world.home / ".zshrc").symlink_to("dotfiles/zshrc")
+    (world.home / ".zshrc").symlink_to(".dotfiles/zshrc")
     (world.home / "links").mkdir()
     (world.home / "links/cli").symlink_to("../.local/share/cli/v1")
     for folder in ("node/bin", "missing/bin", "links"):
@@ -140,9 +140,11 @@ def test_with_the_state_the_worktrees_and_the_checkout_in_the_home(world, monkey
 
 
 def test_with_a_mount_below_the_home(world):
-    world.write({".cache/old": "old\n", ".cache/disk/hidden": "", "top": "top\n"}, world.home)
+    world.write({".cache/old": "old\n", ".cache/disk/hidden": "", ".top": "top\n"}, world.home)
+    world.write({"plain": "made up", ".cache/token": "made up"}, world.home)
     trust(world, 'setup = "cd; mkdir -p .npm/_cacache; echo 0 >> .npm/_cacache/$SIDEBRANCH_JOB_ID"')
-    script = "cd; echo 1 > .cache/disk/a; mkdir .new; echo 2 > .new/b; cat top .cache/old"
+    script = "cd; echo 1 > .cache/disk/a; mkdir .new; echo 2 > .new/b;"
+    script += "cat plain .cache/token; cat .top .cache/old"
     run = f'"{SIDEBRANCH}" run --agent shell'
     result = subprocess.run(
         [

@@ -182,10 +182,9 @@ def test_a_named_virtualenv_imports_the_jobs_code(either_world):
 
 def test_a_confined_check_can_not_read_the_users_code(confined_world, back_end):
     world = confined_world
-    world.commit(
-        {".gitignore": "tools\n", "test.sh": f"cat '{world.repo}/tools/t' '{world.repo}/app.txt'"}
-    )
-    world.write({"tools/t": "a tool\n"})
+    look = f"cat '{world.repo}/node_modules/t' '{world.repo}/app.txt'"
+    world.commit({".gitignore": "node_modules\n", "test.sh": look})
+    world.write({"node_modules/t": "a tool\n"})
     [check] = world.run("echo broken > app.txt", checks=["sh test.sh"]).checks
     assert not check.passed and check.output.startswith("a tool\n")
     assert "in your checkout" in check.output

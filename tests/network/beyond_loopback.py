@@ -75,7 +75,12 @@ def fetched(world, *targets, **arguments):
     return job.summary.split(), messages(job.warnings).get("NETWORK_BLOCKED", "")
 
 
-def test_by_default_every_public_host_and_no_other(confined_world):
+def test_by_default_other_machines_and_not_this_one(confined_world):
+    hosts = ("public.test", "intranet.test", "machine.test", "back.test")
+    assert fetched(confined_world, *hosts)[0] == ["000/200", "000/200", "000/403", "000/403"]
+
+
+def test_when_private_every_public_host_and_no_other(confined_world):
     confined_world.configure(PRIVATE)
     closed = [
         *("back.test", "link.test", "intranet.test", "machine.test", "169.254.7.7", "10.9.0.5"),

@@ -55,7 +55,6 @@ def connecting(port):
 
 def test_jobs_serve_the_same_port_at_once_and_none_reaches_the_users(confined_world):
     world, count = confined_world, 8 if IS_LONG else 2
-    world.configure(PRIVATE)
     with socket.create_server(("127.0.0.1", 0)) as users:
         port = users.getsockname()[1]
         serve = (
@@ -82,14 +81,16 @@ def test_a_named_port_is_open_to_setup_the_agent_checks_and_commands(confined_wo
     world = confined_world
     with serving(Greeter) as port:
         reach = connecting(port).replace('"', '\\"')
-        trust(world, f'setup = "{reach}"\n[checks]\nt = "{reach}"\n{PRIVATE}ports = [{port}]\n')
+        trust(world, f'setup = "{reach}"\n[checks]\nt = "{reach}"\n[network]\nports = [{port}]\n')
         job = world.run(f"{connecting(port)}; grep -c : /proc/net/dev > a")
         assert (job.summary, job.checks_passed, job.warnings) == ("hello", True, [])
         assert world.read("a", job.worktree) == "1\n"
         assert world.api.run_in_job(job.id, connecting(port)).output == "hello\n"
         assert world.cli("exec", job.id, "--", connecting(port)).stdout == "hello\n"
 
-        world.configure(PRIVATE)  # the repository can't open what the user has closed
+        world.configure(
+            "[network]\nports = []"
+        )  # the repository can't open what the user has closed
         assert world.run("true").error.code == "SETUP_FAILED"
 
 
@@ -110,6 +111,18 @@ def test_where_it_can_not_be_enforced_the_job_is_refused(request, confined_world
     assert world.cli("doctor").returncode == 1
     if why != "off":
         assert follow_up(world, earlier).error.code == "CONFINEMENT_UNAVAILABLE"
+
+
+@pytest.mark.parametrize("why", ["landlock", "host", "proxy"])
+def test_where_it_is_not_enforced_the_loopback_is_open(request, confined_world, monkeypatch, why):
+    if why == "landlock":
+        request.getfixturevalue("landlock_world")
+    elif why == "proxy":
+        monkeypatch.setenv("HTTPS_PROXY", "socks5://proxy.invalid")
+    else:
+        confined_world.configure('[network]\nmode = "host"')
+    with serving(Greeter) as port:
+        assert confined_world.run(connecting(port)).summary == "hello"
 
 
 def test_the_repositorys_section_needs_trust_and_init_offers_it(world):
@@ -136,12 +149,13 @@ def test_an_entry_that_could_match_nothing_is_refused(world, entry):
     ("users", "asked", "ports"),
     [
         ({}, {"mode": "private", "ports": [1]}, (1,)),
-        ({"mode": "private"}, {"mode": "host", "ports": [1]}, ()),
+        ({"mode": "private"}, {"mode": "host", "ports": [1]}, (1,)),
+        ({"ports": []}, {"ports": [1]}, ()),
         ({"mode": "private", "ports": [1, 2]}, {"ports": [2, 3]}, (2,)),
         ({"mode": "private", "ports": [1, 2]}, {"allow": []}, (1, 2)),
     ],
 )
-def test_a_repository_only_narrows_the_users_ports(users, asked, ports):
+def test_a_repository_opens_ports_unless_the_user_has_a_list(users, asked, ports):
     assert destinations(Network(**users), Network(**asked)).ports == ports
 
 

@@ -38,13 +38,14 @@ def test_a_port_is_reached_only_while_it_is_exposed(empty_world, address):
     require("bwrap")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    layers = layered_home(Policy(), empty_world.root / "shared", empty_world.root / "own")
-    with Gateway(Destinations(), {}) as gateway, layers as home:
+    empty_world.write({"own/a": "", "shared/a": ""}, empty_world.root)
+    layers = layered_home(Policy(), empty_world.root / "own", empty_world.root / "shared")
+    with layers as home, Gateway(Destinations(), {}, home.namespaces["user"]) as gateway:
         with pytest.raises(ConnectionRefusedError):
             gateway.connect(port)
         policy = Policy(network=gateway.network, home=home)
         argv = bubblewrap.wrap(policy, [sys.executable, "-c", ECHO, address, str(port)], Path("/"))
-        with subprocess.Popen(argv, pass_fds=gateway.network[:1], stdout=subprocess.PIPE) as server:
+        with subprocess.Popen(argv, stdout=subprocess.PIPE) as server:
             try:
                 server.stdout.readline()
                 assert echoed(gateway.connect(port)) == b"HELLO"

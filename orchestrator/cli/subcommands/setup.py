@@ -136,6 +136,8 @@ def trust(call: CommandCall, yes: bool) -> None:
     repository = checkout.repository
     before = {"setup": commands.setup, "setup_inputs": "\n".join(commands.setup_inputs)}
     listing = section("Setup", _commands(before))
+    listing += section("Services", _commands({"services": commands.services}))
+    listing += section("Teardown", _commands({"teardown": commands.teardown}))
     listing += section("Format", _commands({"format": commands.format}))
     listing += section("Checks", _commands(commands.checks))
     listing += section("Preview, when you ask for one", _commands({"preview": commands.preview}))
