@@ -19,6 +19,7 @@ from sandbox.system.process import (
     adopts_orphans,
     end_descendants,
     end_marked,
+    end_orphans,
     first_to_be_killed,
     signal_group,
     spared,
@@ -61,12 +62,12 @@ class Running:
     """A command that has been started. Its input may depend on its output."""
 
     def __init__(self, command: Command, watch: Watch) -> None:
-        self._command, self._watch, self._mark = command, watch, new_mark()
+        self._command, self._watch, self._leftovers = command, watch, Leftovers(command.cwd)
         with first_to_be_killed():
             self._process = subprocess.Popen(
                 command.argv,
                 cwd=command.cwd,
-                env={**command.env, **self._mark},
+                env={**command.env, **self._leftovers.mark},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -171,7 +172,7 @@ class Running:
         self._process.kill()
         self._process.wait()
         signal_group(self._process.pid, signal.SIGKILL)
-        end_what_is_left(self._mark)
+        self._leftovers.end()
 
     def __enter__(self) -> "Running":
         return self
@@ -187,15 +188,21 @@ class Running:
             self._end()
 
 
-def new_mark() -> dict[str, str]:
-    """Return a variable that marks a command's daemons where we can't adopt them, as on macOS."""
-    return {} if adopts_orphans() else {"SIDEBRANCH_COMMAND": os.urandom(8).hex()}
+class Leftovers:
+    """Finds a command's daemons. Where we can't adopt them, as on macOS, `mark` is in their env."""
 
+    def __init__(self, cwd: Path) -> None:
+        self.mark = {} if adopts_orphans() else {"SIDEBRANCH_COMMAND": os.urandom(8).hex()}
+        if self.mark:
+            import psutil
 
-def end_what_is_left(mark: Mapping[str, str]) -> None:
-    end_descendants()
-    for name, value in mark.items():
-        end_marked(name, value)
+            self._cwd, self._earlier = cwd.resolve(), set(psutil.pids())
+
+    def end(self) -> None:
+        end_descendants()
+        for name, value in self.mark.items():
+            end_marked(name, value)
+            end_orphans(self._cwd, self._earlier)
 
 
 def _ask_to_stop(pid: int, command: Command, stop: signal.Signals) -> None:

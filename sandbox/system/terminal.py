@@ -10,7 +10,7 @@ import termios
 import tty
 from contextlib import ExitStack, suppress
 
-from sandbox.system.command import Command, Watch, end_what_is_left, new_mark
+from sandbox.system.command import Command, Leftovers, Watch
 
 _TICK_SECONDS = 0.2
 _CHUNK_BYTES = 4096
@@ -30,11 +30,11 @@ def run_attached(command: Command, watch: Watch, on_terminal: bool) -> int:
         process = subprocess.Popen(
             command.argv,
             cwd=command.cwd,
-            env={**command.env, **(mark := new_mark())},
+            env={**command.env, **(leftovers := Leftovers(command.cwd)).mark},
             start_new_session=inner is None,
             preexec_fn=None if inner is None else lambda: os.login_tty(inner),
         )
-        cleanup.callback(end_what_is_left, mark)
+        cleanup.callback(leftovers.end)
         cleanup.callback(process.wait)
         cleanup.callback(process.kill)
         while process.poll() is None and not watch.stop_signal():

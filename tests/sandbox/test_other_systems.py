@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+import subprocess
+import sys
 import threading
 
 import psutil
@@ -15,6 +17,7 @@ from sandbox.system.locks import locked
 from sandbox.system.paths import sync
 from sandbox.worktree.scan import GitStatus, add_case_renames, stage
 from sandbox.worktree.scratch_index import scratch_index
+from tests.support.world import wait_until
 
 LIBRARY = "Library/Application Support/sidebranch"
 
@@ -55,6 +58,34 @@ def test_two_changes_in_one_second_both_wake_a_waiter_under_wsl(tmp_path, monkey
         woken.clear()
         os.utime(signal, (100.2, 100.2))
         assert woken.wait(20)
+
+
+def test_an_orphan_whose_variables_are_hidden_ends_with_its_command(tmp_path):
+    def orphan(cwd, env):
+        script = "setsid sleep 99 > /dev/null 2>&1 & echo $!"
+        output = subprocess.check_output(["/bin/sh", "-c", env + script], cwd=cwd)
+        process = psutil.Process(int(output))
+        wait_until(lambda: process.name() == "sleep")
+        return process
+
+    (own := tmp_path / "own").mkdir()
+    script = (
+        "import sys, pathlib; from sandbox.system.command import Leftovers\n"
+        f"leftovers = Leftovers(pathlib.Path({str(own)!r})); print(flush=True); input()\n"
+        "leftovers.end()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as runner:
+        runner.stdout.readline()
+        ours, *others = orphan(own, "env -i "), orphan(own, ""), orphan(tmp_path, "env -i ")
+        try:
+            if ours.ppid() != 1:
+                pytest.skip("a process above the tests adopts orphans")
+            runner.communicate(b"\n")
+            wait_until(lambda: not ours.is_running() or ours.status() == "zombie", "its end", 10)
+            assert [each.status() for each in others] == ["sleeping"] * 2
+        finally:
+            subprocess.run(["kill", *(str(each.pid) for each in (ours, *others))], check=False)
 
 
 @pytest.mark.parametrize(
