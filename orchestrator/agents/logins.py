@@ -1,6 +1,7 @@
 """Keeping the user logged in. A refresh token works once, so its successor must reach the disk."""
 
 import os
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,9 +11,10 @@ from orchestrator.agents.events import JsonObject, read_file
 from sandbox.confinement.policy import Policy
 
 _REFRESH_SECONDS = 330  # the CLIs refresh a token in its last five minutes
+_REFRESH_TOKEN = re.compile(rb'"refresh_?token"', re.IGNORECASE)
 
 
-def guard_logins(policy: Policy) -> tuple[Policy, list[str]]:
+def guard_logins(policy: Policy, own: Agent | None) -> tuple[Policy, list[str]]:
     """Return the policy with each CLI's login either really writable or hidden, and any warnings.
 
     A CLI that could only read its login would spend the refresh token, and lose the new one. It
@@ -47,7 +49,22 @@ def guard_logins(policy: Policy) -> tuple[Policy, list[str]]:
                     " Move the login to a folder of its own, or add that one to `writable`."
                 )
         policy = policy.plus(hidden=[each for each in hidden if not is_writable(each.parent)])
+    for path in _unknown_logins(own) if own and not (own.cli or own.name in BUILT_IN) else ():
+        if not is_writable(folder := path.resolve().parent):
+            policy = policy.plus(hidden=[path])
+            warnings.append(
+                f"{path} is hidden, since a refresh that can't be saved would log you out."
+                f" Add {folder} to `writable`."
+            )
     return policy, warnings
+
+
+def _unknown_logins(agent: Agent) -> list[Path]:
+    """Return the JSON files with a refresh token in the dot folders that bear the agent's name."""
+    names = {agent.name, re.split(r"[\W_]", Path(agent.executable).name)[0]} - {""}
+    folders = (f"{start}{name}" for start in (".", ".config/", ".local/share/") for name in names)
+    files = (each for folder in folders for each in Path.home().glob(f"{folder}/*.json"))
+    return [each for each in files if _REFRESH_TOKEN.search(read_file(each))]
 
 
 def _holds_only_logins(agent: Agent, folder: Path) -> bool:

@@ -76,7 +76,7 @@ def complete_policy(
         readable=users.readable,
         protected=state.protected,
     )
-    policy, hidden_logins = guard_logins(policy)
+    policy, hidden_logins = guard_logins(policy, agent)
     add_warning(context.session.warned, PATH_BLOCKED, hidden_logins)
     agents_folders = _note_agents_folders(checkout.home, state.writable)
     if context.is_pooled:

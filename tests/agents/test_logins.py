@@ -105,3 +105,15 @@ def test_the_agent_gets_its_instructions_from_above_the_checkout(world, monkeypa
         """$ reply 0 "$(echo $(echo "$prompt" | grep -o '^> rule.*'))\"""", agent="claude"
     )
     assert job.summary == "> rule-above > rule-dot > rule-personal"
+
+
+@pytest.mark.parametrize("setting", ["readable", "writable"])
+def test_an_unknown_clis_login_needs_its_folder_in_writable(confined_world, setting):
+    world = confined_world
+    world.write({".own/auth.json": '{"refreshToken": "made up"}'}, world.home)
+    command = ["sh", "-c", "grep -q made ~/.own/auth.json && echo shown || echo hidden"]
+    world.configure(f'{setting} = ["~/.own"]\n[agents.own]\ncommand = {command}\n')
+    job = world.run("Go", agent="own")
+    is_explained = "to `writable`" in messages(job.warnings).get("PATH_BLOCKED", "")
+    expected = ("shown", False) if setting == "writable" else ("hidden", True)
+    assert (job.summary, is_explained) == expected
