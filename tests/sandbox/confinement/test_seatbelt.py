@@ -1,6 +1,8 @@
 """The back end for macOS, whose library enforces the same grants with Landlock here."""
 
+import os
 import subprocess
+import sys
 
 import pytest
 
@@ -59,3 +61,15 @@ def test_a_back_end_that_fails_its_trial_counts_as_absent(monkeypatch, back_end,
     monkeypatch.setattr(back_ends, "BACK_ENDS", [back_end])
     monkeypatch.setattr(back_end, "wrap", lambda _, command, cwd: argv or command)
     assert words in back_ends.probe()
+
+
+def test_nono_accepts_the_rules_for_a_mac_whose_temporary_folder_is_open(world, monkeypatch):
+    (temporary := world.root / "T").mkdir()
+    policy = Policy(open_to_links=(world.root / 'a "(b',))
+    with monkeypatch.context() as mac:
+        mac.setattr(sys, "platform", "darwin")
+        mac.setattr(os, "confstr", lambda _: f"{temporary}/")
+        argv = seatbelt.wrap(policy, ["mktemp"], world.home)
+    assert any("vnode-type SYMLINK" in each for each in argv)
+    made = subprocess.check_output(argv, env={"PATH": os.defpath}, text=True)
+    assert made.startswith(f"{temporary}/")
