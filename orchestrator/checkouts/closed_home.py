@@ -26,6 +26,7 @@ from sandbox.git.registry import source_git_dir
 from sandbox.system.paths import write_atomically
 
 _MOST_MOUNTS = 200
+_REGISTRY_FILES = (*REGISTRY_SETTINGS, *REGISTRY_LOGINS)
 _NO_TOOLS = re.compile(r"(OLD)?PWD|CDPATH|INIT_CWD|XDG_\w+_DIR|(SIDEBRANCH|DIRENV)_\w+|PATH|_")
 _ARCHIVES = (".whl", ".tgz", ".gz", ".zip", ".jar")
 _REST_OF_PATH = r"""[^\s"'`,;:)}\]]*"""
@@ -81,9 +82,7 @@ def _secret_files(context: CommandContext, opened: list[Path], agent: Agent | No
         each for each in credentials.secret_dot_files(home) if not own.search(each, len(str(home)))
     )
     opened = [path for path in _real(opened) if not home.is_relative_to(path)]
-    opened += _real(
-        [*_git_files(), *(home / name for name in (*REGISTRY_SETTINGS, *REGISTRY_LOGINS))]
-    )
+    opened += _real([*_git_files(), *(f"{home}/{name}" for name in _REGISTRY_FILES)])
     return {
         path
         for path in _real(found)
@@ -142,7 +141,7 @@ def _needed(
     yield from os.fsdecode(_read_links(context.checkout.home, spec)).split("\0")
     if context.is_setup:
         yield from _named_by_setup(spec)
-        yield from (home / name for name in (*REGISTRY_SETTINGS, *REGISTRY_LOGINS))
+        yield from (f"{home}/{name}" for name in _REGISTRY_FILES)
 
 
 def _git_files() -> list[Path]:
@@ -233,13 +232,13 @@ def without_registry_tokens(
     """
     home, folder, has_mounts = Path.home().resolve(), "", in_use().HAS_NAMESPACES
     opened = [each for each in opened if not home.is_relative_to(each)]
-    names = [*REGISTRY_SETTINGS, *REGISTRY_LOGINS, *map(str, _git_files() if has_mounts else ())]
+    names = [*_REGISTRY_FILES, *map(str, _git_files() if has_mounts else ())]
     for number, name in enumerate(names):
-        path, own = Path(os.path.realpath(home / name)), written / name
-        versions = [path, *[own] * (str(own) == os.path.realpath(own))]  # follow no job's link
-        if not (versions := [each for each in versions if os.path.isfile(each)]):
+        users, own = os.path.join(home, name), os.path.join(written, name)
+        is_written = os.path.isfile(own) and own == os.path.realpath(own)  # follow no job's link
+        if not (versions := [users] * os.path.isfile(users) + [own] * is_written):
             continue
-        text = read_text(max(versions, key=os.path.getctime))
+        path, text = Path(users).resolve(), read_text(Path(max(versions, key=os.path.getctime)))
         public = "" if name in REGISTRY_LOGINS else credentials.without_credentials(text)
         if public == text or _is_in(path, opened):
             continue
@@ -254,8 +253,8 @@ def without_registry_tokens(
 
 def _real(paths: Iterable[str | Path]) -> list[Path]:
     """Return the real paths of those that are absolute and exist."""
-    found = (each for each in paths if os.path.isabs(each) and os.path.exists(each))
-    return [Path(os.path.realpath(each)) for each in found]
+    names = filter(os.path.isabs, dict.fromkeys(map(str, paths)))
+    return [Path(os.path.realpath(each)) for each in filter(os.path.exists, names)]
 
 
 def _is_in(path: Path, folders: Iterable[Path]) -> bool:

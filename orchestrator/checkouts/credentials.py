@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -50,6 +51,7 @@ _BASE_FOLDERS = (
     "Library/Application Support",
 )
 _BROWSER_FILES = {"Local State", "profiles.ini", "Cookies"}
+_SIGNS = (b"token", b"secret", b"pass", b"auth", b"key", b"@")  # far quicker than the patterns
 _MOST_BYTES = 1 << 16
 
 # The installers' settings, each with the variable that can name a copy of it.
@@ -149,5 +151,10 @@ def secret_dot_files(home: Path) -> Iterator[str]:
 def _holds_credential(entry: os.DirEntry[str]) -> bool:
     if _CODE_FILE.search(entry.name) or (found := entry.stat()).st_size > _MOST_BYTES:
         return False
-    is_program = found.st_mode & 0o001
-    return not is_program and without_credentials(text := read_text(Path(entry))) != text
+    if found.st_mode & stat.S_IXOTH or not stat.S_ISREG(found.st_mode):
+        return False
+    with open(entry, "rb") as file:
+        data = file.read()
+    if b"\0" in data or not any(map(data.lower().__contains__, _SIGNS)):
+        return False
+    return without_credentials(text := os.fsdecode(data)) != text

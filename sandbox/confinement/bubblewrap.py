@@ -29,6 +29,9 @@ def probe() -> str | None:
 
 def wrap(policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]:
     mounts = policy.rules(argv[:1])
+    for path in policy.home.masked if policy.home else ():
+        if path in mounts and mounts[path].kind == "hidden":
+            del mounts[path]
     mounts |= {
         destination.resolve(): Rule("write" if writable else "read", source)
         for source, destination, writable in policy.binds
@@ -40,8 +43,6 @@ def wrap(policy: Policy, argv: Sequence[str], cwd: Path) -> list[str]:
     ]
     for path in sorted(mounts, key=lambda each: each.parts):
         kind, source = mounts[path]
-        if kind == "hidden" and policy.home and path in policy.home.masked:
-            continue
         if kind == "temporary" and policy.temporary:
             (shared := policy.temporary / str(path).replace("/", "_")).mkdir(exist_ok=True)
             options += ["--bind", str(shared), str(path)]

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from sandbox.confinement.home_mounts import mount_home
 from sandbox.confinement.namespaces import find_nsenter, opened_in_fork
-from sandbox.confinement.policy import HomeView, Policy, enclosing
+from sandbox.confinement.policy import HomeView, Policy
 from sandbox.system.deletion import delete_folder
 
 _OPAQUE = "user.overlay.opaque"  # on a folder that hides all below it
@@ -64,11 +64,13 @@ def _maskable(policy: Policy, home: Path) -> frozenset[Path]:
     shown = [path for path, rule in rules.items() if rule.kind != "hidden"]
     shown += (destination for _, destination, _ in policy.binds)
     ways = {each for path in shown for each in (path, *path.parents)}
+    inside = f"{home}/"
+    mounted = tuple(f"{path}/" for path in rules if str(path).startswith(inside))
+    names = {path: str(path) for path in rules.keys() - ways}
     return frozenset(
         path
-        for path in rules.keys() - ways
-        if home in path.parents
-        and not ((outer := enclosing(path, rules)) and home in outer.parents)
+        for path, name in names.items()
+        if name.startswith(inside) and not name.startswith(mounted)
     )
 
 

@@ -80,6 +80,10 @@ def test_by_default_other_machines_and_not_this_one(confined_world):
     assert fetched(confined_world, *hosts)[0] == ["000/200", "000/200", "000/403", "000/403"]
 
 
+def test_under_landlock_every_host(landlock_world):
+    assert fetched(landlock_world, "public.test", "intranet.test")[0] == ["000/200"] * 2
+
+
 def test_when_private_every_public_host_and_no_other(confined_world):
     confined_world.configure(PRIVATE)
     closed = [
