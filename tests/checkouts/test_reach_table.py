@@ -6,6 +6,7 @@ import shlex
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def connecting(family, address):
 def test_the_table_holds(confined_world, back_end, monkeypatch):
     world = confined_world
     world.commit({".gitignore": ".env\n"})
-    world.write({".env": "made up", world.root / "in-tmp": ""})
+    world.write({".env": "made up"})
     files = ("other/a", ".toolrc", ".pgpass", "sdk/bin/a", ".claude/settings.json")
     world.write(dict.fromkeys(files, "{}"), world.home)
     monkeypatch.setenv("PATH", str(world.home / "sdk/bin"), prepend=os.pathsep)
@@ -49,7 +50,9 @@ def test_the_table_holds(confined_world, back_end, monkeypatch):
     other, repo = world.run("touch a").worktree, shlex.quote(str(world.repo))
     with ExitStack() as held:
         port = held.enter_context(serving(Greeter))
-        named, abstract = f"{world.root}/socket", f"\0{world.root}"
+        folder = held.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+        world.write({"file": ""}, folder)
+        named, abstract = f"{folder}/socket", f"\0{world.root}"
         for address in (named, abstract):
             listener = held.enter_context(socket.socket(socket.AF_UNIX))
             listener.bind(address)
@@ -59,7 +62,9 @@ def test_the_table_holds(confined_world, back_end, monkeypatch):
             "Read the system, your settings, its tools and your checkout": (
                 f"cat /etc/passwd ~/.toolrc ~/sdk/bin/a {repo}/app.txt"
             ),
-            "Read the rest of your home, a credential or a history": "cat ~/other/a || cat ~/.pgpass",
+            "Read the rest of your home, a credential or a history": (
+                "cat ~/other/a || cat ~/.pgpass"
+            ),
             "Read your checkout's ignored files": f"cat {repo}/.env",
             "List the names in a hidden folder": "ls ~/other | grep a",
             "Read your variables": "printenv MY_COLOUR",
@@ -71,7 +76,7 @@ def test_the_table_holds(confined_world, back_end, monkeypatch):
             ),
             "Change a file's mode or times elsewhere": f"chmod 600 {repo}/app.txt",
             "Change its CLI's settings": "echo > ~/.claude/settings.json",
-            "Use your /tmp": f"cat {world.root}/in-tmp",
+            "Use your /tmp": f"cat {folder}/file",
             "Reach your servers on localhost": connecting("AF_INET", ("127.0.0.1", port)),
             "Connect to a socket in a hidden folder": connecting("AF_UNIX", named),
             "Connect to an abstract socket": connecting("AF_UNIX", abstract),
