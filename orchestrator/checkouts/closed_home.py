@@ -49,7 +49,8 @@ def close_home(
         and not any(each.is_relative_to(path) for each in (home, *checkouts))
     }
     private = set(secrets)
-    if not _is_in(home, (*opened, *checkouts)):
+    is_folder_of_its_own = home.name and str(home) not in os.get_exec_path()  # not / or /usr/sbin
+    if is_folder_of_its_own and not _is_in(home, (*opened, *checkouts)):
         plain = (
             each
             for each in entries_of(home)
@@ -138,6 +139,8 @@ def _needed(
             yield from [path] * (not credentials.is_secret_name(os.path.basename(path)))
     if spec.live_source:
         yield from _path_dependencies(spec.live_source)
+        included = (f"{spec.live_source}/{name}" for name in context.checkout.copied)
+        yield from filter(os.path.islink, included)
     yield from os.fsdecode(_read_links(context.checkout.home, spec)).split("\0")
     if context.is_setup:
         yield from _named_by_setup(spec)

@@ -133,6 +133,10 @@ def secret_dot_files(home: Path) -> Iterator[str]:
     bases = {str(home / name) for name in _BASE_FOLDERS}
     caches, settings = f"{home}/.cache/", f"{home}/.config/"
     pending = [(each, 0) for each in entries_of(home) if is_for_tools(each.name)]
+    for folder in {
+        os.environ.get(f"XDG_{kind}_HOME") for kind in ("CONFIG", "DATA", "STATE")
+    } - bases:
+        pending += ((each, 0) for each in entries_of(folder or ""))
     for entry, depth in pending:
         with suppress(OSError):
             if is_secret_name(entry.name):

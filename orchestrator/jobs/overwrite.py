@@ -256,9 +256,7 @@ def remove_worktree(
     listed = refuse_removal(workspace)
     if seen and (reason := reason_to_keep(job, seen, purpose)):
         raise WorktreeKept(reason)
-    if (failure := run_teardown(workspace.home, job.id, job.worktree)) is not None:
-        job.set_up = None  # in case the worktree stays, or comes back
-    if failure:
+    if failure := run_teardown(workspace.home, job.id, job.worktree):
         message = "The teardown failed, so undo what setup did yourself. Its output ends:"
         job.warn(problem("TEARDOWN_FAILED", f"{message}\n{failure[-1000:]}"))
     # A folder that was deleted by hand may have left a detached HEAD behind.

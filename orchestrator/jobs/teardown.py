@@ -7,11 +7,11 @@ from orchestrator.jobs.home import Home
 from sandbox.system.process import python_command
 
 
-def run_teardown(home: Home, name: str, path: Path) -> str | None:
-    """Run the teardown if it is due. Return its output if it fails, "" if not, and else None."""
+def run_teardown(home: Home, name: str, path: Path) -> str:
+    """Run the teardown if it is due, and return its output if it fails."""
     note = home.job_files(name).teardown
     if not (note.exists() and path.is_dir()):
-        return None
+        return ""
     argv = python_command("orchestrator.checkouts.teardown", str(home.root), name, str(path))
     result = subprocess.run(argv, cwd="/", input=note.read_bytes(), capture_output=True)
     note.unlink(missing_ok=True)

@@ -55,7 +55,8 @@ def prepare(context: RunContext) -> str:
         reset(context, workspace, start, start)
         workspace = context.workspace
         populate(workspace.worktree.checkout, job.live_source)
-    if _needs_setup(job, spec, start, was_updated=job.lineage.base != base):
+    was_torn_down = spec.setup and spec.teardown and not context.files.teardown.exists()
+    if was_torn_down or _needs_setup(job, spec, start, was_updated=job.lineage.base != base):
         _set_up(context, spec, start, is_new=is_new)
         workspace = context.workspace
     if context.seen and spec.setup:

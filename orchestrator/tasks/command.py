@@ -80,6 +80,7 @@ def exec_in_job(
         command = replace(around, env=env, confinement=policy).command(
             shell, around.context.checkout.path
         )
+        held.enter_context(around.exposing(int(env["SIDEBRANCH_PORT"])))
         status = run_attached(command, watch := TimeLimit(events, seconds), on_terminal)
         print(around.explain(""), end="", file=sys.stderr)
     if watch.stop and watch.stop.status == "timeout":

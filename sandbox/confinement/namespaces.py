@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import struct
+import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +14,7 @@ from sandbox.confinement.policy import Namespaces
 from sandbox.confinement.programs.kernel import call
 
 _KINDS = {"user": 0x10000000, "mount": 0x20000, "net": 0x40000000}
-_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
+_SET_INTERFACE_FLAGS, _UP, _OWNER_OF_NAMESPACE = 0x8914, 1, 0xB701
 _MOST_DESCRIPTORS = 250
 
 
@@ -81,6 +82,11 @@ def new_network(ports: list[int], owner: int | None) -> tuple[Namespaces, list[s
             ("", port), family=family, backlog=socket.SOMAXCONN, dualstack_ipv6=has_both
         ).detach()
 
+    def join(pid: int) -> list[int]:
+        network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
+        _enter(namespaces := {"user": fcntl.ioctl(network, _OWNER_OF_NAMESPACE), "net": network})
+        return [*namespaces.values(), *map(listen, ports)]
+
     def make() -> list[int]:
         namespaces = unshare("net", owner)
         with socket.socket() as control:
@@ -88,14 +94,30 @@ def new_network(ports: list[int], owner: int | None) -> tuple[Namespaces, list[s
         return [*namespaces, *map(listen, ports)]
 
     find_nsenter()
-    user, network, *listeners = opened_in_fork(make)
+    try:
+        user, network, *listeners = opened_in_fork(make)
+    except OSError:  # AppArmor may let only bwrap make a namespace
+        if owner:
+            raise
+        argv = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--unshare-net", "/bin/sh"]
+        with subprocess.Popen(
+            argv, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as shell:
+            assert shell.stdin and shell.stdout
+            shell.stdin.write(b"echo $$\n")
+            pid = int(shell.stdout.readline() or 0)
+            user, network, *listeners = opened_in_fork(lambda: join(pid))
     return {"user": user, "net": network}, [socket.socket(fileno=each) for each in listeners]
+
+
+def _enter(namespaces: Namespaces) -> None:
+    for kind, descriptor in namespaces.items():
+        call("setns", descriptor, _KINDS[kind])
 
 
 def socket_in_network(network: Namespaces, family: int) -> socket.socket:
     def make() -> list[int]:
-        for kind, descriptor in network.items():
-            call("setns", descriptor, _KINDS[kind])
+        _enter(network)
         return [socket.socket(family).detach()]
 
     return socket.socket(fileno=opened_in_fork(make)[0])

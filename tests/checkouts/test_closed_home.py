@@ -84,9 +84,15 @@ def test_tools_and_dependencies_stay(world, monkeypatch):
     world.commit({"Cargo.toml": 'lib = { path = "../lib" }\n# see ../docs\n'})
     monkeypatch.setenv("PATH", f"{world.home}/sdk/bin:{world.home}/bin", prepend=os.pathsep)
     monkeypatch.setenv("TOOL_HOME", str(world.home / "opt/tool"))
-    others = reading("$HOME/apps/other", "$HOME/dotfiles/other", "$HOME/code/docs/a")
-    job = world.run(f"one; two; three; cat ~/code/lib/text; git config user.name; {others}")
-    assert job.summary.split() == [*"01234", "Me"]
+    world.commit({".gitignore": ".env\n", ".worktreeinclude": ".env\n"})
+    world.write({"vault/app.env": "5\n", "xdg/tool/token": "LEAK"}, world.home)
+    (world.repo / ".env").symlink_to(world.home / "vault/app.env")
+    monkeypatch.setenv("XDG_DATA_HOME", str(world.home / "xdg"))
+    others = reading(
+        "$HOME/xdg/tool/token", "$HOME/apps/other", "$HOME/dotfiles/other", "$HOME/code/docs/a"
+    )
+    job = world.run(f"one; two; three; cat ~/code/lib/text .env; git config user.name; {others}")
+    assert job.summary.split() == [*"012345", "Me"]
 
 
 def test_the_hint_names_a_setting_that_works(world, monkeypatch):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import follow_up, trust
+from tests.support.tools import require
 from tests.support.world import SIDEBRANCH, codes, messages, wait_until
 
 DAEMON = "setsid sh -c 'sleep 4321 & echo $! > $TMPDIR/pid'"
@@ -70,11 +71,20 @@ def test_a_teardown_that_fails_is_named_and_stops_nothing(world):
     assert not os.path.exists(job.worktree)
 
 
+def test_setup_runs_again_after_a_teardown_that_is_undone(world):
+    log = world.share_folder() / "log"
+    trust(world, f"setup = 'echo up >> {log}'\nteardown = 'echo down >> {log}'")
+    job = world.run("touch a")
+    world.api.undo_operation(world.api.discard_job(job.id).operation_id)
+    world.api.merge_job(follow_up(world, job).id)
+    assert log.read_text().split() == ["up", "down"] * 2
+
+
 def test_jobs_each_have_a_real_postgresql_on_one_port(confined_world, monkeypatch):
     world = confined_world
-    if not (found := sorted(Path("/usr/lib/postgresql").glob("*/bin"))):
-        pytest.skip("needs Debian's postgresql")
-    monkeypatch.setenv("PATH", str(found[-1]), prepend=os.pathsep)
+    debians = [str(each) for each in sorted(Path("/usr/lib/postgresql").glob("*/bin"))]
+    monkeypatch.setenv("PATH", os.pathsep.join([*debians[-1:], os.environ["PATH"]]))
+    require("pg_ctl")
     folder, sql = world.share_folder(), "psql -d postgres -qAtc"
     trust(
         world,

@@ -17,7 +17,7 @@ from orchestrator.jobs.settings import Network
 from tests.support.commands import follow_up, trust
 from tests.support.servers import Greeter, serving
 from tests.support.tools import IS_LONG, ROOT, require
-from tests.support.world import HOLD, messages, refused, wait_until
+from tests.support.world import HOLD, SIDEBRANCH, messages, refused, wait_until
 
 PRIVATE = '[network]\nmode = "private"\n'
 PYTHON = f"{sys.executable} -IS"
@@ -92,6 +92,20 @@ def test_a_named_port_is_open_to_setup_the_agent_checks_and_commands(confined_wo
             "[network]\nports = []"
         )  # the repository can't open what the user has closed
         assert world.run("true").error.code == "SETUP_FAILED"
+
+
+def test_the_user_reaches_the_server_of_exec(confined_world):
+    serve = (
+        "import socket, sys; s = socket.create_server(('127.0.0.1', int(sys.argv[1])));"
+        "print(sys.argv[1], flush=True); s.accept()[0].send(b'hi'); sys.stdin.read()"
+    )
+    job = confined_world.run("touch a")
+    argv = [SIDEBRANCH, "exec", job.id, "--", f'{PYTHON} -c "{serve}" $SIDEBRANCH_PORT']
+    with (
+        subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process,
+        socket.create_connection(("127.0.0.1", int(process.stdout.readline()))) as client,
+    ):
+        assert client.recv(2) == b"hi"
 
 
 @pytest.mark.parametrize("why", ["landlock", "off", "proxy"])

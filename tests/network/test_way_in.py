@@ -12,6 +12,7 @@ from sandbox.confinement.allowed_hosts import Destinations
 from sandbox.confinement.gateway import Gateway
 from sandbox.confinement.home_layers import layered_home
 from sandbox.confinement.policy import Policy
+from tests.support.servers import Greeter, serving
 from tests.support.tools import require
 
 ECHO = """
@@ -31,6 +32,18 @@ def echoed(connection):
         connection.shutdown(socket.SHUT_WR)
         with connection.makefile("rb") as reader:
             return reader.read()
+
+
+def test_where_only_bubblewrap_may_make_a_namespace(empty_world, monkeypatch):
+    def refuse(*_):
+        raise PermissionError("as under AppArmor")
+
+    require("bwrap")
+    monkeypatch.setattr("sandbox.confinement.namespaces.unshare", refuse)
+    with serving(Greeter) as port, Gateway(Destinations(ports=(port,)), {}) as gateway:
+        script = f"grep -c : /proc/net/dev; cat < /dev/tcp/127.0.0.1/{port}"
+        argv = bubblewrap.wrap(Policy(network=gateway.network), ["bash", "-c", script], Path("/"))
+        assert subprocess.check_output(argv) == b"1\nhello"
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
