@@ -2,7 +2,6 @@
 
 import filecmp
 import os
-import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,7 +21,7 @@ from sandbox.git.three_way import with_paths_from
 from sandbox.worktree.gather import paths_in
 from sandbox.worktree.private_git import throw_away_git
 
-_MESSAGE = '"$(git rev-parse --git-path COMMIT_EDITMSG)"'
+_MESSAGE = '"$COMMIT_EDITMSG"'
 _MESSAGE_BYTES = 1 << 20
 
 
@@ -64,9 +63,9 @@ def run_hooks(
 ) -> tuple[CheckRun, str]:
     """Run the hooks of `events`, with their arguments. Return the run, and the message after it."""
     repository, message = spec.repository, scene.message
-    feed = f"echo {shlex.quote(scene.input)} | " if scene.input else ""
+    feed = 'echo "$HOOK_INPUT" | ({})' if scene.input else "{}"
     checks = {
-        f"{event}{f' {number}' * (number > 1)}": f"{feed}({command} {arguments})"
+        f"{event}{f' {number}' * (number > 1)}": feed.format(f"{command} {arguments}".rstrip())
         for event, arguments in events.items()
         for number, command in enumerate(hooks.commands.get(event, ()), 1)
     }
@@ -81,17 +80,14 @@ def run_hooks(
         nonlocal message
         checkout = context.checkout
         _copy_untracked(hooks, checkout.path)
-        with (
-            surroundings(context) as around,
-            throw_away_git(
-                checkout.worktree, checkout.private_git, scene.branch, scene.head
-            ) as git_dir,
-        ):
-            write_line(git_dir / "COMMIT_EDITMSG", message)
+        own_git = throw_away_git(checkout.worktree, checkout.private_git, scene.branch, scene.head)
+        with surroundings(context) as around, own_git as git_dir:
+            write_line(path := git_dir / "COMMIT_EDITMSG", message)
             policy = around.confinement and around.confinement.plus(readable=hooks.outside)
-            env = {**around.env, "GIT_LFS_SKIP_PUSH": "1"}  # we upload, with the user's login
+            env = {**around.env, path.name: str(path), "HOOK_INPUT": scene.input}
+            env["GIT_LFS_SKIP_PUSH"] = "1"  # we upload, with the user's login
             yield replace(around, env=env, confinement=policy)
-            if file := open_plain(git_dir / "COMMIT_EDITMSG"):
+            if file := open_plain(path):
                 with file:
                     message = os.fsdecode(file.read(_MESSAGE_BYTES)).strip() or message
 

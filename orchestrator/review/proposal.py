@@ -13,7 +13,7 @@ from orchestrator.jobs.own_change import Work
 from orchestrator.jobs.records import JobRecord, name_some
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.review.guards import secret_refusals, submodule_refusals
-from orchestrator.review.target import DETACHED, Target, local_changes, refusal
+from orchestrator.review.target import DETACHED, Target, local_changes, refusal, users_checkout
 from orchestrator.review.users_commits import lacks_identity
 from sandbox.git.authorship import Author
 from sandbox.git.changes import list_changes
@@ -142,7 +142,9 @@ def checks_failed(
 def hook_failed(job: JobRecord, results: list[CheckResult]) -> SidebranchError:
     names, checks = _failures(results)
     cause = f"Job {job.id} does not pass your git hooks: {names} failed."
-    step = NextStep("Have its files or message fixed with {follow_up}; else pass {skip_checks}.")
+    step = NextStep(
+        "Have it fixed with {follow_up}, or merge with another message; else pass {skip_checks}."
+    )
     return SidebranchError("CHECKS_FAILED", cause, step, checks=checks)
 
 
@@ -193,7 +195,7 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
     else:
         if not waiting:  # else it conflicts only for the lack of them
             _plan_commit(proposal, conflicts)
-        proposal.author = Author.of(target.users_checkout(job).git)
+        proposal.author = Author.of(users_checkout(job, target.checkout).git)
         if missing := lacks_identity(proposal.author):
             refusals.append(missing)
     for guard in (

@@ -13,7 +13,7 @@ from orchestrator.jobs.records import CheckoutSpec, JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.store import Store
 from orchestrator.review.proposal import Proposal, checks_failed, propose
-from orchestrator.review.target import Target, find_target
+from orchestrator.review.target import Target, find_target, users_checkout
 from sandbox.git.hooks import COMMIT_EVENTS, Hooks, find_hooks
 
 Requests = Mapping[str, MergeRequest]  # by job id; they differ only in `expected_head`
@@ -88,7 +88,7 @@ class Stack:
         """Return the target's hooks, if the stack's commits would meet any."""
         if not self.proposals or self.request.strategy == "apply":
             return None
-        hooks = find_hooks(self.target.users_checkout(self.top.job), self.target.tree)
+        hooks = find_hooks(users_checkout(self.top.job, self.target.checkout), self.target.tree)
         return hooks if hooks.commands.keys() & COMMIT_EVENTS else None
 
     def results(self, store: Store) -> list[CheckResult]:

@@ -42,10 +42,6 @@ class Target:
         stacked = (*self.stacked, job_id)
         return replace(self, tree=tree, stacked=stacked, unstacked_tree=self.present_tree)
 
-    def users_checkout(self, job: JobRecord) -> Checkout:
-        """Return the checkout whose settings and hooks apply to this branch."""
-        return self.checkout or users_checkout(job)
-
 
 def refusal(
     code: str, cause: str, paths: list[str], step: NextStep | None = None
@@ -74,9 +70,11 @@ def started_from(job: JobRecord) -> Checkout | None:
     return checkout if checkout and checkout.repository == job.repository else None
 
 
-def users_checkout(job: JobRecord) -> Checkout:
-    """Return the checkout that the job was started from, or else the repository's main one."""
-    found = started_from(job) or find_checkout(job.repository.root)
+def users_checkout(job: JobRecord, targets: Checkout | None = None) -> Checkout:
+    """Return the checkout whose settings and hooks apply, which is never a job's worktree."""
+    found = targets or started_from(job)
+    if not found or (found.root and found.root.is_relative_to(job.worktree_root)):
+        found = find_checkout(job.repository.root)
     return found or Checkout(job.repository, job.common_dir, None, "", None, None)
 
 

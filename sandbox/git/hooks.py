@@ -42,33 +42,22 @@ def find_hooks(checkout: Checkout, tree: str | None = None) -> Hooks:
             hooks.outside.append(path)
             return str(path)
         name = path.relative_to(root.resolve())
-        hooks.pathspecs.append(
-            f":(literal){name.parent if name.match('?*/_') else name}"
-        )  # husky's
+        whole = name.parent if name.match("?*/_") else name  # husky's call those in the parent
+        hooks.pathspecs.append(f":(literal){whole}")
         return f"./{name}"
 
-    home, tracked = place(folder), []
+    home, values, listing = place(folder), dict(settings), []
     if tree and home.startswith("./"):  # the branch need not be checked out
-        tracked = checkout.repository.git.fields(
-            "ls-tree", "-z", "--name-only", tree, f"{home[2:]}/"
-        )
+        listing = checkout.repository.git.fields("ls-tree", "-z", tree, f"{home[2:]}/")
+    tracked = {each.rpartition("/")[2] for each in listing if each.startswith("100755")}
     for event in (*COMMIT_EVENTS, "pre-push"):
-        values = dict(settings)
-        names = [
-            key[: -len("event")]
-            for key, value in settings
-            if (key[-6:], value) == (".event", event)
-        ]
-        commands = [
-            values[f"{name}command"]
-            for name in names
-            if f"{name}command" in values and values.get(f"{name}enabled") != "false"
-        ]
-        if os.access(folder / event, os.X_OK) or f"{home[2:]}/{event}" in tracked:
+        names = [key[:-5] for key, value in settings if (key[-6:], value) == (".event", event)]
+        enabled = (name for name in names if values.get(f"{name}enabled") != "false")
+        commands = [command for name in enabled if (command := values.get(f"{name}command"))]
+        if os.access(folder / event, os.X_OK) or event in tracked:
             real = (folder / event).resolve()
-            is_shared = real.parent == folder or not place(real).startswith("./")
-            path = shlex.quote(f"{home}/{event}" if is_shared else place(real))
-            commands.append(f"[ ! -x {path} ] || {path}")
+            is_in_folder = real.parent == folder or not (linked := place(real)).startswith("./")
+            commands.append(shlex.quote(f"{home}/{event}" if is_in_folder else linked))
         if commands:
             hooks.commands[event] = commands
     return hooks

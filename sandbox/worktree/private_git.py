@@ -27,6 +27,7 @@ from sandbox.confinement.back_ends import in_use
 from sandbox.confinement.policy import Policy
 from sandbox.confinement.protected import restore_protected, save_protected
 from sandbox.git.client import Git
+from sandbox.git.hooks import find_hooks
 from sandbox.git.index import copy_index, index_checksum, open_plain
 from sandbox.git.registry import (
     OWN_LOCK_REASON,
@@ -106,6 +107,9 @@ def open_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> P
     checkout = worktree.checkout
     folder.mkdir(0o700, parents=True)
     save_protected(confinement, folder)
+    # Not by the worktree, where a link could make any folder pass for that of the hooks.
+    shared = replace(checkout, git_dir=checkout.repository.common_dir, root=None)
+    confinement = confinement.plus(readable=find_hooks(shared).outside)
     with locked(checkout.git_dir):
         if not (checkout.git_dir / "locked").exists():
             write_line(checkout.git_dir / "locked", OWN_LOCK_REASON)

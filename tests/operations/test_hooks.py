@@ -1,9 +1,11 @@
 """The user's git hooks run at a merge and a publish, and count as checks."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.publishing.conftest import origin  # noqa: F401
-from tests.support.world import codes, refused
+from tests.support.world import codes, refused, wait_until
 
 NO_BAD = "! git diff --cached --name-only | grep bad"
 
@@ -117,3 +119,46 @@ def test_a_publish_meets_the_hooks_of_a_commit_and_a_push(world, origin):  # noq
     hook(world, "commit-msg", 'echo Hooked > "$1"')
     pushed = world.api.publish_job(job.id, squash=True).commit
     assert world.git("show", "-s", "--format=%s", pushed, f"{pushed}:b", cwd=origin) == "Hooked\ny"
+
+
+def test_a_hook_in_the_closed_home_runs_for_the_agent_and_the_merge(confined_world):
+    world = confined_world
+    world.git("config", "--global", "core.hooksPath", "~/my hooks")
+    hook(world, world.home / "my hooks/pre-commit", NO_BAD)
+    job = world.run("touch bad; git add bad; git commit -qm Bad || echo refused")
+    assert "refused" in job.summary
+    with refused("CHECKS_FAILED") as caught:
+        world.api.merge_job(job.id)
+    assert output_of(caught) == "bad\n"
+
+
+def test_the_hook_of_a_target_that_is_not_checked_out(world):
+    world.git("config", "core.hooksPath", ".githooks")
+    world.git("switch", "-qc", "release")
+    hook(world, ".githooks/pre-commit", NO_BAD, commit=True)
+    world.git("switch", "-q", "main")
+    job = world.run("touch bad")
+    with refused("CHECKS_FAILED"):
+        world.api.merge_job(job.id, into="release")
+    world.api.merge_job(job.id)
+
+
+def test_the_first_commit_of_a_repository_meets_a_hook_from_the_config(empty_world):
+    world = empty_world
+    world.git("init", "-q", world.repo, cwd=world.root)
+    job = world.run("touch a")
+    world.git("config", "hook.mine.event", "commit-msg")
+    world.git("config", "hook.mine.command", "git diff --cached --name-only >")
+    world.api.merge_job(job.id)
+    assert world.git("log", "--format=%s") == "a"
+
+
+def test_a_kill_calls_off_a_publish_that_waits_for_a_hook(world, origin):  # noqa: F811
+    job = world.run("touch a")
+    hook(world, "pre-push", "echo wai''ting; sleep 600")
+    with ThreadPoolExecutor() as pool, refused("INTERRUPTED"):
+        publishing = pool.submit(world.api.publish_job, job.id)
+        wait_until(lambda: "waiting" in world.api.get_job_log(job.id).text)
+        world.api.kill_job(job.id)
+        publishing.result()
+    assert world.git("branch", cwd=origin) == "* main"
