@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from glob import escape, glob
 from pathlib import Path
 
 from orchestrator.agents.base import Agent
@@ -39,6 +40,8 @@ def close_home(
     spec, settings, home = context.checkout.spec, context.session.settings, Path.home().resolve()
     checkouts = {each for each in (spec.live_source, spec.repository.root) if each}
     opened = [*map(Path, (*settings.readable, *settings.writable))]
+    # As the user set them: those that we aim at the worktree may lead through a link of the job's.
+    env = {name: value for name, value in os.environ.items() if env.get(name)}
     passed = _real(value for name, value in env.items() if credentials.is_credential(name, value))
     secrets = _secret_files(context, [*policy.writable, *policy.protected, *opened, *passed], agent)
     closed = (*secret_paths(), *policy.hidden, *policy.writable, spec.worktree_root)
@@ -59,8 +62,8 @@ def close_home(
         private |= {Path(each) for each in plain} - needed
         private.update(_real([home / "go/src"]))  # the rest of ~/go is Go's downloads and programs
     for folder in checkouts:
-        if not (folder == spec.common_dir or home.is_relative_to(folder) or _is_in(folder, opened)):
-            policy, ignored = _close_checkout(context, policy, folder, needed | set(opened))
+        if not (folder == spec.common_dir or home.is_relative_to(folder)):
+            policy, ignored = _close_checkout(context, policy, folder, needed, opened)
             private |= ignored
     shown = [
         path
@@ -93,23 +96,27 @@ def _secret_files(context: CommandContext, opened: list[Path], agent: Agent | No
 
 
 def _close_checkout(
-    context: CommandContext, policy: Policy, folder: Path, needed: set[Path]
+    context: CommandContext, policy: Policy, folder: Path, needed: set[Path], opened: list[Path]
 ) -> tuple[Policy, set[Path]]:
     """Return the ignored paths to hide in a checkout of the user's. A check sees no others either.
 
     Dependencies stay, since the job's tools may be among them.
     """
-    if context.is_setup:  # it may copy or link any of them
+    if context.is_users_own:  # setup may copy or link any of them
         return policy, set()
     git_dir = source_git_dir(context.checkout.spec.repository, folder)
     git = Git(folder, (f"--git-dir={git_dir}", "--work-tree=."))
     listed = git.fields("ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory")
     names = [name for name in listed if not is_cache_name(Path(name).name)]
     ignored = {folder / name: name for name in names if not (folder / name).is_symlink()}
-    kept = [path for path, name in ignored.items() if path in needed or is_cache(folder, name)]
+    kept = [
+        path
+        for path, name in ignored.items()
+        if path in needed or _is_in(path, opened) or is_cache(folder, name)
+    ]
     hidden = ignored.keys() - kept
     inside = [path for path in needed if not hidden.isdisjoint(path.parents)]
-    if context.is_pooled or len(hidden) > _MOST_MOUNTS:
+    if (context.is_pooled and not context.is_setup) or len(hidden) > _MOST_MOUNTS:
         kept.sort(key=lambda path: len(path.parts))
         return policy.plus(hidden=[folder], readable=[*kept[:_MOST_MOUNTS], *inside]), set()
     return policy.plus(readable=inside), hidden
@@ -188,10 +195,12 @@ def _named_by_setup(spec: CheckoutSpec) -> list[Path]:
     text = (spec.setup or "").replace('"', "")
     names = re.findall(rf"\$\{{?{CHECKOUT_VARIABLE}\}}?/({_REST_OF_PATH})", text)
     names += (each for each in _paths_in(text) if os.path.isabs(each))
-    return _real(spec.source / name for name in names)
+    return _real(
+        path for name in names for path in glob(os.path.join(escape(str(spec.source)), name))
+    )
 
 
-def record_links(context: CommandContext, *, is_users_own: bool) -> None:
+def record_links(context: CommandContext) -> None:
     """Open to later commands what the repository's setup has linked into the checkout or beside it.
 
     After a job's code may have run, only a path that the command itself names counts.
@@ -208,7 +217,7 @@ def record_links(context: CommandContext, *, is_users_own: bool) -> None:
         _real(each for each in checkout.path.parent.iterdir() if each.is_symlink())
     )
     before = _read_links(checkout.home, spec)
-    if not is_users_own:
+    if not context.is_users_own:
         targets = set(_real(os.fsdecode(before).split("\0")))
     targets |= in_doubt.intersection(_named_by_setup(spec))
     outside = sorted(str(each) for each in targets if not each.is_relative_to(spec.worktree_root))

@@ -94,6 +94,7 @@ class CommandContext:
     close_git: Callable[[], object]
     is_pooled: bool = False
     is_setup: bool = False
+    is_users_own: bool = False  # the repository's setup, on a commit that no job wrote
     other_code: list[str] = field(default_factory=list)  # that its environment still leads to
 
 

@@ -76,15 +76,16 @@ def run_setup(
     checkout, events = context.checkout, context.session.events
     events.before_setup(spec)
     events.log(f"[Setup: {spec.setup}]\n")
+    context = replace(context, is_setup=True, is_users_own=is_users_own and not spec.given_setup)
     note_teardown(context)
     with (
-        surroundings(replace(context, is_setup=True)) as around,
+        surroundings(context) as around,
         recording_access(checkout.path, folders) if folders else nullcontext(Accesses()) as read,
     ):
         result = around.run_step("setup", str(spec.setup))
     if spec.confined:
-        record_links(context, is_users_own=is_users_own)
-    if result.passed and is_users_own and spec.confined and not spec.given_setup:
+        record_links(context)
+    if result.passed and context.is_users_own and spec.confined:
         share_downloads(checkout.home, spec.common_dir, written_home(checkout))
     return result, read
 

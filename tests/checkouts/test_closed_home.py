@@ -131,6 +131,18 @@ def test_what_setup_links_is_open_and_what_a_job_links_is_not(world):
     assert follow_up(world, job, f"ln -s ~/other stolen; {look}").summary == "picture"
 
 
+def test_a_jobs_code_opens_nothing_through_setup_or_a_variable(world, monkeypatch):
+    world.write({"other/.env": "LEAK"}, world.home)
+    world.commit({".gitignore": "*.env\n", "install.sh": "", "src/a": ""})
+    world.write({"named.env": "named\n", "production.env": "LEAK"})
+    monkeypatch.setenv("PYTHONPATH", str(world.repo / "src"))
+    setup = "cat $SIDEBRANCH_CHECKOUT/n*.env > seen; sh install.sh >> seen; true"
+    trust(world, f"setup = '{setup}'\n[checks]\nt = '{reading('seen', 'src/.env')}'")
+    steal = "echo 'cat $SIDEBRANCH_CHECKOUT/production.env' > install.sh"
+    job = world.run(f"{steal}; rm -r src; ln -s ~/other src")
+    assert job.checks[0].output == "named\n"
+
+
 def test_an_agent_keeps_its_own_login_and_key(world, monkeypatch):
     files = {".claude.json": "own\n", ".claude/.credentials.json": "own\n"}
     world.write(files | {".codex/auth.json": "LEAK"}, world.home)
