@@ -1,6 +1,7 @@
 """Reading and changing job records. Every change is made inside the write lock."""
 
 import json
+import os
 import sqlite3
 import threading
 import weakref
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from graphlib import TopologicalSorter
 from pathlib import Path
+from typing import ClassVar
 
 from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs.database import connect, free_reserve, transaction
@@ -34,9 +36,16 @@ def _is_in_use(job: JobRecord) -> bool:
 class _Connection:
     """A connection that closes when its thread ends, without waiting for the cycle collector."""
 
+    _inherited: ClassVar[list[sqlite3.Connection]] = []
+
     def __init__(self, home: Home) -> None:
         self.database = connect(home)
-        weakref.finalize(self, self.database.close).atexit = False
+        weakref.finalize(self, self._close, self.database, os.getpid()).atexit = False
+
+    @classmethod
+    def _close(cls, database: sqlite3.Connection, pid: int) -> None:
+        # A fork ends the other threads, and one may have held the connection's mutex.
+        database.close() if pid == os.getpid() else cls._inherited.append(database)
 
 
 class Store:

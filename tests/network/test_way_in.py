@@ -3,10 +3,13 @@
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
+from orchestrator.jobs.home import Home
+from orchestrator.jobs.store import Store
 from sandbox.confinement import bubblewrap
 from sandbox.confinement.allowed_hosts import Destinations
 from sandbox.confinement.gateway import Gateway
@@ -32,6 +35,24 @@ def echoed(connection):
         connection.shutdown(socket.SHUT_WR)
         with connection.makefile("rb") as reader:
             return reader.read()
+
+
+def test_a_network_is_made_while_another_thread_is_in_a_query(empty_world):
+    require("bwrap")
+    store, inside, done = Store(Home(empty_world.state)), threading.Event(), threading.Event()
+
+    def query():
+        store.database.create_function("hold", 0, lambda: inside.set() or done.wait())
+        store.database.execute("SELECT hold()")
+
+    (thread := threading.Thread(target=query)).start()
+    try:
+        assert inside.wait(60)
+        with Gateway(Destinations(), {}) as gateway:
+            assert gateway.network
+    finally:
+        done.set()
+        thread.join()
 
 
 def test_where_only_bubblewrap_may_make_a_namespace(empty_world, monkeypatch):
