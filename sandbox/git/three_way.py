@@ -29,7 +29,19 @@ def merge_trees(repository: Repository, base: str, ours: str, theirs: str) -> Me
 
     Merge attributes are ignored, since under `merge=union` no line could be taken out of a change.
     """
-    return _merge(repository, repository.git, base, ours, theirs)[0]
+    merged, joined = _merge(repository, git := repository.git, base, ours, theirs)
+    if not (kinds := _merge_attributes(git, joined)):  # the user's own files of them still apply
+        return merged
+    for kind in kinds:
+        git = git.with_options("-c", f"merge.{kind}.driver=git merge-file %A %O %B || exit 1")
+    return _merge(repository, git, base, ours, theirs)[0]
+
+
+def _merge_attributes(git: Git, paths: list[str]) -> set[str]:
+    """Return the values of `merge` for these paths, except those that mean a plain text merge."""
+    query = ("check-attr", "-z", "--stdin", "merge")
+    found = git.fields(*query, stdin=nul_terminated(paths)) if paths else []
+    return set(found[2::3]) - {"unspecified", "set", "text"}
 
 
 def merge_branches(repository: Repository, base: str, ours: str, theirs: str) -> MergedTree:
@@ -45,8 +57,7 @@ def merge_branches(repository: Repository, base: str, ours: str, theirs: str) ->
         if attributes := _attribute_files(repository, ours):
             git.run("read-tree", "--no-sparse-checkout", ours)
             git.run("checkout-index", "-z", "--stdin", stdin=nul_terminated(attributes))
-        found = git.fields("check-attr", "-z", "--stdin", "merge", stdin=nul_terminated(joined))
-        if not (kinds := set(found[2::3]) - {"unspecified", "set", "text"}):
+        if not (kinds := _merge_attributes(git, joined)):
             return merged
         if kinds - {"unset", "binary", "union"}:
             _check_out_for_drivers(repository, git, ours, attributes)

@@ -47,3 +47,11 @@ def test_a_driver_that_is_not_configured_merges_text(world):
     world.git("config", "--remove-section", "merge.mine")
     world.api.merge_job(job.id)
     assert world.read("app.txt").split()[::20] == ["job", "main"]
+
+
+def test_no_driver_takes_a_line_out_of_a_jobs_own_change(world):
+    world.write({".git/info/attributes": "app.txt merge=mine\n"})
+    world.git("config", "merge.mine.driver", "true")
+    world.write({"app.txt": world.read("app.txt") + "uncommitted\n"})
+    diff = world.api.get_job_diff(world.run("sed -i 1s/.*/job/ app.txt").id).diff
+    assert "+job" in diff and "uncommitted" not in diff
