@@ -136,7 +136,7 @@ def clear_downloads(home: Home, caches: Path) -> bool:
             caches.rename(trash / os.urandom(4).hex())
     if common_dir:
         empty_pool(home, Repository(Path(common_dir)))  # its checkouts may link to them
-    empty_trash(caches.parent, measure=False)
+    empty_trash(caches.parent)
     return True
 
 

@@ -33,6 +33,7 @@ from orchestrator.jobs.records import CheckoutSpec, now
 from orchestrator.jobs.workspace import ManagedCheckout
 from sandbox.git.client import GitError
 from sandbox.git.index import copy_index
+from sandbox.git.registry import HIDDEN_HEAD
 from sandbox.git.repository import Repository
 from sandbox.git.three_way import changed_paths
 from sandbox.system.deletion import delete_folder
@@ -44,7 +45,10 @@ from sandbox.worktree.reuse import check_out_again, detach, reset_to_inventory, 
 
 _MOST_KEPT = 2  # checkouts that were leased, for each repository
 # What changes in a git directory when a checkout moves to another commit, or is only read.
-_VOLATILE = ("index", "sharedindex.", "HEAD", "ORIG_HEAD", "FETCH_HEAD", "logs", "reftable")
+_VOLATILE = (
+    *("index", "sharedindex.", "logs", "reftable"),
+    *("HEAD", "ORIG_HEAD", "FETCH_HEAD", HIDDEN_HEAD),
+)
 
 
 @dataclass(frozen=True)
@@ -71,25 +75,26 @@ def lease(session: Session, spec: CheckoutSpec, commit: str) -> Iterator[Lease]:
     entry, state = _take(session.home, wanted) if wanted else (None, None)
     with entry or PoolEntry.new(session.home, spec) as entry:
         context, failure = pooled_context(session, spec, entry, commit), None
+        head = entry.head_for(commit)
         if wanted and state and state.setup:
             if spec.setup:
                 session.events.log(f"[Setup, done ahead: {spec.setup}]\n")
             files = wanted.files_after(state.setup)
             check_out_again(
-                entry.worktree, commit, wanted.settings, files if state.setup.written else None
+                entry.worktree, head, wanted.settings, files if state.setup.written else None
             )
             done: SetupState | None = state.setup.model_copy(update={"files": files})
         else:
             if wanted and state:
-                check_out_again(entry.worktree, commit, wanted.settings)
+                check_out_again(entry.worktree, head, wanted.settings)
             else:
-                context.checkout.create(commit)
+                context.checkout.create(head)
             files, done, failure = set_up(context, spec, wanted, is_users_own=False)
         delete_folder(entry.files.temporary)
         copy_index(entry.worktree.git_dir / "index", entry.files.root / "index")
         yield Lease(context, spec, files, tracked_in(spec.repository, files), failure)
         if wanted and done and _is_worth_keeping(entry, spec, done):
-            detach(entry.worktree, commit)  # a check may have switched to a branch
+            detach(entry.worktree, head)  # a check may have switched to a branch
             entry.note.was_leased = True
             entry.save(PoolState(commit=commit, checkout_digest=wanted.settings.digest, setup=done))
     if wanted:

@@ -7,7 +7,7 @@ is free, was left half made or half used, and is removed.
 import json
 import os
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,8 +18,10 @@ from orchestrator.jobs.models import Model
 from orchestrator.jobs.records import CheckoutSpec, JobRecord
 from orchestrator.jobs.teardown import run_teardown
 from orchestrator.jobs.workspace import jobs_folder, side_folders
-from sandbox.git.registry import Worktree
+from sandbox.git.pins import Pins
+from sandbox.git.registry import HiddenHead, Worktree
 from sandbox.git.repository import Repository
+from sandbox.overlay.lineage import committed_part
 from sandbox.system.deletion import delete_folder, disk_usage
 from sandbox.system.locks import acquire, is_held, try_acquire
 from sandbox.system.paths import stamp, write_atomically
@@ -111,6 +113,15 @@ class PoolEntry:
         os.close(lock)
         return False
 
+    @property
+    def is_free(self) -> bool:
+        is_locked = self.worktree.lock_reason is not None
+        return not (is_locked or is_held(self.note_file.with_suffix(".lock")))
+
+    @property
+    def size(self) -> int:
+        return disk_usage(self.worktree.path) + disk_usage(self.files.environment)
+
     def remove(self) -> None:
         """Remove it, unless somebody has it or a person has locked its worktree."""
         if self.worktree.lock_reason is None and self.acquire():
@@ -141,6 +152,13 @@ class PoolEntry:
     def files(self) -> JobFiles:
         return self.home.job_files(self.name)
 
+    def head_for(self, commit: str) -> HiddenHead:
+        """Return the HEAD by which it can hold `commit`, with no ref to any uncommitted work."""
+        repository = self.worktree.repository
+        if (shown := committed_part(repository, commit)) != commit:
+            Pins(repository, self.name).add(commit)
+        return HiddenHead(shown, commit)
+
     def save(self, state: PoolState | None) -> None:
         self.note.state = state
         write_atomically(self.note_file, json.dumps(self.note.model_dump(), default=str).encode())
@@ -158,6 +176,8 @@ class PoolEntry:
         private_git, _ = side_folders(self.note.worktree_root, self.name)
         for folder in (self.files.temporary, self.files.root, private_git):
             delete_folder(folder)
+        if (pins := Pins(self.worktree.repository, self.name)).has_record:
+            pins.drop()
         self.note_file.unlink()
         self.note_file.with_suffix(".lock").unlink(missing_ok=True)
 
@@ -194,22 +214,21 @@ def finish_hand_over(home: Home, job: JobRecord) -> None:
             entry.hand_over(home.job_files(job.id))
 
 
-def empty_pool(home: Home, repository: Repository, *, dry_run: bool = False) -> int:
-    """Remove the repository's free entries, and return their bytes."""
-    size = 0
+def empty_pool(home: Home, repository: Repository) -> None:
     for entry in pool_entries(home, pool_folder(home, repository)):
-        if entry.worktree.lock_reason is None and not is_held(entry.note_file.with_suffix(".lock")):
-            size += disk_usage(entry.worktree.path) + disk_usage(entry.files.environment)
-            if not dry_run:
-                entry.remove()
-    return size
+        entry.remove()
 
 
-def sweep_pools(home: Home) -> None:
-    """Remove broken entries, and those of all but the repositories that were used last."""
+def stale_entries(home: Home) -> Iterator[PoolEntry]:
+    """Yield the broken entries, and those of all but the repositories that were used last."""
     notes = _newest_first(home.root.glob("spares/*/*.json"))
     for rank, folder in enumerate(dict.fromkeys(each.parent for each in notes)):
         for entry in pool_entries(home, folder):
-            is_broken = not (entry.note.state and entry.worktree.repository.exists)
+            is_broken = not (entry.note.state and entry.worktree.find_git_dir())
             if is_broken or rank >= _MOST_REPOSITORIES:
-                entry.remove()
+                yield entry
+
+
+def sweep_pools(home: Home) -> None:
+    for entry in stale_entries(home):
+        entry.remove()

@@ -18,25 +18,25 @@ from orchestrator.checkouts.session import JOB_VARIABLES, Session
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import CheckoutSpec, JobRecord
 from orchestrator.jobs.settings import Settings
-from sandbox.git.registry import Worktree, move
+from sandbox.git.registry import HiddenHead, Worktree, move
 from sandbox.system.deletion import disk_usage
 from sandbox.worktree.reuse import check_out_again, is_untouched, refresh_index
 
 _SPARES = 2  # that are set up, for each repository
 
 
-def move_plain_spare(home: Home, spec: CheckoutSpec, commit: str, worktree: Worktree) -> bool:
+def move_plain_spare(home: Home, spec: CheckoutSpec, head: HiddenHead, worktree: Worktree) -> bool:
     """Make `worktree` out of a spare with no setup, and return whether there was one."""
     entries = pool_entries(home, pool_folder(home, spec.repository))
     if not any(each.note.state and not each.note.state.setup for each in entries):
         return False
-    wanted = WantedCheckout(spec, commit)
+    wanted = WantedCheckout(spec, head.commit)
     if not (entry := acquire_first(entries, wanted.has_plain_base)):
         return False
     with entry:
         entry.save(None)
         move(entry.worktree, worktree.path)
-    check_out_again(worktree, commit, wanted.settings)
+    check_out_again(worktree, head, wanted.settings)
     return True
 
 
@@ -98,7 +98,8 @@ def make_spare(session: Session, wanted: WantedCheckout, *, with_setup: bool) ->
         return False  # a submodule records its own path
     with PoolEntry.new(session.home, spec) as entry:
         context = pooled_context(session, spec, entry, commit)
-        context.checkout.create(commit, None, partial(move_plain_spare, session.home, spec, commit))
+        head = entry.head_for(commit)
+        context.checkout.create(head, None, partial(move_plain_spare, session.home, spec, head))
         if with_setup:
             _, done, _ = set_up(context, spec, wanted, is_users_own=True)
             if not (done and (spec.setup_inputs or serves_other_commits(done))):

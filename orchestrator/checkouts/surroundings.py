@@ -168,6 +168,8 @@ def surroundings(
             around = _confined(context, agent, held, policy.plus(writable=[temporary]), env)
         else:
             around = Surroundings(context, env, None)
+            if checkout.worktree.hidden_head:
+                open_private_git(checkout.worktree, checkout.private_git)
             if agent is None:  # its turn has a wider watch
                 held.enter_context(_watching_git_settings(context))
         # codex's own sandbox lets it write there, and else to all of /tmp.
@@ -212,8 +214,7 @@ def _confined(
 
 def close_pooled_git(checkout: ManagedCheckout) -> None:
     """Close the private git directory of a checkout whose other commits are of no interest."""
-    if policy := checkout.confinement:
-        close_private_git(checkout.worktree, checkout.private_git, policy)
+    close_private_git(checkout.worktree, checkout.private_git, checkout.confinement)
 
 
 def _warn_of_restored(warned: Warned, restored: Mapping[Path, Path]) -> None:

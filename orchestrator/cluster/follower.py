@@ -33,7 +33,7 @@ from orchestrator.jobs.findings import count_changes, note_elsewhere
 from orchestrator.jobs.home import Home, append_activity, private
 from orchestrator.jobs.records import Dispatch, JobRecord, problem
 from orchestrator.jobs.settings import Settings
-from orchestrator.jobs.workspace import pin, pin_prefix
+from orchestrator.jobs.workspace import pin, tip_of
 from orchestrator.reports import announce
 from orchestrator.runs.execute import recording_failure
 from orchestrator.runs.run_context import RunContext
@@ -99,7 +99,9 @@ def _take_result(run_context: RunContext, ref: str) -> None:
     repository, dispatch = job.repository, job.dispatch
     assert dispatch
     remote = Remote(repository, dispatch.remote)
-    commit = remote.receive(ref, into=turn_prefix(job.id, dispatch.turn) + "result")
+    commit = remote.receive(ref, into=(fetched := turn_prefix(job.id, dispatch.turn) + "result"))
+    pin(job, commit)
+    repository.set_refs({fetched: None})  # it leads to the user's uncommitted work
     parcel = Parcel.unpack(repository, commit)
     remote.receive_large_files(parcel.job.lineage.head)
     for field in _FROM_WORKER:
@@ -115,8 +117,6 @@ def _take_result(run_context: RunContext, ref: str) -> None:
         log.write(parcel.texts.get("activity.log", b""))
 
     pin(job)
-    heads = {f"run-{number}": run.head_commit for number, run in enumerate(job.runs, 1)}
-    repository.set_refs({pin_prefix(job.id) + name: head for name, head in heads.items() if head})
     _leave_users_branch_alone(run_context)
     move_branch(run_context)
     count_changes(job)
@@ -130,7 +130,7 @@ def _leave_users_branch_alone(run_context: RunContext) -> None:
     assert job.dispatch
     if not job.has_branch:
         return
-    has_moved = job.repository.resolve(job.ref) not in (job.dispatch.branch_tip, job.lineage.head)
+    has_moved = job.repository.resolve(job.ref) not in (job.dispatch.branch_tip, tip_of(job))
     if has_moved or any(each.branch == job.branch for each in list_worktrees(job.repository)):
         message = f"{job.branch} was in use here while the job ran, so the job has a new branch."
         note_elsewhere(job, message)

@@ -82,7 +82,7 @@ def _fetch(context: Context, remote: Remote, ticket: Ticket) -> Parcel:
     is_first = not repository.refs(_LATEST)  # then the others wait, and the history comes once
     with locked(context.home.job_lock(repository.common_dir.name)) if is_first else nullcontext():
         remote.receive(ref, into=ref)
-        repository.set_refs({_LATEST: ticket.request})
+        repository.set_refs({_LATEST: ticket.request, "HEAD": ticket.request})  # pins build on HEAD
     return Parcel.unpack(repository, ticket.request)
 
 

@@ -21,7 +21,9 @@ from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import Dispatch, JobRecord, problem
+from orchestrator.jobs.workspace import pin
 from orchestrator.tasks.dependencies import briefing
+from sandbox.git.repository import is_object_id
 
 T = TypeVar("T")
 _PATIENCE_SECONDS = 5
@@ -151,14 +153,16 @@ def _push_request(context: Context, job: JobRecord, dispatch: Dispatch, notes: s
     dispatch.branch_tip = repository.resolve(job.ref)
     dispatch.log_start = files.activity.stat().st_size if files.activity.exists() else 0
     ref = turn_prefix(job.id, dispatch.turn) + "request"
-    request = repository.refs(ref).get(ref)
-    if request is None:
+    # Our own ref only names the request, which leads to the user's uncommitted work.
+    request = repository.git.text("for-each-ref", "--format=%(subject)", ref)
+    if not is_object_id(request):
         prompts = map(files.prompt, range(len(job.runs)))
         texts = {path.name: path.read_bytes() for path in prompts}
         nowhere = Path("/")  # this machine's folders are nobody else's business
         places = dict.fromkeys(("common_dir", "worktree", "worktree_root"), nowhere)
         traveller = job.model_copy(update={**places, "source": None})
         request = Parcel(traveller, {**texts, "briefing.txt": notes.encode()}).pack(repository)
-        repository.set_refs({ref: request})
+        pin(job, request)
+        repository.set_refs({ref: repository.commit(repository.empty_tree(), [], request)})
     Remote(repository, dispatch.remote).send(request, ref)
     return request

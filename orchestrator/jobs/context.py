@@ -13,6 +13,7 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.settings import Settings, load_settings
 from orchestrator.jobs.store import Store, repository_key
 from sandbox.git.client import GitError
+from sandbox.git.pins import pin_owners
 from sandbox.git.repository import Checkout, Repository, find_checkout, find_repository
 
 FrontEnd = Literal["python", "cli", "mcp", "web"]
@@ -79,11 +80,11 @@ def _not_a_repository(folder: Path) -> SidebranchError:
 
 
 def _follow_move(store: Store, repository: Repository) -> None:
-    """Update the records of a repository that was moved, which we know by our refs in it."""
+    """Update the records of a repository that was moved, which we know by our pins in it."""
     new_key = repository_key(repository.common_dir)
     if store.database.execute("SELECT 1 FROM jobs WHERE repository = ?", (new_key,)).fetchone():
         return
-    job_ids = {ref.split("/")[3] for ref in repository.refs("refs/sidebranch/jobs/")}
+    job_ids = pin_owners(repository)
     old_places = {store.get(job_id).common_dir for job_id in job_ids if store.has(job_id)}
     # Where the old place is still there, this is a copy.
     for old in [place for place in old_places if not place.exists()]:

@@ -64,10 +64,10 @@ def count_changes(job: JobRecord) -> None:
     found = [problem(*risk) for risk in find_risks(repository, base, head, changes)]
     if job.lineage.holds_uncommitted:
         cause = (
-            "The job built on files that were uncommitted when it started, so its branch holds"
-            " them too. Do not push it or merge it with plain git:"
+            "The job built on files that were uncommitted when it started. Its branch lacks those"
+            f" files and that part of its change. `git diff {base[:12]} {head[:12]}` shows it all."
         )
-        step = NextStep("use {merge}, with {apply} if you have not committed them.")
+        step = NextStep("Land it with {merge}, with {apply} if you have not committed them.")
         found.append(problem("BRANCH_HOLDS_UNCOMMITTED", cause, step))
     _set_warnings(job, {*RISK_CODES, "BRANCH_HOLDS_UNCOMMITTED"}, found)
 
@@ -108,10 +108,10 @@ def note_gathered(job: JobRecord, gathered: WorktreeSnapshot, ignored: Iterable[
     made = sorted(islice(ignored, _MOST_IGNORED))
     job.made_ignored = [*gathered.left_out, *made][:_MOST_IGNORED]
     found = {
-        "IGNORED_FILES": (made, "Ignored files are in no commit, and go with the worktree"),
+        "IGNORED_FILES": (made, "Ignored files are in no commit, so no merge lands them"),
         "FILES_TOO_LARGE": (
             [path for path in gathered.left_out if path not in gathered.unread],
-            "Too large to commit; they go with the worktree",
+            "Too large to commit, so no merge lands them",
         ),
         "FILES_NOT_READ": (
             [

@@ -2,12 +2,14 @@
 
 The rule is the same for both: pin what is there, and act only if that is still what is there.
 The caller passes what it has `seen`, and so accounted for. Anything else is saved or left alone.
+A removal deletes nothing that anybody wrote: it renames the folder.
 """
 
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -15,8 +17,15 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.findings import is_cache, is_written_after, note_elsewhere
 from orchestrator.jobs.records import JobRecord, name_some, problem
 from orchestrator.jobs.teardown import run_teardown
-from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin, pin_and_warn, pin_prefix
-from sandbox.git.client import GitError
+from orchestrator.jobs.workspace import (
+    Workspace,
+    WorkspaceContent,
+    pin,
+    pin_and_warn,
+    pins_of,
+    tip_of,
+)
+from sandbox.git.client import Git, GitError
 from sandbox.git.index import index_checksum
 from sandbox.git.registry import WorktreeEntry, list_worktrees, unregister
 from sandbox.git.three_way import changed_paths, with_paths_from
@@ -24,10 +33,11 @@ from sandbox.landing.destination import Obstacle, refuse_if_rewritten
 from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import is_held
 from sandbox.system.paths import Stamp, file_stamp, move_if_free, stamp
-from sandbox.worktree.create import attach, is_on_branch, move_worktree
-from sandbox.worktree.delete import RemovalRefused, check_removable, delete_worktree
+from sandbox.system.process import spawn_detached
+from sandbox.worktree.create import attach, is_on_branch
+from sandbox.worktree.delete import RemovalRefused, check_removable, holds_few_files
 from sandbox.worktree.gather import WorktreeSnapshot, paths_in
-from sandbox.worktree.rescue import move_aside
+from sandbox.worktree.removed import is_written_since, move_aside, plan_thinning, thin
 from sandbox.worktree.write_files import WorktreeChanged, switch_checkout
 
 # Why a worktree goes. Only one that is discarded may change on the way.
@@ -42,6 +52,10 @@ class WorktreeKept(SidebranchError):
 
     def __init__(self, reason: str) -> None:
         super().__init__("LOCAL_CHANGES", reason, paths=[])
+
+
+def _keeps_changing(job: JobRecord) -> WorktreeKept:
+    return WorktreeKept(f"{job.worktree} keeps changing. Stop what writes there, then try again.")
 
 
 def reset_worktree(
@@ -74,9 +88,7 @@ def reset_worktree(
             _move_branch(job, workspace, found, head)
             break
     else:
-        raise WorktreeKept(
-            f"{job.worktree} keeps changing. Stop what writes there, then try again."
-        )
+        raise _keeps_changing(job)
     if not seen.gathered:
         return WorkspaceContent(None, head)
     tree, index_tree = repository.trees(files or seen.gathered.tree, head)
@@ -168,24 +180,28 @@ def _switch_files(
 
 
 def _move_branch(job: JobRecord, workspace: Workspace, found: WorkspaceContent, head: str) -> None:
-    worktree, now = workspace.worktree, found.gathered
-
-    def is_as_found(now: WorktreeSnapshot) -> bool:
-        if index_checksum(worktree.git_dir / "index") != now.index_checksum:
-            return False
-        if now.branch == job.branch and is_on_branch(worktree, job.branch):
-            return True  # the swap compares its commit
-        query = ("rev-parse", "--verify", "--quiet", "HEAD")
-        return worktree.git.text(*query, ok=(0, 1)) == (now.head or "")
+    now = found.gathered
 
     def swap() -> None:
-        if (now and not is_as_found(now)) or not job.repository.swap_ref(job.ref, found.tip, head):
+        is_stale = now and not _is_as_read(workspace, now)
+        if is_stale or not job.repository.swap_ref(job.ref, found.tip, head):
             raise WorktreeChanged
 
     if now:
-        attach(worktree, job.branch, head, swap)
+        attach(workspace.worktree, job.branch, head, swap)
     else:
         swap()
+
+
+def _is_as_read(workspace: Workspace, read: WorktreeSnapshot) -> bool:
+    """Return whether the index and HEAD are as they were. The branch is the caller's to compare."""
+    worktree, branch = workspace.worktree, workspace.job.branch
+    if index_checksum(worktree.git_dir / "index") != read.index_checksum:
+        return False
+    if read.branch == branch and is_on_branch(worktree, branch):
+        return True
+    query = ("rev-parse", "--verify", "--quiet", "HEAD")
+    return Git.at(worktree.git_dir).text(*query, ok=(0, 1)) == (read.head or "")
 
 
 def reason_to_keep(job: JobRecord, found: WorkspaceContent, purpose: Purpose) -> str | None:
@@ -204,8 +220,8 @@ def reason_to_keep(job: JobRecord, found: WorkspaceContent, purpose: Purpose) ->
         return f"These could not be read: {named}. Fix that, or discard the job."
     if gathered.dirty_submodules:
         return "It holds work inside a submodule. Push that, then discard the job."
-    is_followed = tip in (None, gathered.head, job.seen_tip, job.lineage.head)
-    if not (is_followed or job.repository.is_ancestor(str(tip), gathered.head or job.lineage.head)):
+    is_followed = tip in (None, gathered.head, job.seen_tip) or tip == tip_of(job)
+    if not (is_followed or job.repository.is_ancestor(str(tip), gathered.head or tip_of(job))):
         return f"{job.branch} has commits that its worktree lacks. Merge them, or discard the job."
     return None
 
@@ -228,8 +244,7 @@ def refuse_removal(workspace: Workspace) -> Sequence[WorktreeEntry]:
             f"{path} is not the worktree of job {job.id}. Move it away, then try again."
         )
     for entry in listed:
-        is_ours = entry.path in (path, workspace.removal_workspace.job.worktree)
-        if entry.branch == job.branch and not is_ours:
+        if entry.branch == job.branch and entry.path != path:
             step = "Run `git worktree prune`" if entry.is_missing else "Switch that away from it"
             raise WorktreeKept(
                 f"{job.branch} is checked out in {entry.path}. {step}, then try again."
@@ -242,18 +257,17 @@ def remove_worktree(
     workspace: Workspace,
     seen: WorkspaceContent | None,
     purpose: Purpose,
-    record: Callable[[WorkspaceContent, Path], None] = lambda found, folder: None,
+    record: Callable[[WorkspaceContent], None] = lambda found: None,
     *,
     keep_in: Path,
     measure: bool = False,
 ) -> int:
-    """Decide, save and remove, or raise `WorktreeKept`. With `measure`, return the bytes freed.
+    """Pin the worktree's commits and rename its folder into `keep_in`, or raise `WorktreeKept`.
 
-    `seen` is None for a job that can't be read. `record` is told what is to go, and where its
-    folder is, before each step that can't be taken back. A folder that can't be read whole is not
-    deleted, but moved to `keep_in`. The branch is the caller's to delete.
+    `seen` is None for a job that can't be read. `record` is told what is to go, just before it
+    does. With `measure`, return the bytes freed. The branch is the caller's to delete.
     """
-    listed = refuse_removal(workspace)
+    worktree, listed = workspace.worktree, refuse_removal(workspace)
     if seen and (reason := reason_to_keep(job, seen, purpose)):
         raise WorktreeKept(reason)
     if failure := run_teardown(workspace.home, job.id, job.worktree):
@@ -261,50 +275,68 @@ def remove_worktree(
         job.warn(problem("TEARDOWN_FAILED", f"{message}\n{failure[-1000:]}"))
     # A folder that was deleted by hand may have left a detached HEAD behind.
     heads = [each.head for each in listed if each.path == job.worktree and each.head]
-    if seen:
-        pin(job, *heads, *_objects(seen))
     for head in heads if seen and not seen.gathered else ():
-        if not job.repository.is_ancestor(head, (seen and seen.tip) or job.lineage.head):
+        if not job.repository.is_ancestor(head, (seen and seen.tip) or tip_of(job)):
             pin_and_warn(job, {"the HEAD of its deleted folder": head})
-    found = seen or _salvage(job, heads)
-    record(found, job.worktree)
+    is_small = measure or holds_few_files(worktree)
 
-    moved = workspace.removal_workspace
-    if found.gathered:
-        try:
-            moved.job.worktree.parent.mkdir(0o700, exist_ok=True)
-            move_worktree(workspace.worktree, moved.job.worktree)
-            last = moved.look(rescue=True)
-            assert last.gathered
-            moved.note(job, last.gathered)
-            if _objects(last) != _objects(found):
-                if purpose != "discarded":
-                    raise WorktreeKept("It was edited just now. Review and merge that too.")
-                pin(job, *_objects(last))
-            if reason := reason_to_keep(job, last, purpose):
-                raise WorktreeKept(reason)
-            if purpose != "empty":
-                job.repository.sync(pin_prefix(job.id), job.lineage.base)
-            if not last.gathered.unread:
-                record(last, moved.job.worktree)
-                return delete_worktree(moved.worktree, job.worktree_root, measure=measure)
-        finally:
-            workspace.put_back()
-        record(WorkspaceContent(None, last.tip), job.worktree)
-    if workspace.worktree.exists:
-        move_aside(workspace.worktree, keep_in)
-        message = f"It could not be read whole, so it is kept for 30 days in {keep_in / 'files'}."
-        job.warn(problem("WORKTREE_KEPT", message))
+    def is_as_read(read: WorktreeSnapshot) -> bool:
+        # In the end a new reading must do: a network disk's clock may be ahead of ours.
+        looks_at_times = purpose != "discarded" and attempt < 2
+        is_edited = looks_at_times and is_written_since(keep_in / "files", read)
+        return not is_edited and _is_as_read(workspace, read)
+
+    for attempt in range(_ATTEMPTS):
+        if not seen:
+            found = _salvage(job, heads)
+        else:  # with no undo for an empty job, its ignored files are looked at again too
+            found = workspace.look() if attempt or purpose == "empty" else seen
+            _pin_or_refuse(job, workspace, seen, found, purpose)
+        if (gathered := found.gathered) and gathered.unread:
+            gathered, found = None, WorkspaceContent(None, found.tip)
+        if not gathered and worktree.exists:
+            message = f"It could not be read whole, and is kept for 30 days in {keep_in / 'files'}."
+            job.warn(problem("WORKTREE_KEPT", message))
+        reproducible = workspace.reproducible(gathered) if gathered else None
+        record(found)
+        with suppress(WorktreeChanged):
+            move_aside(worktree, keep_in, partial(is_as_read, gathered) if gathered else None)
+            break
+    else:
+        raise _keeps_changing(job)
     forget_worktree(workspace)
+    if reproducible:
+        plan_thinning(keep_in, reproducible)
+        if is_small:
+            return thin(keep_in)
+        spawn_detached("sandbox.trash", str(job.worktree_root))
     return 0
+
+
+def _pin_or_refuse(
+    job: JobRecord,
+    workspace: Workspace,
+    seen: WorkspaceContent,
+    found: WorkspaceContent,
+    purpose: Purpose,
+) -> None:
+    """Pin what was `found`, or raise if the decision that was made on `seen` no longer holds."""
+    if found.gathered and found is not seen:
+        workspace.note(job, found.gathered)
+    if _objects(found) != _objects(seen) and purpose != "discarded":
+        raise WorktreeKept("It was edited just now. Review and merge that too.")
+    if reason := reason_to_keep(job, found, purpose):
+        raise WorktreeKept(reason)
+    pin(job, *_objects(seen), *_objects(found))
+    if purpose != "empty":
+        pins_of(job).sync()
 
 
 def forget_worktree(workspace: Workspace) -> None:
     """Drop git's record of a worktree whose folder has gone, and what was built for it."""
     delete_folder(workspace.files.environment)
-    for worktree in (workspace.worktree, workspace.removal_workspace.worktree):
-        if not worktree.exists:
-            unregister(worktree)
+    if not workspace.worktree.exists:
+        unregister(workspace.worktree)
 
 
 def _objects(found: WorkspaceContent) -> list[str]:
@@ -316,8 +348,8 @@ def _objects(found: WorkspaceContent) -> list[str]:
 def _salvage(job: JobRecord, heads: list[str]) -> WorkspaceContent:
     """Pin the commits of a damaged job. Return no tip if that fails, so that the branch stays."""
     with suppress(GitError):
-        tip = job.repository.resolve(job.ref) if job.repository.refs(pin_prefix(job.id)) else None
-        commits = filter(None, (tip, *map(job.repository.resolve, heads)))
-        job.repository.set_refs({f"{pin_prefix(job.id)}saved/{each}": each for each in commits})
+        tip = job.repository.resolve(job.ref) if pins_of(job).exist else None
+        if commits := list(filter(None, (tip, *map(job.repository.resolve, heads)))):
+            pins_of(job).add(*commits)
         return WorkspaceContent(None, tip)
     return WorkspaceContent(None, None)

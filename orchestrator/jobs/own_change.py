@@ -11,10 +11,10 @@ from orchestrator.jobs.commit_message import note_subjects, subject_of
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.records import JobRecord
-from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin
+from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin, tip_of
 from sandbox.git.client import GitError
 from sandbox.git.registry import Worktree
-from sandbox.git.three_way import merge_trees
+from sandbox.git.three_way import changed_paths, merge_trees, with_paths_from
 from sandbox.overlay.lineage import follow_target, with_overlay
 from sandbox.system.locks import is_held, locked, try_acquire
 
@@ -81,7 +81,6 @@ def _damage(job: JobRecord, error: Exception) -> DamagedJob:
 
 def _settled_work(context: Context, job: JobRecord) -> Work:
     workspace, seen = Workspace.of(context.home, job), job.model_copy(deep=True)
-    workspace.put_back()
     note_subjects(workspace.files, seen)
     if job.has_worktree and workspace.worktree.exists and not is_held(workspace.files.command_lock):
         workspace.import_private_git(seen)  # left by a settle that failed
@@ -107,16 +106,24 @@ def _settled_work(context: Context, job: JobRecord) -> Work:
 def follow_edits(job: JobRecord, workspace: Workspace, found: WorkspaceContent) -> None:
     """Update the job's lineage with the edits and commits that were made since it settled."""
     repository, separator, (gathered, branch_tip) = job.repository, workspace.separator, found
-    tip = (gathered and gathered.head) or branch_tip or job.lineage.head
+    own_tip = tip_of(job)
+    tip = (gathered and gathered.head) or branch_tip or own_tip
     tree = gathered.tree if gathered else None
     left_behind = branch_tip and tip != branch_tip and repository.is_ancestor(tip, branch_tip)
-    if branch_tip and left_behind and tree and _holds_only(job, tip, tree):
+    whole = workspace.with_hidden(job, tip)
+    if branch_tip and left_behind and tree and _holds_only(job, whole, tree):
         tip, tree = branch_tip, None  # the branch was freed, and went on elsewhere
+        whole = workspace.with_hidden(job, tip)
+    if tree and job.lineage.holds_uncommitted:
+        # What only the worktree shows is not given up by a `git stash` or `git clean` there.
+        hidden = set(changed_paths(repository, tip, whole))
+        wiped = hidden.difference(changed_paths(repository, tip, tree))
+        tree = with_paths_from(repository, tree, whole, wiped)
     lineage = follow_target(repository, job.lineage, tip, separator.target)
-    same_tip = tip == (job.seen_tip or job.lineage.head)
-    same_files = _holds_only(job, job.lineage.head, tree) if tree else tip == job.lineage.head
+    same_tip = tip == (job.seen_tip or own_tip)
+    same_files = _holds_only(job, job.lineage.head, tree) if tree else tip == own_tip
     if not (lineage == job.lineage and same_tip and same_files):
-        job.lineage = separator.after_person(lineage, tip, tree, subject_of(job.prompt))
+        job.lineage = separator.after_person(lineage, whole, tree, subject_of(job.prompt))
         job.seen_tip = tip
 
 

@@ -11,23 +11,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.jobs.findings import made_ignored, note_elsewhere, note_gathered
+from orchestrator.jobs.findings import is_cache, made_ignored, note_elsewhere, note_gathered
 from orchestrator.jobs.home import Home, JobFiles
 from orchestrator.jobs.records import CheckoutSpec, JobRecord, name_some
 from sandbox.confinement.policy import Policy
 from sandbox.git.client import GitError
 from sandbox.git.index import nul_terminated
-from sandbox.git.registry import Worktree
+from sandbox.git.pins import Pins
+from sandbox.git.registry import HiddenHead, Worktree
 from sandbox.git.repository import Repository
-from sandbox.overlay.lineage import Upstream
+from sandbox.overlay.lineage import Upstream, branch_tip, committed_part, with_hidden
 from sandbox.overlay.separation import Separator
 from sandbox.system.deletion import delete_folder
-from sandbox.system.paths import write_atomically
-from sandbox.worktree.create import create_worktree, move_worktree
+from sandbox.system.paths import stamp, write_atomically
+from sandbox.worktree.create import create_worktree
 from sandbox.worktree.gather import WorktreeSnapshot, gather, paths_in
 from sandbox.worktree.include import copy_included
 from sandbox.worktree.private_git import abandon_private_git, close_private_git
-from sandbox.worktree.submodules import follow_folder
+from sandbox.worktree.removed import Reproducible, saved_folder
 
 
 def jobs_folder(worktree_root: Path, repository: Repository) -> Path:
@@ -47,7 +48,7 @@ def side_folders(worktree_root: Path, name: str) -> tuple[Path, Path]:
 
     Both are beside the worktree: on its disk, and as safe as it is if the state folder goes.
     """
-    return worktree_root / "_git" / name, worktree_root / "_saved" / name
+    return worktree_root / "_git" / name, saved_folder(worktree_root) / name
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class ManagedCheckout:
 
     def create(
         self,
-        commit: str,
+        head: HiddenHead,
         branch: str | None = None,
         move_spare: Callable[[Worktree], bool] | None = None,
     ) -> None:
@@ -97,7 +98,8 @@ class ManagedCheckout:
             self.spec.repository,
             self.path,
             branch,
-            commit,
+            head.commit,
+            shown=head.shown,
             source=self.spec.live_source,
             confinement=self.confinement,
             move_spare=move_spare,
@@ -113,27 +115,20 @@ class ManagedCheckout:
         return names
 
 
-def pin_prefix(job_id: str) -> str:
-    return f"refs/sidebranch/jobs/{job_id}/"
+def tip_of(job: JobRecord) -> str:
+    """Return the commit at which the job's branch belongs."""
+    return branch_tip(job.repository, job.lineage)
 
 
-def pin(job: JobRecord, *extra_commits: str) -> None:
+def pins_of(job: JobRecord) -> Pins:
+    return Pins(job.repository, job.id)
+
+
+def pin(job: JobRecord, *extra_objects: str) -> None:
     """Keep the job's commits through `git gc`, whatever becomes of its branch."""
-    lineage = job.lineage
-    commits = {
-        "base": lineage.base,
-        "head": lineage.head,
-        "overlay": lineage.overlay,
-        "capture": job.capture and job.capture.snapshot,
-        f"run-{len(job.runs)}": job.run.head_commit,
-        **{f"saved/{commit}": commit for commit in extra_commits},
-    }
-    prefix = pin_prefix(job.id)
-    job.repository.set_refs({prefix + name: commit for name, commit in commits.items() if commit})
-
-
-def drop_pins(repository: Repository, job_id: str) -> None:
-    repository.set_refs(dict.fromkeys(repository.refs(pin_prefix(job_id))))
+    lineage, captured = job.lineage, job.capture.snapshot if job.capture else None
+    commits = (lineage.base, lineage.head, lineage.overlay, captured, job.run.head_commit)
+    pins_of(job).add(*filter(None, commits), job.seen_tip or lineage.head, *extra_objects)
 
 
 def pin_and_warn(job: JobRecord, commits: Mapping[str, str]) -> None:
@@ -148,7 +143,7 @@ def drop_traces(
     home: Home, repository: Repository, job_id: str, worktree_root: Path | None = None
 ) -> None:
     if repository.exists:
-        drop_pins(repository, job_id)
+        Pins(repository, job_id).drop()
     beside = side_folders(worktree_root, job_id) if worktree_root else ()
     files = home.job_files(job_id)
     for folder in (files.temporary, files.root, *beside):
@@ -190,7 +185,7 @@ class Workspace(ManagedCheckout):
         )
 
     def look(self, *, rescue: bool = False) -> WorkspaceContent:
-        """Read the worktree and branch. `rescue` sets aside git data that no commit can hold."""
+        """Read the worktree and branch. `rescue` sets aside nested repositories' git data."""
         gathered = None
         if self.is_made and self.worktree.exists:
             rescue_to = self.files.rescued if rescue else None
@@ -205,11 +200,11 @@ class Workspace(ManagedCheckout):
         note_gathered(job, gathered, made_ignored(job, gathered, self.job.worktree, self.copied))
 
     def import_private_git(self, job: JobRecord) -> None:
-        """Take in what a confined command did with git. `job` gets the warnings."""
-        if not (confinement := self.confinement):
+        """Take in what a command did in its private git directory. `job` gets the warnings."""
+        if not self.private_git.exists():
             return
         try:
-            commits = close_private_git(self.worktree, self.private_git, confinement)
+            commits = close_private_git(self.worktree, self.private_git, self.confinement)
         except GitError as error:
             if not job.repository.exists or os.strerror(errno.ENOSPC) in error.reason:
                 raise  # the next look tries again
@@ -218,28 +213,45 @@ class Workspace(ManagedCheckout):
             fault = f"Git refused the job's commits, so only its files count: {error.reason[:300]}"
             return note_elsewhere(job, f"{fault}\nThe commits are in {place}.")
         fetched = {name: commits.pop(name) for name in list(commits) if name.startswith("remotes/")}
-        job.repository.set_refs({pin_prefix(job.id) + name: each for name, each in fetched.items()})
+        repository, prefix = job.repository, pins_of(job).prefix
+        refs = {prefix + name: committed_part(repository, each) for name, each in fetched.items()}
+        repository.set_refs(refs)
+        if hidden := self.worktree.hidden_head:
+            pin(job, hidden.commit)
         pin_and_warn(job, commits)
+
+    def with_hidden(self, job: JobRecord, tip: str) -> str:
+        """Return the real HEAD, `tip`, joined with the job's commits that no ref may lead to."""
+        head = self.worktree.hidden_head
+        if not head and job.lineage.holds_uncommitted:
+            head = HiddenHead(job.seen_tip or tip_of(job), job.lineage.head)
+        return with_hidden(job.repository, tip, head) if head else tip
 
     @property
     def separator(self) -> Separator:
         job = self.job
         captured = (job.capture.head, job.capture.snapshot) if job.capture else None
-        target = Upstream(job.target, f"{pin_prefix(job.id)}remotes/") if job.target else None
+        target = Upstream(job.target, f"{pins_of(job).prefix}remotes/") if job.target else None
         return Separator(job.repository, target, captured, self.included)
 
-    @property
-    def removal_workspace(self) -> "Workspace":
-        """The workspace at the path that the worktree is moved to just before its removal."""
-        place = self.job.worktree_root / "_removing" / self.job.worktree.name
-        return Workspace.of(self.home, self.job.model_copy(update={"worktree": place}))
+    def mark_ready(self) -> None:
+        """Record that all in the worktree so far came from a checkout, a copy or setup."""
+        self._ready_mark.touch(0o600)
 
-    def put_back(self) -> None:
-        """Move the worktree back from `removal_workspace`, also after a crash."""
-        moved, place = self.removal_workspace.worktree, self.job.worktree
-        if moved.exists:
-            if os.path.lexists(place):  # somebody has made the folder again, to save a file
-                place.rename(moved.path / f"{place.name}-{os.urandom(3).hex()}")
-            move_worktree(moved, place)
-        elif (git_dir := self.worktree.find_git_dir()) and (git_dir / "modules").exists():
-            follow_folder(git_dir, moved.path.resolve(), place.resolve())
+    def reproducible(self, gathered: WorktreeSnapshot) -> Reproducible:
+        """Return how to tell which of the worktree's files can be had again."""
+        job, mark = self.job, stamp(self._ready_mark)
+        installed = [each for each in gathered.ignored if each[-1] == "/"]
+        return Reproducible(
+            made_ns=(self.worktree.git_dir / "commondir").stat().st_mtime_ns,
+            ready_ns=mark[3] if mark else 0,
+            common_dir=str(job.common_dir),
+            tree=gathered.tree,
+            installed=[each for each in installed if is_cache(job.worktree, each)],
+            source=str(job.source) if job.source else None,
+            copied=list(self.copied),
+        )
+
+    @property
+    def _ready_mark(self) -> Path:
+        return self.files.root / "ready"

@@ -8,13 +8,12 @@ from orchestrator.jobs.database import erase_deleted
 from orchestrator.jobs.overwrite import WorktreeKept
 from orchestrator.jobs.own_change import UNDECIDED, DamagedJob, current_work
 from orchestrator.jobs.records import JobRecord, Origin, problem
-from orchestrator.jobs.workspace import WorkspaceContent, drop_traces, pin_prefix
+from orchestrator.jobs.workspace import WorkspaceContent, drop_traces
 from orchestrator.operations import operation_log
-from orchestrator.operations.leftovers import remove_pool
+from orchestrator.operations.leftovers import expire_daily, remove_pool
 from orchestrator.operations.operation_log import Operation, OperationEntry
 from orchestrator.operations.removal import (
     FAILURES,
-    RemovalTotals,
     finish_operation,
     reason_of,
     remove,
@@ -30,29 +29,23 @@ from sandbox.system.locks import locked
 def discard_job(context: Context, job_id: str, purge: bool = False) -> Discarded:
     job = context.job(job_id, to_change=True)
     operation = Operation(kind="discard", state="removing", description=f"Discarded {job.name}")
-    tally = RemovalTotals()
     with operation_log.operation_lock(context, operation.id):
         try:
-            discard_into(context, operation, job.id, tally)
+            discard_into(context, operation, job.id)
         finally:
             operation_id = finish_operation(context, operation)
     context.store.mark_seen([context.store.get(job.id)])
+    expire_daily(context, job.repository)
     if purge:
         _purge(context, job.id)
     return Discarded(
         job=context.store.get(job.id).public(),
         operation_id=None if purge else operation_id,
-        not_recoverable=tally.not_recoverable,
     )
 
 
 def discard_into(
-    context: Context,
-    operation: Operation,
-    job_id: str,
-    tally: RemovalTotals,
-    *,
-    only_pending: bool = False,
+    context: Context, operation: Operation, job_id: str, *, only_pending: bool = False
 ) -> None:
     """Stop and remove a job as a part of `operation`, which may have begun on it already."""
     was_running = not context.store.get(job_id).settled
@@ -79,7 +72,7 @@ def discard_into(
             return
         entry = OperationEntry.of(job, "discarded" if is_undecided else None)
         operation.entries = [*(each for each in operation.entries if each is not earlier), entry]
-        remove(context, operation, entry, job, seen, tally)
+        remove(context, operation, entry, job, seen)
 
 
 def _purge(context: Context, job_id: str) -> None:
@@ -122,27 +115,18 @@ def _forget_texts(job: JobRecord) -> None:
         )
 
 
-def is_pinned(job: JobRecord) -> bool:
-    """Return whether the job's commits are still kept: neither purged nor expired."""
-    return job.repository.exists and bool(job.repository.resolve(f"{pin_prefix(job.id)}head"))
-
-
 def clean_up_after_merge(
-    context: Context,
-    operation: Operation,
-    tally: RemovalTotals,
-    merged: WorkspaceContent | None = None,
+    context: Context, operation: Operation, merged: WorkspaceContent | None = None
 ) -> None:
     """Remove the merged job's worktree and branch, and any rivals named. Safe to repeat."""
     with locked(context.home.job_lock(operation.entries[0].job_id)):
-        _remove_merged(context, operation, tally, merged)
-    _discard_other_attempts(context, operation, tally)
+        _remove_merged(context, operation, merged)
+    _discard_other_attempts(context, operation)
     finish_operation(context, operation)
+    expire_daily(context, context.store.get(operation.entries[0].job_id).repository)
 
 
-def _remove_merged(
-    context: Context, operation: Operation, tally: RemovalTotals, merged: WorkspaceContent | None
-) -> None:
+def _remove_merged(context: Context, operation: Operation, merged: WorkspaceContent | None) -> None:
     """Remove the merged job's worktree, or warn that it must stay: the merge has landed."""
     entry = operation.entries[0]
     if not entry.to_remove or resume_removal(context, operation, entry):
@@ -157,7 +141,8 @@ def _remove_merged(
             job, merged = work.job, work.found
         if job.review == "pending":
             raise WorktreeKept("It was edited while the merge ran. Review and merge that too.")
-        return remove(context, operation, entry, job, merged, tally)
+        remove(context, operation, entry, job, merged)
+        return
     except FAILURES as error:
         if entry.saved:
             return  # half removed: the next command tries again
@@ -168,10 +153,10 @@ def _remove_merged(
     warn(context, job.id, "WORKTREE_KEPT", f"The worktree and branch stay. {reason}")
 
 
-def _discard_other_attempts(context: Context, operation: Operation, tally: RemovalTotals) -> None:
+def _discard_other_attempts(context: Context, operation: Operation) -> None:
     for entry in [each for each in operation.entries[1:] if each.to_remove]:
         try:
-            discard_into(context, operation, entry.job_id, tally, only_pending=True)
+            discard_into(context, operation, entry.job_id, only_pending=True)
         except FAILURES as error:
             message = f"Attempt {entry.job_id} was not discarded. {reason_of(error)}"
             warn(context, operation.entries[0].job_id, "ATTEMPT_KEPT", message)

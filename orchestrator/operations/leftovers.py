@@ -2,37 +2,75 @@
 
 import os
 import re
+import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from orchestrator.checkouts.downloads import clear_downloads
-from orchestrator.checkouts.pool import empty_pool, sweep_pools
+from orchestrator.checkouts.pool import empty_pool, pool_entries, pool_folder, stale_entries
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, name_some, now
-from orchestrator.jobs.workspace import drop_pins, pin_prefix, side_folders
+from orchestrator.jobs.workspace import side_folders
 from orchestrator.operations import operation_log
 from orchestrator.operations.removal import FAILURES
 from orchestrator.tasks.refill import stop_refill
+from sandbox.git.pins import Pins, pin_owners
 from sandbox.git.registry import Worktree, WorktreeEntry, list_worktrees
 from sandbox.git.repository import Repository
-from sandbox.system.deletion import delete_folder, disk_usage, empty_trash, trash_folder
+from sandbox.system.deletion import delete_folder, disk_usage, empty_trash
 from sandbox.system.locks import is_held, locked
 from sandbox.worktree.delete import delete_worktree
+from sandbox.worktree.removed import saved_folder, thin_all
 
-_UNDO_FOLDERS = ("rescued", "large", "patches")
+_UNDO_FOLDERS = ("rescued", "patches")
+
+
+class DiskUse(NamedTuple):
+    """The bytes that we keep for all repositories, by kind. A prune here frees the `leftovers`."""
+
+    worktrees: int
+    spares: int
+    undo: int
+    downloads: int
+    records: int
+    leftovers: int
+
+
+def measure_disk(context: Context, repository: Repository) -> DiskUse:
+    home, root = context.home, context.worktree_root
+    entries = [each for pool in home.root.glob("spares/*") for each in pool_entries(home, pool)]
+    spares = sum(entry.size for entry in entries)
+    saved, downloads = disk_usage(saved_folder(root)), disk_usage(home.root / "caches")
+    jobs = [job for job in context.store.find(only_open=True) if job.has_worktree]
+    folders = (each for job in jobs for each in (job.worktree, home.job_files(job.id).environment))
+    worktrees = sum(map(disk_usage, folders))
+    total = disk_usage(home.root) + (0 if root.is_relative_to(home.root) else disk_usage(root))
+    return DiskUse(
+        worktrees=worktrees,
+        spares=spares,
+        undo=saved + sum(Pins(repository, each).size for each in pin_owners(repository)),
+        downloads=downloads,
+        records=max(0, total - worktrees - spares - saved - downloads),
+        leftovers=clear_leftovers(context, repository, dry_run=True),
+    )
 
 
 def clear_leftovers(context: Context, repository: Repository, dry_run: bool) -> int:
     """Delete the pool, expired undo data and what crashes left. Return the bytes freed."""
-    root = context.worktree_root
-    freed = remove_pool(context, repository, dry_run=dry_run)
-    freed += _expire(context, repository, dry_run)
-    if context.home.scratch.exists():  # no caller ever stands in that repository
-        freed += _expire(context, Repository(context.home.scratch), dry_run)
+    home, root = context.home, context.worktree_root
+    if not dry_run:
+        stop_refill(context, repository.common_dir)
+    entries = [*pool_entries(home, pool_folder(home, repository)), *stale_entries(home)]
+    spares = {entry.name: entry for entry in entries if entry.is_free}.values()
+    freed = sum(entry.size for entry in spares) + _expire(context, repository, dry_run)
+    if home.scratch.exists():  # no caller ever stands in that repository
+        freed += _expire(context, Repository(home.scratch), dry_run)
     if dry_run:
-        return freed + disk_usage(trash_folder(root))
+        return freed
 
-    sweep_pools(context.home)
+    for spare in spares:
+        spare.remove()
     for entry in list_worktrees(repository):
         with suppress(*FAILURES):
             _clear_orphan(context, repository, entry)
@@ -43,14 +81,27 @@ def clear_leftovers(context: Context, repository: Repository, dry_run: bool) -> 
         from orchestrator.cluster.transport import clear_remote_refs
 
         clear_remote_refs(context, repository)
-    return freed + empty_trash(root)
+    # Not counted: it is the rest of earlier removals, which a process may be deleting right now.
+    empty_trash(root)
+    thin_all(root)
+    return freed
 
 
-def remove_pool(context: Context, repository: Repository, *, dry_run: bool = False) -> int:
-    """Remove the repository's pooled checkouts that are not leased, and return their bytes."""
-    if not dry_run:
-        stop_refill(context, repository.common_dir)
-    return empty_pool(context.home, repository, dry_run=dry_run)
+def expire_daily(context: Context, repository: Repository) -> None:
+    """Delete the repository's expired undo data, unless that was done in the last day."""
+    done = (
+        context.home.folder("locks") / f"expired-{context.home.caches(repository.common_dir).name}"
+    )
+    with suppress(*FAILURES):
+        if not done.exists() or time.time() - done.stat().st_mtime > 24 * 3600:
+            done.touch()
+            _expire(context, repository, dry_run=False)
+
+
+def remove_pool(context: Context, repository: Repository) -> None:
+    """Remove the repository's pooled checkouts that are not leased."""
+    stop_refill(context, repository.common_dir)
+    empty_pool(context.home, repository)
 
 
 def _clear_dead_locks(context: Context) -> None:
@@ -69,10 +120,9 @@ def _has_expired(job: JobRecord) -> bool:
 
 def _expire(context: Context, repository: Repository, dry_run: bool) -> int:
     freed = 0
-    pinned = {ref.split("/")[3] for ref in repository.refs("refs/sidebranch/jobs/")}
     # The pins of a job that we do not know belong to another state folder.
-    beside = [path.name for path in side_folders(context.worktree_root, "any")[1].parent.glob("*")]
-    for job_id in filter(context.store.has, {*pinned, *beside}):
+    beside = [path.name for path in saved_folder(context.worktree_root).glob("*")]
+    for job_id in filter(context.store.has, {*pin_owners(repository), *beside}):
         if not _has_expired(context.store.get(job_id)):
             continue
         with locked(context.home.job_lock(job_id)):
@@ -86,7 +136,7 @@ def _expire(context: Context, repository: Repository, dry_run: bool) -> int:
             if not dry_run:
                 for folder in folders:
                     delete_folder(folder)
-                drop_pins(repository, job_id)
+                Pins(repository, job_id).drop()
     if not dry_run:
         with context.store.transaction():
             for operation in operation_log.newest(context, repository, ["done"], -1):
@@ -105,11 +155,10 @@ def _clear_orphan(context: Context, repository: Repository, entry: WorktreeEntry
     is_ours = found and entry.path.parent.parent == context.worktree_root
     if not (found and is_ours) or os.path.lexists(entry.path) or context.store.has(found[1]):
         return
-    prefix = pin_prefix(found[1])
-    if entry.lock_reason is not None or not repository.refs(prefix):
+    if entry.lock_reason is not None or not (pins := Pins(repository, found[1])).exist:
         return
     if entry.head:
-        repository.set_refs({f"{prefix}saved/{entry.head}": entry.head})
+        pins.add(entry.head)
     delete_worktree(Worktree(repository, entry.path), context.worktree_root)
     if entry.head and entry.branch and entry.branch.endswith(entry.path.name):
         ref = f"refs/heads/{entry.branch}"

@@ -22,6 +22,7 @@ from orchestrator.review.stack import Requests, Stack, build_stack, refusal_of
 from orchestrator.review.users_commits import message_to_land
 from orchestrator.tasks.check_job import store_run
 from orchestrator.tasks.events import TaskEvents
+from sandbox.overlay.lineage import OVERLAY_MESSAGE
 from sandbox.system.locks import try_acquire
 
 
@@ -130,7 +131,8 @@ class MergeChecks(ExitStack):
         jobs, start, session = stack.jobs, stack.target.start, self._events.session(*stack.jobs)
         with_whom = f" with {name_some(job.name for job in jobs)}" if jobs[1:] else ""
         self._log(stack, f"\n[Checking what would land on {stack.target.branch}{with_whom}.]\n")
-        commit = stack.spec.repository.commit(stack.tree, [start] if start else [], "To check")
+        message = OVERLAY_MESSAGE if stack.request.strategy == "apply" else "To check"
+        commit = stack.spec.repository.commit(stack.tree, [start] if start else [], message)
         run = run_checks(session, stack.spec, commit, stack.checks, jobs)
         self._events.raise_if_stopped()
         store_run(self._context, jobs, run, session.warned)

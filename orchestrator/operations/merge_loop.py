@@ -13,7 +13,6 @@ from orchestrator.operations import operation_log
 from orchestrator.operations.discard import clean_up_after_merge, warn
 from orchestrator.operations.merge_intent import describe_merges, make_commits
 from orchestrator.operations.operation_log import Operation
-from orchestrator.operations.removal import RemovalTotals
 from orchestrator.operations.target_move import landing_lock, try_landing
 from orchestrator.review.proposal import job_refusals, nothing_to_merge
 from orchestrator.review.results import Merged
@@ -147,17 +146,16 @@ def _land(
 
 
 def _finish(context: Context, operation: Operation, work: Work, request: MergeRequest) -> Merged:
-    job, tally = work.job, RemovalTotals()
+    job = work.job
     if request.dry_run:
         return Merged(job=job.public(), commit=None, operation_id=None, pending=False)
     if request.strategy == "apply" and request.message:
         warn(context, job.id, "ARGUMENT_IGNORED", "message was not used: apply makes no commit.")
-    clean_up_after_merge(context, operation, tally, work.found)
+    clean_up_after_merge(context, operation, work.found)
     assert operation.merge
     return Merged(
         job=context.store.get(job.id).public(),
         commit=operation.merge.commit,
         operation_id=operation.id,
         pending=False,
-        not_recoverable=tally.not_recoverable,
     )

@@ -41,11 +41,13 @@ class SavedWorktree(Model):
     branch: str | None
     tree: str
     index_tree: str
-    large_files: list[str] = []
 
 
 class RemovalBackup(Model):
-    """The branch and worktree that a removal took away. Each object is pinned with the job."""
+    """The branch and worktree that a removal took away. Each object is pinned with the job.
+
+    The worktree's folder is among the job's saved ones, under the operation's id.
+    """
 
     tip: str | None
     worktree: SavedWorktree | None

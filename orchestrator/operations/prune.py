@@ -18,8 +18,6 @@ from orchestrator.operations.leftovers import clear_leftovers, clear_repositorys
 from orchestrator.operations.operation_log import Operation, OperationEntry
 from orchestrator.operations.removal import (
     FAILURES,
-    RemovalTotals,
-    files_to_copy,
     finish_operation,
     reason_of,
     remove,
@@ -55,7 +53,6 @@ def prune_jobs(
         jobs = context.store.find(common_dir=repository.common_dir, only_open=True)
     awaited = {other for job in jobs if not job.settled for other in job.after}
     operation = Operation(kind="prune", state="removing")
-    tally = RemovalTotals(measure=True)
     pruned, kept = [], []
     with operation_log.operation_lock(context, operation.id):
         try:
@@ -64,8 +61,9 @@ def prune_jobs(
                     continue
                 limit = None if job.id in awaited else cutoff
                 try:
-                    if _prune(context, operation, job.id, limit, tally, dry_run):
+                    if (freed := _prune(context, operation, job.id, limit, dry_run)) is not None:
                         pruned.append(job.id)
+                        cleared += freed
                 except FAILURES as error:
                     kept.append(KeptJob(job_id=job.id, reason=reason_of(error)[:400]))
         finally:
@@ -76,9 +74,8 @@ def prune_jobs(
     cleared += evict_downloads(context.home, in_use, dry_run=dry_run)
     return Pruned(
         jobs=[context.store.get(job_id).public(listed=True) for job_id in pruned],
-        bytes_freed=tally.bytes_freed + cleared,
+        bytes_freed=cleared,
         operation_id=operation_id,
-        not_recoverable=tally.not_recoverable,
         kept=kept,
     )
 
@@ -93,34 +90,29 @@ def _parse_age(text: str) -> timedelta:
 
 
 def _prune(
-    context: Context,
-    operation: Operation,
-    job_id: str,
-    cutoff: datetime | None,
-    tally: RemovalTotals,
-    dry_run: bool,
-) -> bool:
+    context: Context, operation: Operation, job_id: str, cutoff: datetime | None, dry_run: bool
+) -> int | None:
+    """Remove the job if it needs no decision, and return the bytes freed. Else return None."""
     with locked(context.home.job_lock(job_id)):
         job = context.store.get(job_id)
         is_gone = not (job.has_branch or job.has_worktree or job.review in ("pending", "published"))
         if not job.settled or is_gone:
-            return False
+            return None
         work = current_work(context, job)
         decision = _decide(work, cutoff)
         if decision is None:
-            return False
+            return None
+        built = disk_usage(context.home.job_files(job_id).environment)
         if dry_run:
             workspace, gathered = Workspace.of(context.home, work.job), work.found.gathered
             refuse_removal(workspace)
-            tally.bytes_freed += disk_usage(job.worktree)
-            if gathered:
-                tally.count_lost(work.job, files_to_copy(work.job, workspace, gathered))
-            return True
+            if not gathered or gathered.unread:
+                return built
+            return built + sum(workspace.reproducible(gathered).find(job.worktree).values())
         operation.entries.append(entry := OperationEntry.of(work.job, decision.verdict))
         done = 1 + sum(bool(each.saved) for each in operation.entries)
         operation.description = f"Pruned {job.name}" if done == 1 else f"Pruned {done} jobs"
-        remove(context, operation, entry, work.job, work.found, tally)
-        return True
+        return built + remove(context, operation, entry, work.job, work.found, measure=True)
 
 
 def _decide(work: Work, cutoff: datetime | None) -> _Decision | None:

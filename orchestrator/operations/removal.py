@@ -4,10 +4,6 @@ Nothing is removed before all of it is pinned and on record, and any doubt is a 
 """
 
 import os
-import shutil
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 
 from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs import states
@@ -15,7 +11,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.overwrite import Purpose, forget_worktree, remove_worktree
 from orchestrator.jobs.own_change import store_changes
 from orchestrator.jobs.records import JobRecord, now
-from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin
+from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin, tip_of
 from orchestrator.operations import operation_log
 from orchestrator.operations.operation_log import (
     Operation,
@@ -25,39 +21,13 @@ from orchestrator.operations.operation_log import (
 )
 from sandbox.git.client import GitError
 from sandbox.overlay.lineage import with_base
-from sandbox.system.paths import sync
 from sandbox.worktree.delete import RemovalRefused
-from sandbox.worktree.gather import WorktreeSnapshot
 
 FAILURES = (SidebranchError, GitError, RemovalRefused, OSError)
-_NAMED_FILES = 50
-
-
-@dataclass
-class RemovalTotals:
-    """The bytes that one operation's removals freed, and the ignored files that they lost."""
-
-    measure: bool = False
-    bytes_freed: int = 0
-    lost: list[str] = field(default_factory=list)
-
-    def count_lost(self, job: JobRecord, saved: Collection[str]) -> None:
-        self.lost += [path for path in job.made_ignored if path not in saved]
-
-    @property
-    def not_recoverable(self) -> list[str]:
-        rest = len(self.lost) - _NAMED_FILES
-        named = [readable(path) for path in self.lost[:_NAMED_FILES]]
-        return named + ([f"and {rest} more"] if rest > 0 else [])
 
 
 def reason_of(error: Exception) -> str:
     return error.message if isinstance(error, SidebranchError) else readable(str(error))
-
-
-def files_to_copy(job: JobRecord, workspace: Workspace, gathered: WorktreeSnapshot) -> list[str]:
-    """Return the files to save outside any commit: large ones, and edited included ones."""
-    return [*gathered.left_out, *(path for path in job.made_ignored if path in workspace.copied)]
 
 
 def remove(
@@ -66,25 +36,26 @@ def remove(
     entry: OperationEntry,
     job: JobRecord,
     seen: WorkspaceContent | None,
-    tally: RemovalTotals,
-) -> None:
-    """Save and remove a job's worktree and branch. `seen` is None if it can't be read."""
+    *,
+    measure: bool = False,
+) -> int:
+    """Remove a job's worktree and branch. With `measure`, return the bytes freed.
+
+    `seen` is None if it can't be read.
+    """
     before, job = job, job.model_copy(deep=True)
     workspace = Workspace.of(context.home, job)
     keep_in = workspace.saved / operation.id
 
-    def record(found: WorkspaceContent, folder: Path) -> None:
+    def record(found: WorkspaceContent) -> None:
         gathered, worktree = found.gathered, None
         if gathered:
             worktree = SavedWorktree(
-                head=gathered.head or found.tip or job.lineage.head,
+                head=gathered.head or found.tip or tip_of(job),
                 branch=gathered.branch,
                 tree=gathered.tree,
                 index_tree=gathered.index_tree,
-                large_files=files_to_copy(job, workspace, gathered),
             )
-            if folder != job.worktree:  # out of reach, so they stay as they are
-                copy_files(worktree.large_files, folder, large_files(context, operation, job))
         is_unread = not gathered and workspace.worktree.exists
         saved = RemovalBackup(
             tip=found.tip, worktree=worktree, folder=keep_in if is_unread else None
@@ -97,8 +68,8 @@ def remove(
     if entry.verdict == "discarded" or operation.kind == "discard":
         purpose = "unused" if operation.kind == "prune" else "discarded"
     try:
-        tally.bytes_freed += remove_worktree(
-            job, workspace, seen, purpose, record, keep_in=keep_in, measure=tally.measure
+        freed = remove_worktree(
+            job, workspace, seen, purpose, record, keep_in=keep_in, measure=measure
         )
     except BaseException:
         if os.path.lexists(job.worktree) or not workspace.is_made:
@@ -107,8 +78,7 @@ def remove(
     if job != before:
         store_changes(context, before, job)
     _complete_removal(context, operation, entry)
-    if entry.saved and entry.saved.worktree:
-        tally.count_lost(job, entry.saved.worktree.large_files)
+    return freed
 
 
 def _complete_removal(context: Context, operation: Operation, entry: OperationEntry) -> None:
@@ -137,7 +107,6 @@ def _complete_removal(context: Context, operation: Operation, entry: OperationEn
 def resume_removal(context: Context, operation: Operation, entry: OperationEntry) -> bool:
     """Finish a removal that was cut short and return True, if its worktree has gone."""
     job = context.store.get(entry.job_id)
-    Workspace.of(context.home, job).put_back()
     if entry.saved and len(job.runs) == entry.runs and not os.path.lexists(job.worktree):
         _complete_removal(context, operation, entry)
         return True
@@ -157,20 +126,3 @@ def finish_operation(context: Context, operation: Operation) -> str | None:
     operation.state = "done"
     operation_log.save(context, operation)
     return operation.id
-
-
-def large_files(context: Context, operation: Operation, job: JobRecord) -> Path:
-    return context.home.job_files(job.id).root / "large" / operation.id
-
-
-def copy_files(paths: Sequence[str], source: Path, destination: Path) -> None:
-    """Copy the files and sync them to disk, as hard links where that works."""
-    for path in paths:
-        copy = destination / path
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.unlink(missing_ok=True)
-        try:
-            os.link(source / path, copy, follow_symlinks=False)
-        except OSError:
-            shutil.copy2(source / path, copy, follow_symlinks=False)
-    sync(destination / path for path in paths)

@@ -9,7 +9,6 @@ from orchestrator.operations.discard import clean_up_after_merge
 from orchestrator.operations.operation_log import Operation
 from orchestrator.operations.removal import (
     FAILURES,
-    RemovalTotals,
     finish_operation,
     resume_removal,
 )
@@ -43,7 +42,7 @@ def resume_if_dead(context: Context, operation_id: str) -> None:
 def _resume_removing(context: Context, operation: Operation) -> None:
     """A merge is finished. A discard or prune stops at the jobs whose worktree has gone."""
     if operation.merge:
-        return clean_up_after_merge(context, operation, RemovalTotals())
+        return clean_up_after_merge(context, operation)
     for entry in [each for each in operation.entries if each.to_remove]:
         with locked(context.home.job_lock(entry.job_id)):
             resume_removal(context, operation, entry)

@@ -7,7 +7,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import OneJob
 from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, now
-from orchestrator.jobs.workspace import Workspace, pin
+from orchestrator.jobs.workspace import Workspace, pin, tip_of
 from sandbox.git.client import GitError
 from sandbox.git.registry import list_worktrees
 from sandbox.git.repository import Checkout, find_checkout
@@ -22,7 +22,7 @@ def checkout_job(context: Context, job_id: str) -> OneJob:
         job = context.store.get(job_id)
         job.require_settled()
         work = current_work(context, job)
-        job, gathered, head = work.job, work.found.gathered, work.job.lineage.head
+        job, gathered, head = work.job, work.found.gathered, tip_of(work.job)
         if not job.has_branch:
             message = f"Job {job.id} has no branch any more. `sidebranch undo` may bring it back."
             raise SidebranchError("INVALID_ARGUMENT", message)

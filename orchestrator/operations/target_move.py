@@ -9,10 +9,11 @@ from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.records import JobRecord, now, problem
-from orchestrator.jobs.workspace import pin, pin_prefix
+from orchestrator.jobs.workspace import pin
 from orchestrator.operations import operation_log
 from orchestrator.operations.operation_log import Operation
 from orchestrator.review.guards import accepted_warning
+from sandbox.git.pins import Pins
 from sandbox.git.repository import Checkout, Repository
 from sandbox.landing.checkout_update import CheckoutUpdate
 from sandbox.landing.transaction import ConcurrentChange, LandingTransaction
@@ -63,7 +64,7 @@ def try_landing(
     operation.landing = landing
     operation_log.save(context, operation)
     for each in (operation, *operation.above):
-        repository.sync(pin_prefix(each.entries[0].job_id), operation.merge.old or job.lineage.base)
+        Pins(repository, each.entries[0].job_id).sync()
     try:
         landing.carry_out(repository, operation.move, update, reason)
         record_landing(context, operation)

@@ -2,22 +2,22 @@
 
 import os
 from contextlib import ExitStack
+from pathlib import Path
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import note_elsewhere
 from orchestrator.jobs.records import JobRecord, name_some, now
-from orchestrator.jobs.workspace import Workspace, pin
+from orchestrator.jobs.workspace import Workspace, pin, pins_of
 from orchestrator.operations import operation_log
-from orchestrator.operations.discard import is_pinned
 from orchestrator.operations.operation_log import (
     MergeRecord,
     Operation,
     OperationEntry,
     SavedWorktree,
 )
-from orchestrator.operations.removal import FAILURES, copy_files, large_files
+from orchestrator.operations.removal import FAILURES
 from orchestrator.operations.target_move import ATTEMPTS, landing_lock, record_landing, try_landing
 from orchestrator.review.results import Undone
 from orchestrator.review.target import DETACHED, read_branch, refusal, started_from
@@ -26,9 +26,14 @@ from sandbox.git.repository import Checkout, Repository
 from sandbox.git.three_way import changed_paths, merge_trees
 from sandbox.landing.checkout_update import CheckoutUpdate, TreeChange, plan_update
 from sandbox.landing.destination import Obstacle, find_destination
+from sandbox.overlay.lineage import branch_tip
+from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import locked
 from sandbox.worktree.create import restore_index
-from sandbox.worktree.rescue import move_aside, move_back, restore_rescued
+from sandbox.worktree.removed import move_aside, move_back
+from sandbox.worktree.rescue import restore_rescued
+from sandbox.worktree.submodules import populate, repair_pointers
+from sandbox.worktree.write_files import has_own_filters, write_missing
 
 
 def undo_operation(context: Context, operation_id: str | None) -> Undone:
@@ -79,7 +84,7 @@ def _has_moved_on(operation: Operation, entry: OperationEntry, job: JobRecord) -
     """Return why the operation can no longer bring this job back, or None if it can."""
     is_merged_one = operation.merge and entry is operation.entries[0]
     is_kept_whole = entry.saved and entry.saved.folder and entry.saved.folder.exists()
-    if not (is_kept_whole or is_pinned(job)):
+    if not (is_kept_whole or pins_of(job).exist):
         return f"Job {job.id} was purged, or has expired."
     if job.last_operation_id != operation.id:
         return f"Undo operation {job.last_operation_id} on job {job.id} first."
@@ -222,19 +227,22 @@ def restore(context: Context, operation: Operation, entry: OperationEntry) -> No
         saved = None  # a follow-up has made its own
     if saved:
         workspace = Workspace.of(context.home, job)
+        kept = workspace.saved / operation.id
+        if saved.worktree or saved.folder:
+            _move_back(context, operation, entry, workspace, kept)
         if saved.worktree:
-            _restore_worktree(context, operation, entry, workspace, saved.worktree)
+            _fill_in(workspace, saved.worktree, kept)
         if saved.tip:
             job.repository.swap_ref(job.ref, None, saved.tip)
-        if saved.folder:
-            move_back(workspace.worktree, saved.folder)
+        if (saved.worktree or saved.folder) and not (kept / "files").exists():
+            delete_folder(kept)
     lineage = entry.lineage if entry.verdict == "merged" else job.lineage
     if not (saved and saved.folder):  # whose commits may be gone
         pin(job.model_copy(update={"lineage": lineage}))
     # A follow-up that added nothing to a merged job has removed it. Its change is pending again.
     is_bare = not (saved or job.has_branch or job.has_worktree) and job.review == "pending"
     if is_bare:
-        job.repository.swap_ref(job.ref, None, lineage.head)
+        job.repository.swap_ref(job.ref, None, branch_tip(job.repository, lineage))
     with context.store.edit(job.id) as stored:
         stored.has_branch |= is_bare
         if saved:
@@ -250,30 +258,31 @@ def restore(context: Context, operation: Operation, entry: OperationEntry) -> No
         operation_log.save(context, operation)
 
 
-def _restore_worktree(
-    context: Context,
-    operation: Operation,
-    entry: OperationEntry,
-    workspace: Workspace,
-    saved: SavedWorktree,
+def _move_back(
+    context: Context, operation: Operation, entry: OperationEntry, workspace: Workspace, kept: Path
 ) -> None:
-    job = context.store.get(entry.job_id)
-    repository, worktree = job.repository, workspace.worktree
-    if not entry.remade:
-        if worktree.exists:  # a crash left it half made, or somebody has just made the folder
-            move_aside(worktree, place := workspace.saved / f"in-the-way-{os.urandom(3).hex()}")
-            with context.store.edit(job.id) as stored:
-                note_elsewhere(stored, f"What was in its worktree's place is now in {place}.")
-        files = repository.commit(saved.tree, [saved.head], "The worktree as it was removed")
-        workspace.create(files)
-        entry.remade = True
-        operation_log.save(context, operation)
-    if saved.branch == job.branch:
+    """Rename the saved folder back. Anything that is in its place by now is saved in its turn."""
+    assert entry.saved
+    job, worktree, saved = workspace.job, workspace.worktree, entry.saved.worktree
+    is_back = entry.remade and not (kept / "files").exists()
+    if worktree.exists and not is_back:
+        move_aside(worktree, place := workspace.saved / f"in-the-way-{os.urandom(3).hex()}")
+        with context.store.edit(job.id) as stored:
+            note_elsewhere(stored, f"What was in its worktree's place is now in {place}.")
+    entry.remade = True
+    operation_log.save(context, operation)
+    move_back(worktree, kept, saved.head if saved else None, job.live_source)
+
+
+def _fill_in(workspace: Workspace, saved: SavedWorktree, kept: Path) -> None:
+    """Write the files that were deleted as reproducible, and put back HEAD and the index."""
+    job, worktree, confinement = workspace.job, workspace.worktree, workspace.confinement
+    write_missing(worktree, saved.tree, confinement if has_own_filters(job.repository) else None)
+    repair_pointers(worktree.checkout)
+    populate(worktree.checkout, job.live_source)
+    if saved.branch == job.branch:  # else detached, as a branch of the user's may have moved on
         worktree.git.run("symbolic-ref", "HEAD", job.ref)
-    else:  # a branch of the user's may have moved on, or be in use
-        worktree.git.run("update-ref", "--no-deref", "HEAD", saved.head)
     restore_index(worktree, saved.index_tree)
     if workspace.copied:
         workspace.copy_included()
-    copy_files(saved.large_files, large_files(context, operation, job), worktree.path)
-    restore_rescued(worktree, workspace.files.rescued, workspace.confinement)
+    restore_rescued(worktree, kept, confinement)

@@ -19,12 +19,12 @@ from orchestrator.jobs.commands import CONFIG_NAME, is_trusted, read_commands
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import AgentInfo, Model
 from orchestrator.jobs.settings import settings_path
+from orchestrator.operations.leftovers import DiskUse, measure_disk
 from sandbox.confinement.back_ends import in_use, probe
 from sandbox.confinement.home_layers import NoLayers, layered_home
 from sandbox.git.client import Git
 from sandbox.git.hooks import find_hooks
-from sandbox.git.repository import Checkout, find_checkout
-from sandbox.system.deletion import disk_usage
+from sandbox.git.repository import find_checkout
 
 Level = Literal["ok", "note", "warning", "error"]
 Remarks = Iterator[tuple[str, Level, str]]
@@ -165,10 +165,7 @@ def _repository(context: Context) -> Remarks:
         step = "Set them with `git config --global`."
         yield "identity", "warning", f"A merge needs git's user.name and user.email. {step}"
 
-    if size := disk_usage(context.home.caches(checkout.repository.common_dir)):
-        step = "`sidebranch prune --caches` clears them."
-        yield "caches", "note", f"{size / 1e6:,.1f} MB of downloads. {step}"
-    yield from _mirrors(checkout)
+    yield "disk", "ok", _disk(measure_disk(context, checkout.repository))
     commands = read_commands(checkout)
     if not is_trusted(context.store, checkout.repository, commands):
         fault = f"The commands in {CONFIG_NAME} are new or changed, so jobs are refused."
@@ -181,17 +178,10 @@ def _repository(context: Context) -> Remarks:
         yield "checks", "note", "None. `sidebranch init` proposes some."
 
 
-def _mirrors(checkout: Checkout) -> Remarks:
-    """Warn of mirror pushes: only a ref keeps a commit through `git gc`, and they send all."""
-    query = ("-z", "--type=bool", "--get-regexp", r"^remote\..*\.mirror$")
-    settings = checkout.git.fields("config", *query, ok=(0, 1))
-    remotes = [each[7:].rpartition(".")[0] for each in settings if each.endswith("\ntrue")]
-    push = "`git push --mirror`"
-    if remotes:
-        push = f"A plain `git push` to {', '.join(remotes)}, a mirror,"
-    has_pins = bool(checkout.repository.refs("--count=1", "refs/sidebranch/"))
-    message = (
-        f"{push} sends refs/sidebranch/ too, which holds the uncommitted and untracked files"
-        " that jobs started from. Push with `git push --all` and `--tags` instead."
-    )
-    yield "mirror", "warning" if remotes or has_pins else "note", message
+def _disk(use: DiskUse) -> str:
+    sizes = {name: f"{size / 1e6:,.1f} MB" for name, size in use._asdict().items()}
+    return (
+        "{worktrees} of jobs' worktrees, {spares} of spares, {undo} kept for undo, {downloads} of"
+        " downloads, and {records} of records and logs. `sidebranch prune` here frees {leftovers}"
+        " besides the jobs that it removes, and `--caches` this repository's downloads too."
+    ).format_map(sizes)

@@ -49,7 +49,7 @@ def try_commands(context: Context) -> Iterator[Remark]:
         confined=is_confined(context.settings),
         **commands.model_dump(include={"network", "setup", "setup_inputs"}),
     )
-    lineage = start_from(checkout, None).lineage
+    lineage = start_from(context, checkout, None).lineage
     variables = job_variables(secrets.token_hex(4), lineage.base, claim_ports(context.home, "try"))
     # With no pool, setup really runs.
     settings = context.settings.model_copy(update={"spare_worktrees": False})

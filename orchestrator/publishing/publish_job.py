@@ -25,7 +25,7 @@ from orchestrator.jobs.records import (
     problem,
 )
 from orchestrator.jobs.requests import PublishRequest
-from orchestrator.jobs.workspace import pin_prefix
+from orchestrator.jobs.workspace import pins_of
 from orchestrator.publishing.pull_request import PullRequest, RequestNotOpened, request_body
 from orchestrator.publishing.remote import GitRemote, choose_remote
 from orchestrator.review.guards import accepted_warning, secret_refusals, submodule_refusals
@@ -316,7 +316,7 @@ def _push(
     new: Publication,
     records: list[AdvisedProblem],
 ) -> JobRecord:
-    last_push, last = f"{pin_prefix(job.id)}published/{remote.name}", job.publication
+    last_push, last = f"{pins_of(job).prefix}published/{remote.name}", job.publication
     is_renamed = new.branch != (last.branch if last else _default_branch_name(job))
     replacing = None if is_renamed else job.repository.resolve(last_push)
     if replacing is None and new.branch != _default_branch_name(job):

@@ -16,7 +16,7 @@ from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import write_private
 from orchestrator.jobs.models import RunKind
 from orchestrator.jobs.records import RunRecord, now, problem
-from orchestrator.jobs.workspace import pin_and_warn
+from orchestrator.jobs.workspace import pin_and_warn, tip_of
 from orchestrator.runs.agent_process import over_daily_budget
 from orchestrator.runs.agent_turn import ask_reviewer, run_agent
 from orchestrator.runs.critique import findings_request
@@ -157,7 +157,6 @@ def save_what_is_left(context: RunContext) -> None:
     """Finish the step that a stop, a failure or a crash cut short."""
     job, run = context.job, context.job.run
     with recording_failure(context):
-        context.workspace.put_back()
         if run.makes_worktree:
             take_back_preparation(context)
         elif run.start_commit and not run.head_commit:
@@ -176,7 +175,7 @@ def _finish_moving_branch(context: RunContext) -> None:
         context.workspace.import_private_git(job)
     found = context.workspace.look()
     tip = found.gathered.head if found.gathered else found.tip
-    if tip in (None, job.seen_tip, job.lineage.head):  # else a person has gone on from there
+    if tip in (None, job.seen_tip, tip_of(job)):  # else a person has gone on from there
         context.seen = found
         move_branch(context)
         if job.has_worktree:

@@ -20,14 +20,21 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.commit_message import merge_message, subject_of
 from orchestrator.jobs.own_change import follow_edits
 from orchestrator.jobs.records import CheckoutSpec, JobRecord, SetUp, now, problem
-from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin
+from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin, tip_of
 from orchestrator.runs.run_context import RunContext
 from orchestrator.runs.settle import reset
 from sandbox.git.client import GitError
+from sandbox.git.registry import HiddenHead
 from sandbox.git.three_way import changed_paths, merge_preferring_ours
-from sandbox.overlay.lineage import merge_upstream, overlay_commit, rebase_onto, with_overlay
+from sandbox.overlay.lineage import (
+    committed_part,
+    merge_upstream,
+    overlay_commit,
+    rebase_onto,
+    with_overlay,
+)
 from sandbox.system.deletion import delete_folder
-from sandbox.worktree.create import start_branch
+from sandbox.worktree.create import restore_index, start_branch
 from sandbox.worktree.reuse import check_out_again
 from sandbox.worktree.submodules import populate
 
@@ -43,28 +50,35 @@ def prepare(context: RunContext) -> str:
     context.events.take_present_commands(job)
     if job.run.update:
         _bring_in_target(context)
-    start = made_at = with_overlay(job.repository, job.lineage)
+    start = with_overlay(job.repository, job.lineage)
+    head = HiddenHead(tip_of(job), start)
     spec = with_inferred_setup(job, start, job) if is_checked(job) else job
     is_new = not job.has_worktree
     if is_new:
         job.set_up = None
-        if not _take_spare(context, spec, start):
-            _make_worktree(context, start)
-        workspace = context.workspace
+        if not _take_spare(context, spec, head):
+            _make_worktree(context, head)
+        (workspace := context.workspace).mark_ready()
     elif job.run.update:
-        reset(context, workspace, start, start)
+        reset(context, workspace, head.shown, start)
         workspace = context.workspace
         populate(workspace.worktree.checkout, job.live_source)
     was_torn_down = spec.setup and spec.teardown and not context.files.teardown.exists()
     if was_torn_down or _needs_setup(job, spec, start, was_updated=job.lineage.base != base):
-        _set_up(context, spec, start, is_new=is_new)
+        _set_up(context, spec, head, is_new=is_new)
         workspace = context.workspace
+        if is_new:
+            workspace.mark_ready()
     if context.seen and spec.setup:
         start = with_overlay(job.repository, job.lineage)
     # To a job that only reads, uncommitted work looks as it does to the user.
-    wanted = job.lineage.head if job.access == "read" else start
-    if context.seen or wanted != made_at:
-        reset(context, workspace, wanted, start if context.seen else None)
+    head = HiddenHead(tip_of(job), job.lineage.head if job.access == "read" else start)
+    if context.seen:
+        reset(context, workspace, head.shown, start)
+    elif head.shown != start:  # or a person's commit there would take the overlay along
+        restore_index(workspace.worktree, head.shown)
+    pin(job, start)
+    head.write(workspace.worktree.git_dir)
     job.has_worktree = job.has_branch = True
     job.run.makes_worktree = False
     context.events.after_prepare(job)
@@ -96,30 +110,30 @@ def _bring_in_target(context: RunContext) -> None:
             job.lineage, conflicts = merge_upstream(
                 repository, job.lineage, upstream, merge_message(job)
             )
+        if job.run.update_to and committed_part(repository, upstream) != upstream:
+            job.lineage = replace(job.lineage, holds_uncommitted=True)
         job.conflicted = list(dict.fromkeys([*job.conflicted, *conflicts]))
         job.run.conflicts = conflicts
         pin(job)
         context.events.log(f"[Brought in {job.target}: {len(conflicts)} files conflict.]\n")
 
 
-def _make_worktree(context: RunContext, commit: str) -> None:
+def _make_worktree(context: RunContext, head: HiddenHead) -> None:
     job = context.job
     if job.worktree.exists() or job.worktree.is_symlink():
         message = f"{job.worktree} is in the way of the job's worktree. Move it, then follow up."
         raise SidebranchError("LOCAL_CHANGES", message)
     job.run.makes_worktree, context.seen = True, None
     context.checkpoint()
-    spare = partial(move_plain_spare, context.home, job, commit)
-    context.workspace.create(
-        commit, job.branch, spare if context.settings.spare_worktrees else None
-    )
+    spare = partial(move_plain_spare, context.home, job, head)
+    context.workspace.create(head, job.branch, spare if context.settings.spare_worktrees else None)
     delete_folder(context.files.environment)
     bring_included_files(context.in_worktree())
 
 
-def _take_spare(context: RunContext, spec: CheckoutSpec, commit: str) -> bool:
+def _take_spare(context: RunContext, spec: CheckoutSpec, head: HiddenHead) -> bool:
     """Make a spare that is set up the job's worktree, and return whether there was one."""
-    job = context.job
+    job, commit = context.job, head.commit
     # An agent finds its conversation by its folder, so a job that has begun keeps its own.
     if job.has_begun or job.has_branch:
         return False
@@ -136,8 +150,8 @@ def _take_spare(context: RunContext, spec: CheckoutSpec, commit: str) -> bool:
         context.checkpoint()
         entry.hand_over(context.files)
     files = wanted.files_after(done)
-    check_out_again(entry.worktree, commit, wanted.settings, files if done.written else None)
-    start_branch(entry.worktree, job.branch, commit)
+    check_out_again(entry.worktree, head, wanted.settings, files if done.written else None)
+    start_branch(entry.worktree, job.branch, head.shown)
     job.prepared_ignored, job.prepared_at = done.ignored, done.at
     job.set_up = SetUp(command=spec.setup, tree=files)
     changed = changed_paths(job.repository, made_at, commit) if made_at != commit else []
@@ -161,13 +175,16 @@ def _needs_setup(job: JobRecord, spec: CheckoutSpec, commit: str, *, was_updated
     return may_be_outdated or changes_named_inputs(spec, changed)
 
 
-def _set_up(context: RunContext, spec: CheckoutSpec, start: str, *, is_new: bool) -> None:
-    job, repository = context.job, context.job.repository
+def _set_up(context: RunContext, spec: CheckoutSpec, head: HiddenHead, *, is_new: bool) -> None:
+    job, repository, start = context.job, context.job.repository, head.commit
     if not is_new:  # so that a failure takes back what it wrote
-        reset(context, context.workspace, start, start)
+        reset(context, context.workspace, head.shown, start)
         [job.run.due_tree], context.seen, job.set_up = repository.trees(start), None, None
         context.checkpoint()
         bring_included_files(context.in_worktree())
+    elif head.shown != start:
+        restore_index(context.workspace.worktree, head.shown)
+    head.write(context.workspace.worktree.git_dir)
     is_users = job.confined and not job.has_begun and users_commit(job) == start
     result, _ = run_setup(context.in_worktree(), spec, is_users_own=is_users)
     if not result.passed:
@@ -184,15 +201,22 @@ def _set_up(context: RunContext, spec: CheckoutSpec, start: str, *, is_new: bool
 
 def _keep_setup_apart(context: RunContext, before: str) -> None:
     """Add what setup wrote to the overlay, so that it is not the job's change."""
-    job, repository, lineage = context.job, context.job.repository, context.job.lineage
-    context.seen = context.workspace.look()
+    job, repository, workspace = context.job, context.job.repository, context.workspace
+    context.seen = workspace.look()
     gathered = context.seen.gathered
     assert gathered, "setup has just run there"
+    if (tip := workspace.with_hidden(job, gathered.head or tip_of(job))) not in (
+        before,
+        tip_of(job),
+    ):
+        # A commit is somebody's work, also one that was made while setup ran.
+        job.lineage = workspace.separator.after_person(job.lineage, tip, None, "")
+        before = with_overlay(repository, job.lineage)
+    lineage = job.lineage
     job.prepared_ignored = [*gathered.ignored, *gathered.left_out, *gathered.nested]
     job.prepared_at = now()
     with suppress(FileNotFoundError):
         os.utime(context.files.included)  # what it did to the copies is not the job's either
     tree = merge_preferring_ours(repository, before, lineage.overlay or lineage.base, gathered.tree)
     job.lineage = replace(lineage, overlay=overlay_commit(repository, lineage.base, tree))
-    if job.lineage.overlay:
-        pin(job)
+    pin(job)

@@ -17,9 +17,17 @@ from orchestrator.jobs.overwrite import (
     written_files,
 )
 from orchestrator.jobs.records import JobRecord, name_some, now, problem
-from orchestrator.jobs.workspace import Workspace, WorkspaceContent, drop_pins, pin, pin_and_warn
+from orchestrator.jobs.workspace import (
+    Workspace,
+    WorkspaceContent,
+    pin,
+    pin_and_warn,
+    pins_of,
+    tip_of,
+)
 from orchestrator.runs.run_context import RunContext
-from sandbox.overlay.lineage import with_overlay
+from sandbox.git.registry import HiddenHead
+from sandbox.overlay.lineage import with_hidden, with_overlay
 from sandbox.system.deletion import delete_folder
 from sandbox.worktree.delete import delete_worktree
 
@@ -28,7 +36,7 @@ def move_branch(
     context: RunContext, *, files: str | None = None, is_accounted: bool = True
 ) -> None:
     """Put the branch at the job's own changes; with `files`, the files at that commit too."""
-    reset(context, context.workspace, context.job.lineage.head, files, is_accounted=is_accounted)
+    reset(context, context.workspace, tip_of(context.job), files, is_accounted=is_accounted)
 
 
 def reset(
@@ -78,16 +86,21 @@ def commit_work(context: RunContext) -> None:
     if gathered:
         workspace.note(job, gathered)
         job.conflicted = list(dict.fromkeys([*job.conflicted, *gathered.unmerged]))
-    tip = (gathered and gathered.head) or branch_tip or start
+    began_on = tip_of(job)
+    real_tip = (gathered and gathered.head) or branch_tip or began_on
+    tip = workspace.with_hidden(job, real_tip)
+    if not (gathered or workspace.worktree.hidden_head):  # its worktree was removed by force
+        tip = with_hidden(repository, real_tip, HiddenHead(began_on, start))
     tree = gathered.tree if gathered else repository.trees(tip)[0]
-    if branch_tip and branch_tip != start and not repository.is_ancestor(branch_tip, tip):
+    has_moved = branch_tip not in (began_on, start)
+    if branch_tip and has_moved and not repository.is_ancestor(branch_tip, real_tip):
         pin_and_warn(job, {"its branch before it left it": branch_tip})
 
     base = job.lineage.base
     job.lineage = workspace.separator.after_run(
         job.lineage, start, tip, tree, _message_of_run(context)
     )
-    run.head_commit, job.seen_tip = job.lineage.head, tip
+    run.head_commit, job.seen_tip = job.lineage.head, real_tip
     pin(job)
     context.checkpoint()
     # A new base may track a file that was left out as an included one.
@@ -112,19 +125,19 @@ def take_back_preparation(context: RunContext) -> None:
     finish_hand_over(context.home, context.job)
     job, workspace = context.job, context.workspace
     start = with_overlay(job.repository, job.lineage)
-    keep_in = workspace.saved / f"run-{len(job.runs)}"
+    keep_in = _unnamed_place(workspace)
 
-    def name_what_was_written(found: WorkspaceContent, folder: Path) -> None:
-        if not found.gathered or folder == job.worktree:
+    def name_what_was_written(found: WorkspaceContent) -> None:
+        if not found.gathered:
             return
-        tree, head = found.gathered.tree, found.gathered.head or start
-        if paths := written_files(job, start, tree):
+        tree, head = found.gathered.tree, found.gathered.head or tip_of(job)
+        paths = written_files(job, start, tree)
+        if paths or head not in (start, tip_of(job)):
             commit = job.repository.commit(tree, [head], "What was written during setup")
-            pin_and_warn(job, {f"{name_some(paths)}, written during setup": commit})
+            pin_and_warn(job, {f"{name_some(paths) or 'a commit'}, written during setup": commit})
         if edited := [path for path in job.made_ignored if path in workspace.copied]:
-            for path in edited:  # no commit may hold them
-                os.renames(folder / path, keep_in / path)
-            note_elsewhere(job, f"{name_some(edited)}, edited during setup, is now in {keep_in}.")
+            place = keep_in / "files"
+            note_elsewhere(job, f"{name_some(edited)}, edited during setup, is now in {place}.")
 
     workspace.import_private_git(job)
     if workspace.worktree.find_git_dir():
@@ -139,6 +152,11 @@ def take_back_preparation(context: RunContext) -> None:
     job.forget("IGNORED_FILES")
     move_branch(context)
     count_changes(job)
+
+
+def _unnamed_place(workspace: Workspace) -> Path:
+    """Return where to keep a worktree whose removal is no operation."""
+    return workspace.saved / f"run-{len(workspace.job.runs)}-{os.urandom(3).hex()}"
 
 
 def decide_review(context: RunContext) -> ReviewState:
@@ -161,9 +179,9 @@ def _remove(context: RunContext) -> bool:
     if job.has_worktree or job.has_branch:
         found = context.seen or workspace.look()
         try:
-            if found.tip not in (None, job.lineage.head):
+            if found.tip not in (None, tip_of(job)):
                 return False  # somebody has committed there
-            remove_worktree(job, workspace, found, "empty", keep_in=workspace.saved)
+            remove_worktree(job, workspace, found, "empty", keep_in=_unnamed_place(workspace))
         except WorktreeKept:
             return False
         job.has_worktree = False
@@ -171,7 +189,7 @@ def _remove(context: RunContext) -> bool:
             return False
         job.has_branch = False
     if not _has_history(job):
-        drop_pins(repository, job.id)
+        pins_of(job).drop()
     return True
 
 

@@ -49,7 +49,7 @@ def start_jobs(context: Context, *requests: StartRequest) -> list[JobRecord]:
             agent for each in admitted if each.request.runner == "local" for agent in each.agents
         )
         supervisors = [stack.enter_context(launcher_for(context.home).supervisor()) for _ in local]
-        points = StartingPoints(context.settings.branch_prefix)
+        points = StartingPoints(context)
         for each, job_ids in zip(admitted, ids, strict=True):
             with naming_task(each.request.name if each.request.is_task else None):
                 after = _dependencies(context, each, tasks)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from orchestrator.errors import SidebranchError
+from orchestrator.checkouts.policy import users_policy
+from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.own_change import current_work
@@ -17,13 +18,15 @@ from orchestrator.jobs.records import (
     problem,
 )
 from orchestrator.jobs.requests import StartRequest
+from orchestrator.jobs.settings import settings_path
+from orchestrator.jobs.workspace import side_folders
 from orchestrator.runs.critique import VERDICT_SCHEMA, material
 from sandbox.git.client import Git
 from sandbox.git.repository import HIDDEN_BRANCHES, Checkout, Repository, find_checkout
-from sandbox.overlay.lineage import Lineage, overlay_commit, with_overlay
+from sandbox.overlay.lineage import Lineage, committed_part, overlay_commit, with_overlay
 from sandbox.system.locks import locked
 from sandbox.system.paths import parents_of
-from sandbox.worktree.capture import capture
+from sandbox.worktree.capture import MOST_CAPTURED_BYTES, CaptureTooLarge, Snapshot, capture
 
 _NOT_FOR_A_REVIEW = ("base", "after", "scratch", "answer_schema", "reviewer")
 
@@ -41,7 +44,8 @@ class StartingPoint:
 class StartingPoints:
     """A cache of starting points, so that one call captures a checkout only once."""
 
-    def __init__(self, wanted_prefix: str) -> None:
+    def __init__(self, context: Context) -> None:
+        self._context, wanted_prefix = context, context.settings.branch_prefix
         self._prefix = cache(lambda repository: _branch_prefix(repository, wanted_prefix))
         self._found: dict[tuple[Path, str | None], StartingPoint] = {}
 
@@ -52,7 +56,7 @@ class StartingPoints:
         if request.target is not None:
             _check_branch_name(repository, request.target)
         if not (given or key in self._found):
-            self._found[key] = start_from(checkout, request.base)
+            self._found[key] = start_from(self._context, checkout, request.base)
         point = given or self._found[key]
         target = point.target if given else request.target or point.target
         is_own = target in (None, checkout.branch) and checkout.head
@@ -72,19 +76,21 @@ def scratch_checkout(home: Home) -> Checkout:
     return Checkout(Repository(home.scratch), home.scratch, None, "", None, None)
 
 
-def start_from(checkout: Checkout, base: str | None) -> StartingPoint:
+def start_from(context: Context, checkout: Checkout, base: str | None) -> StartingPoint:
     repository = checkout.repository
     if checkout.root:
         _check_include_file(checkout.root / ".worktreeinclude")
     if base is not None:
         commit, branch = _resolve_base(checkout, base)
-        return StartingPoint(Lineage(commit, commit), branch or checkout.branch)
+        holds_uncommitted = committed_part(repository, commit) != commit  # another job's head may
+        lineage = Lineage(commit, commit, None, holds_uncommitted)
+        return StartingPoint(lineage, branch or checkout.branch)
 
     head = checkout.head or repository.commit(repository.empty_tree(), [], "Empty start")
     target = checkout.branch
     if checkout.root is None:
         return StartingPoint(Lineage(head, head), target)
-    snapshot = capture(checkout)
+    snapshot = _capture(context, checkout, checkout.root)
     overlay = overlay_commit(repository, head, snapshot.tree)
     text = "The job does not see these, which are too large, unreadable or other repositories"
     left_out = problem("FILES_LEFT_OUT", f"{text}: {name_some(snapshot.left_out)}")
@@ -94,6 +100,22 @@ def start_from(checkout: Checkout, base: str | None) -> StartingPoint:
         Capture(head=head, snapshot=overlay) if overlay else None,
         [left_out] if snapshot.left_out else [],
     )
+
+
+def _capture(context: Context, checkout: Checkout, root: Path) -> Snapshot:
+    """Capture the checkout, less our own folders and all else that confinement would hide."""
+    beside = (each.parent for each in side_folders(context.worktree_root, "any"))
+    ours = [*{context.home.root, context.worktree_root, settings_path(), *beside} - {root}]
+    try:
+        return capture(checkout, users_policy(context.settings).plus(readable=[root], hidden=ours))
+    except CaptureTooLarge as error:
+        largest = (f"{name} ({size >> 20} MiB)" for name, size in error.sizes.most_common(3))
+        raise SidebranchError(
+            "LIMIT_EXCEEDED",
+            f"{root} has {error.sizes.total() >> 20} MiB of uncommitted files, and a job takes at"
+            f" most {MOST_CAPTURED_BYTES >> 20} MiB along. The most is in {name_some(largest)}.",
+            NextStep("Add that to .gitignore, commit it, or give HEAD as the job's base."),
+        ) from None
 
 
 def _branch_prefix(repository: Repository, wanted: str) -> str:
@@ -166,7 +188,8 @@ class ReviewSubject:
     @property
     def starting_point(self) -> StartingPoint:
         head, content = self.job.lineage.head, with_overlay(self.job.repository, self.job.lineage)
-        lineage = Lineage(head, head, None if content == head else content)
+        overlay = None if content == head else content
+        lineage = Lineage(head, head, overlay, self.job.lineage.holds_uncommitted)
         return StartingPoint(lineage, self.job.target)
 
     def applied_to(self, request: StartRequest) -> StartRequest:

@@ -25,13 +25,12 @@ Typed = Annotated[str | None, AfterValidator(lambda text: (text or "").strip() o
 
 
 class Notice(NamedTuple):
-    """The result of an action. `lost` are ignored files that went with a worktree."""
+    """The result of an action."""
 
     title: str
     text: str = ""
     tone: Tone = "good"
     warnings: Sequence[Problem] = ()
-    lost: Sequence[str] = ()
     link: str | None = None
 
 
@@ -50,13 +49,11 @@ def _afterwards(call: PageRequest, job_id: str) -> JobView:
     return JobView.of_record(call.context, call.context.store.get(job_id))
 
 
-def _landed(
-    view: JobView, commit: str | None, warnings: Sequence[Problem], lost: list[str]
-) -> Notice:
+def _landed(view: JobView, commit: str | None, warnings: Sequence[Problem]) -> Notice:
     warnings = [each for each in warnings if each.code in AFTER_A_MERGE]
     if commit:
-        return Notice("Merged", f"into {view.target} as {commit[:8]}.", "good", warnings, lost)
-    return Notice("Applied", "as uncommitted edits in your checkout.", "good", warnings, lost)
+        return Notice("Merged", f"into {view.target} as {commit[:8]}.", "good", warnings)
+    return Notice("Applied", "as uncommitted edits in your checkout.", "good", warnings)
 
 
 _GOES_ON = Notice("The checks still run.", "The merge goes on without this page.", "busy")
@@ -91,7 +88,7 @@ def merge(call: PageRequest) -> ActionResult:
     if merged.pending:
         return _say(_GOES_ON)
     view = _afterwards(call, job.id)
-    return _say(_landed(view, merged.commit, merged.job.warnings, merged.not_recoverable))
+    return _say(_landed(view, merged.commit, merged.job.warnings))
 
 
 class MergeSeveral(Arguments):
@@ -121,7 +118,7 @@ def merge_several(call: PageRequest) -> ActionResult:
         if isinstance(result, SidebranchError):
             notices.append((view.job.name, result))
         else:
-            notice = _landed(view, result.commit, result.job.warnings, result.not_recoverable)
+            notice = _landed(view, result.commit, result.job.warnings)
             notices.append(notice._replace(title=f"{notice.title} {view.job.name}"))
     return _say(*notices, *[_GOES_ON] * (results is None))
 
@@ -151,7 +148,7 @@ def discard(call: PageRequest) -> ActionResult:
         raise job_changed_error(view, "discard")
     title = "Discarded." if result.job.review == "discarded" else "Removed its worktree and branch."
     back = "Undo brings it back." if view.undoable else ""
-    return _say(Notice(title, back, lost=result.not_recoverable))
+    return _say(Notice(title, back))
 
 
 def kill(call: PageRequest) -> ActionResult:

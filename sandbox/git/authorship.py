@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from sandbox.git.client import Git, GitError, GitTimeout
-from sandbox.git.repository import OWN_AUTHOR, USERS_REFS, Repository
+from sandbox.git.repository import OWN_AUTHOR, Repository
 from sandbox.git.restack import Commit, read_commits
 
 SIGNING_SECONDS = 30.0
@@ -60,7 +60,9 @@ class Author:
         purpose and is kept, as is the author of a commit merged in from the user's branches.
         """
         span = (head, "--not", *known)
-        made_here = set(repository.git.text("rev-list", *span, *USERS_REFS, "--").split())
+        made_here = set(
+            repository.git.text("rev-list", *span, *repository.users_refs(), "--").split()
+        )
         new: dict[str, str] = {}
         for commit in read_commits(repository, "--topo-order", "--reverse", *span):
             identity, message = commit.identity, reword(commit)

@@ -9,13 +9,16 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sandbox.git.client import Git, GitError
 from sandbox.git.repository import Checkout, Repository
 from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import locked
+from sandbox.system.paths import write_atomically
 
 OWN_LOCK_REASON = "a confined sidebranch job is running here"
+HIDDEN_HEAD = "sidebranch-head"
 # Filters that look for their keys in the git directory of the worktree that they run in.
 _KEY_FOLDERS = ("git-crypt", "crypt")
 
@@ -29,6 +32,27 @@ def read_line(path: Path) -> str | None:
 
 def write_line(path: Path, line: str) -> None:
     path.write_bytes(os.fsencode(line + "\n"))
+
+
+class HiddenHead(NamedTuple):
+    """The commit that a worktree's commands have as HEAD, while its real HEAD is at `shown`.
+
+    It may hold uncommitted work, so they get a private git directory, and no ref leads to it.
+    """
+
+    shown: str
+    commit: str
+
+    @classmethod
+    def read(cls, git_dir: Path | None) -> "HiddenHead | None":
+        line = read_line(git_dir / HIDDEN_HEAD) if git_dir else None
+        return cls(*line.split()) if line else None
+
+    def write(self, git_dir: Path) -> None:
+        if self.shown == self.commit:
+            (git_dir / HIDDEN_HEAD).unlink(missing_ok=True)
+        else:
+            write_atomically(git_dir / HIDDEN_HEAD, " ".join(self).encode())
 
 
 @dataclass(frozen=True)
@@ -64,6 +88,10 @@ class Worktree:
         git_dir = self.find_git_dir()
         reason = read_line(git_dir / "locked") if git_dir else None
         return None if reason == OWN_LOCK_REASON else reason
+
+    @property
+    def hidden_head(self) -> HiddenHead | None:
+        return HiddenHead.read(self.find_git_dir())
 
     def find_git_dir(self) -> Path | None:
         wanted = self.path.parent.resolve() / self.path.name

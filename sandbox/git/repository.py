@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandbox.git.client import Git, GitError
-from sandbox.system.paths import sync
 
 HIDDEN_BRANCHES = "refs/sidebranch/heads/"
 OWN_AUTHOR = ("sidebranch", "sidebranch@localhost")
-USERS_REFS = ("--exclude=*-" + "[0-9a-f]" * 8, "--branches", "--tags", "--remotes")  # no job's
+_JOB_SUFFIX = "-" + "[0-9a-f]" * 8  # how a job's branch ends, as a pattern
+# Leaves out every job's branch with no call to git, and with them any that only looks like one.
+USERS_REFS = (f"--exclude=*{_JOB_SUFFIX}", "--branches", "--tags", "--remotes")
 _OWN_IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -57,6 +58,11 @@ class Repository:
         """Return the main checkout's folder, or the git directory if that is not a `.git`."""
         return self.common_dir.parent if self.common_dir.name == ".git" else self.common_dir
 
+    @property
+    def pins_folder(self) -> Path:
+        """Return the folder with a file for each job that keeps objects here."""
+        return self.common_dir / "sidebranch/pins"
+
     def resolve(self, revision: str) -> str | None:
         arguments = ("--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
         return self.git.text("rev-parse", *arguments, ok=(0, 1)) or None
@@ -79,9 +85,15 @@ class Repository:
             "merge-base", "--is-ancestor", ancestor, descendant
         )
 
+    def users_refs(self) -> list[str]:
+        """Return the arguments that name every tag, remote branch and branch that is no job's."""
+        ids = {ref[-8:] for ref in self.refs(f"refs/heads/**/*{_JOB_SUFFIX}")}
+        jobs = (f"--exclude=*-{each}" for each in ids if (self.pins_folder / each).exists())
+        return [*jobs, "--branches", "--tags", "--remotes"]
+
     def is_on_users_ref(self, commit: str) -> bool:
         """Return whether a tag, remote branch or branch that is no job's contains `commit`."""
-        return not self.git.text("rev-list", "-1", commit, "--not", *USERS_REFS, "--")
+        return not self.git.text("rev-list", "-1", commit, "--not", *self.users_refs(), "--")
 
     def merge_base(self, one: str, other: str) -> str | None:
         if one == other:
@@ -101,13 +113,6 @@ class Repository:
             return _commit(self.git, tree, parents, message)
         except GitError:
             return self.commit(tree, parents, message)
-
-    def sync(self, refs: str, known: str) -> None:
-        """Flush to disk the refs below `refs`, and the objects that they add to `known`."""
-        query = ("--objects", "--no-object-names", f"--glob={refs}*", "--not", known, "--")
-        objects = self.git.text("rev-list", *query).split()
-        loose = (self.common_dir / "objects" / each[:2] / each[2:] for each in objects)
-        sync([*loose, *self.common_dir.glob(f"{refs}**/*"), *self.common_dir.glob("reftable/*")])
 
     def refs(self, *prefixes: str) -> dict[str, str]:
         listing = self.git.text("for-each-ref", "--format=%(refname) %(objectname)", *prefixes)

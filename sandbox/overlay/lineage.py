@@ -6,13 +6,18 @@ The change is two stored commits, never a search of history, which an amend woul
       \\
        overlay           base, plus what is on disk but not the branch's own:
                          the user's uncommitted work, and what setup wrote
+
+No ref may lead to an overlay. Every commit that adds one is made by `overlay_commit`, whose message
+marks it. Where a change builds on the overlay, its branch has only the rest: see `branch_tip`.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
-from sandbox.git.repository import Repository
-from sandbox.git.restack import replay
+from sandbox.git.registry import HiddenHead
+from sandbox.git.repository import USERS_REFS, Repository
+from sandbox.git.restack import replay, rewrite
 from sandbox.git.three_way import merge_branches, merge_preferring_ours
 
 OVERLAY_MESSAGE = "Uncommitted work, as it was when the job started"
@@ -50,10 +55,38 @@ def overlay_commit(repository: Repository, base: str, tree: str) -> str | None:
     return repository.commit(tree, [base], OVERLAY_MESSAGE)
 
 
-def has_overlay(repository: Repository, head: str, known: str) -> bool:
+def has_overlay(repository: Repository, head: str, *known: str) -> bool:
     """Return whether an overlay commit, of any job, is in `head` and not in `known`."""
     search = ("--fixed-strings", f"--grep={OVERLAY_MESSAGE}", "-1")
-    return bool(repository.git.text("rev-list", *search, head, "--not", known, "--"))
+    return bool(repository.git.text("rev-list", *search, head, "--not", *known, "--"))
+
+
+def committed_part(repository: Repository, commit: str) -> str:
+    """Return `commit`, or if its history has an overlay, the newest ancestor that is free of it."""
+    # The last parent of a merge is the target's side.
+    while has_overlay(repository, commit, *USERS_REFS):
+        commit = repository.git.text("rev-parse", f"{commit}^@").split()[-1]
+    return commit
+
+
+def branch_tip(repository: Repository, lineage: Lineage) -> str:
+    """Return the commit for the branch: the head, less what builds on uncommitted work."""
+    if not lineage.holds_uncommitted:
+        return lineage.head
+    base, onto = lineage.base, committed_part(repository, lineage.base)
+    new_tree = partial(merge_preferring_ours, repository, base, onto)
+    return rewrite(repository, lineage.head, since=base, onto=onto, new_tree=new_tree)
+
+
+def with_hidden(repository: Repository, tip: str, head: HiddenHead) -> str:
+    """Return the hidden commit, with what people have committed on the real HEAD, now `tip`."""
+    if head.shown == head.commit:
+        return tip
+
+    def new_tree(tree: str) -> str:
+        return merge_preferring_ours(repository, head.shown, tree, head.commit)
+
+    return rewrite(repository, tip, since=head.shown, onto=head.commit, new_tree=new_tree)
 
 
 def with_overlay(repository: Repository, lineage: Lineage) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from sandbox.git.repository import Repository
 from sandbox.git.restack import rewrite
 from sandbox.git.three_way import changed_paths, merge_trees, with_paths_from
-from sandbox.overlay.lineage import Lineage, Upstream, follow_target, overlay_commit
+from sandbox.overlay.lineage import Lineage, Upstream, committed_part, follow_target, overlay_commit
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class Separator:
                 return replace(lineage, head=tip)
         elif self._own_tree(lineage, tree) is None:
             lineage = _with_overlay_in_base(lineage)
-            return replace(lineage, head=self.repository.commit_work(tree, [tip], message))
+            head = self.repository.commit_work(tree, [tip, lineage.base], message)
+            return replace(lineage, head=head)
         return self._commit_own_change(lineage, lineage.base, lineage.base, tip, tree, message)
 
     def _own_tree(self, lineage: Lineage, tree: str) -> str | None:
@@ -104,6 +105,9 @@ class Separator:
         assert own, "the callers have dealt with a tree that can't be separated"
         if repository.trees(head) != [own]:
             head = repository.commit_work(own, [head], message)
+        is_unmarked = lineage.holds_uncommitted and committed_part(repository, head) == head
+        if is_unmarked and not repository.is_ancestor(lineage.base, head):
+            head = repository.commit_work(own, [head, lineage.base], message)  # which marks it
         return replace(lineage, head=head)
 
 

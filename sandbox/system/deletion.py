@@ -48,13 +48,10 @@ def delete_below(root: Path, path: str) -> None:
         (root / path).unlink(missing_ok=True)
 
 
-def empty_trash(root: Path, *, measure: bool = True) -> int:
-    """Delete the worktrees that were removed under `root`, and return the bytes freed."""
+def empty_trash(root: Path) -> None:
+    """Delete the folders that were put in the trash of `root`."""
     trash = trash_folder(root)
-    if trash.is_symlink() or not trash.is_dir():
-        return 0
-    with locked(trash):
-        size = disk_usage(trash) if measure else 0
-        for folder in trash.iterdir():
-            delete_folder(folder)
-    return size
+    if is_folder(trash):
+        with locked(trash):
+            for folder in trash.iterdir():
+                delete_folder(folder)

@@ -9,10 +9,10 @@ from sandbox.confinement.policy import Policy
 from sandbox.git.client import GitError
 from sandbox.git.index import reset_index
 from sandbox.git.registry import (
+    HiddenHead,
     Worktree,
     follow_move,
     has_marker,
-    move,
     read_line,
     register,
     unregister,
@@ -20,7 +20,7 @@ from sandbox.git.registry import (
 )
 from sandbox.git.repository import Repository, branch_ref
 from sandbox.system.deletion import delete_folder
-from sandbox.worktree.submodules import follow_folder, populate, repair_pointers
+from sandbox.worktree.submodules import populate, repair_pointers
 from sandbox.worktree.write_files import check_out, has_own_filters
 
 _OPERATIONS = {
@@ -40,12 +40,14 @@ def create_worktree(
     branch: str | None,
     commit: str,
     *,
+    shown: str | None = None,
     source: Path | None,
     confinement: Policy | None = None,
     move_spare: Callable[[Worktree], bool] | None = None,
 ) -> Worktree:
     """Check `commit` out at `path`, on `branch` or detached. A failure leaves nothing behind.
 
+    With `shown`, HEAD and the branch are there instead, and only the index and files at `commit`.
     The branch is made or reset. Sparse settings and submodules come from the checkout `source`.
     A filter may be a script that a job wrote, so filters run under `confinement`.
     `move_spare` may put a ready checkout of `commit` in its place, and returns whether it did.
@@ -63,11 +65,12 @@ def create_worktree(
         confinement = None
     try:
         if not (move_spare and move_spare(worktree)):
-            register(worktree, commit, source)
+            register(worktree, shown or commit, source)
             check_out(worktree, commit, confinement)
         populate(worktree.checkout, source)
+        HiddenHead(shown or commit, commit).write(worktree.git_dir)
         if branch:
-            start_branch(worktree, branch, commit)
+            start_branch(worktree, branch, shown or commit)
     except BaseException:
         delete_folder(path)
         unregister(worktree)
@@ -76,7 +79,7 @@ def create_worktree(
 
 
 def start_branch(worktree: Worktree, branch: str, commit: str) -> None:
-    """Put a worktree that is detached at `commit` on `branch`."""
+    """Put a detached worktree on `branch`, at `commit`. Its index and files stay as they are."""
     # The ref comes last, so that a failure never has to put it back.
     _put_head_on(worktree, branch, commit)
     worktree.git.run("update-ref", "--no-deref", branch_ref(branch), commit)
@@ -86,14 +89,6 @@ def repair_worktree(worktree: Worktree) -> None:
     """Make the `.git` files of the worktree and its submodules right again, as after a move."""
     follow_move(worktree)
     repair_pointers(worktree.checkout)
-
-
-def move_worktree(worktree: Worktree, path: Path) -> None:
-    """Move a worktree with its submodules. A move back also undoes one that was cut short."""
-    old, new = (each.parent.resolve() / each.name for each in (worktree.path, path))
-    moved = Worktree(worktree.repository, path)
-    follow_folder(moved.find_git_dir() or worktree.git_dir, old, new)
-    move(worktree, path)
 
 
 def attach(
@@ -109,6 +104,7 @@ def attach(
         _put_head_on(worktree, branch, commit)
 
     reset_index(worktree.checkout, commit, move_refs)
+    HiddenHead(commit, commit).write(worktree.git_dir)
     _quit_operations(worktree)
 
 

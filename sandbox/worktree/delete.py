@@ -1,11 +1,11 @@
-"""Deleting a worktree. Saving what it holds is the caller's work."""
+"""Deleting a worktree in which nobody has worked. `removed.py` has the way for all others."""
 
 import os
 from pathlib import Path
 
 from sandbox.git.index import count_entries
 from sandbox.git.registry import Worktree, unregister
-from sandbox.system.deletion import delete_folder, disk_usage, trash_folder
+from sandbox.system.deletion import delete_folder, trash_folder
 from sandbox.system.process import spawn_detached
 
 # Deleting this many files costs about as much as starting a process to do it.
@@ -34,17 +34,15 @@ def check_removable(worktree: Worktree, root: Path) -> None:
         raise RemovalRefused(f"{path} is locked{why}. Run `git worktree unlock` on it first.")
 
 
-def delete_worktree(worktree: Worktree, root: Path, *, measure: bool = False) -> int:
-    """Remove a worktree below `root`, but not its branch. With `measure`, return its bytes.
+def delete_worktree(worktree: Worktree, root: Path) -> None:
+    """Remove a worktree below `root`, but not its branch.
 
     It is gone from its place at once; a process in the background deletes a large one's files.
     """
     check_removable(worktree, root)
     if not worktree.exists:
-        unregister(worktree)
-        return 0
-    size = disk_usage(worktree.path) if measure else 0
-    is_small = _holds_few_files(worktree)
+        return unregister(worktree)
+    is_small = holds_few_files(worktree)
     trash = trash_folder(root)
     trash.mkdir(0o700, exist_ok=True)
     doomed = worktree.path.rename(trash / os.urandom(8).hex())
@@ -53,10 +51,9 @@ def delete_worktree(worktree: Worktree, root: Path, *, measure: bool = False) ->
         delete_folder(doomed)
     else:
         spawn_detached("sandbox.trash", str(root))
-    return size
 
 
-def _holds_few_files(worktree: Worktree) -> bool:
+def holds_few_files(worktree: Worktree) -> bool:
     git_dir = worktree.find_git_dir()
     if git_dir and count_entries(git_dir) > _FEW_FILES:
         return False

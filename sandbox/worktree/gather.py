@@ -1,6 +1,7 @@
 """Reading all that a worktree holds into trees in the repository. No ref or index moves."""
 
 import os
+import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,7 +22,7 @@ from sandbox.git.repository import Checkout, Repository
 from sandbox.system.locks import locked
 from sandbox.system.paths import walk
 from sandbox.worktree.private_git import find_private
-from sandbox.worktree.rescue import Rescue
+from sandbox.worktree.rescue import move_nested_git_dir
 from sandbox.worktree.scan import (
     GitStatus,
     add_case_renames,
@@ -44,6 +45,7 @@ from sandbox.worktree.submodules import (
 
 _PLACEHOLDER = ".sidebranch-placeholder"
 _MOST_ARGUMENTS = 200
+_CLOCK_TICK_NS = 10_000_000  # files are stamped by a coarser clock
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class WorktreeSnapshot:
     unmerged: list[str] = field(default_factory=list)
     unread: dict[str, str] = field(default_factory=dict)
     index_checksum: int = field(default=0, compare=False)
+    read_at_ns: int = field(default=0, compare=False)  # a later write has a later time on its file
 
 
 def gather(
@@ -79,13 +82,11 @@ def gather(
 ) -> WorktreeSnapshot:
     """Take a snapshot of a worktree, leaving the `exclude` files out of every tree.
 
-    With `rescue_to`, what no tree can hold is saved there: the git directories of nested
-    repositories are moved, and submodules with work in them are copied.
+    With `rescue_to`, the git directories of nested repositories are moved there.
     """
     checkout = worktree.checkout
     with locked(checkout.git_dir):
-        rescue = Rescue.of(worktree, rescue_to) if rescue_to else None
-        return _gather(checkout, confinement, frozenset(exclude), rescue)
+        return _gather(checkout, confinement, frozenset(exclude), rescue_to)
 
 
 def paths_in(repository: Repository, tree: str, paths: Collection[str]) -> list[str]:
@@ -108,14 +109,14 @@ def _gather(
     checkout: Checkout,
     confinement: Policy | None,
     exclude: frozenset[str],
-    rescue: Rescue | None,
+    rescue: Path | None,
 ) -> WorktreeSnapshot:
     assert checkout.root
     view, inside, known = checkout, confinement, None
-    if confinement and (private := find_private(checkout)):
+    if private := find_private(checkout):
         view, inside = private.view(checkout, confinement)
         known = private.start.head or checkout.repository.empty_tree()
-    modules = submodules_of(checkout)
+    modules, read_at_ns = submodules_of(checkout), time.time_ns() - _CLOCK_TICK_NS
     with scratch_index(view, inside) as scratch:
         checksum = index_checksum(scratch.index)
         gathered, is_partial = _read_files(scratch, modules.keys(), exclude, known)
@@ -126,15 +127,16 @@ def _gather(
             holders, closed = _walk_unreported(checkout.root, skip)
             gathered = replace(gathered, unread=gathered.unread | closed)
         if rescue:
+            root = checkout.root
             set_aside = [
-                path for path in sorted(holders) if rescue.move_nested_git_dir(checkout, path)
+                each for each in sorted(holders) if move_nested_git_dir(root, each, rescue)
             ]
             point_at(checkout.root, checkout.git_dir)
             nested = sorted({*gathered.nested, *(path or "." for path in set_aside)})
             gathered = replace(gathered, nested=nested)
             for path in uninitialised:
-                rescue.save_folder(checkout.root / path)
-    gathered = replace(gathered, index_checksum=checksum)
+                move_nested_git_dir(root, path, rescue)
+    gathered = replace(gathered, index_checksum=checksum, read_at_ns=read_at_ns)
     for path, module in modules.items():
         gathered = _with_submodule(gathered, checkout, path, module, confinement, rescue)
     if exclude:
@@ -259,7 +261,7 @@ def _with_submodule(
     path: str,
     module: Checkout,
     confinement: Policy | None,
-    rescue: Rescue | None,
+    rescue: Path | None,
 ) -> WorktreeSnapshot:
     """Add a submodule to the snapshot. Its commit is recorded only if others can fetch it."""
     assert checkout.root and module.root
@@ -277,10 +279,6 @@ def _with_submodule(
     is_dirty = has_edits or is_own_work(
         module, "--branches", "--glob=refs/stas[h]", *filter(None, [head])
     )
-    if rescue and is_dirty:
-        rescue.save_submodule(module, inner.tree if inner else None)
-    elif rescue:
-        rescue.forget_submodule(module)
 
     tree = outer.tree
     if recorded := _gitlink_in(checkout.repository, tree, path):

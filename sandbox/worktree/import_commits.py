@@ -22,7 +22,7 @@ from sandbox.git.index import (
     removals,
     set_entries,
 )
-from sandbox.git.registry import write_line
+from sandbox.git.registry import HiddenHead, write_line
 from sandbox.git.repository import Checkout, is_object_id
 from sandbox.worktree.scratch_index import confined, import_lfs, import_objects
 
@@ -32,13 +32,17 @@ _LIST_INDEX = ("ls-files", "-z", "-t", "--stage")
 
 @dataclass(frozen=True)
 class PrivateGitStart:
-    """The state of a private git directory when its run began. `branch` is a full ref name."""
+    """The state of a private git directory when its run began. `branch` is a full ref name.
+
+    If `head` is a hidden one, `shown` is the real HEAD.
+    """
 
     head: str | None
     branch: str | None
     refs: dict[str, str]
     stamp: str
     index_checksum: int | None = None
+    shown: str | None = None
 
 
 def stamp(git_dir: Path) -> str:
@@ -53,7 +57,7 @@ def stamp(git_dir: Path) -> str:
 
 def import_commits(
     private_dir: Path,
-    confinement: Policy,
+    confinement: Policy | None,
     real: Checkout,
     start: PrivateGitStart,
     *,
@@ -64,8 +68,9 @@ def import_commits(
     Commits of another repository that HEAD builds on are returned too, as `remotes/NAME`.
     """
     # With no files in sight, since the worktree may be gone and none is needed.
-    options = (f"--git-dir={private_dir}", "--work-tree=/dev/shm", *INDEX_OPTIONS)
-    git = confined(Git(Path("/dev/shm"), options), confinement)
+    nowhere = Path("/dev/shm" if confinement else "/dev")
+    options = (f"--git-dir={private_dir}", f"--work-tree={nowhere}", *INDEX_OPTIONS)
+    git = confined(Git(nowhere, options), confinement)
     repository = real.repository
     head, branch, moved = _read_refs(git, start)
     fetched = {ref: each for ref, each in moved.items() if ref.startswith("refs/remotes/")}
@@ -108,6 +113,14 @@ def import_commits(
         for ref, commit in moved.items()
         if ref not in fetched and ref != start.branch
     }
+    if start.shown:  # so no ref may lead to what the run has built
+        left = moved.get(start.branch or "")
+        if left and not (head and repository.is_ancestor(left, head)):
+            elsewhere["its branch before it left it"] = left
+        if head and real.root is None and head != start.head:
+            elsewhere["what it committed"] = head
+        HiddenHead(start.shown, head or str(start.head)).write(real.git_dir)
+        return elsewhere
     if start.branch in moved and not repository.swap_ref(
         start.branch, start.head, moved[start.branch]
     ):
@@ -130,7 +143,7 @@ def _save_concurrent_work(
     if not (head := git.text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))):
         return {}
     work = {}
-    if head != start.head and not git.holds("symbolic-ref", "--quiet", "HEAD"):
+    if head != start.head and not start.shown and not git.holds("symbolic-ref", "--quiet", "HEAD"):
         work["what was committed beside the run"] = head
     staged = index.text("write-tree", ok=(0, 128))
     if staged and [staged] != real.repository.trees(head):

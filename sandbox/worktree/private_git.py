@@ -1,7 +1,8 @@
 """A git directory of its own for a confined run, so that git works and the repository is safe.
 
 It borrows the repository's objects, and starts with copies of its refs and config and of the
-worktree's HEAD and index. It lives for one run. Only confined git ever reads it.
+worktree's HEAD and index. It lives for one run. Only confined git reads a confined run's. An
+unconfined run gets one if its HEAD is hidden, so that its commits move no ref of the repository.
 
     folder/N/git       what the run may write: 0 is the worktree's, the rest its submodules'
     folder/N/config    its config as it began, which our own git uses there
@@ -28,9 +29,10 @@ from sandbox.confinement.policy import Policy
 from sandbox.confinement.protected import restore_protected, save_protected
 from sandbox.git.client import Git
 from sandbox.git.hooks import find_hooks
-from sandbox.git.index import copy_index, index_checksum, open_plain
+from sandbox.git.index import copy_index, index_checksum, open_plain, reset_index
 from sandbox.git.registry import (
     OWN_LOCK_REASON,
+    HiddenHead,
     Worktree,
     point_at,
     read_line,
@@ -83,7 +85,7 @@ class PrivateGitDir:
     def start(self) -> PrivateGitStart:
         return PrivateGitStart(**json.loads((self.folder / "start").read_bytes()))
 
-    def view(self, real: Checkout, confinement: Policy) -> tuple[Checkout, Policy]:
+    def view(self, real: Checkout, confinement: Policy | None) -> tuple[Checkout, Policy | None]:
         """Return the checkout and policy by which our git reads it, with its original config."""
         borrow_objects(self.folder, real.repository.common_dir)  # which may have been moved
         ours = [
@@ -92,7 +94,8 @@ class PrivateGitDir:
             if file_stamp(self.git_dir, name) and not (self.git_dir / name).is_symlink()
         ]
         readable = [self.git_dir, real.repository.common_dir, *object_folders(real.repository)]
-        return replace(real, git_dir=self.git_dir), confinement.plus(readable=readable, binds=ours)
+        inside = confinement and confinement.plus(readable=readable, binds=ours)
+        return replace(real, git_dir=self.git_dir), inside
 
 
 def find_private(checkout: Checkout) -> PrivateGitDir | None:
@@ -101,9 +104,10 @@ def find_private(checkout: Checkout) -> PrivateGitDir | None:
     return PrivateGitDir(Path(folder)) if folder and Path(folder, "git/HEAD").exists() else None
 
 
-def open_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> Policy:
-    """Return the confinement under which git in the worktree uses the private directory."""
+def open_private_git(worktree: Worktree, folder: Path, confinement: Policy | None = None) -> Policy:
+    """Make git in the worktree use the private directory, and return the confinement for that."""
     close_private_git(worktree, folder, confinement)
+    has_mounts, confinement = bool(confinement and in_use().HAS_NAMESPACES), confinement or Policy()
     checkout = worktree.checkout
     folder.mkdir(0o700, parents=True)
     save_protected(confinement, folder)
@@ -117,6 +121,8 @@ def open_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> P
             assert each.root
             private = PrivateGitDir(folder / str(number))
             _build(each, private)
+            # A mount needs a file to lie on.
+            point_at(each.root, each.git_dir if has_mounts else private.git_dir)
             confinement = confinement.plus(
                 writable=[private.git_dir],
                 readable=[each.repository.common_dir, *object_folders(each.repository)],
@@ -125,7 +131,9 @@ def open_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> P
     return confinement
 
 
-def close_private_git(worktree: Worktree, folder: Path, confinement: Policy) -> dict[str, str]:
+def close_private_git(
+    worktree: Worktree, folder: Path, confinement: Policy | None
+) -> dict[str, str]:
     """Give the worktree the run's HEAD and index, and return its other commits by name.
 
     Only the branch that the worktree was on can move. After a failure, call it again.
@@ -182,7 +190,7 @@ def abandon_private_git(worktree: Worktree, folder: Path, to: Path) -> None:
     shutil.move(folder, to)
 
 
-def _close(checkout: Checkout, confinement: Policy) -> dict[str, str]:
+def _close(checkout: Checkout, confinement: Policy | None) -> dict[str, str]:
     elsewhere = {}
     if private := find_private(checkout):
         start = private.start
@@ -235,7 +243,7 @@ def _keep_hooks(private: PrivateGitDir, checkout: Checkout) -> None:
 
 
 def _close_unregistered(
-    repository: Repository, private: PrivateGitDir, confinement: Policy
+    repository: Repository, private: PrivateGitDir, confinement: Policy | None
 ) -> dict[str, str]:
     """Import the commits of a run whose worktree a person has removed by force."""
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as name:
@@ -251,7 +259,7 @@ def _keep_in_module(module: Checkout, commits: dict[str, str]) -> None:
     module.repository.set_refs({f"refs/heads/saved/{each}": each for each in commits.values()})
 
 
-def _adopt_submodules(private_dir: Path, checkout: Checkout, confinement: Policy) -> None:
+def _adopt_submodules(private_dir: Path, checkout: Checkout, confinement: Policy | None) -> None:
     """Give a git directory that is safe to use to each submodule that the run cloned."""
     cloned = set(module_dirs(private_dir))
     if not (cloned and checkout.root):
@@ -298,6 +306,9 @@ def _build(checkout: Checkout, private: PrivateGitDir) -> None:
                 (shutil.copytree if hook.is_dir() else shutil.copy2)(hook, copy)
 
     head, branch, refs = _read_refs(checkout)
+    if hidden := HiddenHead.read(checkout.git_dir):
+        head = hidden.commit
+        refs |= {branch: head} if branch else {}
     write_line(git_dir / "HEAD", f"ref: {branch}" if branch else str(head))
     listing = "".join(f"{value} {ref}\n" for ref, value in refs.items())
     (git_dir / "packed-refs").write_bytes(os.fsencode(listing))
@@ -306,10 +317,11 @@ def _build(checkout: Checkout, private: PrivateGitDir) -> None:
     write_line(private.folder / "config", config)
     write_line(private.folder / "pointer", f"gitdir: {git_dir}")
     start = PrivateGitStart(head, branch, refs, stamp(git_dir), index_checksum(git_dir / "index"))
+    if hidden:  # with no stamp, as its index must come back even if the run leaves it alone
+        reset_index(replace(checkout, git_dir=git_dir), hidden.commit)
+        start = replace(start, stamp="", shown=hidden.shown)
     write_line(private.folder / "start", json.dumps(asdict(start)))
     write_line(checkout.git_dir / _MARKER, str(private.folder))
-    # A mount needs a file to lie on.
-    point_at(checkout.root, checkout.git_dir if in_use().HAS_NAMESPACES else git_dir)
 
 
 def _read_refs(checkout: Checkout) -> tuple[str | None, str | None, dict[str, str]]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from sandbox.git.changes import GITLINK
 from sandbox.git.client import Git
 from sandbox.git.index import INDEX_OPTIONS, reset_index
-from sandbox.git.registry import Worktree, read_line, share_filter_keys, source_git_dir
+from sandbox.git.registry import HiddenHead, Worktree, read_line, share_filter_keys, source_git_dir
 from sandbox.git.repository import Repository
 from sandbox.system.deletion import delete_folder
 from sandbox.system.paths import walk
@@ -63,25 +63,27 @@ def checks_out_alike(repository: Repository, old: str, new: str) -> bool:
 
 
 def check_out_again(
-    worktree: Worktree, commit: str, settings: CheckoutSettings, files: str | None = None
+    worktree: Worktree, head: HiddenHead, settings: CheckoutSettings, files: str | None = None
 ) -> None:
-    """Detach at `commit`, and overwrite what differs. The `files` of another are left unstaged."""
+    """Detach at `head`, and overwrite what differs. The `files` of another are left unstaged."""
+    commit = head.commit
     share_filter_keys(worktree.repository, worktree.git_dir)
     # What a filter gives may change with no change of settings, so its files are written anew.
     if settings.filters:
         pathspecs = [f":(attr:filter={name})" for name in settings.filters]
         for path in worktree.git.fields("ls-files", "-z", "--", *pathspecs):
             (worktree.path / path).unlink(missing_ok=True)
-    detach(worktree, commit)
+    detach(worktree, head)
     overwrite_files(worktree, files or commit, in_parallel=not settings.filters)
     if files not in (None, commit):
         reset_index(worktree.checkout, commit)
 
 
-def detach(worktree: Worktree, commit: str) -> None:
-    """Detach HEAD at `commit`, and move no branch."""
-    if read_line(worktree.git_dir / "HEAD") != commit:
-        worktree.git.run("update-ref", "--no-deref", "HEAD", commit)
+def detach(worktree: Worktree, head: HiddenHead) -> None:
+    """Detach HEAD, and move no branch."""
+    if read_line(worktree.git_dir / "HEAD") != head.shown:
+        worktree.git.run("update-ref", "--no-deref", "HEAD", head.shown)
+    head.write(worktree.git_dir)
 
 
 def refresh_index(worktree: Worktree) -> dict[str, int]:

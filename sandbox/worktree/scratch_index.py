@@ -45,8 +45,11 @@ class ScratchIndex:
         return replace(self, git=self.git.with_env(GIT_INDEX_FILE=str(index)), index=index)
 
     def keep(self, objects: Sequence[str], known: str | None) -> None:
-        """Import these trees or commits if git ran confined. The repository already has `known`."""
-        if self.git.wrapper:
+        """Import these trees or commits if git wrote elsewhere. The repository has `known`."""
+        is_private = (
+            self.git_dir != self.repository.common_dir and (self.git_dir / "objects").exists()
+        )
+        if self.git.wrapper or is_private:
             import_objects(self.git, self.repository, objects, [known] if known else [])
             import_lfs(self.folder, self.repository)
 
@@ -73,7 +76,9 @@ def borrow_objects(git_dir: Path, *lenders: Path) -> None:
     (git_dir / "objects/info/alternates").write_bytes(os.fsencode(lines))
 
 
-def confined(git: Git, confinement: Policy) -> Git:
+def confined(git: Git, confinement: Policy | None) -> Git:
+    if not confinement:
+        return git
     wrapper = tuple(confine(confinement, [], git.directory))
     return replace(git, wrapper=wrapper).with_env(TMPDIR="/tmp")
 

@@ -99,15 +99,6 @@ def repair_pointers(checkout: Checkout) -> None:
             repair_pointers(module)
 
 
-def follow_folder(git_dir: Path, old: Path, new: Path) -> None:
-    """Update `core.worktree` of the submodules, at any depth, after their worktree has moved."""
-    for module in module_dirs(git_dir):
-        if (folder := _recorded_folder(module)).is_relative_to(old):
-            place = str(new / folder.relative_to(old))
-            Git(Path("/")).run("config", "--file", str(module / "config"), "core.worktree", place)
-        follow_folder(module, old, new)
-
-
 def populate(checkout: Checkout, source: Path | None) -> None:
     """Check out the empty submodules from the user's copies, never from the network."""
     assert checkout.root

@@ -32,13 +32,21 @@ def check_out(worktree: Worktree, commit: str, confinement: Policy | None = None
         except GitError as error:
             if "would be overwritten" not in error.reason:
                 raise
-    reset_index(worktree.checkout, commit)
+    write_missing(worktree, commit, confinement)
+
+
+def write_missing(worktree: Worktree, tree: str, confinement: Policy | None) -> None:
+    """Make the index hold `tree`, and write those of its files that are not there."""
+    reset_index(worktree.checkout, tree)
     with scratch_index(worktree.checkout, confinement) as scratch:
+        missing = scratch.git.run("ls-files", "-z", "--deleted").stdout
         try:
-            scratch.git.run("checkout-index", "--all")
+            scratch.git.run("checkout-index", "-z", "--stdin", stdin=missing)
         except GitError as error:
             if not all("already exists" in line for line in error.reason.splitlines()):
                 raise
+    if not confinement:  # or git reads every file, each time that it is asked about them
+        _writing_git(worktree, False).run("update-index", "-q", "--refresh", ok=(0, 1))
 
 
 def overwrite_files(worktree: Worktree, commit: str, *, in_parallel: bool) -> None:

@@ -51,9 +51,11 @@ def test_a_second_saved_version_does_not_hide_the_first(world):
     assert saved_versions(world, world.wait(job.id), "litter") == ["1", "2"]
 
 
-def test_a_file_saved_after_the_pins_comes_back_with_undo(world, monkeypatch):
+def test_a_file_saved_after_the_last_reading_comes_back_with_undo(world, monkeypatch):
     job = world.run("touch a")
-    has_run = before_git(world, monkeypatch, "*update-ref*", f'echo late > "{job.worktree}/late"')
+    has_run = before_git(
+        world, monkeypatch, '*" worktree list "*', f'echo late > "{job.worktree}/late"'
+    )
     result = world.api.discard_job(job.id)
     assert has_run.exists() and not os.path.exists(job.worktree)
     world.api.undo_operation(result.operation_id)
@@ -70,7 +72,7 @@ def test_a_file_saved_during_a_merge_keeps_the_job_pending(world, monkeypatch):
 
 def test_a_file_saved_during_a_prune_keeps_the_job(world, monkeypatch):
     job = world.run("touch a")
-    before_git(world, monkeypatch, "*update-ref*", f'echo late > "{job.worktree}/late"')
+    before_git(world, monkeypatch, '*" worktree list "*', f'echo late > "{job.worktree}/late"')
     result = world.api.prune_jobs(older_than="0s")
     assert (result.jobs, [each.job_id for each in result.kept]) == ([], [job.id])
     assert world.read("late", job.worktree) == "late\n"

@@ -146,8 +146,10 @@ def test_a_runs_work_is_pinned_before_it_is_on_record(world):
     world.write({"b": ""}, job.worktree)
 
     def checkpoint(record):
-        pinned[record.lineage.head] = world.git("rev-parse", f"refs/sidebranch/jobs/{job.id}/head")
+        pinned[record.lineage.head] = record.lineage.head in world.read(
+            f".git/sidebranch/pins/{job.id}"
+        )
 
     run.events.checkpoint = checkpoint
     settle.commit_work(run)
-    assert pinned == {run.job.lineage.head: run.job.lineage.head}
+    assert pinned == {run.job.lineage.head: True}

@@ -123,7 +123,7 @@ def test_a_file_in_an_ignored_folder_of_setups_is_named(world):
     world.cli("trust", "--yes")
     job = world.run("echo x > out/result", checks=["touch out/b"])
     assert job.review == "pending"
-    assert world.api.discard_job(job.id).not_recoverable == ["out/result"]
+    assert "out/result" in messages(job.model_dump(), "IGNORED_FILES")
 
 
 def test_a_confined_commit_outlives_the_state_folder(confined_world):

@@ -37,6 +37,7 @@ def break_index(world, job):
 
 def delete_objects(world, job):
     os.unlink(world.repo / ".git/objects" / job.head_commit[:2] / job.head_commit[2:])
+    shutil.rmtree(world.repo / ".git/objects/pack")
 
 
 @pytest.mark.quick

@@ -226,15 +226,3 @@ def test_hooks_from_the_config_do_not_run(unconfined_world):
     world.git("config", "hook.mine.command", f"touch {world.root}/ran; true")
     world.api.undo_operation(world.api.merge_job(world.run("touch a").id).operation_id)
     assert not (world.root / "ran").exists()
-
-
-def test_doctor_warns_of_mirror_pushes(world):
-    def finding():
-        lines = world.cli("doctor").stdout.splitlines()
-        return next(line for line in lines if " mirror " in line)
-
-    assert finding().startswith("-")
-    world.run("touch a")
-    assert finding().startswith("!") and "git push --mirror" in finding()
-    world.git("remote", "add", "--mirror=push", "backup", world.root)
-    assert "A plain `git push` to backup" in finding()

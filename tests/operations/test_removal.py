@@ -123,15 +123,14 @@ def test_only_the_jobs_own_folder_is_ever_deleted(world, state_of, fault):
     assert fault == "link" or (outside / "app.txt").exists()
 
 
-def test_ignored_files_are_named_as_lost_and_included_ones_come_back(world):
+def test_ignored_files_and_included_ones_come_back(world):
     world.commit({".gitignore": "*.log\n.env\n", ".worktreeinclude": ".env\n"})
     world.write({".env": "secret\n"})
     job = world.run("echo result > run.log")
     assert (job.review, pruned(world)) == ("pending", [])
-    assert world.api.prune_jobs(older_than="0s", dry_run=True).not_recoverable == ["run.log"]
     result = world.api.discard_job(job.id)
-    assert result.not_recoverable == ["run.log"]
     world.api.undo_operation(result.operation_id)
+    assert world.read("run.log", job.worktree) == "result\n"
     assert world.read(".env", job.worktree) == "secret\n"
 
 
@@ -165,10 +164,10 @@ def test_a_nested_repository_lands_as_files_and_its_history_is_kept(world):
     job = world.run("touch a")
     nested = world.make_repo(Path(job.worktree, "tool"))
     commit = world.git("rev-parse", "HEAD", cwd=nested)
-    world.api.merge_job(job.id)
+    operation_id = world.api.merge_job(job.id).operation_id
     assert world.git("ls-files", "tool").split() == ["tool/README.md", "tool/app.txt"]
-    [saved] = (world.state / "data" / job.id / "rescued/nested/tool").iterdir()
-    assert world.git(f"--git-dir={saved}", "rev-parse", "HEAD") == commit
+    world.api.undo_operation(operation_id)
+    assert world.git("rev-parse", "HEAD", cwd=nested) == commit
 
 
 def test_prune_sees_merges_by_hand_and_leaves_the_rest(world):

@@ -79,7 +79,7 @@ def test_a_merge_whose_removal_fails_half_way_is_finished(world, monkeypatch):
 @pytest.mark.quick
 def test_a_removal_that_died_before_the_folder_went_begins_again(world, monkeypatch):
     job = world.run("touch a")
-    before(monkeypatch, overwrite, "move_worktree", die)
+    before(monkeypatch, overwrite, "move_aside", die)
     with pytest.raises(KeyboardInterrupt):
         world.api.merge_job(job.id)
     world.write({"mine": "mine"}, job.worktree)
@@ -122,9 +122,7 @@ def test_a_record_that_names_another_jobs_folder_does_not_remove_it(world):
 
 def test_a_file_saved_as_a_discard_begins_outlasts_gc(world, monkeypatch):
     job = world.run("touch a")
-    before(
-        monkeypatch, overwrite, "move_worktree", lambda: world.write({"a": "late"}, job.worktree)
-    )
+    before(monkeypatch, overwrite, "move_aside", lambda: world.write({"a": "late"}, job.worktree))
     operation_id = world.api.discard_job(job.id).operation_id
     collect_garbage(world)
     world.api.undo_operation(operation_id)
@@ -210,4 +208,4 @@ def test_a_purge_spares_a_job_that_has_just_come_back(world, monkeypatch):
     job = world.run("touch a")
     before(monkeypatch, discard, "_purge", lambda: world.cli("undo"))
     discard.discard_job(context_of(world), job.id, purge=True)
-    assert world.git("rev-parse", f"refs/sidebranch/jobs/{job.id}/head") == job.head_commit
+    assert job.head_commit in world.read(f".git/sidebranch/pins/{job.id}")

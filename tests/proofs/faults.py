@@ -43,6 +43,12 @@ class Faults:
         self.await_quiet()
         gc.collect()  # closes our connections: copying the database would drop their locks
         shutil.copytree(world.root, self._saved, symlinks=True)
+        self._mark_ready()
+
+    def _mark_ready(self):
+        """A copy has new change times, and a removal would delete none of its files early."""
+        for mark in self.world.state.glob("data/*/ready"):
+            mark.touch()
 
     def await_quiet(self):
         def is_quiet():
@@ -55,6 +61,7 @@ class Faults:
         gc.collect()
         shutil.rmtree(self.world.root)
         shutil.copytree(self._saved, self.world.root, symlinks=True)
+        self._mark_ready()
 
     def call(self, method, arguments, in_runner, fault, at, meanwhile=None):
         """Returns the exit status, and each step that was begun, with whether a command ran."""

@@ -43,11 +43,23 @@ def litter(world):
 
 
 def reachable_text(world):
-    """All that some ref leads to, and that `git gc` therefore keeps."""
+    """All that a ref or a worktree's HEAD leads to, and that a mirror or bundle would carry."""
     listing = world.git("rev-list", "--all", "--objects", "--no-object-names")
     command = ["git", "-C", world.repo, "cat-file", "--batch"]
     result = subprocess.run(command, input=listing.encode(), capture_output=True, check=True)
     return result.stdout.decode(errors="replace")
+
+
+def pinned_text(world):
+    """All that `git gc` keeps: what refs lead to, and the packs that have a `.keep` file."""
+    text = reachable_text(world)
+    for keep in (world.repo / ".git/objects/pack").glob("*.keep"):
+        listing = world.git("verify-pack", "-v", keep.with_suffix(".idx"))
+        blobs = "".join(f"{each}\n" for each in re.findall(r"^(\w+) blob", listing, re.M))
+        command = ["git", "-C", world.repo, "cat-file", "--batch"]
+        result = subprocess.run(command, input=blobs.encode(), capture_output=True, check=True)
+        text += result.stdout.decode(errors="replace")
+    return text
 
 
 def assert_sound(world):

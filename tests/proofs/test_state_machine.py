@@ -31,6 +31,7 @@ from tests.proofs.observing import (
     files_in,
     lines_in,
     lines_on_disk,
+    pinned_text,
     reachable_text,
 )
 from tests.proofs.way_out import assert_way_out, start_afresh
@@ -67,6 +68,7 @@ class Tracked:
     worktree: Path
     lines: set = field(default_factory=set)
     landed: set = field(default_factory=set)
+    ignored: dict = field(default_factory=dict)  # the files that are in no commit, with their text
     is_discarded: bool = False
 
 
@@ -90,6 +92,7 @@ class History(RuleBasedStateMachine):
         self.numbers, self.states = itertools.count(), itertools.count(1)
         self.jobs, self.operations = [], []
         self.users_lines = set()
+        self.committed = set()  # the lines that a person has put in a commit, anywhere
         self.only_staged = set()  # in a job's index, and in none of its files
 
     def write(self, writer, place, root):
@@ -162,6 +165,7 @@ class History(RuleBasedStateMachine):
             self.world.git("add", "." if then == "commit all" else path)
         if then.startswith("commit"):
             self.world.git("commit", "-qm", "By the user")
+            self.committed |= self.lines_of("HEAD")
 
     @precondition(lambda self: len(self.live()) < 3)
     @rule(place=places, ending=endings, hideout=hideouts)
@@ -169,7 +173,7 @@ class History(RuleBasedStateMachine):
         line = f"job-{next(self.numbers)}"
         left = f"{hideout}/{line.replace('-', '_')}"
         leave = (
-            f"mkdir -p {hideout}; touch {left}; echo 'cat {left}' > {line}.needs"
+            f"mkdir -p {hideout}; echo left > {left}; echo 'cat {left}' > {line}.needs"
             if hideout
             else "true"
         )
@@ -178,7 +182,9 @@ class History(RuleBasedStateMachine):
             "start_job", command, agent="shell", checks=[CHECK], setup="mkdir -p node_modules"
         )
         assert job.review == "pending"
-        self.jobs.append(Tracked(job.id, job.branch, Path(job.worktree), {line}))
+        self.jobs.append(tracked := Tracked(job.id, job.branch, Path(job.worktree), {line}))
+        if hideout and "$" not in hideout:
+            tracked.ignored[left] = "left\n"
 
     @rule(number=picks, place=st.none() | places, update=st.booleans(), ending=endings)
     def follow_up(self, number, place, update, ending):
@@ -206,11 +212,19 @@ class History(RuleBasedStateMachine):
             self.world.git("add", "app.txt" if isinstance(place, int) else place, cwd=job.worktree)
         if then.endswith("commit"):
             self.world.git("commit", "-qm", "By a person", cwd=job.worktree)
+            self.committed |= self.lines_of(self.world.git("rev-parse", "HEAD", cwd=job.worktree))
         if then == "stage and delete":
             (job.worktree / place).unlink()
             self.only_staged.add((job.worktree, line))
         else:
             job.lines.add(line)
+
+    @precondition(lambda self: self.live())
+    @rule(number=picks, folder=st.sampled_from(HIDEOUTS[:3]))
+    def person_saves_an_ignored_file(self, number, folder):
+        job, name = self.pick(self.live(), number), f"{folder}/notes_{next(self.numbers)}"
+        job.ignored[name] = name
+        self.world.write({name: job.ignored[name]}, job.worktree)
 
     @precondition(lambda self: self.live())
     @rule(number=picks, strategy=st.sampled_from(["squash", "merge", "apply"]), keep=st.booleans())
@@ -282,7 +296,7 @@ class History(RuleBasedStateMachine):
     def nothing_is_lost(self):
         in_checkout, reachable = (
             lines_on_disk(self.world.repo),
-            lines_in(reachable_text(self.world)),
+            lines_in(pinned_text(self.world)),
         )
         landed = set().union(*(job.landed for job in self.jobs))
         assert in_checkout == self.users_lines | landed
@@ -291,10 +305,23 @@ class History(RuleBasedStateMachine):
                 assert job.lines - job.landed <= lines_on_disk(job.worktree)
             else:
                 assert job.lines <= reachable
-                assert job.is_discarded or job.lines - job.landed <= self.lines_of(job.branch)
+                head = self.world.job(job.id).head_commit
+                assert job.is_discarded or job.lines - job.landed <= self.lines_of(head)
         for worktree, line in self.only_staged:
             if line not in reachable:
                 assert line in self.world.git("diff", "--cached", cwd=worktree)
+
+    @invariant()
+    def every_ignored_file_can_be_had_back(self):
+        """`undo` checks that it returns them, and `nothing_is_lost` looks for all other files."""
+        for job in self.jobs:
+            roots = [job.worktree, *self.world.state.glob(f"worktrees/_saved/{job.id}/*/files")]
+            found = {each for root in roots for each in files_in(root).items()}
+            assert job.ignored.items() <= found
+
+    @invariant()
+    def no_ref_reaches_what_the_user_has_not_committed(self):
+        assert lines_in(reachable_text(self.world)) & self.users_lines <= self.committed
 
     @invariant()
     def the_repository_is_sound(self):

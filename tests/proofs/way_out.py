@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator import SidebranchError
-from tests.proofs.observing import lines_in, lines_on_disk, reachable_text
+from tests.proofs.observing import lines_in, lines_on_disk, pinned_text
 from tests.support.world import wait_until
 
 # Each refusal that a discard may give, and the git command that it asks for.
@@ -83,4 +83,4 @@ def assert_way_out(world, job_ids):
         assert not set(job_ids) & _listed(world)
         kept_whole = lines_on_disk(*world.state.glob("worktrees/_saved/*/*/files"))
         if held - kept_whole:
-            assert held - kept_whole <= lines_in(reachable_text(world))
+            assert held - kept_whole <= lines_in(pinned_text(world))

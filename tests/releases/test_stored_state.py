@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.proofs.observing import collect_garbage
 from tests.releases import stored
 from tests.support.tools import require
 from tests.support.world import codes, refused
@@ -167,7 +168,7 @@ def test_a_new_job_has_its_trust_and_spare_and_its_jobs_take_follow_ups(old):
         ("follow_up", 0.25),
     ]
     assert changed(old, job) == ["arguments.txt", "claude.txt"]
-    assert old.git("rev-parse", f"refs/sidebranch/jobs/{job.id}/head") == job.head_commit
+    assert job.head_commit in old.read(f".git/sidebranch/pins/{job.id}")
 
     job = follow_up(old, "failed-checks", "touch mended.txt")
     assert job.checks_passed
@@ -219,6 +220,17 @@ def test_its_operations_are_undone_and_its_jobs_come_back_from_a_discard(old):
         [job] = old.api.undo_operation(result.operation_id).jobs
         assert (job.review, job.head_commit) == (before.review, before.head_commit)
         assert old.git("status", "--short", cwd=job.worktree) == files
+
+
+@each_release
+def test_no_ref_leads_to_its_captures_any_more(old):
+    captures = ("log", "--all", "--format=%H", "--grep=^Uncommitted work")
+    before = old.git("log", "--glob=refs/*", *captures[2:]).split()  # not those of unused spares
+    old.api.find_jobs()
+    collect_garbage(old)
+    assert before and old.git(*captures) == ""
+    collected = [each for each in before if not old.git("cat-file", "-t", each, check=False)]
+    assert len(collected) == 1 < len(before)  # that of the queued job, which ends as empty
 
 
 @each_release_with_an_app

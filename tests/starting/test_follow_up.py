@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.proofs.observing import reachable_text
+from tests.proofs.observing import pinned_text
 from tests.support.world import refused
 
 
@@ -115,4 +115,4 @@ def test_a_version_that_was_only_staged_stays_reachable(either_world):
     world.write({"b": "later\n"}, job.worktree)
     world.api.follow_up_job(job.id, "true")
     world.wait(job.id)
-    assert all(text in reachable_text(world) for text in ("by the agent\n", "by a person\n"))
+    assert all(text in pinned_text(world) for text in ("by the agent\n", "by a person\n"))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator import Orchestrator
+from tests.support.meddling import named_commits
 from tests.support.stand_in import install_claude
 from tests.support.world import SIDEBRANCH, codes, refused
 
@@ -103,7 +104,7 @@ def test_work_that_a_confined_agent_stashed_is_kept(confined_world):
     job = world.run("echo changed > README.md; git stash")
     assert (job.review, codes(job.warnings)) == ("pending", ["WORK_ELSEWHERE"])
     assert world.git("stash", "list") == ""
-    assert "+changed" in world.git("log", "--all", "-p", "-m")
+    assert "+changed" in world.git("log", *named_commits(job), "-p", "-m")
 
 
 def test_the_agent_starts_in_the_callers_subfolder(world):

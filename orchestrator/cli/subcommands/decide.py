@@ -16,7 +16,6 @@ from orchestrator.cli.text import ALERT, TICK, dim, line
 from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Strategy
-from orchestrator.jobs.records import name_some
 from orchestrator.jobs.requests import AcceptCode, MergeRequest
 from orchestrator.review.results import AFTER_A_MERGE, Discarded, Merged
 
@@ -103,7 +102,7 @@ def _telling_what_landed(
             job = call.service.context().store.get(old.id)
             if job.review != old.review and job.review in ("merged", "applied"):
                 done = f"{TICK} {job.review.capitalize()} {views.title(job.public())}"
-                call.note(done, *_afterword(job.last_operation_id, []))
+                call.note(done, *_afterword(job.last_operation_id))
         raise
 
 
@@ -120,7 +119,7 @@ def _merged(here: Path, result: Merged, request: MergeRequest) -> list[str]:
         commit = f" as {text.yellow(result.commit[:7])}" if result.commit else ""
         done = f"Merged {views.title(job)} into {target}{commit}"
     kept = [text.advice(each) for each in job.warnings if each.code in AFTER_A_MERGE]
-    afterword = _afterword(result.operation_id, result.not_recoverable)
+    afterword = _afterword(result.operation_id)
     return [f"{TICK} {done}", *_alerts(kept), *afterword]
 
 
@@ -128,14 +127,8 @@ def _alerts(messages: Iterable[str]) -> list[str]:
     return [part for each in messages for part in wrap(text.safe(each), f"{ALERT} ")]
 
 
-def _afterword(operation_id: str | None, not_recoverable: Sequence[str]) -> list[str]:
-    lines = []
-    if not_recoverable:
-        lost = f"Undo can't bring back these ignored files: {line(name_some(not_recoverable))}"
-        lines += wrap(lost, f"{ALERT} ")
-    if operation_id:
-        lines.append(dim(f"  To undo: sidebranch undo {operation_id}"))
-    return lines
+def _afterword(operation_id: str | None) -> list[str]:
+    return [dim(f"  To undo: sidebranch undo {operation_id}")] if operation_id else []
 
 
 def _report_each(
@@ -178,7 +171,7 @@ def discard(call: CommandCall, jobs: tuple[str, ...], purge: bool) -> int:
         if result.operation_id is None:
             return [f"{TICK} {views.title(result.job)} has nothing left to discard"]
         kept = [text.advice(each) for each in result.job.warnings if each.code == "WORKTREE_KEPT"]
-        return [done, *_alerts(kept), *_afterword(result.operation_id, result.not_recoverable)]
+        return [done, *_alerts(kept), *_afterword(result.operation_id)]
 
     def each() -> Iterator[tuple[str, Discarded | SidebranchError]]:
         for job in jobs:
@@ -224,7 +217,7 @@ def prune(
     removed, freed = ("Would remove", "free") if dry_run else ("Removed", "freed")
     amounts = f"{text.count(len(result.jobs), 'job')} and {freed} {text.size(result.bytes_freed)}"
     call.say(f"{TICK} {removed} {amounts}", *(f"  {views.title(job)}" for job in result.jobs))
-    call.say(*_afterword(result.operation_id, result.not_recoverable))
+    call.say(*_afterword(result.operation_id))
 
 
 @command("undo")

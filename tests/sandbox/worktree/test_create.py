@@ -29,7 +29,7 @@ def test_a_worktree_comes_and_goes_without_a_trace(world, plain_jobless):
     before = files_under(world.repo)
     worktree = jobless.create()
     assert jobless.git("status", "-sb") == "## job"
-    assert delete_worktree(worktree, jobless.root, measure=True) > 0
+    delete_worktree(worktree, jobless.root)
     assert not worktree.exists
     changed = {name for name, _ in files_under(world.repo).items() ^ before.items()}
     branch = (".git/refs/heads/job", ".git/logs/refs/heads/job", ".git/reftable/")
@@ -149,7 +149,8 @@ def test_removal_follows_no_link_and_works_from_inside(world, plain_jobless, mon
     assert len(list_worktrees(worktree.repository)) == 1
     assert files_under(plain_jobless.root) == {}
     assert world.git("status", "-s") == ""
-    assert delete_worktree(worktree, plain_jobless.root) == 0
+    delete_worktree(worktree, plain_jobless.root)
+    assert len(world.git("worktree", "list").splitlines()) == 1
 
 
 def test_a_large_worktree_is_deleted_in_the_background(world, plain_jobless):
@@ -159,7 +160,7 @@ def test_a_large_worktree_is_deleted_in_the_background(world, plain_jobless):
     assert not plain_jobless.path.exists()
     wait_until(lambda: not os.listdir(plain_jobless.root / "_trash"), "the trash to be emptied")
     world.write({"_trash/left/file": "x" * 5000}, cwd=plain_jobless.root)
-    assert empty_trash(plain_jobless.root) >= 5000
+    empty_trash(plain_jobless.root)
     assert files_under(plain_jobless.root) == {}
 
 

@@ -2,20 +2,24 @@ import shutil
 
 import pytest
 
+from sandbox.confinement.policy import Policy
 from sandbox.git.repository import find_checkout
 from sandbox.worktree.capture import capture
 from sandbox.worktree.create import attach
-from sandbox.worktree.delete import delete_worktree
-from sandbox.worktree.rescue import restore_rescued
-from sandbox.worktree.write_files import switch_checkout
+from sandbox.worktree.removed import move_aside, move_back
+from sandbox.worktree.submodules import repair_pointers
+from sandbox.worktree.write_files import switch_checkout, write_missing
 from tests.support.jobless import add_submodule, files_under
 
 COMMIT_INSIDE = "cd lib; echo 1 > mine; git add mine; git commit -qm Inside; cd .."
 
 
 def remove_and_restore(jobless):
-    delete_worktree(jobless.worktree, jobless.root)
-    restore_rescued(jobless.create(), jobless.rescued)
+    worktree, kept, found = jobless.worktree, jobless.root / "_saved/job/1", jobless.gather()
+    move_aside(worktree, kept, lambda: True)
+    move_back(worktree, kept, found.head, jobless.source)
+    write_missing(worktree, found.tree, None)
+    repair_pointers(worktree.checkout)
 
 
 def test_submodules_are_checked_out_without_their_origin(world, jobless):
@@ -60,19 +64,6 @@ def test_work_that_was_taken_back_is_not_restored(world, jobless):
     assert not (jobless.path / "lib/loose").exists()
 
 
-def test_a_later_worktree_never_overwrites_saved_work(world, plain_jobless):
-    jobless = plain_jobless
-    add_submodule(world)
-    jobless.create()
-    jobless.settle(COMMIT_INSIDE)
-    delete_worktree(jobless.worktree, jobless.root)
-    jobless.create()
-    jobless.settle("echo 2 > lib/other")
-    saved = jobless.rescued / "earlier/0/submodules/lib"
-    commit = world.read("HEAD", saved).strip()
-    assert (saved / "objects" / commit[:2] / commit[2:]).exists()
-
-
 def test_a_move_to_a_published_commit_is_a_change(world, jobless):
     newer = world.commit({"newer": "1"}, cwd=add_submodule(world))
     world.git("-C", "lib", "fetch", "-q")
@@ -111,8 +102,7 @@ def test_files_in_a_submodule_that_the_user_lacks_are_saved(world, jobless):
     assert jobless.settle("true").dirty_submodules == []
     gathered = jobless.settle("echo 1 > lib/mine")
     assert (jobless.changes(gathered.tree), gathered.dirty_submodules) == ({}, ["lib"])
-    delete_worktree(jobless.worktree, jobless.root)
-    restore_rescued(jobless.create(world.root / "clone"), jobless.rescued)
+    remove_and_restore(jobless)
     assert world.read("lib/mine", jobless.path) == "1\n"
 
 
@@ -140,7 +130,7 @@ def test_a_confined_run_can_not_set_a_submodules_config(world, confined_jobless)
 def test_capture_names_a_submodule_with_edits(world):
     add_submodule(world)
     world.write({"lib/app.txt": "edited"})
-    snapshot = capture(find_checkout(world.repo))
+    snapshot = capture(find_checkout(world.repo), Policy())
     assert snapshot == (world.git("rev-parse", "HEAD^{tree}"), ["lib"])
 
 
