@@ -243,7 +243,7 @@ class JobRecord(CheckoutSpec, Warned):
     capture: Capture | None = None
     prepared_ignored: list[str] = []  # the ignored files that setup made
     prepared_at: datetime | None = None  # when setup last ran
-    made_ignored: list[str] = []  # ignored files of the job itself: removal loses them
+    made_ignored: list[str] = []  # ignored files of the job itself, which no merge lands
     conflicted: list[str] = []  # left with markers by an update
     files_changed: int = 0
     insertions: int = 0

@@ -29,7 +29,7 @@ def save_protected(policy: Policy, folder: Path) -> None:
     """Record the protected paths in `folder`, which must lie beside those of overlapping runs."""
     links = {str(path): os.readlink(path) for path in policy.protected if path.is_symlink()}
     _write(folder / "links", links)
-    if in_use().HAS_NAMESPACES or not policy.protected:
+    if not policy.protected or in_use().HAS_NAMESPACES:
         return
     named = {path.resolve() for path in policy.protected}
     loose = [path for path, rule in policy.rules().items() if rule.kind == "protected"]

@@ -65,7 +65,8 @@ def committed_part(repository: Repository, commit: str) -> str:
     """Return `commit`, or if its history has an overlay, the newest ancestor that is free of it."""
     # The last parent of a merge is the target's side.
     while has_overlay(repository, commit, *USERS_REFS):
-        commit = repository.git.text("rev-parse", f"{commit}^@").split()[-1]
+        parents = repository.git.text("rev-parse", f"{commit}^@").split()
+        commit = parents[-1] if parents else repository.commit(repository.empty_tree(), [], "Empty")
     return commit
 
 

@@ -9,6 +9,7 @@ import pytest
 from temporalio.client import Client
 
 from orchestrator.cluster.protocol import repository_id
+from tests.proofs.observing import reachable_text
 from tests.support.cluster import unused_port
 from tests.support.stand_in import install_claude
 from tests.support.tools import IS_LONG, require
@@ -53,6 +54,7 @@ def test_many_jobs_spread_over_two_workers_and_all_merge(world, cluster):
 def test_a_cluster_job_is_an_ordinary_job(world, cluster, monkeypatch):
     install_claude(world, monkeypatch)
     cluster.add_worker("one")
+    world.write({"diary.txt": "private words\n"})
     job = cluster.run("$ echo job > README.md; reply 0.5 Done", agent="claude", checks=["true"])
     assert (job.summary, job.cost_usd, job.checks_passed) == ("Done", 0.5, True)
     assert world.git("show", f"{job.branch}:README.md") == "job"
@@ -68,6 +70,7 @@ def test_a_cluster_job_is_an_ordinary_job(world, cluster, monkeypatch):
     for each in (job, dependent):
         world.api.merge_job(each.id)
     assert world.read("copy.md") == "both\n"
+    assert "private words" not in reachable_text(world)
 
 
 @pytest.mark.cold

@@ -122,6 +122,33 @@ def test_no_pooled_checkout_leads_to_it(either_world, diary):
     assert_private(world)
 
 
+def test_before_the_first_commit(empty_world):
+    world = empty_world
+    world.git("init", "-qb", "main", world.repo, cwd=world.root)
+    world.write({"diary.txt": "private words\n"})
+    job = world.run(f"touch a; {COMMIT}", checks=["test -e diary.txt"])
+    assert_private(world)
+    world.api.check_job(job.id)
+    world.write({"b": ""}, job.worktree)
+    world.api.merge_job(job.id, strategy="apply")
+    assert_private(world)
+    assert sorted(os.listdir(world.repo)) == [".git", "a", "b", "diary.txt"]
+
+
+def test_a_job_that_builds_on_it_is_updated_reviewed_and_merged(world, diary):
+    job = world.run("echo more >> diary.txt; touch a")
+    world.commit({"later": "1\n"})
+    job = commands.follow_up(world, job, "test -e later", update=True)
+    on_top = world.start_held("grep -q more diary.txt", base=job.head_commit)
+    assert_private(world)
+    world.release(on_top)
+    assert world.git("diff", "--name-only", "main", job.branch) == "a"
+    world.git("add", "-A")
+    world.git("commit", "-qm", "Mine")
+    world.api.merge_job(job.id)
+    assert world.git("show", "main:diary.txt") == "private words\nmore"
+
+
 def test_it_outlives_the_branch_that_it_was_made_on(world, diary):
     world.git("switch", "-qc", "gone")
     world.commit({"only-here": "1\n"})
