@@ -30,7 +30,7 @@ _MOST_MOUNTS = 200
 _REGISTRY_FILES = (*REGISTRY_SETTINGS, *REGISTRY_LOGINS)
 _NO_TOOLS = re.compile(r"(OLD)?PWD|CDPATH|INIT_CWD|XDG_\w+_DIR|(SIDEBRANCH|DIRENV)_\w+|PATH|_")
 _ARCHIVES = (".whl", ".tgz", ".gz", ".zip", ".jar")
-_REST_OF_PATH = r"""[^\s"'`,;:)}\]]*"""
+_REST_OF_PATH = r"""[^\s"'`,;:)}\]<]*"""
 
 
 def close_home(
@@ -142,8 +142,10 @@ def _needed(
         yield from (program, program.parent)
         yield from [program.parent.parent] * (program.parent.name == "bin")
     for name, value in env.items():
-        for path in value.split(os.pathsep) if not _NO_TOOLS.fullmatch(name) else ():
+        paths = (*value.split(os.pathsep), *_paths_in(value))
+        for path in paths if not _NO_TOOLS.fullmatch(name) else ():
             yield from [path] * (not credentials.is_secret_name(os.path.basename(path)))
+    yield from _paths_in(credentials.registry_settings())  # a mirror, or its certificate
     if spec.live_source:
         yield from _path_dependencies(spec.live_source)
         included = (f"{spec.live_source}/{name}" for name in context.checkout.copied)
@@ -182,10 +184,9 @@ def _manifests(folder: Path) -> list[Path]:
 
 
 def _paths_in(text: str) -> set[str]:
-    starts = map(re.escape, ("../", f"{Path.home()}/", "~/", "$HOME/", "${HOME}/"))
-    return {
-        expand_home(each) for start in starts for each in re.findall(start + _REST_OF_PATH, text)
-    }
+    starts = ("../", os.path.expanduser("~/"), "~/", "$HOME/", "${HOME}/")
+    patterns = (re.escape(each) + _REST_OF_PATH for each in starts if each in text)
+    return {expand_home(each) for pattern in patterns for each in re.findall(pattern, text)}
 
 
 def _named_by_setup(spec: CheckoutSpec) -> list[Path]:

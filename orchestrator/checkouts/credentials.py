@@ -110,6 +110,15 @@ def allowed_variables(
     return kept
 
 
+def registry_settings() -> str:
+    """Return the text of the user's own settings and variables for installers."""
+    home = Path.home()
+    files = filter(os.path.isfile, (f"{home}/{name}" for name in REGISTRY_SETTINGS))
+    values = (value for name, value in os.environ.items() if _REGISTRY_VARIABLE.match(name))
+    text = "\n".join([*(read_text(Path(each)) for each in files), *values])
+    return re.sub(r"(?m)^\s*[#;].*", "", text)
+
+
 def is_for_tools(name: str) -> bool:
     """Return whether an entry of the home is one in which programs keep their own files."""
     return name.startswith(".") or name == "Library"

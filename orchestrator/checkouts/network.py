@@ -1,17 +1,21 @@
 """A job's private network: what it may reach, and naming what it was refused."""
 
 import os
+import re
 from contextlib import ExitStack
 
 from orchestrator.agents.base import Agent
 from orchestrator.agents.hosts import required_hosts
 from orchestrator.checkouts.admission import is_private, network_unavailable, proxy_fault
+from orchestrator.checkouts.credentials import registry_settings
 from orchestrator.checkouts.session import CommandContext
 from orchestrator.jobs.settings import Network
 from sandbox.confinement.allowed_hosts import Destinations, Refused, is_loopback, matches
 from sandbox.confinement.back_ends import in_use
 from sandbox.confinement.gateway import Gateway
 from sandbox.confinement.policy import Policy
+
+_LOCAL_URL = re.compile(r"https?://(?:[^\s/@]*@)?(?:localhost|127\.0\.0\.1|\[::1\]):([1-9]\d{0,4})")
 
 
 def destinations(users: Network, asked: Network | None, agent: Agent | None = None) -> Destinations:
@@ -25,6 +29,9 @@ def destinations(users: Network, asked: Network | None, agent: Agent | None = No
     own = required_hosts(agent, os.environ) if agent else []
     opened = set.intersection(*ports or [set()])
     opened |= {port for host, port in own if port and is_loopback(host)}
+    opened |= {
+        int(port) for port in _LOCAL_URL.findall(registry_settings()) if int(port) >> 16 == 0
+    }
     always = tuple(host for host, _ in own)
     return Destinations(tuple(allowed) or (("*",),), always, tuple(sorted(opened)), has_intranet)
 

@@ -149,13 +149,13 @@ def socket_in(address: str) -> Path | None:
     return Path(os.path.realpath(found[1])) if found else None
 
 
-def _existing(*paths: Path) -> list[Path]:
+def _existing(*paths: Path | str) -> list[Path]:
     return [Path(os.path.realpath(path)) for path in paths if os.path.exists(path)]
 
 
 def named_by(variables: Sequence[str]) -> list[Path]:
     values = [os.environ.get(name, "").removeprefix("unix://") for name in variables]
-    parts = [part for value in values for part in value.split(os.pathsep)]
+    parts = [part for value in values if value for part in value.split(os.pathsep)]
     # Many are switched off with /dev/null, which would not work any more under a mount.
     return [
         Path(os.path.normpath(part)) for part in parts if os.path.isabs(part) and part != os.devnull
@@ -166,7 +166,7 @@ def secret_paths() -> list[Path]:
     """Return the real paths of the well-known credentials, which every policy hides."""
     home = Path.home()
     named = [path for path in named_by(_SECRET_VARIABLES) if not home.is_relative_to(path)]
-    return _existing(*(home / name for name in _SECRETS_IN_HOME), *named)
+    return _existing(*(f"{home}/{name}" for name in _SECRETS_IN_HOME), *named)
 
 
 def git_settings() -> list[Path]:

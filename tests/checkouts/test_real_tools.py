@@ -81,6 +81,7 @@ def user(request, empty_world, monkeypatch):
 
 
 def python_package(user):
+    (user.home / ".cache").mkdir(exist_ok=True)
     files = {
         "hello.py": "def main():\n    print('hello')\n",
         "hello-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: hello\nVersion: 1\n",
@@ -88,7 +89,7 @@ def python_package(user):
         "hello-1.dist-info/entry_points.txt": "[console_scripts]\nhello = hello:main\n",
         "hello-1.dist-info/RECORD": "",
     }
-    with zipfile.ZipFile(path := user.home / "hello-1-py3-none-any.whl", "w") as archive:
+    with zipfile.ZipFile(path := user.home / ".cache/hello-1-py3-none-any.whl", "w") as archive:
         for name, text in files.items():
             archive.writestr(name, text)
     return path

@@ -169,7 +169,7 @@ def test_an_entry_that_could_match_nothing_is_refused(world, entry):
         ({"mode": "private", "ports": [1, 2]}, {"allow": []}, (1, 2)),
     ],
 )
-def test_a_repository_opens_ports_unless_the_user_has_a_list(users, asked, ports):
+def test_a_repository_opens_ports_unless_the_user_has_a_list(empty_world, users, asked, ports):
     assert destinations(Network(**users), Network(**asked)).ports == ports
 
 
