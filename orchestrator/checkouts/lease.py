@@ -67,7 +67,9 @@ class Lease:
 
 
 @contextmanager
-def lease(session: Session, spec: CheckoutSpec, commit: str) -> Iterator[Lease]:
+def lease(
+    session: Session, spec: CheckoutSpec, commit: str, *, is_users_own: bool = False
+) -> Iterator[Lease]:
     """Yield a clean checkout of `commit`. Its commands end all descendants of this process."""
     adopt_orphans()
     spec = with_inferred_setup(spec, commit, session.warned)
@@ -89,7 +91,7 @@ def lease(session: Session, spec: CheckoutSpec, commit: str) -> Iterator[Lease]:
                 check_out_again(entry.worktree, head, wanted.settings)
             else:
                 context.checkout.create(head)
-            files, done, failure = set_up(context, spec, wanted, is_users_own=False)
+            files, done, failure = set_up(context, spec, wanted, is_users_own=is_users_own)
         delete_folder(entry.files.temporary)
         copy_index(entry.worktree.git_dir / "index", entry.files.root / "index")
         yield Lease(context, spec, files, tracked_in(spec.repository, files), failure)

@@ -12,7 +12,7 @@ from orchestrator.agents.catalog import (
     known_agent,
     require_installed,
 )
-from orchestrator.checkouts.admission import is_private, require_network
+from orchestrator.checkouts.admission import is_private, proxy_fault, require_network
 from orchestrator.checkouts.policy import missing_writable, users_policy
 from orchestrator.errors import SidebranchError, readable, with_error_codes
 from orchestrator.jobs.commands import CONFIG_NAME, is_trusted, read_commands
@@ -20,7 +20,9 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import AgentInfo, Model
 from orchestrator.jobs.settings import settings_path
 from orchestrator.operations.leftovers import DiskUse, measure_disk
+from sandbox.confinement.allowed_hosts import Destinations
 from sandbox.confinement.back_ends import in_use, probe
+from sandbox.confinement.gateway import Gateway
 from sandbox.confinement.home_layers import NoLayers, layered_home
 from sandbox.git.client import Git
 from sandbox.git.hooks import find_hooks
@@ -129,11 +131,26 @@ def _home(context: Context) -> tuple[str, Level, str]:
 def _network(context: Context) -> Remarks:
     settings, checkout = context.settings, find_checkout(context.directory)
     asked = read_commands(checkout).network if checkout else None
-    if is_private(settings, asked):
-        require_network(settings, asked, confined=settings.confinement != "off")
+    require_network(settings, asked, confined=settings.confinement != "off")
+    if settings.confinement == "off" or not (
+        settings.network.mode == "auto" or is_private(settings, asked)
+    ):
+        fault = "The config has switched the private network off."
+    elif not (fault := probe(needs_namespaces=True) or proxy_fault()):
+        try:
+            with Gateway(Destinations(), {}):
+                pass
+        except OSError as error:
+            fault = f"No private network can be made: {error}."
+    if fault:
+        level: Level = "error" if is_private(settings, asked) else "note"
+        yield (
+            "network",
+            level,
+            f"Jobs reach your localhost, whatever `allow` and `ports` say. {fault}",
+        )
+    else:
         yield "network", "ok", "Private: each job has its own loopback, and goes out by our proxy"
-    elif any(each and (each.allow is not None or each.ports) for each in (settings.network, asked)):
-        yield "network", "note", 'Open: `allow` and `ports` hold only with mode = "private"'
 
 
 def _agents(context: Context) -> Remarks:

@@ -47,14 +47,18 @@ def try_commands(context: Context) -> Iterator[Remark]:
         source=checkout.root,
         worktree_root=context.worktree_root,
         confined=is_confined(context.settings),
-        **commands.model_dump(include={"network", "setup", "setup_inputs"}),
+        **commands.model_dump(include={"network", "setup", "setup_inputs", "services", "teardown"}),
     )
     lineage = start_from(context, checkout, None).lineage
     variables = job_variables(secrets.token_hex(4), lineage.base, claim_ports(context.home, "try"))
     # With no pool, setup really runs.
     settings = context.settings.model_copy(update={"spare_worktrees": False})
     session = Session(context.home, settings, Events(), variables=variables)
-    with lease(session, spec, with_overlay(spec.repository, lineage)) as leased:
+    commit, is_own = (
+        with_overlay(spec.repository, lineage),
+        spec.repository.is_on_users_ref(lineage.base),
+    )
+    with lease(session, spec, commit, is_users_own=is_own) as leased:
         if setup := leased.spec.setup:
             result = leased.failed_setup or CheckResult(name="setup", passed=True, output="")
             yield _remark(leased.context, checkout, setup, result)
@@ -67,11 +71,15 @@ def try_commands(context: Context) -> Iterator[Remark]:
 def _try_steps(leased: Lease, checkout: Checkout, commands: RepositoryCommands) -> Iterator[Remark]:
     context = leased.context
     checks = {f"checks.{name}": command for name, command in commands.checks.items()}
-    for setting, command in {"format": commands.format, **checks}.items():
-        if command:
-            with surroundings(context) as around:
+    with surroundings(context) as around:
+        if failed := around.failed_services:
+            context.session.warned.forget("SERVICES_FAILED")
+            yield "services", "error", failed.output
+            return
+        for setting, command in {"format": commands.format, **checks}.items():
+            if command:
                 result = around.run_step(setting, redirect_command(context, command))
-            yield _remark(context, checkout, command, result)
+                yield _remark(context, checkout, command, result)
 
 
 def _remark(

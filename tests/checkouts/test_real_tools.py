@@ -173,8 +173,7 @@ def cargo(user, monkeypatch):
             ".gitignore": "target\nCargo.lock\n",
         }
     )
-    assert user.run("cargo fetch; cargo run -q; rm -r target Cargo.lock") == "7"
-    assert user.run("cargo run -q --offline; rm -r target Cargo.lock") == "7"
+    assert user.run("cargo fetch; cargo run -q --offline; rm -r target Cargo.lock") == "7"
 
 
 def maven(user, monkeypatch):
@@ -199,9 +198,10 @@ def maven(user, monkeypatch):
     user.world.write({".m2/settings.xml": settings}, user.home)
     build = f"<build><extensions><extension>{named(*extension)}</extension></extensions></build>"
     user.world.commit({"pom.xml": pom(named("test", "app", "1") + build)})
-    for options in ("", "--offline"):
-        script = f"mvn -B -q {options} validate; cd ~/.m2/repository/test/hello/1; ls *.jar"
-        assert user.run(script).endswith("hello-1.jar")
+    script = (
+        "mvn -B -q validate; mvn -B -q --offline validate; ls ~/.m2/repository/test/hello/1/*.jar"
+    )
+    assert user.run(script).endswith("hello-1.jar")
 
 
 def playwright(user, monkeypatch):

@@ -41,6 +41,18 @@ def test_services_that_fail_stop_the_checks_and_not_a_repair(world):
     assert (job.checks_passed, codes(job.warnings)) == (True, [])
 
 
+def test_doctor_tries_the_services_and_setups_links(confined_world):
+    world = confined_world
+    world.commit({".gitignore": "media\n", "link.sh": 'ln -s "$SIDEBRANCH_CHECKOUT/media" .\n'})
+    world.write({"media/a": ""})
+    commands = "setup = 'sh link.sh'\nservices = '{}'\n[checks]\nt = 'cat /tmp/up media/a'"
+    trust(world, commands.format("touch /tmp/up"))
+    tried = world.cli("doctor", "--try")
+    assert tried.returncode == 0 and "own loopback" in tried.stdout, tried.stdout
+    trust(world, commands.format("false"))
+    assert "The services `false` failed" in world.cli("doctor", "--try").stdout
+
+
 def test_what_setup_leaves_running_is_named(any_world):
     trust(any_world, f'setup = "{DAEMON}"')
     log = any_world.api.get_job_log(any_world.run("true").id).text
