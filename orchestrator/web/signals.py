@@ -60,7 +60,14 @@ def signals(view: JobView) -> list[Signal]:
     elif view.checks:
         found.append(Signal("good", "Checks passed"))
     elif job.checks_are_stale:
-        found.append(Signal("busy", "The checks have not run on it as it is now"))
+        found.append(
+            Signal(
+                "busy",
+                "It has changed since its checks ran"
+                if job.checks_key
+                else "Its checks have not run",
+            )
+        )
     if job.reviews and (given := job.run.verdict):
         what = "Approved" if given.decision == "approve" else "Requested changes to"
         found.append(Signal("quiet", f"{what} job {job.reviews.job_id}"))
