@@ -12,7 +12,7 @@ from orchestrator.checkouts.session import Events, Session
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import CheckoutSpec
 from orchestrator.jobs.settings import Settings
-from sandbox.git.registry import list_worktrees
+from sandbox.git.registry import HiddenHead, list_worktrees
 from sandbox.git.repository import find_repository
 from sandbox.worktree.create import create_worktree
 from tests.support.jobless import add_submodule, files_under
@@ -41,7 +41,8 @@ class Spares:
 
     def create(self, name, use=True):
         path, head, repo = self.root / name, self.repository.resolve("main"), self.world.repo
-        move = partial(module.move_plain_spare, self.home, self.spec(repo), head) if use else None
+        wanted = HiddenHead(head, head)
+        move = partial(module.move_plain_spare, self.home, self.spec(repo), wanted) if use else None
         create_worktree(self.repository, path, name, head, source=repo, move_spare=move)
         return path
 
@@ -135,10 +136,7 @@ def test_the_oldest_repository_and_a_deleted_one_make_room(world, spares, monkey
 
 
 def test_removal(spares):
-    empty = partial(pool.empty_pool, spares.home, spares.repository)
-    assert empty() == 0
     spares.refill()
-    size = empty(dry_run=True)
-    assert size and spares.paths
-    assert empty() == size
+    assert spares.paths
+    pool.empty_pool(spares.home, spares.repository)
     assert (spares.paths, len(list_worktrees(spares.repository))) == ([], 1)

@@ -24,7 +24,9 @@ class Person:
         self._written, self._on_target = {}, []
 
     def _roots(self):
-        return [self.world.repo, *self.world.state.glob("worktrees/my-repo/*")]
+        """Not the pool's checkouts, in which nobody may work."""
+        found = self.world.state.glob("worktrees/my-repo/*")
+        return [self.world.repo, *(each for each in found if not each.name.startswith("work-"))]
 
     def _write(self, root, name):
         path, line = root / name, f"person-{len(self._written)}"

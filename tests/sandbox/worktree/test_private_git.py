@@ -154,7 +154,7 @@ def test_a_filter_script_in_a_jobs_commit_runs_confined_at_checkout(world, joble
     script = f"touch {marker}; tr a-z A-Z"
     commit = world.commit({".gitattributes": "z filter=tidy\n", "tidy.sh": script, "z": "quiet"})
     world.git("config", "filter.tidy.smudge", "sh tidy.sh")
-    path, options = jobless.root / "again", {"source": None, "spares": None}
+    path, options = jobless.root / "again", {"source": None}
     create_worktree(
         jobless.repository, path, "again", commit, confinement=jobless.confinement, **options
     )
