@@ -120,4 +120,4 @@ def arm(fault, at, log, gate, ballast=None):
 
 
 if PLAN in os.environ and "orchestrator.tasks.runner" in sys.orig_argv:
-    arm(**json.loads(os.environ[PLAN]))
+    arm(**json.loads(os.environ.pop(PLAN)))  # not for the runner of a refill that it starts
