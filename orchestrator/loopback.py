@@ -1,4 +1,4 @@
-"""What our HTTP servers share: a loopback socket, a token, and a guard against other sites."""
+"""The loopback socket, token and guard against other sites that our HTTP servers share."""
 
 import secrets
 import socket

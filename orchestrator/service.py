@@ -161,7 +161,7 @@ class Orchestrator:
 
     @public_method
     def review_job(self, job_id: arg.JobId, *, cursor: arg.Cursor = None) -> Review:
-        """All about one job: summary, cost, checks, worktree, files, what blocks a merge, and the
+        """Show one job: summary, cost, checks, worktree, files, what blocks a merge, and the
         pending jobs that conflict with it."""
         from orchestrator.review.inspection import review_job
 
@@ -191,7 +191,7 @@ class Orchestrator:
         cursor: arg.Cursor = None,
         part: Literal["activity", "summary", "prompt"] = "activity",
     ) -> LogPage:
-        """What the agent did, step by step, also while it runs; or its whole summary or prompt."""
+        """Read what the agent did, also while it runs; or its whole summary or prompt."""
         from orchestrator.review.listing import read_log
 
         return read_log(self._context(), job_id, part, cursor)
@@ -342,7 +342,7 @@ class Orchestrator:
 
     @public_method
     def list_agents(self) -> AgentList:
-        """Which agents are installed here, and whether each can run commands at edit access."""
+        """List the agents that are installed, and whether each can run commands at edit access."""
         from orchestrator.agents.catalog import list_agents
 
         return list_agents(self._context())
@@ -368,7 +368,7 @@ class Service(Orchestrator):
         return self._watcher
 
     def at(self, directory: Path) -> "Service":
-        """This service for a caller in another folder."""
+        """Return a copy of this service for a caller in another folder."""
         other = Service.__new__(Service)
         other.__dict__ = self.__dict__ | {"_directory": directory}
         return other
@@ -384,6 +384,6 @@ class Service(Orchestrator):
 
     @contextmanager
     def warm(self) -> Iterator[None]:
-        """For a server: keep the next job's processes started ahead of need."""
+        """Keep the next task's processes started ahead of need, as a server does."""
         with launcher_for(self._home).warm():
             yield

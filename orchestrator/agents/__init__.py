@@ -1,4 +1,4 @@
-"""What each agent CLI needs on its command line, and what its output means."""
+"""The agent CLIs: the command line that each needs, and the meaning of its output."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Whether jobs are confined here, and refusing one whose confinement can't be had."""
+"""Deciding whether jobs are confined here, and refusing one whose confinement can't be had."""
 
 import os
 from typing import cast
@@ -23,7 +23,7 @@ def is_confined(settings: Settings) -> bool:
 
 
 def admit_confinement(settings: Settings, job: JobRecord) -> None:
-    """Called on the machine that will run the job, before it is stored or followed up."""
+    """Refuse a job whose confinement this machine can't give, and drop its old hints."""
     job.forget(PATH_BLOCKED, NETWORK_BLOCKED)
     require_confinement(settings, job)
 

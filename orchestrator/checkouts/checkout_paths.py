@@ -16,7 +16,7 @@ _HOME = re.compile(r"(~|\$HOME|\$\{HOME\})(?=/)")
 
 
 class CheckoutPaths:
-    """`left` collects the folders and programs of which the job has no copy: ignored ones."""
+    """A map from paths in the user's checkout to this one's. `left` collects those with no copy."""
 
     def __init__(self, context: CommandContext, source: Path) -> None:
         checkout = context.checkout
@@ -45,7 +45,7 @@ class CheckoutPaths:
         return self._worktree.path / path.relative_to(self.source)
 
     def copy_of(self, path: Path) -> Path | None:
-        """Also where the job has deleted it: the user's must not stand in for that."""
+        """Return this checkout's path for one of the user's, even if the job has deleted it."""
         if not self.holds(path):
             return None
         copy = self.in_worktree(path)
@@ -71,7 +71,7 @@ class CheckoutPaths:
         return self._pattern.sub(replace, text)
 
     def in_value(self, value: str) -> str:
-        """A variable may also be one path that leads to the checkout through a link."""
+        """Redirect the paths in a variable's value, which may also reach the checkout by a link."""
         is_path = os.path.isabs(value) and len(value) < _LONGEST_PATH
         copy = self.copy_of(Path(os.path.realpath(value))) if is_path else None
         return str(copy) if copy and os.pathsep not in value else self.in_text(value)
@@ -86,7 +86,7 @@ class CheckoutPaths:
         return any(self.holds(Path(found)) for found in self._pattern.findall(expand_home(text)))
 
     def in_search_path(self, value: str) -> str:
-        """A folder that the job has no copy of stays, behind the place where setup may make one."""
+        """Redirect a list such as PATH. A folder with no copy stays, after the place for one."""
         folders = []
         for folder in value.split(os.pathsep):
             real = Path(os.path.realpath(folder))
@@ -97,7 +97,7 @@ class CheckoutPaths:
         return os.pathsep.join(folders)
 
     def in_file(self, path: Path) -> None:
-        """For our own copy of an included file or link."""
+        """Redirect the paths in our copy of an included file or link."""
         if path.is_symlink():
             if copy := self.copy_of(path.readlink()):
                 path.unlink()
@@ -108,7 +108,7 @@ class CheckoutPaths:
 
 
 def read_text(path: Path) -> str:
-    """Nothing of a file that is large, binary or out of reach."""
+    """Return a file's text, or "" if it is large, binary or unreadable."""
     with suppress(OSError):
         if (
             path.is_file()

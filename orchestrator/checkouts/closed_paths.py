@@ -43,7 +43,7 @@ _KEYRING = re.compile(r"keyring|keychain|secret.service|d-?bus", re.IGNORECASE)
 
 
 class ClosedPaths:
-    """Each method yields sentences for the user."""
+    """A finder of closed paths in a command's output. Each method yields sentences for the user."""
 
     def __init__(self, context: CommandContext, policy: Policy) -> None:
         self._checkout, self._policy, self._rules = context.checkout, policy, policy.rules()
@@ -87,7 +87,7 @@ class ClosedPaths:
             )
 
     def _paths_in(self, line: str) -> list[Path]:
-        """The last first, and no program: a line often starts with the one that prints it."""
+        """Return a line's paths, last first. Programs are left out, as one often starts it."""
         names = [found[1] or found[2] for found in _PATH.finditer(line)]
         spaced = [each for each in _SPACED_PATH.findall(line) if os.path.isdir(Path(each).parent)]
         names = [each for each in names if not any(f"{each} " in other for other in spaced)]

@@ -53,7 +53,7 @@ _VOLATILE = (
 
 @dataclass(frozen=True)
 class Lease:
-    """`files` is the tree that it holds, and `tracked` that tree's files and folders."""
+    """A leased checkout. `files` is the tree that it holds, and `tracked` that tree's paths."""
 
     context: CommandContext
     spec: CheckoutSpec

@@ -1,4 +1,4 @@
-"""What a confined command may touch besides its checkout."""
+"""Building the policy for a confined command: what it may touch besides its checkout."""
 
 import os
 import zlib
@@ -27,7 +27,7 @@ _OWN = "confinement"  # in the checkout's environment, which lasts as long as it
 
 
 def users_policy(settings: Settings) -> Policy:
-    """What they have opened. A `readable` entry closes nothing that is open anyway."""
+    """Return the paths that the user has opened. `readable` closes nothing that is open anyway."""
     writable = [Path(each) for each in settings.writable]
     readable = [
         path
@@ -38,7 +38,7 @@ def users_policy(settings: Settings) -> Policy:
 
 
 def missing_writable(settings: Settings, *, make: bool) -> Iterator[str]:
-    """Why each entry opens nothing. One that looks like a folder's name is made."""
+    """Yield a warning for each missing `writable` path. With `make`, create those like folders."""
     for path in map(Path, settings.writable):
         if os.path.exists(path):
             continue

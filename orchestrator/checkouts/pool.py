@@ -39,7 +39,7 @@ class SetupReads(Model):
 
 
 class SetupState(Model):
-    """What setup ran with, what it read, and what it left."""
+    """A record of one setup: what it ran with, what it read, and what it left."""
 
     command: str | None
     tools_digest: str

@@ -80,7 +80,7 @@ def redirect_named_virtualenvs(command: str, paths: CheckoutPaths, folder: Path)
 
 
 def _site_folders(env: Mapping[str, str]) -> Iterator[tuple[Path, Path]]:
-    """First that of the Python which a job would start."""
+    """Yield the prefix and site-packages of each Python in reach, the job's own first."""
     pythons = (shutil.which(name, path=env.get("PATH")) for name in ("python", "python3"))
     prefixes = [Path(python).parent.parent for python in pythons if python]
     prefixes += [Path(env["CONDA_PREFIX"])] if env.get("CONDA_PREFIX") else []
@@ -101,7 +101,7 @@ def _import_roots(site: Path) -> Iterator[Path]:
 
 
 def _projects(site: Path) -> Iterator[tuple[str, Path, bool]]:
-    """Those that were installed from a folder, and whether each is editable."""
+    """Yield each project that was installed from a folder, with whether it is editable."""
     for file in site.glob("*.dist-info/direct_url.json"):
         with suppress(ValueError, KeyError):
             origin = json.loads(read_text(file))

@@ -26,7 +26,7 @@ _NO_NETWORK = re.compile(
 
 
 def add_warning(warned: Warned, code: str, sentences: Iterable[str]) -> list[str]:
-    """One warning holds them all, a line each. Returns these, without repeats."""
+    """Add sentences to the warning with this code, a line each, and return them without repeats."""
     if new := list(dict.fromkeys(sentences))[:_MOST_SENTENCES]:
         old = [
             line

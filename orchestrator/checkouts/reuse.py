@@ -58,7 +58,7 @@ class WantedCheckout:
 
     @property
     def is_reusable(self) -> bool:
-        """Reuse runs git unconfined, and a filter may be a script that a job wrote."""
+        """False if a filter, which a job may have written, would run unconfined at a reuse."""
         return not (self.spec.confined and self.settings.filters)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""What a command needs besides its checkout, and how it learns that it must stop."""
+"""The context that a command runs in, and how it learns that it must stop."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -70,7 +70,7 @@ class Events:
 
 @dataclass
 class Session:
-    """`variables` name the job that the commands run for, if any. `warned` gets the warnings."""
+    """The settings of a series of commands. `variables` name their job; `warned` gets warnings."""
 
     home: Home
     settings: Settings

@@ -37,7 +37,7 @@ _CONFIG_FILE = re.compile(r"\..*|.*\.(toml|json|ya?ml|cfg|ini|gyp|mk|config\.\w+
 
 
 class InferredSpec(CheckoutSpec):
-    """Its `setup` is the one that `init` would propose. The project may work without it."""
+    """A spec with the setup that `init` would propose. The project may work without that."""
 
 
 def with_inferred_setup(spec: CheckoutSpec, commit: str, warned: Warned) -> CheckoutSpec:

@@ -40,7 +40,7 @@ _UNFINISHED_COLOUR = re.compile(r"\x1b(\[[0-9;:]{0,40})?$")
 
 
 class CommandResult(NamedTuple):
-    """`status` is None for a command that was stopped. `output` is the end of what it printed."""
+    """The end of a command's output, and its exit `status`, which is None if it was stopped."""
 
     status: int | None
     output: str

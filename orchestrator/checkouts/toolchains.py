@@ -66,7 +66,7 @@ def find_toolchains(top: TopLevel) -> list[Toolchain]:
 
 
 def _table(top: TopLevel, name: str, parse: Callable[[str], Any], key: str) -> dict[str, Any]:
-    """One table of a manifest. A missing or broken one suggests nothing."""
+    """Return one table of a manifest, or an empty one if the file is missing or broken."""
     with suppress(OSError, ValueError, GitError):
         document = parse(top.read(name).decode("utf-8-sig"))
         if isinstance(document, dict) and isinstance(table := document.get(key), dict):
@@ -103,7 +103,7 @@ def _uv(top: TopLevel) -> Toolchain | None:
 
 
 def _uv_run(top: TopLevel, tool: str) -> str:
-    """The command that runs it, from wherever the project declares it."""
+    """Return the `uv run` command for a tool, with the group or extra that declares it."""
     project, groups, tools = (
         _table(top, "pyproject.toml", tomllib.loads, key)
         for key in ("project", "dependency-groups", "tool")

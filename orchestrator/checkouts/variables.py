@@ -108,7 +108,7 @@ def _aim_at_worktree(env: dict[str, str], paths: CheckoutPaths, own: Path) -> li
 
 
 def _link_programs(search: list[str], paths: CheckoutPaths, links: Path) -> None:
-    """For programs on PATH that are links into the checkout, as `npm link` makes them."""
+    """Redirect the programs on PATH that link into the checkout, as after `npm link`."""
     delete_folder(links)
     for folder in dict.fromkeys(search):
         if (

@@ -62,7 +62,7 @@ def commit_fix(
 def commit_fix_when_settled(
     context: Context, job: JobRecord, checked: str, fixed: str
 ) -> str | None:
-    """As `commit_fix`, unless the job has changed since it was read. Return its new head."""
+    """Commit a check's fix to a settled job that has not changed since, and return its new head."""
     with locked(context.home.job_lock(job.id)):
         if (stored := context.store.get(job.id)).review not in UNDECIDED:
             return None

@@ -44,7 +44,7 @@ def commit_events(*, is_merge: bool) -> dict[str, str]:
 
 
 class HookScene(NamedTuple):
-    """What hooks find: `branch` at `head`, `tree` staged, a `message` and an `input`."""
+    """The state that hooks find: `branch` at `head`, `tree` staged, a `message` and an `input`."""
 
     branch: str
     head: str | None

@@ -1,4 +1,4 @@
-"""`sidebranch demo`: a real MCP client takes jobs through the loop, in a temporary folder."""
+"""The `demo` command: a real MCP client takes jobs through the loop, in a temporary folder."""
 
 import asyncio
 import json

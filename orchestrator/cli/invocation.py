@@ -1,4 +1,4 @@
-"""What all commands share: -C and --json, examples in --help, and where output goes."""
+"""The parts that all commands share: -C and --json, examples in --help, and where output goes."""
 
 import inspect
 import json
@@ -26,7 +26,7 @@ def wants_colour(stream: Any) -> bool:
 
 @dataclass
 class CommandCall:
-    """One run of the program. Results go to stdout; progress, hints and errors to stderr."""
+    """A run of the program. Results go to stdout; progress, hints and errors to stderr."""
 
     as_json: bool = False
     folders: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""One process that keeps the records of all this home's cluster jobs up to date.
+"""The process that keeps the records of this home's cluster jobs up to date.
 
 No job depends on it. It ends when none is left or the cluster is out of reach, and the next
 command starts another.

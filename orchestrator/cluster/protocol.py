@@ -1,4 +1,4 @@
-"""What passes through Temporal: ids and counts. All else travels through git.
+"""The messages that pass through Temporal: ids and counts. All else travels through git.
 
 Callers and workers of different releases meet here, so add fields only, each with a default.
 """

@@ -1,4 +1,4 @@
-"""One try at a job, in a process of its own on a worker.
+"""A single try at a job, in a process of its own on a worker.
 
 Its standard input is its lifeline: a byte asks for a kill, and its end means that the try no longer
 counts. It reports on standard output, a JSON object to a line.

@@ -1,4 +1,4 @@
-"""`sidebranch worker`: offering this machine's agents to the cluster."""
+"""The `worker` command, which offers this machine's agents to the cluster."""
 
 import asyncio
 import json

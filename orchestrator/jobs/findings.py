@@ -1,4 +1,4 @@
-"""What a job's record says of its change: the counts, and what a reviewer should know."""
+"""The counts and warnings that a job's record holds about its change."""
 
 import os
 import stat

@@ -1,4 +1,4 @@
-"""What a caller may ask for. Each limit is refused by name, and a job may not start jobs."""
+"""The limits on what a caller may ask for, and the rule that a job may not start jobs."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What callers see of a job. These fields are public: add to them, never change them."""
+"""The job as callers see it. These fields are public: add to them, never change them."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -66,7 +66,7 @@ class Verdict(Model):
 
 
 class Run(Model):
-    """One turn of an agent on a job."""
+    """A single turn of an agent on a job."""
 
     kind: RunKind
     agent: str

@@ -1,4 +1,4 @@
-"""All that resets or removes a job's worktree, in which a person may be at work.
+"""Resetting and removing a job's worktree, in which a person may be at work.
 
 The rule is the same for both: pin what is there, and act only if that is still what is there.
 The caller passes what it has `seen`, and so accounted for. Anything else is saved or left alone.

@@ -289,7 +289,7 @@ class JobRecord(CheckoutSpec, Warned):
 
     @property
     def has_begun(self) -> bool:
-        """Whether an agent has ever started on the job."""
+        """True once an agent has started on the job."""
         return any(run.start_commit for run in self.runs)
 
     @property
@@ -302,7 +302,7 @@ class JobRecord(CheckoutSpec, Warned):
 
     @property
     def checks_are_stale(self) -> bool:
-        """Whether the job waits for a decision, and has no check results for its present files."""
+        """True if the job waits for a decision, and has no check results for its present files."""
         has_run = self.checks_key or (self.files_changed and self.status == "completed")
         is_undecided = self.review in ("pending", "published")
         return bool(is_undecided and self.check_commands and has_run and not self.checks)
@@ -425,7 +425,7 @@ class JobRecord(CheckoutSpec, Warned):
         )
 
     def _shown_answer(self, listed: bool) -> Any:
-        """Return the whole answer or None, since a part would not fit its schema."""
+        """Return the whole answer, or None if it is too long for a list. No part would fit."""
         answer = self.run.answer
         return None if listed and len(json.dumps(answer)) > _LISTED_ANSWER_CHARS else answer
 

@@ -1,4 +1,4 @@
-"""What runs have cost, by the local day on which they began."""
+"""The cost of runs, by the local day on which they began."""
 
 from datetime import date
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from orchestrator.jobs.store import Store
 
 
 class Spending(NamedTuple):
-    """One day's runs of an agent in a repository. `cost_usd` sums the costs that are known."""
+    """An agent's runs in a repository on one day. `cost_usd` sums the costs that are known."""
 
     day: str
     agent: str

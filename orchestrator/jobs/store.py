@@ -55,7 +55,7 @@ class Store:
 
     @property
     def database(self) -> sqlite3.Connection:
-        """This thread's connection."""
+        """The calling thread's connection, which is opened on first use."""
         if not hasattr(self._local, "connection"):
             self._local.connection = _Connection(self._home)
         connection: sqlite3.Connection = self._local.connection.database

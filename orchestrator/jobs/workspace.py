@@ -170,7 +170,7 @@ class Workspace(ManagedCheckout):
 
     @property
     def is_made(self) -> bool:
-        """Whether a folder at the worktree's path belongs to the job."""
+        """True if a folder at the worktree's path belongs to the job."""
         return self.job.has_worktree or self.job.run.makes_worktree
 
     @property

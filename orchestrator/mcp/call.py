@@ -1,4 +1,4 @@
-"""One tool call: its service, its threads and its waits."""
+"""A single tool call: its service, its threads and its waits."""
 
 import asyncio
 import itertools
@@ -36,7 +36,7 @@ _ROOTS_SECONDS = 5
 
 @dataclass
 class ServerState:
-    """What the calls of one server share."""
+    """The state that the calls of one server share."""
 
     service: Service
     scratch: bool = False

@@ -1,4 +1,4 @@
-"""Tool results. Some clients show the text and some the structured part, so each is complete."""
+"""The results of the reviewing methods. These fields are public: add to them, never change them."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""`sidebranch serve`."""
+"""The `serve` command."""
 
 import json
 import os

@@ -1,1 +1,1 @@
-"""All that changes the user's repository, and the log that makes it undoable."""
+"""The operations that change the user's repository, and the log that makes them undoable."""

@@ -1,4 +1,4 @@
-"""What prune clears besides jobs: caches, the pool, expired undo data, and what crashes left."""
+"""Clearing what prune finds besides jobs: caches, the pool, expired undo data, crash debris."""
 
 import os
 import re

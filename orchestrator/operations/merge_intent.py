@@ -1,4 +1,4 @@
-"""What a merge prepares before it lands: its commits, and the record for a recovery or an undo."""
+"""Preparing a landing: its commits, and the record for a recovery or an undo."""
 
 from collections.abc import Mapping
 from itertools import pairwise

@@ -55,7 +55,7 @@ class RemovalBackup(Model):
 
 
 class OperationEntry(Model):
-    """One job's part in an operation, with the job as it was before."""
+    """A job's part in an operation, with the job as it was before."""
 
     job_id: str
     runs: int

@@ -1,4 +1,4 @@
-"""`doctor --try`: running a repository's commands as a job would, and naming each fix."""
+"""Running a repository's commands as a job would, for `doctor --try`, and naming each fix."""
 
 import re
 import secrets

@@ -1,1 +1,1 @@
-"""What a job changed, and what would block its merge. It moves no branch and writes no file."""
+"""Reading a job's change and the blockers of its merge. No branch or file changes here."""

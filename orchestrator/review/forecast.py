@@ -1,4 +1,4 @@
-"""Which jobs would conflict, by trial merges of their stored commits. It changes nothing.
+"""Forecasting conflicts between jobs, by trial merges of their stored commits.
 
 Answers are cached by commit id, so they never go stale.
 """

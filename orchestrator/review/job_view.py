@@ -1,4 +1,4 @@
-"""One view of a job: where it stands, what it holds, and what can be done with it.
+"""The view of a job: where it stands, what it holds, and what can be done with it.
 
 The terminal and every screen of the page draw this, and work out none of it for themselves.
 """

@@ -1,4 +1,4 @@
-"""What a merge would do, and all that stands in its way. The review and the merge share this."""
+"""Planning a job's merge and finding its blockers. The review and the merge share this."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -77,7 +77,7 @@ _OR_SKIP = "else merge with {skip_checks}."
 
 @dataclass
 class Proposal:
-    """One job's planned merge: the `change` to land, and the target's `tree` with it."""
+    """A job's planned merge: the `change` to land, and the target's `tree` with it."""
 
     job: JobRecord
     target: Target
@@ -210,7 +210,7 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
 
 
 def secrets_of(proposal: Proposal, request: MergeRequest) -> Iterator[SidebranchError]:
-    """Yield a refusal for the secrets in all that would land. Only its own messages are masked."""
+    """Yield a refusal if a file or commit message that would land holds a likely secret."""
     job, start, trees = proposal.job, proposal.target.start, [proposal.change.after]
     if request.strategy == "merge" and start:
         span = (job.lineage.head, "--not", job.lineage.base, start)

@@ -1,4 +1,4 @@
-"""What the reviewing methods return. These fields are public: add to them, never change them."""
+"""The results of the reviewing methods. These fields are public: add to them, never change them."""
 
 from typing import Annotated, Any, TypeVar
 
@@ -126,7 +126,7 @@ class Merged(Model):
 
 
 class Landed(Model):
-    """One job of a queue. Its JSON has either `error`, or `commit` and `operation_id`."""
+    """A job's result in a batch. Its JSON has either `error`, or `commit` and `operation_id`."""
 
     job_id: str
     commit: str | None = None

@@ -1,1 +1,1 @@
-"""One run of an agent, from preparing its worktree to committing its work."""
+"""Running an agent once, from preparing its worktree to committing its work."""

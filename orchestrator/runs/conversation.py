@@ -1,4 +1,4 @@
-"""All that passes between us and an agent in one run, until it has answered or been stopped."""
+"""The conversation with an agent in one run, until it has answered or been stopped."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

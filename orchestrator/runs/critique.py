@@ -1,4 +1,4 @@
-"""What a reviewer is given, and reading its verdict. Both kinds of review share these."""
+"""Briefing a reviewer, and reading its verdict. Both kinds of review share these."""
 
 import posixpath
 from typing import Any, get_args

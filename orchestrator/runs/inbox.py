@@ -30,7 +30,7 @@ class Inbox:
 
     @property
     def exists(self) -> bool:
-        """Whether the job has an inbox. One on a worker has none."""
+        """True if the job has an inbox. A job on a worker has none."""
         return self._state.exists()
 
     def open(self) -> None:

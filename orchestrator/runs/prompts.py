@@ -1,4 +1,4 @@
-"""What an agent is told besides its task."""
+"""The prompts that an agent gets besides its task."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""All that running a job needs, with no database: a cluster worker has the same."""
+"""The context of a running job. It uses no database, so a cluster worker has the same."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""All use of `jsonschema`. A job runs this as a process of its own: the library is large, and a
+"""Checking with `jsonschema`. A job runs this as its own process: the library is large, and a
 schema's pattern can take for ever on an answer."""
 
 import json

@@ -1,1 +1,1 @@
-"""All background work: its table, its supervisor, waiting for it and stopping it."""
+"""Background work: its table, its supervisor, waiting for it and stopping it."""

@@ -37,7 +37,7 @@ def build_on_dependencies(context: Context, job: JobRecord) -> None:
 
 
 def renewed_base(job: JobRecord, dependencies: list[JobRecord]) -> str | None:
-    """For an update: the target with the dependencies as they are now, if one has changed."""
+    """Return a new base for an update: the target plus the dependencies, if one has changed."""
     repository, lineage = job.repository, job.lineage
     for other in dependencies:
         other.require_settled()
@@ -57,7 +57,7 @@ def renewed_base(job: JobRecord, dependencies: list[JobRecord]) -> str | None:
 
 
 def _with_own_change(base: str, other: JobRecord) -> str | None:
-    """Without what it built on, which is there already as it is now."""
+    """Return a commit of `base` plus only the other job's own change, if that applies cleanly."""
     repository, lineage = other.repository, other.lineage
     if not other.builds_on or other.review == "applied":
         return None

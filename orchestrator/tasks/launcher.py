@@ -18,7 +18,7 @@ _REFILL_DELAY_SECONDS = 1.5
 
 
 class Supervisor:
-    """It exits by itself if its channel closes before it gets a task."""
+    """A supervisor process with no task yet. It exits if its channel closes before it gets one."""
 
     def __init__(self, home: Home) -> None:
         self._home = home

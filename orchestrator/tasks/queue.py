@@ -1,4 +1,4 @@
-"""Which job may run next, and how to wake a task. Standard library only, for the supervisor.
+"""Scheduling jobs and waking tasks. Standard library only, as the supervisor uses it.
 
 An unsettled job is a task with the job's own id. Its row goes when it settles.
 """
@@ -48,7 +48,7 @@ def join(database: sqlite3.Connection, job_id: str, after: Sequence[str], needs_
 
 
 def take_turn(database: sqlite3.Connection, home: Home, job_id: str, max_running: int) -> bool:
-    """Whether the job may go now. It then holds a slot until it leaves or its processes die."""
+    """Claim a slot for the job, and return whether it may start. It holds that until it ends."""
     if _must_wait(database, home, job_id, max_running):
         return False
     with transaction(database):
@@ -73,7 +73,7 @@ def take_turn(database: sqlite3.Connection, home: Home, job_id: str, max_running
 
 
 def _must_wait(database: sqlite3.Connection, home: Home, job_id: str, max_running: int) -> bool:
-    """The usual answer, at a cost that does not grow with the queue: every waiting job asks."""
+    """Return True if the job surely can't start, at a cost that does not grow with the queue."""
     query = "SELECT waits_for FROM tasks WHERE id = ? AND needs_slot AND stopping = ''"
     if (row := database.execute(query, (job_id,)).fetchone()) is None:
         return False
@@ -89,7 +89,7 @@ def _must_wait(database: sqlite3.Connection, home: Home, job_id: str, max_runnin
 
 
 def leave(database: sqlite3.Connection, home: Home, job_id: str) -> None:
-    """Call in the transaction that settles the job: a follow-up then starts with new files."""
+    """Delete the job's row, lock and pipe. Call it in the transaction that settles the job."""
     database.execute("DELETE FROM tasks WHERE id = ?", (job_id,))
     home.liveness_lock(job_id).unlink(missing_ok=True)
     home.doorbell(job_id).unlink(missing_ok=True)

@@ -45,7 +45,7 @@ def _settle_if_dead(context: Context, job_id: str) -> None:
 
 
 def _take_back_start(context: Context, path: Path) -> None:
-    """For a start or follow-up that failed or died before it had stored the job."""
+    """Delete what a start left that failed or died before it had stored its job."""
     from orchestrator.jobs.workspace import drop_traces
 
     with open(acquire(path, wait=False), "rb") as lock:

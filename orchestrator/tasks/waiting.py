@@ -17,7 +17,7 @@ _TIMER_MS = 1000
 
 
 class Watcher:
-    """One watch on the signal folder for all waiters in a process: inotify instances are scarce.
+    """The watch on the signal folder that a process's waiters share, as inotify watches are scarce.
 
     `on_timer` runs on the same thread about once a second, to notice jobs that died unannounced.
     """
@@ -95,7 +95,7 @@ class Watcher:
 
 
 class Wait:
-    """One `await_jobs`, in parts that an asynchronous front end can drive too."""
+    """A call of `await_jobs`, in parts that an asynchronous front end can drive too."""
 
     def __init__(
         self, context: Context, job_ids: Sequence[str] | None, until: str, timeout_seconds: float
@@ -145,7 +145,7 @@ class Wait:
 
 
 def _unseen_here(context: Context) -> list[str]:
-    """Outside a repository, the scratch jobs are "this repository's"."""
+    """Return the ids of this repository's unsettled or unseen jobs, or else of the scratch jobs."""
     repository = find_repository(context.directory)
     jobs = context.store.find(
         common_dir=repository.common_dir if repository else context.home.scratch,

@@ -1,4 +1,4 @@
-"""What a person can do with a job. Each says what came of it, from the service's own answer."""
+"""The page's actions on a job. Each reports its result from the service's own answer."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, get_args

@@ -1,4 +1,4 @@
-"""What runs have cost in a period, by day, agent and repository."""
+"""The page's chart of costs in a period, by day, agent and repository."""
 
 import math
 from collections import defaultdict
@@ -37,7 +37,7 @@ def first_day(period: Period, today: date) -> date | None:
 
 
 class Bar(NamedTuple):
-    """One agent's share of a column. `bottom` and `height` are fractions of the tallest column."""
+    """An agent's share of a column. `bottom` and `height` are fractions of the tallest column."""
 
     column: int
     day: date

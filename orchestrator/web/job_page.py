@@ -1,4 +1,4 @@
-"""One job's screen, and its texts."""
+"""The screen of a single job, and its texts."""
 
 import os
 import shutil
@@ -31,7 +31,7 @@ class Excerpt(NamedTuple):
 
 
 class ShownRun(NamedTuple):
-    """One run of a job, with its texts and the `messages` that steered it."""
+    """A run of a job, with its texts and the `messages` that steered it."""
 
     number: int
     run: RunRecord

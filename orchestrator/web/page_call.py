@@ -25,7 +25,7 @@ A = TypeVar("A", bound=Arguments)
 
 @dataclass(frozen=True)
 class PageRequest:
-    """One request. `given` is the query of a screen or a part, or the JSON body of an action.
+    """A request from the page. `given` is its query, or the JSON body of an action.
 
     `look` says when to read worktrees. A GET never does, since that records edits made by hand.
     """

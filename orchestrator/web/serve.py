@@ -1,4 +1,4 @@
-"""`sidebranch web`: print the URL, open it, and serve until interrupted."""
+"""The `web` command: print the URL, open it, and serve until interrupted."""
 
 import json
 import threading

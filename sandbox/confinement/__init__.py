@@ -1,1 +1,1 @@
-"""What a command may touch, and the back ends that hold it to that."""
+"""Policies for what a command may touch, and the back ends that enforce them."""

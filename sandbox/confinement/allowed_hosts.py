@@ -1,4 +1,4 @@
-"""Which hosts and addresses a private network may reach."""
+"""The hosts and addresses that a private network may reach."""
 
 import socket
 from collections.abc import Iterable

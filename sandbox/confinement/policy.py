@@ -1,4 +1,4 @@
-"""What a command may touch: all is read-only but what is named."""
+"""The policy for what a command may touch: all is read-only but what is named."""
 
 import os
 import re
@@ -61,7 +61,7 @@ class HomeView(NamedTuple):
 
 @dataclass(frozen=True)
 class Policy:
-    """What a command may touch. The deepest path decides, and one that is missing is skipped.
+    """The paths that a command may touch. The deepest decides, and a missing one is skipped.
 
     `readable` stays visible and read-only inside a folder that is hidden, temporary or writable.
     `protected` is the same, but also wins where `writable` names the very same path.

@@ -1,4 +1,4 @@
-"""What differs between two commits: as a list of files, and as a patch."""
+"""The difference between two commits: as a list of files, and as a patch."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

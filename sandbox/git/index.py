@@ -31,7 +31,7 @@ _GITLINK_MODE_BYTES = int(GITLINK, 8).to_bytes(4)
 
 
 class IndexEntry(NamedTuple):
-    """One line of an index. Mode "0" removes the path."""
+    """A line of an index. Mode "0" removes the path."""
 
     mode: str
     object: str

@@ -1,4 +1,4 @@
-"""What reviewers miss in a change. These are heuristics: they warn, and never block."""
+"""Spotting what reviewers miss in a change. These are heuristics: they warn, and never block."""
 
 import posixpath
 import re

@@ -48,7 +48,7 @@ class RefMove(NamedTuple):
 
 @dataclass(frozen=True)
 class LandingTransaction:
-    """One move of a branch and its checkout. Store it first, since recovery needs only this.
+    """A move of a branch and its checkout. Store it first, since recovery needs only this.
 
     `git_dir` and `root` are those of the branch's checkout, or None if it has none. `branch` is
     "HEAD" for a change of files alone, in a checkout that need not be on a branch.

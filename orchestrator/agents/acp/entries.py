@@ -1,4 +1,4 @@
-"""Each ACP agent's command, folders and quirks."""
+"""The command, folders and quirks of each ACP agent."""
 
 import json
 import os

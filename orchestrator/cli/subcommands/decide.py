@@ -90,7 +90,7 @@ def merge(call: CommandCall, jobs: tuple[str, ...], paths: tuple[str, ...], **op
 def _telling_what_landed(
     call: CommandCall, context: Context, jobs: Sequence[str]
 ) -> Iterator[None]:
-    """After a Ctrl-C in the block, name the jobs that had landed by then."""
+    """Name the jobs that had already landed, if a Ctrl-C ends the block."""
     before = []
     for reference in jobs:
         with suppress(SidebranchError):  # the block reports it

@@ -1,4 +1,4 @@
-"""`sidebranch history` and `sidebranch cost`."""
+"""The `history` and `cost` commands."""
 
 from collections.abc import Sequence
 from datetime import date, timedelta

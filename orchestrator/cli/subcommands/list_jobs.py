@@ -1,4 +1,4 @@
-"""`sidebranch list`."""
+"""The `list` command."""
 
 import sys
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""`sidebranch publish`."""
+"""The `publish` command."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What the compatibility tools share. Each of their calls is an ordinary job."""
+"""The parts that the compatibility tools share. Each of their calls is an ordinary job."""
 
 from contextlib import suppress
 from dataclasses import replace

@@ -122,7 +122,7 @@ class FileDiff:
 
     @property
     def shows_endings(self) -> bool:
-        """Whether to mark carriage returns: not if every line had one, and still has."""
+        """True if carriage returns should be marked: not if every line had one, and still has."""
         return not (self.old and self.old.lines and all(v.is_all_crlf for v in self.versions))
 
     @cached_property
