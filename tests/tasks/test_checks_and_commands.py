@@ -27,8 +27,8 @@ def await_log(world, job, text="\nwaiting"):
 def test_a_failure_whose_cause_has_gone_is_checked_again(either_world):
     world = either_world
     runs = Counter(world, "runs")
-    job = world.run("touch a", checks=[f"{runs.command}; test -e ~/service-is-up"])
-    world.write({"service-is-up": ""}, world.home)
+    job = world.run("touch a", checks=[f"{runs.command}; test -e ~/.service-is-up"])
+    world.write({".service-is-up": ""}, world.home)
     with refused("CHECKS_FAILED") as caught:
         world.api.merge_job(job.id)
     assert "check_job" in caught.value.message
