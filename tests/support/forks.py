@@ -109,6 +109,8 @@ def _become(argv, env, descriptors, connection=None):
     status = 1
     try:
         gc.enable()
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # as Python does; `Popen` has undone it
+            signal.signal(number, signal.SIG_IGN)
         os.environ.clear()
         os.environ.update(env)
         Path(_notes, str(os.getpid())).write_text(json.dumps([env.get("TEST_WORLD"), argv]))
