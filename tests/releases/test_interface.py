@@ -10,7 +10,18 @@ each_release = pytest.mark.parametrize("release", RELEASES)
 # A program can't rely on being warned, so a warning may go. An error code may not.
 RETIRED_WARNINGS = {"IGNORED_FILES_LENT"}
 # Defaults that were changed on purpose. The changelog tells how to get the old behaviour.
-CHANGED_DEFAULTS = {"sidebranch install.--lean: default was None, and is True"}
+CHANGED_DEFAULTS = {
+    "sidebranch install.--lean: default was None, and is True",
+    "config.toml.network: default was {'mode': 'host', 'allow': None, 'ports': None},"
+    " and is {'mode': 'auto', 'allow': None, 'ports': None}",
+    "config.toml.network.mode: default was 'host', and is 'auto'",
+    ".sidebranch.toml.network.mode: default was 'host', and is 'auto'",
+}
+# These work, but the source does not spell them: one is composed, and Temporal reads its own.
+UNSPELLED_VARIABLES = {
+    *(f"MCP_{agent}_DEFAULT_MODEL" for agent in ("CODEX", "GEMINI")),
+    *(f"TEMPORAL_{name}" for name in ("ADDRESS", "API_KEY", "NAMESPACE", "PROFILE")),
+}
 
 
 def breaks(release, section, now):
@@ -29,7 +40,8 @@ def test_all_that_a_release_declared_still_holds(empty_world, release, section):
 @each_release
 @pytest.mark.parametrize("section", ["codes", "variables"])
 def test_the_source_still_has_the_words_of_a_release(release, section):
-    assert breaks(release, section, interface.words() | {key: {} for key in RETIRED_WARNINGS}) == []
+    excused = {word: {} for word in RETIRED_WARNINGS | UNSPELLED_VARIABLES}
+    assert breaks(release, section, interface.words() | excused) == []
 
 
 def test_the_changelog_names_each_retired_warning():
