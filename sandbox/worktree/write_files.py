@@ -27,7 +27,9 @@ def check_out(worktree: Worktree, commit: str, confinement: Policy | None = None
     if not confinement:
         try:
             in_parallel = not has_own_filters(worktree.repository)
-            _writing_git(worktree, in_parallel).run("read-tree", "-m", "-u", commit)
+            # Given one tree, git would delete a file that a person has added to the index.
+            empty = worktree.git.text("hash-object", "-t", "tree", "--stdin")
+            _writing_git(worktree, in_parallel).run("read-tree", "-m", "-u", empty, commit)
             return
         except GitError as error:
             if "would be overwritten" not in error.reason:

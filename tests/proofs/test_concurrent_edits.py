@@ -90,10 +90,7 @@ def replay(world, notes, scene, act, every):
 
 
 @pytest.mark.parametrize("scene", SCENES)
-def test_what_a_person_does_meanwhile_is_kept(request, unconfined_world, tmp_path, scene, act):
-    if (scene, act) == (run_check_and_settle, "commit"):
-        reason = "a file that is committed in a new worktree, before it is filled, is deleted"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+def test_what_a_person_does_meanwhile_is_kept(unconfined_world, tmp_path, scene, act):
     replay(unconfined_world, tmp_path, scene, act, every=30)
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandbox.git.client import GitError
-from sandbox.git.registry import Worktree, list_worktrees
+from sandbox.git.registry import Worktree, list_worktrees, register
 from sandbox.git.repository import find_repository
 from sandbox.system.deletion import empty_trash
 from sandbox.worktree.create import (
@@ -16,7 +16,7 @@ from sandbox.worktree.create import (
     restore_index,
 )
 from sandbox.worktree.delete import RemovalRefused, delete_worktree
-from sandbox.worktree.write_files import switch_checkout
+from sandbox.worktree.write_files import check_out, switch_checkout
 from tests.support.jobless import ODD_NAMES, add_submodule, files_under
 from tests.support.world import wait_until
 
@@ -35,6 +35,21 @@ def test_a_worktree_comes_and_goes_without_a_trace(world, plain_jobless):
     branch = (".git/refs/heads/job", ".git/logs/refs/heads/job", ".git/reftable/")
     assert [name for name in changed if not name.startswith(branch)] == []
     assert world.git("branch", "--format=%(refname:short)").split() == ["job", "main"]
+
+
+@pytest.mark.parametrize("name", ["mine.txt", "shared.txt"])
+@pytest.mark.parametrize("steps", [1, 2], ids=["added", "committed"])
+def test_a_file_that_git_was_given_before_the_checkout_stays(world, tmp_path, name, steps):
+    world.commit({"shared.txt": "theirs\n", "other.txt": "other\n"})
+    commit = world.git("rev-parse", "HEAD")
+    worktree = Worktree(find_repository(world.repo), tmp_path / "new")
+    register(worktree, commit, None)
+    (worktree.path / name).write_text("mine\n")
+    for step in (["add", name], ["commit", "-qm", "Mine"])[:steps]:
+        world.git("-C", str(worktree.path), *step)
+    check_out(worktree, commit)
+    assert (worktree.path / name).read_text() == "mine\n"
+    assert (worktree.path / "other.txt").read_text() == "other\n"
 
 
 def test_a_failed_checkout_is_rolled_back_whole(world, plain_jobless):
