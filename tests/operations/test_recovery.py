@@ -9,10 +9,10 @@ import pytest
 KILLED_MERGE = """
 import os, signal, sys, psutil
 from orchestrator import Orchestrator
-from sandbox.landing.transaction import Landing
+from sandbox.landing.transaction import LandingTransaction
 
 repo, job_id, step = sys.argv[1:]
-real = getattr(Landing, step)
+real = getattr(LandingTransaction, step)
 
 def then_die(*arguments):
     real(*arguments)
@@ -20,7 +20,7 @@ def then_die(*arguments):
         child.kill()
     os.kill(os.getpid(), signal.SIGKILL)
 
-setattr(Landing, step, then_die)
+setattr(LandingTransaction, step, then_die)
 Orchestrator(repo).merge_job(job_id)
 """
 

@@ -45,9 +45,10 @@ def test_a_job_that_builds_on_uncommitted_work_waits_for_its_commit(world, origi
 def test_another_jobs_capture_is_not_pushed_either(world, origin):
     world.write({"plan.md": "private\n"})
     holder = world.run("echo done >> plan.md")
-    with refused("DEPENDS_ON_UNCOMMITTED"):
-        publish(world, world.run("touch a", base=holder.branch))
-    publish(world, world.run("touch b", base=holder.branch, target="main"))
+    for name, target in (("a", None), ("b", "main")):
+        job = world.run(f"touch {name}", base=holder.branch, target=target)
+        publish(world, job)
+        assert world.git("diff", "--name-only", "main", job.branch, cwd=origin) == name
     assert "private" not in everything_in(world, origin)
 
 
