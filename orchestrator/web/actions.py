@@ -65,8 +65,10 @@ class LandingForm(VersionedRequest):
 
     @model_validator(mode="before")
     @classmethod
-    def _gather_accepted(cls, fields: dict[str, object]) -> dict[str, object]:
+    def _gather_accepted(cls, fields: object) -> object:
         """Turn the checkboxes that are named for a code into `accept`."""
+        if not isinstance(fields, dict):
+            return fields  # which the model then refuses
         ticked = [code for code in get_args(AcceptCode) if fields.get(code)]
         return {"accept": ticked} | {key: fields[key] for key in fields if key not in ticked}
 

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from orchestrator.jobs.records import now
 from orchestrator.web.page_call import Html
-from orchestrator.web.signals import headline, signals
+from orchestrator.web.signals import headline, signals, why_unchecked
 from orchestrator.web.text import in_page_words, markdown, visible, without_terminal_codes
 from orchestrator.wording import money, plural
 
@@ -45,7 +45,7 @@ def templates() -> jinja2.Environment:
     )
     for function in (money, duration, plural, ago, markdown, in_page_words, without_terminal_codes):
         environment.filters[function.__name__] = function
-    environment.globals.update(headline=headline, signals=signals)
+    environment.globals.update(headline=headline, signals=signals, why_unchecked=why_unchecked)
     return environment
 
 

@@ -50,6 +50,12 @@ def headline(view: JobView, blocker: SidebranchError) -> str:
     )
 
 
+def why_unchecked(view: JobView) -> str:
+    """Return why a job's checks have no result for its present files."""
+    has_run = view.job.checks_key
+    return "It has changed since its checks ran" if has_run else "Its checks have not run"
+
+
 def signals(view: JobView) -> list[Signal]:
     """Return the labels for a job's checks, verdict, blockers, conflicts and warnings."""
     job, found = view.job, []
@@ -60,14 +66,7 @@ def signals(view: JobView) -> list[Signal]:
     elif view.checks:
         found.append(Signal("good", "Checks passed"))
     elif job.checks_are_stale:
-        found.append(
-            Signal(
-                "busy",
-                "It has changed since its checks ran"
-                if job.checks_key
-                else "Its checks have not run",
-            )
-        )
+        found.append(Signal("busy", why_unchecked(view)))
     if job.reviews and (given := job.run.verdict):
         what = "Approved" if given.decision == "approve" else "Requested changes to"
         found.append(Signal("quiet", f"{what} job {job.reviews.job_id}"))

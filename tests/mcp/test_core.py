@@ -15,10 +15,6 @@ METHODS = {name for name, _ in inspect.getmembers(Orchestrator) if not name.star
 METHODS.remove("publish_job")  # which is offered only with allow_publish
 
 
-def servers(world):
-    return [each for each in world.processes() if each.cmdline()[-1:] == ["serve"]]
-
-
 @pytest.mark.quick
 def test_listing_is_small_flat_and_described(mcp):
     tools = mcp.tools()
@@ -164,7 +160,7 @@ def test_a_job_runs_on_when_its_server_is_killed(world):
     with connect(world) as mcp:
         job = mcp.ok("start_job", prompt=f"{HOLD}; echo late > late.txt", agent="shell")["job"]
         wait_until(lambda: "holding" in mcp.ok("get_job_log", job_id=job["id"])["text"])
-        [server] = servers(world)
+        [server] = world.processes("serve")
         os.killpg(os.getpgid(server.pid), signal.SIGKILL)  # the whole group, as codex does
     with connect(world) as mcp:
         [running] = mcp.ok("find_jobs")["jobs"]
