@@ -5,6 +5,7 @@ import subprocess
 
 from tests.support.mcp import connect
 from tests.support.real_clis import changed_files, completed, log, run
+from tests.support.world import wait_until
 
 # uv has this backend built in, so the install needs no network.
 PYPROJECT = """\
@@ -46,6 +47,8 @@ def fail_fix_and_merge(world, agent, first_try, source):
         assert changed_files(client, job) == [source]
         client.ok("merge_job", job_id=job["id"])
     assert world.git("status", "--porcelain") == ""
+    world.api.prune_jobs()  # the pool's checkouts stay until then
+    wait_until(lambda: not world.processes(), "background work to end")
     world.assert_nothing_left()
 
 
