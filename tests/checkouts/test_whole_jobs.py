@@ -51,7 +51,8 @@ def test_a_confined_job_can_commit_but_not_reach_the_checkout(confined_world):
     assert merged_changes(world, job) == {"new": "A"}
 
 
-def test_an_unconfined_job_that_reaches_the_checkout_is_reported(world):
+def test_an_unconfined_job_that_reaches_the_checkout_is_reported(unconfined_world):
+    world = unconfined_world
     job = world.run(f"echo 1 >> '{world.repo}/app.txt'; git config x.y z; touch new")
     [warning] = job.warnings
     assert "git's config, the main checkout" in warning.message
