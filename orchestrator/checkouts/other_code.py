@@ -7,7 +7,8 @@ from pathlib import Path
 
 from orchestrator.checkouts.checkout_paths import CheckoutPaths, read_text
 from orchestrator.checkouts.session import CommandContext
-from orchestrator.jobs.records import Warned, name_some, problem
+from orchestrator.jobs.records import Warned, problem
+from orchestrator.wording import name_some
 from sandbox.git.changes import SYMLINK
 
 MOST_INCLUDED = 1000  # more are data or dependencies, not settings

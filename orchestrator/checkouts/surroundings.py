@@ -20,8 +20,9 @@ from orchestrator.checkouts.refusals import add_warning, explain_output
 from orchestrator.checkouts.session import CommandContext, Stop, Stopped, TimeLimit
 from orchestrator.checkouts.variables import command_environment
 from orchestrator.jobs.models import CheckResult
-from orchestrator.jobs.records import Warned, name_some, problem
+from orchestrator.jobs.records import Warned, problem
 from orchestrator.jobs.workspace import ManagedCheckout
+from orchestrator.wording import name_some
 from sandbox.confinement.back_ends import confine, in_use
 from sandbox.confinement.gateway import Gateway
 from sandbox.confinement.policy import Policy

@@ -17,7 +17,8 @@ from orchestrator.checks.fixes import own_paths
 from orchestrator.errors import readable
 from orchestrator.jobs.check_runs import run_key
 from orchestrator.jobs.models import CheckResult
-from orchestrator.jobs.records import CheckoutSpec, JobRecord, name_some, problem
+from orchestrator.jobs.records import CheckoutSpec, JobRecord, problem
+from orchestrator.wording import name_some
 from sandbox.git.three_way import changed_paths, with_paths_from
 from sandbox.worktree.gather import gather, without_paths
 from sandbox.worktree.write_files import switch_checkout

@@ -8,14 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import NextStep
 from orchestrator.jobs.commit_message import squash_message
-from orchestrator.jobs.records import (
-    SUMMARY_CHARS,
-    AdvisedProblem,
-    JobRecord,
-    name_some,
-    problem,
-    shortened,
-)
+from orchestrator.jobs.records import SUMMARY_CHARS, AdvisedProblem, JobRecord, problem
+from orchestrator.wording import name_some, shortened
 from sandbox.git.changes import list_changes
 from sandbox.git.risks import RISK_CODES, find_risks
 from sandbox.system.paths import parents_of, walk

@@ -15,7 +15,7 @@ from typing import Literal
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.findings import is_cache, is_written_after, note_elsewhere
-from orchestrator.jobs.records import JobRecord, name_some, problem
+from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.teardown import run_teardown
 from orchestrator.jobs.workspace import (
     Workspace,
@@ -25,6 +25,7 @@ from orchestrator.jobs.workspace import (
     pins_of,
     tip_of,
 )
+from orchestrator.wording import name_some
 from sandbox.git.client import Git, GitError
 from sandbox.git.index import index_checksum
 from sandbox.git.registry import WorktreeEntry, list_worktrees, unregister

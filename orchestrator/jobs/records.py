@@ -1,7 +1,6 @@
 """A job as it is stored."""
 
 import json
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +21,7 @@ from orchestrator.jobs.models import (
     Verdict,
 )
 from orchestrator.jobs.settings import Network
+from orchestrator.wording import name_some, shortened
 from sandbox.git.repository import Repository, branch_ref
 from sandbox.overlay.lineage import Lineage
 
@@ -44,17 +44,6 @@ class AdvisedProblem(Problem):
 
 def problem(code: str, cause: str, step: NextStep | None = None) -> AdvisedProblem:
     return AdvisedProblem(code=code, message=with_step(cause, step), step=step)
-
-
-def name_some(names: Iterable[str], most: int = 5) -> str:
-    """Return a few of `names` for a message, and a count of the rest."""
-    listed = list(names)
-    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + rest
-
-
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]}…"
 
 
 class Origin(Model):

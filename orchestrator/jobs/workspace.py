@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from orchestrator.jobs.findings import is_cache, made_ignored, note_elsewhere, note_gathered
 from orchestrator.jobs.home import Home, JobFiles
-from orchestrator.jobs.records import CheckoutSpec, JobRecord, name_some
+from orchestrator.jobs.records import CheckoutSpec, JobRecord
+from orchestrator.wording import name_some
 from sandbox.confinement.policy import Policy
 from sandbox.git.client import GitError
 from sandbox.git.index import nul_terminated

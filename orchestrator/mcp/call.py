@@ -22,12 +22,13 @@ from pydantic import BaseModel, ValidationError
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import log_tail
-from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.store import Store
 from orchestrator.mcp.lean import lean
 from orchestrator.mcp.results import result
 from orchestrator.reports import announce
 from orchestrator.service import Service
+from orchestrator.wording import name_some
 from sandbox.git.repository import find_repository
 
 T = TypeVar("T")

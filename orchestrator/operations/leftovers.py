@@ -10,11 +10,12 @@ from orchestrator.checkouts.downloads import clear_downloads
 from orchestrator.checkouts.pool import empty_pool, pool_entries, pool_folder, stale_entries
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.records import JobRecord, name_some, now
+from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import side_folders
 from orchestrator.operations import operation_log
 from orchestrator.operations.removal import FAILURES
 from orchestrator.tasks.refill import stop_refill
+from orchestrator.wording import name_some
 from sandbox.git.pins import Pins, pin_owners
 from sandbox.git.registry import Worktree, WorktreeEntry, list_worktrees
 from sandbox.git.repository import Repository

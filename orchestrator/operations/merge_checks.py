@@ -14,7 +14,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.check_runs import run_key
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
-from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.jobs.records import JobRecord
 from orchestrator.operations.merge_intent import other_attempts
 from orchestrator.operations.target_move import repository_lock_name
 from orchestrator.review.proposal import Proposal, hook_failed, target_fails
@@ -22,6 +22,7 @@ from orchestrator.review.stack import Requests, Stack, build_stack, refusal_of
 from orchestrator.review.users_commits import message_to_land
 from orchestrator.tasks.check_job import store_run
 from orchestrator.tasks.events import TaskEvents
+from orchestrator.wording import name_some
 from sandbox.overlay.lineage import OVERLAY_MESSAGE
 from sandbox.system.locks import try_acquire
 

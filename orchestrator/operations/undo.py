@@ -8,7 +8,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import note_elsewhere
-from orchestrator.jobs.records import JobRecord, name_some, now
+from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import Workspace, pin, pins_of
 from orchestrator.operations import operation_log
 from orchestrator.operations.operation_log import (
@@ -21,6 +21,7 @@ from orchestrator.operations.removal import FAILURES
 from orchestrator.operations.target_move import ATTEMPTS, landing_lock, record_landing, try_landing
 from orchestrator.review.results import Undone
 from orchestrator.review.target import DETACHED, read_branch, refusal, started_from
+from orchestrator.wording import name_some
 from sandbox.git.registry import list_worktrees
 from sandbox.git.repository import Checkout, Repository
 from sandbox.git.three_way import changed_paths, merge_trees

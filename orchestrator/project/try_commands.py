@@ -18,8 +18,9 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import is_cache
 from orchestrator.jobs.limits import refuse_inside_job
 from orchestrator.jobs.models import CheckResult
-from orchestrator.jobs.records import CheckoutSpec, name_some
+from orchestrator.jobs.records import CheckoutSpec
 from orchestrator.starting.starting_point import start_from
+from orchestrator.wording import name_some
 from sandbox.git.repository import Checkout
 from sandbox.overlay.lineage import with_overlay
 

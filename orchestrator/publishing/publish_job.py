@@ -16,14 +16,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.limits import check_accept
 from orchestrator.jobs.models import Problem
 from orchestrator.jobs.own_change import Work, current_work
-from orchestrator.jobs.records import (
-    AdvisedProblem,
-    JobRecord,
-    Publication,
-    name_some,
-    now,
-    problem,
-)
+from orchestrator.jobs.records import AdvisedProblem, JobRecord, Publication, now, problem
 from orchestrator.jobs.requests import PublishRequest
 from orchestrator.jobs.workspace import pins_of
 from orchestrator.publishing.pull_request import PullRequest, RequestNotOpened, request_body
@@ -36,7 +29,7 @@ from orchestrator.review.users_commits import as_users_commits, lacks_identity, 
 from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.stop import call_off
 from orchestrator.tasks.task import await_task, error_from_json, start_task, task_key
-from orchestrator.wording import plural
+from orchestrator.wording import name_some, plural
 from sandbox.git.authorship import Author
 from sandbox.git.hooks import Hooks, find_hooks
 from sandbox.git.repository import HIDDEN_BRANCHES

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.commit_message import private_files
 from orchestrator.jobs.own_change import Work
-from orchestrator.jobs.records import AdvisedProblem, JobRecord, name_some, problem
+from orchestrator.jobs.records import AdvisedProblem, JobRecord, problem
 from orchestrator.review.target import refusal
+from orchestrator.wording import name_some
 from sandbox.git.secrets import find_secrets, secrets_in
 
 _OR_ACCEPT = "or, if it is meant so, pass this code with {accept}."

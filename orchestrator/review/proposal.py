@@ -10,11 +10,12 @@ from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.own_change import Work
-from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.review.guards import secret_refusals, submodule_refusals
 from orchestrator.review.target import DETACHED, Target, local_changes, refusal, users_checkout
 from orchestrator.review.users_commits import lacks_identity
+from orchestrator.wording import name_some
 from sandbox.git.authorship import Author
 from sandbox.git.changes import list_changes
 from sandbox.git.restack import read_commits

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
+from orchestrator.wording import name_some
 from sandbox.git.registry import list_worktrees
 from sandbox.git.repository import Checkout, Repository, find_checkout
 from sandbox.landing.destination import Obstacle, find_destination, obstacle_in

@@ -19,7 +19,7 @@ from orchestrator.errors import NextStep, SidebranchError, readable
 from orchestrator.jobs import states
 from orchestrator.jobs.commit_message import take_proposal
 from orchestrator.jobs.home import write_private
-from orchestrator.jobs.records import SUMMARY_CHARS, JobRecord, RunRecord, name_some, now, problem
+from orchestrator.jobs.records import SUMMARY_CHARS, JobRecord, RunRecord, now, problem
 from orchestrator.runs.agent_process import over_daily_budget
 from orchestrator.runs.conversation import AgentTurn, TurnResult, take_turn
 from orchestrator.runs.critique import VERDICT_SCHEMA, as_verdict, material, read_verdict
@@ -28,6 +28,7 @@ from orchestrator.runs.prepare import take_in_edits
 from orchestrator.runs.prompts import attachments_note, full_prompt, orientation, outer_instructions
 from orchestrator.runs.run_context import RunContext
 from orchestrator.runs.settle import restore_due_files
+from orchestrator.wording import name_some
 from sandbox.worktree.fingerprint import fingerprint
 
 _RUN_WARNINGS = ("TOOL_DENIED", "NO_OUTPUT")

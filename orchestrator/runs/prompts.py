@@ -12,11 +12,12 @@ from orchestrator.errors import readable
 from orchestrator.jobs.commit_message import TAG, recent_messages
 from orchestrator.jobs.home import JobFiles
 from orchestrator.jobs.models import Access
-from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.jobs.records import JobRecord
 from orchestrator.runs.fitting import instruction
 from orchestrator.runs.handouts import attachments_of
 from orchestrator.runs.inbox import Inbox
 from orchestrator.runs.run_context import RunContext
+from orchestrator.wording import name_some
 from sandbox.git.repository import Repository
 
 _RECAP_RUNS = 8

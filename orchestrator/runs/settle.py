@@ -16,7 +16,7 @@ from orchestrator.jobs.overwrite import (
     reset_worktree,
     written_files,
 )
-from orchestrator.jobs.records import JobRecord, name_some, now, problem
+from orchestrator.jobs.records import JobRecord, now, problem
 from orchestrator.jobs.workspace import (
     Workspace,
     WorkspaceContent,
@@ -26,6 +26,7 @@ from orchestrator.jobs.workspace import (
     tip_of,
 )
 from orchestrator.runs.run_context import RunContext
+from orchestrator.wording import name_some
 from sandbox.git.registry import HiddenHead
 from sandbox.overlay.lineage import with_hidden, with_overlay
 from sandbox.system.deletion import delete_folder

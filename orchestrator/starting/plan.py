@@ -10,9 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs.limits import UNSETTLED_JOBS
-from orchestrator.jobs.records import name_some
 from orchestrator.jobs.requests import StartJob, StartJobs
 from orchestrator.methods import invalid_arguments
+from orchestrator.wording import name_some
 
 _ARGUMENTS = {each.name for each in fields(StartJob)}
 

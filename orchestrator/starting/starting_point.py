@@ -9,18 +9,12 @@ from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.own_change import current_work
-from orchestrator.jobs.records import (
-    AdvisedProblem,
-    Capture,
-    JobRecord,
-    Reviewed,
-    name_some,
-    problem,
-)
+from orchestrator.jobs.records import AdvisedProblem, Capture, JobRecord, Reviewed, problem
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.jobs.settings import settings_path
 from orchestrator.jobs.workspace import side_folders
 from orchestrator.runs.critique import VERDICT_SCHEMA, material
+from orchestrator.wording import name_some
 from sandbox.git.client import Git
 from sandbox.git.repository import HIDDEN_BRANCHES, Checkout, Repository, find_checkout
 from sandbox.overlay.lineage import Lineage, committed_part, overlay_commit, with_overlay

@@ -5,8 +5,9 @@ from dataclasses import replace
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.own_change import present_state
-from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.workspace import pin
+from orchestrator.wording import name_some
 from sandbox.git.three_way import merge_branches
 from sandbox.overlay.lineage import advance_base, with_base
 

@@ -7,7 +7,7 @@ from orchestrator.jobs import states
 from orchestrator.jobs.check_runs import save_run
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult, ReviewState
-from orchestrator.jobs.records import JobRecord, name_some, problem
+from orchestrator.jobs.records import JobRecord, problem
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.spending import record_spending
 from orchestrator.jobs.store import Store
@@ -17,6 +17,7 @@ from orchestrator.runs.inbox import Inbox
 from orchestrator.runs.run_context import JobEvents, RunContext
 from orchestrator.runs.settle import decide_review
 from orchestrator.tasks import queue
+from orchestrator.wording import name_some
 
 _PLACES = ("common_dir", "source", "worktree", "worktree_root")
 

@@ -13,7 +13,7 @@ from orchestrator.agents.acp.entries import AcpAgent
 from orchestrator.agents.acp.updates import EDITS, AcpToolCall, SessionReader
 from orchestrator.agents.base import Failure, Process, Report, Request, StartProcess
 from orchestrator.agents.events import JsonObject
-from orchestrator.jobs.records import name_some
+from orchestrator.wording import name_some
 
 _VERSION = 1
 _LOGIN_NEEDED, _UNKNOWN_METHOD = -32000, -32601

@@ -9,11 +9,11 @@ from mcp.types import CallToolResult
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.records import JobRecord, name_some
+from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.mcp.call import ToolCall
 from orchestrator.mcp.results import as_json, result
-from orchestrator.wording import plural
+from orchestrator.wording import name_some, plural
 from sandbox.git.repository import find_repository
 
 
