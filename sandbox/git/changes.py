@@ -28,6 +28,7 @@ class Change:
     binary: bool
     mode: str
     blob: str
+    old_blob: str
 
     @property
     def paths(self) -> list[str]:
@@ -43,19 +44,19 @@ def list_changes(repository: Repository, base: str, head: str) -> list[Change]:
     entries, counts = [], []
     for field in fields:
         if field.startswith(":"):
-            _, mode, _, blob, status = field.split(" ")
+            _, mode, old_blob, blob, status = field.split(" ")
             old_path = next(fields) if status[0] == "R" else None
-            entries.append((next(fields), old_path, _KINDS[status[0]], mode, blob))
+            entries.append((next(fields), old_path, _KINDS[status[0]], (mode, blob, old_blob)))
         else:
             added, removed, path = field.split("\t", 2)
             counts.append((added, removed))
             if not path:  # a rename: its two names follow
                 next(fields), next(fields)
     changes = []
-    for (path, old_path, kind, mode, blob), (added, removed) in zip(entries, counts, strict=True):
+    for (path, old_path, kind, content), (added, removed) in zip(entries, counts, strict=True):
         binary = added == "-"
         insertions, deletions = (0, 0) if binary else (int(added), int(removed))
-        changes.append(Change(path, old_path, kind, insertions, deletions, binary, mode, blob))
+        changes.append(Change(path, old_path, kind, insertions, deletions, binary, *content))
     return changes
 
 
