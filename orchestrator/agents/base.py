@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -71,12 +72,17 @@ class AgentState:
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a run failed. `try_another` means that a fallback agent may succeed."""
+    """Why a run failed. `try_another` means that a fallback agent may succeed.
+
+    It `is_limit` if waiting may help: until `resets_at`, where the CLI has said when.
+    """
 
     code: str
     message: str
     try_another: bool = False
     unknown_conversation: bool = False
+    is_limit: bool = False
+    resets_at: datetime | None = None
 
 
 @dataclass(frozen=True)

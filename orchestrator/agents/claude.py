@@ -186,6 +186,10 @@ class ClaudeReader(StreamReader):
                 self.use_model(event.text("model"))
             case "system", "api_retry":
                 return [f"warning: {clip(event.text('error'), 200)}; trying again"]
+            case "rate_limit_event", _:
+                limit = event["rate_limit_info"]
+                is_reached = limit.text("status") == "rejected" and not limit.flag("isUsingOverage")
+                self.resets_at = limit.number("resetsAt") if is_reached else None
             case "assistant", _ if not event.flag("is_api_error_message"):
                 return self._reply(event["message"])
             case "user", _:

@@ -35,6 +35,7 @@ class StreamReader(Reader):
         self.ended = False
         self.error = ""
         self.status: int | None = None
+        self.resets_at: float | None = None  # the Unix time at which a usage limit ends
         self._denied: list[str] = []
         self._plain_output = ""
         self._unlogged = ""
@@ -75,7 +76,7 @@ class StreamReader(Reader):
     def failure(self, exit_code: int | None, stderr_tail: str) -> Failure:
         ending = f"it {describe_exit(exit_code)}{'' if self.ended else ' without a result'}."
         said = self.error or f"{ending}\n{tail(stderr_tail.strip() or self._plain_output, 1500)}"
-        return classify_failure(self.name, said, status=self.status, login_hint=self.login_hint)
+        return classify_failure(self.name, said, self.status, self.login_hint, self.resets_at)
 
     def set_conversation(self, conversation_id: str) -> None:
         if _CONVERSATION_ID.fullmatch(conversation_id):
