@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from mcp import types
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+from pydantic_core import from_json
 
 from orchestrator.errors import SidebranchError
 from orchestrator.mcp.results import refusal
@@ -50,6 +52,11 @@ class Tool:
         # Some clients send null for each argument that the model left out.
         known = self._arguments.model_fields
         given = {k: v for k, v in given.items() if v is not None or k not in known}
+        for name, value in given.items():  # and some send a list or an object as JSON text
+            kind = self.schema["properties"].get(name, {}).get("type")
+            if isinstance(value, str) and kind in ("array", "object"):
+                with suppress(ValueError):
+                    given[name] = from_json(value)
         try:
             return dict(self._arguments.model_validate(given))
         except ValidationError as error:

@@ -95,6 +95,16 @@ def test_refusals_have_a_code_in_both_halves(world, mcp):
     world.assert_nothing_left()
 
 
+def test_a_list_or_an_object_may_come_as_json_text(mcp):
+    tasks = json.dumps([{"name": "[1]", "prompt": "echo 1"}])
+    [job] = mcp.ok("start_jobs", tasks=tasks, agent="shell", answer_schema="{}")["jobs"]
+    ids = json.dumps([job["id"]])
+    assert mcp.ok("await_jobs", job_ids=ids, timeout_seconds=100)["jobs"][0]["answer"] == 1
+    assert mcp.error("review_job", job_id=ids)["code"] == "JOB_NOT_FOUND"  # text stays text
+    for text in (job["id"], "[1]", "{}", '["a"', "[" * 100_000, '["\\ud800"]'):
+        assert mcp.error("await_jobs", job_ids=text)["message"].startswith("job_ids")
+
+
 def test_bytes_that_are_not_utf8_do_not_end_the_connection(mcp):
     job = mcp.run(r"""printf 'a\377' | tee "$(printf 'caf\351')" """)
     assert job["summary"] == "a\ufffd"
