@@ -1,5 +1,6 @@
 """Where a job starts from and where it will merge. A reviewing job starts from another job."""
 
+import re
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -54,9 +55,11 @@ class StartingPoints:
         point = given or self._found[key]
         target = point.target if given else request.target or point.target
         is_own = target in (None, checkout.branch) and checkout.head
+        stale = () if target == point.target else ("TARGET_BEHIND",)
         return replace(
             point,
             target=target,
+            warnings=[each for each in point.warnings if each.code not in stale],
             makes_target=not (is_own or repository.resolve(f"refs/heads/{target}")),
             branch_prefix=self._prefix(repository),
         )
@@ -78,7 +81,8 @@ def start_from(context: Context, checkout: Checkout, base: str | None) -> Starti
         commit, branch = _resolve_base(checkout, base)
         holds_uncommitted = committed_part(repository, commit) != commit  # another job's head may
         lineage = Lineage(commit, commit, None, holds_uncommitted)
-        return StartingPoint(lineage, branch or checkout.branch)
+        warnings = _behind_warnings(repository, branch, commit) if branch else []
+        return StartingPoint(lineage, branch or checkout.branch, warnings=warnings)
 
     head = checkout.head or repository.commit(repository.empty_tree(), [], "Empty start")
     target = checkout.branch
@@ -94,6 +98,17 @@ def start_from(context: Context, checkout: Checkout, base: str | None) -> Starti
         Capture(head=head, snapshot=overlay) if overlay else None,
         [left_out] if snapshot.left_out else [],
     )
+
+
+def _behind_warnings(repository: Repository, branch: str, base: str) -> list[AdvisedProblem]:
+    tip = repository.resolve(f"refs/heads/{branch}")
+    if tip is None or repository.is_ancestor(base, tip):
+        return []
+    cause = (
+        f"At the start, your {branch} lacked commits of the job's base. A merge lands only the"
+        f" job's own change, so pull them into {branch} first."
+    )
+    return [problem("TARGET_BEHIND", cause)]
 
 
 def _capture(context: Context, checkout: Checkout, root: Path) -> Snapshot:
@@ -137,25 +152,34 @@ def _check_include_file(path: Path) -> None:
 
 
 def _resolve_base(checkout: Checkout, base: str) -> tuple[str, str | None]:
-    """Return the commit, and the branch if `base` is one, here or on exactly one remote."""
+    """Return the commit, and the branch's own name if `base` is a branch, here or on a remote."""
     repository = checkout.repository
     branch = base.removeprefix("refs/heads/")
     if commit := repository.refs(f"refs/heads/{branch}").get(f"refs/heads/{branch}"):
         return commit, branch
-    # Asked of the checkout, since each worktree has a HEAD of its own.
-    arguments = ("--verify", "--quiet", "--end-of-options", f"{base}^{{commit}}")
-    if commit := checkout.git.text("rev-parse", *arguments, ok=(0, 1, 128)):
-        return commit, None
-    remote = {
-        ref: commit
-        for ref, commit in repository.refs("refs/remotes/").items()
-        if ref.split("/", 3)[3:] == [base]
-    }
+
+    def parse(*arguments: str) -> str:  # in the checkout, as each worktree has a HEAD of its own
+        return checkout.git.text("rev-parse", "--verify", "--quiet", *arguments, ok=(0, 1, 128))
+
+    if commit := parse("--end-of-options", f"{base}^{{commit}}"):
+        ref = parse("--symbolic-full-name", "--end-of-options", base)
+        return commit, _remote_branches(repository, ref).get(ref) if ref else None
+    branches = _remote_branches(repository, "refs/remotes/")
+    remote = [ref for ref, name in branches.items() if name == base]
     if len(remote) == 1:
-        return next(iter(remote.values())), base
+        return parse(remote[0]), base
     fault = f"is on several remotes: {name_some(remote)}" if remote else "names no commit or branch"
     message = f"base {base[:100]!r} {fault}. See `git branch --all`, or fetch it first."
     raise SidebranchError("INVALID_ARGUMENT", message)
+
+
+def _remote_branches(repository: Repository, pattern: str) -> dict[str, str]:
+    """Return the remote-tracking refs that match, each with its branch's name on the remote."""
+    # A remote's name may hold a slash too.
+    remotes = sorted(repository.git.text("remote").split(), key=len, reverse=True)
+    form = f"refs/remotes/(?:{'|'.join([*map(re.escape, remotes), '[^/]+'])})/(?!HEAD$|-)(.+)"
+    found = (re.fullmatch(form, ref) for ref in repository.refs(pattern))
+    return {each[0]: each[1] for each in found if each}
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator import Orchestrator
+from orchestrator.service import Service
+from orchestrator.starting.starting_point import start_from
 from tests.support.meddling import named_commits
 from tests.support.stand_in import install_claude
 from tests.support.world import SIDEBRANCH, codes, refused
@@ -119,6 +121,36 @@ def test_a_base_leaves_out_uncommitted_work_and_may_be_only_on_the_remote(world)
     world.write({"plan.md": "the plan\n"})
     job = world.run("ls", base="topic")
     assert (job.summary.split(), job.target) == (["README.md", "app.txt"], "topic")
+
+
+def test_a_remotes_branch_as_the_base_lands_on_the_branch_of_that_name(world):
+    start = world.git("rev-parse", "HEAD")
+    pushed = world.commit({"theirs.txt": ""})
+    world.git("branch", "ahead", world.commit({"mine.txt": ""}))
+    world.git("branch", "behind", start)
+    world.git("tag", "v1", pushed)
+    world.git("remote", "add", "origin", "../nowhere")
+    world.git("config", "remote.team/a.url", "../nowhere")
+    for name in ("origin/main", "origin/fix/x", "origin/ahead", "origin/behind", "team/a/topic"):
+        world.git("update-ref", f"refs/remotes/{name}", pushed)
+    world.git("symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/ahead")
+    context = Service(world.repo, "cli").context()
+    for base, target, warnings in [
+        ("origin/fix/x", "fix/x", []),
+        ("refs/remotes/origin/ahead", "ahead", []),
+        ("origin", "ahead", []),
+        ("origin/behind", "behind", ["TARGET_BEHIND"]),
+        ("team/a/topic", "topic", []),
+        ("topic", "topic", []),
+        ("origin/behind~0", "main", []),
+        ("v1", "main", []),
+    ]:
+        point = start_from(context, context.checkout(), base)
+        found = (point.lineage.base, point.target, codes(point.warnings))
+        assert found == (pushed, target, warnings), base
+
+    world.api.merge_job(world.run("touch new", base="origin/fix/x").id)
+    assert world.git("rev-parse", "fix/x^") == pushed and not (world.repo / "new").exists()
 
 
 def test_a_repository_with_no_commit_runs_a_job_and_merges_it(empty_world):
