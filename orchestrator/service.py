@@ -212,8 +212,8 @@ class Orchestrator:
         ] = "refuse",
     ) -> OneJob:
         """Continue a job's conversation in its worktree: ask for changes, or resolve a
-        MERGE_CONFLICT with update. No prompt is needed to update, or to start a job again after
-        DEPENDENCY_FAILED. Returns at once."""
+        MERGE_CONFLICT with update, which needs no prompt. Jobs that waited for it start
+        again. Returns at once."""
         from orchestrator.runs.inbox import Message
         from orchestrator.starting.follow_up import follow_up
 

@@ -18,6 +18,7 @@ from orchestrator.review.proposal import job_refusals, nothing_to_merge
 from orchestrator.review.results import Merged
 from orchestrator.review.stack import Requests, Stack, build_stack
 from orchestrator.review.target import local_changes
+from orchestrator.tasks.dependents import release_dependents
 from sandbox.landing.destination import Obstacle
 from sandbox.system.locks import locked
 
@@ -80,6 +81,8 @@ def merge(context: Context, requests: Requests, checks: "MergeChecks | None") ->
                     outcomes[job.id] = _finish(context, operations[job.id], work, request)
             except SidebranchError as error:
                 outcomes[job.id] = error
+    for job in () if stack.proposals and stack.request.dry_run else stack.jobs:
+        release_dependents(context, job.id)
     return outcomes
 
 

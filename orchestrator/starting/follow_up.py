@@ -18,6 +18,7 @@ from orchestrator.reports import announce
 from orchestrator.runs.inbox import Delivery, Inbox, Message
 from orchestrator.tasks import queue
 from orchestrator.tasks.dependencies import renewed_base
+from orchestrator.tasks.dependents import release_dependents
 from orchestrator.tasks.launcher import launcher_for
 from orchestrator.tasks.recovery import recover_tasks
 from orchestrator.tasks.to_cluster import sent_to_cluster
@@ -41,6 +42,8 @@ def follow_up(
         limits.check_prompt(message.text)
     limits.check_timeout(message.timeout_seconds or 0)
     job = context.job(job_id, to_change=True)
+    if not (message.text or update) and _was_started_again(job):
+        return job
     # Read before the job's own lock is taken, so that no two are held at once.
     below = context.store.all_below(job) if update and job.has_begun else []
     dependencies = [present_state(context, each) for each in below]
@@ -49,7 +52,8 @@ def follow_up(
         with locked(context.home.job_lock(job.id)):
             job = context.store.get(job.id)
             if job.settled:
-                return _queue_again(context, job, message, update, dependencies)
+                job = _queue_again(context, job, message, update, dependencies)
+                break
             if if_running == "refuse" or not message.text or time.monotonic() > deadline:
                 step = "Wait for it with {wait}, stop it with {kill}, or send this with {steer}."
                 cause = f"Job {job.id} is {job.status}."
@@ -58,6 +62,15 @@ def follow_up(
                 return job
         time.sleep(0.02)
         recover_tasks(context)
+    release_dependents(context, job.id)
+    return job
+
+
+def _was_started_again(job: JobRecord) -> bool:
+    """Return whether a dependency held the job back, and it has since been let go."""
+    before = job.runs[: job.last_requested_run][-1:]
+    was_held = any(run.error and run.error.code == "DEPENDENCY_FAILED" for run in before)
+    return was_held and (not job.settled or job.has_begun)
 
 
 def _queue_again(

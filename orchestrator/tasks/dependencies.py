@@ -7,6 +7,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.own_change import present_state
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.workspace import pin
+from orchestrator.review.job_view import landed_change
 from orchestrator.wording import name_some
 from sandbox.git.three_way import merge_branches
 from sandbox.overlay.lineage import advance_base, with_base
@@ -25,14 +26,24 @@ def briefing(context: Context, job: JobRecord) -> str:
 
 def build_on_dependencies(context: Context, job: JobRecord) -> None:
     """Move the job's base, so that its diff stays its own. All of them, or none."""
+    repository, built_on = job.repository, []
     base, holds_uncommitted = job.lineage.base, job.lineage.holds_uncommitted
     for other_id in job.after:
-        _require_done(other := present_state(context, other_id))
+        if fault := fault_of(other := present_state(context, other_id)):
+            raise _failed(other, fault)
         if other_id in job.builds_on and other.review != "empty":
+            built_on.append((other, (landed := landed_change(context, other)) and landed.commit))
+    # What has landed is taken from the target, where its conflicts have been resolved.
+    commits = [commit for _, commit in built_on if commit]
+    tip = repository.resolve(f"refs/heads/{job.target}") if commits else None
+    if tip and all(repository.is_ancestor(each, tip) for each in (base, *commits)):
+        base = tip
+    for other, commit in built_on:
+        if not (commit and repository.is_ancestor(commit, base)):
             base = _combined(job, base, other)
             holds_uncommitted |= other.lineage.holds_uncommitted
     if base != job.lineage.base:
-        moved = with_base(job.repository, job.lineage, base)
+        moved = with_base(repository, job.lineage, base)
         job.lineage = replace(moved, head=base, holds_uncommitted=holds_uncommitted)
         pin(job)
 
@@ -70,15 +81,23 @@ def _with_own_change(base: str, other: JobRecord) -> str | None:
     )
 
 
-def _require_done(other: JobRecord) -> None:
+def fault_of(other: JobRecord) -> str | None:
+    """Return why no job can build on this one, or None if it is done."""
     if other.review in ("merged", "applied"):
-        return
+        return None
     if other.review == "discarded":
-        raise _failed(other, "was discarded")
+        return "was discarded"
+    if is_held_back(other):
+        return "is held back too"
     if other.status != "completed":
-        raise _failed(other, f"is {other.status}, not completed")
-    if other.checks_passed is False:
-        raise _failed(other, "failed its checks")
+        return f"is {other.status}, not completed"
+    return "failed its checks" if other.checks_passed is False else None
+
+
+def is_held_back(job: JobRecord) -> bool:
+    """Return whether a dependency kept the job from starting, and nobody has called it off."""
+    error = job.run.error
+    return bool(job.settled and error and error.code == "DEPENDENCY_FAILED" and not job.stop_signal)
 
 
 def _combined(job: JobRecord, base: str, other: JobRecord) -> str:
@@ -98,8 +117,10 @@ def _combined(job: JobRecord, base: str, other: JobRecord) -> str:
 
 
 def _failed(other: JobRecord, fault: str) -> SidebranchError:
-    return SidebranchError(
-        "DEPENDENCY_FAILED",
-        f"Job {other.id} ({other.name}), which this one waits for, {fault}.",
-        NextStep("Fix that, then start this job with {follow_up}, which needs no prompt."),
-    )
+    step = "Answer or repair it with {follow_up}, and this one starts by itself."
+    if other.review == "discarded":
+        step = "Bring it back with {undo}, then start this job with {follow_up}, with no prompt."
+    elif is_held_back(other):
+        step = "This one starts by itself after that."
+    cause = f"Job {other.id} ({other.name}), which this one waits for, {fault}."
+    return SidebranchError("DEPENDENCY_FAILED", cause, NextStep(step))

@@ -18,9 +18,11 @@ from orchestrator.jobs.spending import spent_today
 from orchestrator.reports import announce
 from orchestrator.runs.execute import execute, recording_failure
 from orchestrator.runs.run_context import RunContext
-from orchestrator.tasks.dependencies import briefing, build_on_dependencies
+from orchestrator.tasks.dependencies import briefing, build_on_dependencies, is_held_back
+from orchestrator.tasks.dependents import restart_if_released
 from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.finish import Recorder, finish
+from orchestrator.tasks.recovery import recover_tasks
 from orchestrator.tasks.refill import start_refill
 from sandbox.system.deletion import disk_usage
 from sandbox.system.paths import is_disk_full
@@ -106,3 +108,7 @@ def _run(context: Context, run_context: RunContext, events: _LocalEvents) -> Non
     if full := events.stop_for_full_disk():  # its command may have ended by itself, and any way
         states.end_run(job.run, full.status, full.error)
     finish(context, run_context)
+    if is_held_back(job):  # a dependency may have got its follow-up since we looked
+        recover_tasks(context)
+        if not set(job.after).isdisjoint(context.store.unsettled_ids()):
+            restart_if_released(context, job)

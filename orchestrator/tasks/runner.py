@@ -14,6 +14,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.settings import Settings
+from orchestrator.tasks.dependents import release_dependents
 from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.queue import Handover
 from orchestrator.tasks.task import end_task
@@ -37,6 +38,8 @@ def _run(context: Context, task: Handover, supervisor: socket.socket) -> None:
     try:
         with with_error_codes():
             pkgutil.resolve_name(_HANDLERS[task.kind])(events)
+            if task.kind == "check":  # it may have turned a job green
+                release_dependents(context, events.task.job_ids[0])
     except Stopped:
         cause = f"The {task.kind} was called off."
         error = SidebranchError("INTERRUPTED", cause, NextStep("The job is as it was."))

@@ -6,6 +6,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
 from orchestrator.tasks import queue
+from orchestrator.tasks.dependencies import is_held_back
 from orchestrator.tasks.recovery import recover_tasks
 from orchestrator.tasks.task import TaskKind, end_if_dead, get_task, request_stop
 
@@ -18,7 +19,7 @@ def stop_job(context: Context, job_id: str, signal: str = "SIGTERM") -> JobRecor
     call_off(context, job_id)
     with store.transaction() as database:
         job = store.get(job_id)
-        if job.settled:
+        if job.settled and not is_held_back(job):
             return job
         job.stop_signal = job.stop_signal or signal
         store.save(job)

@@ -71,18 +71,45 @@ def test_the_command_reads_a_file_as_people_save_it(world):
         assert error["code"] == "INVALID_ARGUMENT" and cause in error["message"]
 
 
-def test_jobs_that_failed_through_a_dependency_start_again_with_no_prompt(world):
-    a, b, c = run_plan(
-        world, task("a", "false"), task("b", after=["a"]), task("c", "echo >> c", after=["b"])
+def test_the_jobs_above_a_repaired_one_start_again_by_themselves(world):
+    a, _, *above = run_plan(
+        world,
+        task("a", "false"),
+        task("other", "false"),
+        task("b", after=["a"]),
+        task("c", "echo >> c", after=["b", "a"]),
+        task("both", after=["a", "other"]),
+        task("dropped", after=["a"]),
     )
-    assert (b.error.code, c.error.code) == ("DEPENDENCY_FAILED",) * 2
+    b, c, _, dropped = above
+    assert {job.error.code for job in above} == {"DEPENDENCY_FAILED"}
     with refused("INVALID_ARGUMENT"):
         world.api.follow_up_job(a.id)
+    world.api.discard_job(dropped.id)
     world.api.follow_up_job(a.id, "touch a")
-    world.api.follow_up_job(b.id)
-    assert world.cli("follow-up", c.id).returncode == 0
+    assert [len(world.job(job.id).runs) for job in above] == [2, 2, 1, 1]
+    assert world.cli("follow-up", c.id).returncode == 0  # which changes nothing
     assert all(each.commit for each in world.api.merge_jobs([c.id, b.id, a.id]).results)
     assert [world.read(name) for name in "abc"] == ["", "", "\n"]
+    assert [len(world.job(job.id).runs) for job in above] == [2, 2, 1, 1]
+
+
+def test_a_check_that_turns_green_and_a_merge_also_let_them_go(world):
+    flag = world.share_folder() / "flag"
+    flaky, failed, above_flaky, above_failed = run_plan(
+        world,
+        task("flaky", checks=[f"test -e {flag}"]),
+        task("failed", "touch half; false"),
+        task("above-flaky", after=["flaky"]),
+        task("above-failed", "test -e half -a -e later && touch whole", after=["failed"]),
+    )
+    flag.touch()
+    world.api.check_job(flaky.id)
+    assert world.wait(above_flaky.id).status == "completed"
+    world.commit({"later": ""})
+    world.api.merge_job(failed.id, allow_incomplete=True)
+    started = world.wait(above_failed.id)
+    assert (started.status, started.base_commit) == ("completed", world.git("rev-parse", "main"))
 
 
 @pytest.mark.parametrize("change", ["fixed", "updated", "merged", "on uncommitted work"])
