@@ -116,6 +116,9 @@ class Job(Model):
     answer: Any = None
     verdict: Verdict | None = None
     reviews: str | None = None
+    ready: bool = False
+    reasons: list[str] = []  # why it is not, in a few words each
+    needs_someone: bool = False
 
 
 class OneJob(Model):

@@ -1,6 +1,5 @@
 """A job's own change as it is now, whatever people have done to it with plain git."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator.errors import NextStep, SidebranchError
@@ -16,7 +15,7 @@ from sandbox.git.client import GitError
 from sandbox.git.registry import Worktree
 from sandbox.git.three_way import changed_paths, merge_trees, with_paths_from
 from sandbox.overlay.lineage import follow_target, with_overlay
-from sandbox.system.locks import is_held, locked, try_acquire
+from sandbox.system.locks import is_held, locked
 
 UNDECIDED = ("pending", "published")
 _NOTHING = WorkspaceContent(None, None)
@@ -48,19 +47,6 @@ def present_state(context: Context, job_id: str) -> JobRecord:
     with locked(context.home.job_lock(job_id)):
         job = context.store.get(job_id)
         return current_work(context, job).job if job.settled else job
-
-
-def with_present_results(context: Context, job: JobRecord) -> JobRecord:
-    """Return the job for a list or a wait. Its worktree is read only if its checks have run."""
-    if job.review not in UNDECIDED:
-        return job
-    if job.checks_key and (lock := try_acquire(context.home.job_lock(job.id))) is not None:
-        with open(lock, "rb"), suppress(SidebranchError):  # damage is for its review to report
-            job = context.store.get(job.id)
-            return current_work(context, job).job if job.settled else job
-    job = job.model_copy(deep=True)
-    take_present_commands(context.store, job)
-    return job
 
 
 def _damage(job: JobRecord, error: Exception) -> DamagedJob:

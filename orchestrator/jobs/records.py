@@ -178,6 +178,7 @@ class CheckoutSpec(Model):
 class JobRecord(CheckoutSpec, Warned):
     id: str
     name: str
+    is_named: bool = False  # by its caller, and not after its prompt
     prompt: str  # the first 200 characters
     origin: Origin = Origin()
     created_at: datetime
@@ -245,6 +246,11 @@ class JobRecord(CheckoutSpec, Warned):
     last_operation_id: str | None = None
     pr_url: str | None = None
     publication: Publication | None = None
+
+    @property
+    def label(self) -> str:
+        """What messages call the job: the name that it was given, or else its id."""
+        return self.name if self.is_named else self.id
 
     @property
     def run(self) -> RunRecord:
@@ -361,7 +367,10 @@ class JobRecord(CheckoutSpec, Warned):
             run.subject = run.proposed_message = None
 
     def public(self, *, listed: bool = False) -> Job:
-        """Return the job as callers see it. `listed` cuts its texts short, for a list of many."""
+        """Return the job as callers see it. `listed` cuts its texts short, for a list of many.
+
+        It is not `ready`. For a job that may wait for a decision, use `Triage.job`.
+        """
         sources = {run.cost_source for run in self.paid_runs if run.cost_usd is not None}
         output_chars = (_LISTED_CHARS if listed else 3000) // max(len(self.checks), 1)
         confined = self.confined if self.runner == "local" else self.confined_on_worker

@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -157,6 +157,27 @@ class Store:
             (*values, limit),
         )
         return [_load(text) for (text,) in rows]
+
+    def rivals(self, job: JobRecord) -> list[JobRecord]:
+        """Return the other attempts at the job's task, which were stored along with it."""
+        if not job.attempt_group:
+            return []
+        rows = self.database.execute(
+            "SELECT other.record FROM jobs AS own, jobs AS other WHERE own.id = ?1"
+            " AND other.sequence BETWEEN own.sequence - 256 AND own.sequence + 256"
+            " AND other.id != ?1 AND json_extract(other.record, '$.attempt_group') = ?2",
+            (job.id, job.attempt_group),
+        )
+        return [_load(text) for (text,) in rows]
+
+    def reference(self, job: JobRecord) -> str:
+        """Return what to type for the job: its label, or its id if that could mean another."""
+        with suppress(SidebranchError):
+            find = partial(self.resolve, job.label, near=job.common_dir)
+            meant = {find(to_change=True).id, find(to_change=False).id}
+            if meant == {job.id} and not job.label.startswith("-"):
+                return job.label
+        return job.id
 
     def mark_seen(self, jobs: Iterable[JobRecord]) -> None:
         """Record that a caller has these outcomes, unless a job has run again since."""

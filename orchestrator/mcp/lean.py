@@ -17,9 +17,9 @@ from orchestrator.review.results import (
 )
 
 _ALWAYS = {"id", "name", "status", "review", "error", "warnings", "cost_usd"}
-_ALWAYS |= {"checks_passed", "verdict", "pr_url"}
+_ALWAYS |= {"checks_passed", "verdict", "pr_url", "reasons"}
 _AFTER_A_RUN = {"summary", "answer"}
-_WHILE_UNDECIDED = {"head_commit", "files_changed", "commit_message"}
+_WHILE_UNDECIDED = {"head_commit", "files_changed", "commit_message", "ready"}
 _BY_RESULT = {
     Comparison: {"agent", "model", "insertions", "deletions", "duration_ms"},
     JobPage: {"agent", "repo"},

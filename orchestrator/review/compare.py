@@ -2,20 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 
 from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.models import PAGE_BYTES, Awaited
+from orchestrator.jobs.models import PAGE_BYTES, Job
 from orchestrator.jobs.own_change import UNDECIDED
 from orchestrator.jobs.records import JobRecord
-from orchestrator.review.inspection import assess, files_within, own_changes
+from orchestrator.review.inspection import assess, conflicts_within, files_within, own_changes
 from orchestrator.review.results import (
     AdvisedBlocker,
-    AwaitedReviews,
     Brief,
     ComparedFile,
     Comparison,
 )
+from orchestrator.review.triage import Triage
 from sandbox.git.changes import Change, open_patch
 
 _MOST_JOBS = 64
@@ -26,25 +27,22 @@ def compare_jobs(context: Context, job_ids: Sequence[str]) -> Comparison:
     if len(job_ids) > _MOST_JOBS:
         message = f"job_ids is over the limit of {_MOST_JOBS} entries. Compare fewer at a time."
         raise SidebranchError("LIMIT_EXCEEDED", message)
-    ranked, blocked_by, damaged = [], {}, set()
+    triage, blocked_by, works = Triage(context), {}, {}
     for job_id in dict.fromkeys(context.job(each).id for each in job_ids):
-        work, (blockers, strategies) = assess(context, job_id)
-        job = work.job
-        if blockers and job.review in UNDECIDED:
-            blocked_by[job.id] = [each.code for each in blockers]
-        if work.is_damaged:
-            damaged.add(job.id)
-        is_unfinished, fails = job.status != "completed", job.checks_passed is False
-        ranked.append(((bool(blockers), not strategies, is_unfinished, fails), job))
-    jobs = [job for _, job in sorted(ranked, key=lambda pair: pair[0])]
+        works[job_id], blockers, _ = assess(context, triage, job_id)
+        if blockers and works[job_id].job.review in UNDECIDED:
+            blocked_by[job_id] = [each.code for each in blockers]
 
+    def rank(job: Job) -> tuple[bool, ...]:
+        is_unfinished, fails = job.status != "completed", job.checks_passed is False
+        return not job.ready, bool(triage.assessment(job.id).blockers), is_unfinished, fails
+
+    jobs = sorted((triage.job(each, listed=True) for each in works), key=rank)
     by_path: dict[str, dict[str, Change]] = defaultdict(dict)
-    for job in jobs:
-        for change in () if job.id in damaged else own_changes(job):
-            by_path[change.path][job.id] = change
-    result = Comparison(
-        jobs=[job.public(listed=True) for job in jobs], files=[], blocked_by=blocked_by
-    )
+    for work in (works[job.id] for job in jobs):
+        for change in () if work.is_damaged else own_changes(work.job):
+            by_path[change.path][work.job.id] = change
+    result = Comparison(jobs=jobs, files=[], blocked_by=blocked_by)
     room = max(PAGE_BYTES - len(result.model_dump_json()), _LEAST_FILE_BYTES)
     # Where not all fit, those that most jobs touched tell the most.
     for path, changes in sorted(by_path.items(), key=lambda item: (-len(item[1]), item[0])):
@@ -67,32 +65,31 @@ def _describe(change: Change) -> str:
     return f"{change.change} {counts}"
 
 
+_MOST_CLASHES = 5
 _FILES_BYTES = PAGE_BYTES * 3 // 10
 _DIFFS_BYTES = PAGE_BYTES * 6 // 10
 
 
-def with_reviews(context: Context, awaited: Awaited) -> AwaitedReviews:
-    """Add each settled job's files, blockers and diff, all from one new reading of it."""
-    jobs = awaited.jobs
-    settled = [job.id for job in jobs if job.review]
+def briefs_of(triage: Triage, job_ids: Sequence[str]) -> dict[str, Brief]:
+    """Return each settled job's files, blockers, conflicts and diff."""
     briefs, records = dict[str, Brief](), dict[str, JobRecord]()
-    for job_id in settled:
-        work, readiness = assess(context, job_id)
+    for job_id in job_ids:
+        work, blockers, _ = triage.assessment(job_id)
         changes = () if work.is_damaged else own_changes(work.job)
-        files = files_within(changes, _FILES_BYTES // len(settled))
+        files = files_within(changes, _FILES_BYTES // len(job_ids))
+        clashes = [] if work.is_damaged else list(islice(triage.conflicts(work.job), _MOST_CLASHES))
         briefs[job_id] = Brief(
             files=files,
             more_files=len(changes) - len(files) or None,
-            blockers=[AdvisedBlocker.of(each) for each in readiness.blockers],
+            blockers=[AdvisedBlocker.of(each) for each in blockers],
+            conflicts_with=conflicts_within(clashes, _FILES_BYTES // len(job_ids)),
         )
         records[job_id] = work.job
     room = _DIFFS_BYTES
     for job in sorted(records.values(), key=lambda each: each.insertions + each.deletions):
         if (diff := _diff_within(job, room) if briefs[job.id].files else "") is not None:
             briefs[job.id].diff, room = diff, room - len(diff.encode())
-    shown = {job.id: job.public(listed=len(jobs) > 1) for job in records.values()}
-    jobs = [shown.get(job.id, job) for job in jobs]
-    return AwaitedReviews(jobs=jobs, pending_ids=awaited.pending_ids, reviews=briefs)
+    return briefs
 
 
 def _diff_within(job: JobRecord, room: int) -> str | None:

@@ -4,18 +4,28 @@ Answers are cached by commit id, so they never go stale.
 """
 
 import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 from orchestrator.jobs.records import JobRecord
 from orchestrator.review.target import read_branch
 from sandbox.git.changes import Change, list_changes
+from sandbox.git.client import GitError
 from sandbox.git.repository import Repository
-from sandbox.git.three_way import merge_branches
+from sandbox.git.three_way import MergedTree, merge_branches
 from sandbox.system.paths import parents_of
 
 _CACHED_CHANGES = 300
 _CACHED_TRIALS = 10_000
+
+
+class ConflictingJob(NamedTuple):
+    """A job that conflicts with another."""
+
+    job: JobRecord
+    paths: list[str]
 
 
 class _Footprint(NamedTuple):
@@ -40,8 +50,14 @@ def _footprint(repository: Repository, base: str, head: str) -> _Footprint:
     )
 
 
-def _may_meet(one: JobRecord, other: JobRecord) -> bool:
-    a, b = (_footprint(job.repository, job.lineage.base, job.lineage.head) for job in (one, other))
+def may_meet(one: JobRecord, other: JobRecord) -> bool:
+    """Return whether two jobs touch the same files or folders, so that only a trial can tell."""
+    if one.id == other.id or one.scratch or one.target != other.target:
+        return False
+    try:
+        a, b = (_footprint(j.repository, j.lineage.base, j.lineage.head) for j in (one, other))
+    except GitError:  # damage to a job is for its own review to report
+        return False
     return bool(
         a.files & b.files
         or (a.files | a.renamed_from) & b.folders
@@ -50,36 +66,54 @@ def _may_meet(one: JobRecord, other: JobRecord) -> bool:
 
 
 @lru_cache(_CACHED_TRIALS)
-def _conflicts(repository: Repository, base: str, onto: str, head: str) -> tuple[str, ...]:
-    return tuple(merge_branches(repository, base, onto, head).conflicts)
+def _trial(repository: Repository, base: str, onto: str, head: str) -> MergedTree:
+    return merge_branches(repository, base, onto, head)
 
 
-@lru_cache(_CACHED_TRIALS)
-def _conflicts_in_turn(
-    repository: Repository, tip: str | None, first: tuple[str, str], second: tuple[str, str]
-) -> tuple[str, ...]:
-    landed = first[1]
-    if tip and tip != first[0]:
-        merged = merge_branches(repository, first[0], tip, first[1])
-        landed = landed if merged.conflicts else merged.tree
-    conflicts = merge_branches(repository, second[0], landed, second[1]).conflicts
-    if conflicts and tip and tip != second[0]:  # those are not the first one's doing
-        anyway = _conflicts(repository, second[0], tip, second[1])
-        conflicts = [path for path in conflicts if path not in anyway]
-    return tuple(conflicts)
+def _with_job(onto: str, job: JobRecord) -> MergedTree:
+    return _trial(job.repository, job.lineage.base, onto, job.lineage.head)
 
 
 def target_tip(job: JobRecord) -> str | None:
     return read_branch(job.repository, job.target)[1] if job.target else None
 
 
-def conflicts_between(job: JobRecord, other: JobRecord, tip: str | None) -> list[str]:
+def conflicting_jobs(
+    job: JobRecord, others: Sequence[JobRecord], tip: str | None
+) -> Iterator[ConflictingJob]:
+    """Yield those of `others` that can't land on `tip` along with the job."""
+    for other in _suspects(job, others, tip) if tip and others[2:] else others:
+        with suppress(GitError):
+            if paths := _conflicts_between(job, other, tip):
+                yield ConflictingJob(other, paths)
+
+
+def _suspects(job: JobRecord, others: Sequence[JobRecord], tip: str) -> Iterator[JobRecord]:
+    """Leave out the jobs that all land together with this one, which saves a trial for each pair.
+
+    The trials are in the jobs' own order, so that a list of many jobs shares them.
+    """
+    tree, together = tip, set()
+    for each in sorted([*others, job], key=_age):
+        if not (merged := _with_job(tree, each)).conflicts:
+            tree = merged.tree
+            together.add(each.id)
+    return (each for each in others if not {each.id, job.id} <= together)
+
+
+def _age(job: JobRecord) -> tuple[object, ...]:
+    return job.created_at, job.id
+
+
+def _conflicts_between(job: JobRecord, other: JobRecord, tip: str | None) -> list[str]:
     """Return the paths in which one job would conflict after the other landed on `tip`."""
-    if job.id == other.id or (job.common_dir, job.target) != (other.common_dir, other.target):
-        return []
-    if job.scratch or not _may_meet(job, other):
-        return []
     # The older first, as a job may build on it. That also makes one trial serve both reviews.
-    older, newer = sorted((job, other), key=lambda each: (each.created_at, each.id))
-    first, second = ((each.lineage.base, each.lineage.head) for each in (older, newer))
-    return list(_conflicts_in_turn(job.repository, tip, first, second))
+    first, second = sorted((job, other), key=_age)
+    landed = first.lineage.head
+    if tip and tip != first.lineage.base and not (merged := _with_job(tip, first)).conflicts:
+        landed = merged.tree
+    conflicts = _with_job(landed, second).conflicts
+    if conflicts and tip and tip != second.lineage.base:  # those are not the first one's doing
+        anyway = _with_job(tip, second).conflicts
+        conflicts = [path for path in conflicts if path not in anyway]
+    return conflicts

@@ -2,10 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
 
 from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs.context import Context
@@ -13,12 +11,11 @@ from orchestrator.jobs.models import PAGE_BYTES, Strategy
 from orchestrator.jobs.own_change import DamagedJob, Work, current_work
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.review.forecast import changes_of, conflicts_between, target_tip
-from orchestrator.review.job_view import ConflictingJob, JobView
-from orchestrator.review.proposal import job_refusals, nothing_to_merge, propose, secrets_of
+from orchestrator.review.forecast import ConflictingJob, changes_of
+from orchestrator.review.job_view import JobView
+from orchestrator.review.proposal import job_refusals, propose, secrets_of
 from orchestrator.review.results import AdvisedBlocker, Conflict, FileChange, Review
-from orchestrator.review.stack import Stack, refusal_of
-from orchestrator.review.target import find_target
+from orchestrator.review.triage import Assessment, Triage
 from sandbox.git.changes import ABSENT, GITLINK, Change, list_changes
 from sandbox.git.client import GitError
 from sandbox.git.index import IndexEntry, edit_tree, removals
@@ -28,13 +25,6 @@ from sandbox.system.locks import locked, try_acquire
 
 _LEAST_FILE_BYTES = 3000
 _CONFLICT_BYTES = 2000
-
-
-class Readiness(NamedTuple):
-    """The blockers of a squash, and the strategies that would work."""
-
-    blockers: list[SidebranchError]
-    strategies: list[Strategy]
 
 
 def read_work(context: Context, job_id: str) -> Work:
@@ -95,61 +85,55 @@ def _with_submodule_files(
     return with_files(trees[0], new, old), with_files(trees[1], old, new)
 
 
-def readiness(context: Context, work: Work) -> Readiness:
-    try:
-        work.job.require_settled()
-        if nothing := nothing_to_merge(work):
-            raise nothing
-        common = list(job_refusals(work, MergeRequest()))
-        target = find_target(context, work.job, MergeRequest())
-    except SidebranchError as refusal:
-        return Readiness([refusal], [])
-    squash = propose(context, work, target, MergeRequest())
-    blockers = [*common, *squash.refusals]
-    stack = Stack({work.job.id: work}, {work.job.id: MergeRequest()}, [squash], {})
-    if not blockers and not all(each.passed for each in stack.results(context.store)):
-        blockers.append(refusal_of(stack, stack.results(context.store)))
+def _strategies(context: Context, found: Assessment) -> list[Strategy]:
+    """Return the strategies that would work."""
+    work, blockers, squash = found
+    if squash is None:
+        return []
     strategies: list[Strategy] = [] if blockers else ["squash"]
     if strategies and not any(secrets_of(squash, MergeRequest(strategy="merge"))):
         strategies.append("merge")
     # On an unmoved target, apply changes the same files in the same way as the squash.
+    target, apply = squash.target, MergeRequest(strategy="apply")
     is_implied = squash.update and not blockers and squash.change.before == target.tree
-    if target.checkout and not common:
-        apply = MergeRequest(strategy="apply")
-        if is_implied or not propose(context, work, target, apply).refusals:
-            strategies.append("apply")
-    return Readiness(blockers, strategies)
+    may_apply = target.checkout and not any(job_refusals(work, apply))
+    if may_apply and (is_implied or not propose(context, work, target, apply).refusals):
+        strategies.append("apply")
+    return strategies
 
 
-def assess(context: Context, job_id: str) -> tuple[Work, Readiness]:
-    """Return a job's work and readiness. Damage that stops the reading becomes its blocker."""
+def assess(context: Context, triage: Triage, job_id: str) -> Assessment:
+    """Read the job, waiting for its lock. Damage that stops the reading becomes its blocker."""
     try:
-        work = read_work(context, job_id)
+        return triage.assess(read_work(context, job_id))
     except DamagedJob as damage:
-        return Work(context.job(job_id), is_damaged=True), Readiness([damage], [])
-    return work, readiness(context, work)
+        return triage.damaged(context.job(job_id), damage)
 
 
-def _view(context: Context, work: Work, ready: Readiness) -> JobView:
+def _view(context: Context, triage: Triage, found: Assessment) -> JobView:
+    work = found.work
     return replace(
         JobView.of_record(context, work.job),
         is_read=True,
         is_damaged=work.is_damaged,
         shown=as_shown(work).lineage,
-        blockers=ready.blockers,
-        strategies=ready.strategies,
-        clashes=() if work.is_damaged else _forecast(context, work.job),
+        blockers=found.blockers,
+        strategies=_strategies(context, found),
+        clashes=() if work.is_damaged else list(triage.conflicts(work.job)),
+        readiness=triage.readiness(work.job.id),
     )
 
 
 def present_view(context: Context, job_id: str) -> JobView:
-    return _view(context, *assess(context, job_id))
+    triage = Triage(context)
+    return _view(context, triage, assess(context, triage, job_id))
 
 
 def try_view(context: Context, job_id: str) -> JobView | None:
     """Return the job's view, or None if it is locked. Polling this does not reset its age."""
     if (lock := try_acquire(context.home.job_lock(job_id))) is None:
         return None
+    triage = Triage(context)
     with open(lock, "rb") as held:
         job = context.job(job_id)
         if not job.settled:
@@ -157,8 +141,8 @@ def try_view(context: Context, job_id: str) -> JobView | None:
         try:
             work = current_work(context, job)
         except DamagedJob as damage:
-            return _view(context, Work(job, is_damaged=True), Readiness([damage], []))
-    return _view(context, work, readiness(context, work))
+            return _view(context, triage, triage.damaged(job, damage))
+    return _view(context, triage, triage.assess(work))
 
 
 def review_job(context: Context, job_id: str, cursor: str | None) -> Review:
@@ -168,15 +152,12 @@ def review_job(context: Context, job_id: str, cursor: str | None) -> Review:
     view = present_view(context, job_id)
     context.store.mark_seen([view.job])
     review = Review(
-        job=view.job.public(listed=bool(cursor)),
+        job=view.readiness.shown(view.job, listed=bool(cursor)),
         files=[],
         next_cursor=None,
         blockers=[AdvisedBlocker.of(each) for each in view.blockers],
         strategies=list(view.strategies),
-        conflicts_with=[
-            Conflict(job_id=other.id, paths=_within(paths, _CONFLICT_BYTES // len(view.clashes)))
-            for other, paths in view.clashes
-        ],
+        conflicts_with=conflicts_within(view.clashes, _CONFLICT_BYTES),
         under_way=view.under_way,
         landed_on=view.landing.branch if view.landing else None,
     )
@@ -212,18 +193,11 @@ def _public(change: Change) -> FileChange:
     )
 
 
-def _forecast(context: Context, job: JobRecord) -> list[ConflictingJob]:
-    if job.review != "pending" or job.scratch:
-        return []
-    pending = context.store.find(common_dir=job.common_dir, only_open=True, reviews=["pending"])
-    others = [other for other in pending if other.id != job.id]
-    tip = target_tip(job) if others else None
-    found = []
-    for other in reversed(others):
-        with suppress(GitError):  # damage to another job is for its own review to report
-            if paths := conflicts_between(job, other, tip):
-                found.append(ConflictingJob(other, paths))
-    return found
+def conflicts_within(clashes: Sequence[ConflictingJob], room: int) -> list[Conflict]:
+    return [
+        Conflict(job_id=other.id, name=other.name, paths=_within(paths, room // len(clashes)))
+        for other, paths in clashes
+    ]
 
 
 def _within(paths: list[str], room: int) -> list[str]:

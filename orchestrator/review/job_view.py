@@ -16,6 +16,8 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult, Job, Strategy
 from orchestrator.jobs.own_change import UNDECIDED
 from orchestrator.jobs.records import JobRecord
+from orchestrator.review.forecast import ConflictingJob
+from orchestrator.review.readiness import Readiness
 from orchestrator.review.standing import DisplayState, UnderWay, state_of
 from sandbox.git.client import GitError
 from sandbox.git.repository import Repository
@@ -33,6 +35,9 @@ Action = Literal[
     "preview",
     "undo",
 ]
+
+
+_UNJUDGED = Readiness()
 
 
 class LandedChange(NamedTuple):
@@ -92,13 +97,6 @@ class Trees(NamedTuple):
     head: str
 
 
-class ConflictingJob(NamedTuple):
-    """A pending job that conflicts with this one."""
-
-    job: JobRecord
-    paths: list[str]
-
-
 @lru_cache(256)
 def _on_disk(repository: Repository, lineage: Lineage) -> str:
     return repository.trees(with_overlay(repository, lineage))[0]
@@ -115,7 +113,7 @@ def under_way(context: Context, job_id: str) -> UnderWay | None:
 
 @dataclass(frozen=True)
 class JobView:
-    """A job as front ends show it. Until `is_read`, it lacks edits by hand and blockers."""
+    """A job as front ends show it. Until `is_read`, it lacks edits, blockers and readiness."""
 
     job: JobRecord
     under_way: UnderWay | None
@@ -127,6 +125,7 @@ class JobView:
     blockers: Sequence[SidebranchError] = ()
     strategies: Sequence[Strategy] = ()
     clashes: Sequence[ConflictingJob] = ()
+    readiness: Readiness = _UNJUDGED
 
     @classmethod
     def of_record(cls, context: Context, job: JobRecord) -> "JobView":
@@ -137,7 +136,7 @@ class JobView:
 
     @cached_property
     def public(self) -> Job:
-        return self.job.public()
+        return self.readiness.shown(self.job)
 
     @cached_property
     def state(self) -> DisplayState:

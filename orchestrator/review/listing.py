@@ -6,8 +6,8 @@ import re
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES, Job, JobPage, LogPage
-from orchestrator.jobs.own_change import with_present_results
 from orchestrator.jobs.records import JobRecord
+from orchestrator.review.triage import Triage
 
 _MOST_PER_PAGE = 20
 
@@ -50,9 +50,9 @@ def find_jobs(
         context, cwd, all_repos, status, review, before=cursor, limit=_MOST_PER_PAGE + 1
     )
     jobs: list[Job] = []
-    size = 0
+    size, triage = 0, Triage(context)
     for record in records[:_MOST_PER_PAGE]:
-        job = with_present_results(context, record).public(listed=True)
+        job = triage.job(record.id, listed=True)
         size += len(job.model_dump_json())
         if jobs and size > PAGE_BYTES:
             break

@@ -46,6 +46,7 @@ class AdvisedBlocker(Blocker):
 
 class Conflict(Model):
     job_id: str
+    name: str
     paths: list[str]
 
 
@@ -72,6 +73,7 @@ class Brief(Model):
     files: _IfAny[list[FileChange]] = None
     more_files: _IfAny[int] = None
     blockers: _IfAny[list[Blocker]] = None
+    conflicts_with: _IfAny[list[Conflict]] = None
     diff: _IfAny[str] = None
 
 

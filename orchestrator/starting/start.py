@@ -85,6 +85,7 @@ def _new_record(
     job = JobRecord(
         id=job_id,
         name=name,
+        is_named=bool((request.name or "").strip()),
         prompt=request.prompt[:200].encode(errors="replace").decode(),
         origin=request.origin,
         created_at=now(),

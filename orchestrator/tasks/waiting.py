@@ -121,19 +121,22 @@ class Wait:
         return not pending or (self._until_any and one_settled) or not self.seconds_left
 
     def result(self, *, with_review: bool = False) -> AwaitedReviews:
-        from orchestrator.jobs.own_change import with_present_results
+        from orchestrator.review.compare import briefs_of
+        from orchestrator.review.inspection import assess
+        from orchestrator.review.triage import Triage
 
-        jobs = [with_present_results(self._context, self._store.get(each)) for each in self.job_ids]
-        self._store.mark_seen(jobs)
-        awaited = AwaitedReviews(
-            jobs=[job.public(listed=len(jobs) > 1) for job in jobs],
-            pending_ids=[job.id for job in jobs if not job.settled],
+        triage = Triage(self._context)
+        for job_id in self.job_ids if with_review else ():
+            if self._store.get(job_id).settled:
+                assess(self._context, triage, job_id)
+        jobs = [triage.job(each, listed=len(self.job_ids) > 1) for each in self.job_ids]
+        self._store.mark_seen(triage.assessment(each).work.job for each in self.job_ids)
+        settled = [job.id for job in jobs if job.review]
+        return AwaitedReviews(
+            jobs=jobs,
+            pending_ids=[job.id for job in jobs if not job.review],
+            reviews=briefs_of(triage, settled) if with_review else None,
         )
-        if not with_review:
-            return awaited
-        from orchestrator.review.compare import with_reviews
-
-        return with_reviews(self._context, awaited)
 
     def block(self, watcher: Watcher) -> None:
         if not self.is_over():

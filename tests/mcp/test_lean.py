@@ -18,7 +18,8 @@ def test_one_change_in_two_calls(world):
         assert started.keys() == {"job", "files", "diff"} and started["diff"].endswith("+x\n")
         assert started["files"] == [{"path": "a", "change": "added", "insertions": 1}]
         assert job.keys() == {
-            *("id", "name", "status", "review", "head_commit", "files_changed", "commit_message")
+            *("id", "name", "status", "review", "head_commit", "files_changed", "commit_message"),
+            "ready",
         }
         whole = world.api.review_job(job["id"]).model_dump(mode="json")
         assert server.ok("review_job", job_id=job["id"]) == whole
@@ -56,7 +57,10 @@ def test_without_lean_a_result_gains_fields_only_when_asked(world):
         assert "wait_seconds" in error["message"]
         assert [job["id"] for job in server.ok("find_jobs")["jobs"]] == ids
         done = server.ok("start_job", prompt="touch a", agent="shell", wait_seconds=100)
-        assert (done.keys(), done["blockers"]) == ({"job", "files", "blockers", "diff"}, [])
+        assert (done.keys(), done["blockers"]) == (
+            {"job", "files", "blockers", "conflicts_with", "diff"},
+            [],
+        )
 
         assert "publish_job" not in server.tools()
         world.configure("allow_publish = true")

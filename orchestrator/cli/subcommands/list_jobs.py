@@ -10,8 +10,8 @@ from orchestrator.cli import views
 from orchestrator.cli.invocation import CommandCall, command, cursor_option, cwd_option
 from orchestrator.cli.text import dim
 from orchestrator.jobs.models import Job, ReviewState, Status
-from orchestrator.jobs.own_change import with_present_results
 from orchestrator.review.listing import find_records
+from orchestrator.review.triage import Triage
 
 
 @command("list")
@@ -43,7 +43,7 @@ def list_jobs(
     def find() -> list[Job]:
         context = call.service.context()
         records = find_records(context, **filters, limit=limit + 1)
-        return [with_present_results(context, each).public(listed=True) for each in records]
+        return Triage(context).jobs(each.id for each in records)
 
     def table(jobs: list[Job]) -> list[str]:
         if not jobs:

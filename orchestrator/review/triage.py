@@ -1,0 +1,169 @@
+"""Gathering what `readiness.judge` needs to know of jobs: their blockers, and each other."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.errors import SidebranchError, with_error_codes
+from orchestrator.jobs.context import Context
+from orchestrator.jobs.models import Job
+from orchestrator.jobs.own_change import Work, current_work
+from orchestrator.jobs.records import JobRecord
+from orchestrator.jobs.requests import MergeRequest
+from orchestrator.review.forecast import ConflictingJob, conflicting_jobs, may_meet, target_tip
+from orchestrator.review.proposal import Proposal, job_refusals, nothing_to_merge, propose
+from orchestrator.review.readiness import Readiness, judge, urgency
+from orchestrator.review.stack import Stack, refusal_of
+from orchestrator.review.target import Target, find_target
+from sandbox.git.client import GitError
+from sandbox.system.locks import try_acquire
+
+_SQUASH = MergeRequest()
+
+
+class Assessment(NamedTuple):
+    """A job's work, the blockers of a squash, and that squash if it could be planned."""
+
+    work: Work
+    blockers: list[SidebranchError]
+    squash: Proposal | None = None
+
+
+class Triage:
+    """The judgements of one call. It reads each job and each target once, and waits for no lock."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._assessed: dict[str, Assessment] = {}
+        self._judged: dict[str, Readiness] = {}
+        self._targets: dict[object, Target] = {}
+        self._pending = cache(self._find_pending)
+
+    def job(self, job_id: str, *, listed: bool = False) -> Job:
+        """Return the job as callers see it, with `ready` and its reasons."""
+        return self.readiness(job_id).shown(self.assessment(job_id).work.job, listed=listed)
+
+    def jobs(self, job_ids: Iterable[str]) -> list[Job]:
+        """Return the jobs for a list: those that need someone first, else in the given order."""
+        return sorted((self.job(each, listed=True) for each in job_ids), key=urgency)
+
+    def assessment(self, job_id: str) -> Assessment:
+        if job_id not in self._assessed:
+            job = self._context.store.get(job_id)
+            try:
+                with with_error_codes():
+                    self.assess(self._read(job))
+            except SidebranchError as damage:  # one job must not break a list
+                self.damaged(job, damage)
+        return self._assessed[job_id]
+
+    def assess(self, work: Work) -> Assessment:
+        """Find the blockers of work that the caller has read, and judge the job by that."""
+        self._assessed[work.job.id] = found = self._blockers(work)
+        return found
+
+    def damaged(self, job: JobRecord, damage: SidebranchError) -> Assessment:
+        self._assessed[job.id] = found = Assessment(Work(job, is_damaged=True), [damage])
+        return found
+
+    def readiness(self, job_id: str) -> Readiness:
+        if job_id not in self._judged:
+            self._judged[job_id] = self._judge(*self.assessment(job_id)[:2])
+        return self._judged[job_id]
+
+    def would_land(self, job_id: str) -> bool:
+        """Return whether the job is ready, or waits only for jobs that would land."""
+        return self.readiness(job_id).would_land
+
+    def conflicts(self, job: JobRecord) -> Iterator[ConflictingJob]:
+        """Yield the pending jobs that conflict with this one, oldest first."""
+        if job.review == "pending":
+            yield from self._conflicts(job, self._pending(job.common_dir))
+
+    def _find_pending(self, common_dir: Path) -> list[JobRecord]:
+        store = self._context.store
+        return store.find(common_dir=common_dir, only_open=True, reviews=["pending"])[::-1]
+
+    def _read(self, job: JobRecord) -> Work:
+        if job.review not in ("pending", "published"):
+            return Work(job)
+        if (lock := try_acquire(self._context.home.job_lock(job.id))) is None:
+            return Work(job)
+        with open(lock, "rb"):
+            job = self._context.store.get(job.id)
+            return current_work(self._context, job) if job.settled else Work(job)
+
+    def _blockers(self, work: Work) -> Assessment:
+        job, store = work.job, self._context.store
+        try:
+            job.require_settled()
+            if nothing := nothing_to_merge(work):
+                raise nothing
+            blockers = list(job_refusals(work, _SQUASH))
+            target = self._target(job)
+        except SidebranchError as refusal:
+            return Assessment(work, [refusal])
+        squash = propose(self._context, work, target, _SQUASH)
+        blockers += squash.refusals
+        stack = Stack({job.id: work}, {job.id: _SQUASH}, [squash], {})
+        results = [] if blockers else stack.results(store)
+        if not all(each.passed for each in results):
+            blockers.append(refusal_of(stack, results))
+        return Assessment(work, blockers, squash)
+
+    def _target(self, job: JobRecord) -> Target:
+        place = job.common_dir, job.target, job.source
+        if place in self._targets and job.target != job.branch:
+            return self._targets[place]
+        target = find_target(self._context, job, _SQUASH)
+        if target.tip:  # where a new branch starts depends on the job
+            self._targets[place] = target
+        return target
+
+    def _judge(self, work: Work, blockers: list[SidebranchError]) -> Readiness:
+        job = work.job
+        if job.review == "empty":  # it may have failed, or have a question
+            return judge(job, list(job_refusals(work, _SQUASH)))
+        if job.review != "pending":
+            return Readiness()
+        if work.is_damaged:
+            return judge(job, blockers)
+        if waits_for := self._waits_for(blockers):
+            blockers = [each for each in blockers if each.code != "DEPENDENCY_UNMERGED"]
+        rivals = self._context.store.rivals(job)
+        return judge(
+            job,
+            blockers,
+            waits_for=waits_for,
+            can_follow=all(self.would_land(each.id) for each in waits_for),
+            conflicts_with=self._ahead_and_in_the_way(job),
+            landed_rivals=[each for each in rivals if each.review in ("merged", "applied")],
+        )
+
+    def _waits_for(self, blockers: list[SidebranchError]) -> list[JobRecord]:
+        """Return the unmerged dependencies, unless one of them can no longer land from here."""
+        found = (each for each in blockers if each.code == "DEPENDENCY_UNMERGED")
+        jobs = [self._context.store.get(i) for each in found for i in each.details["job_ids"]]
+        return jobs if all(job.review in (None, "pending", "published") for job in jobs) else []
+
+    def _ahead_and_in_the_way(self, job: JobRecord) -> list[JobRecord]:
+        """Return the older jobs that would land, and then conflict with this one."""
+        ahead = [
+            other
+            for other in self._pending(job.common_dir)
+            if (other.created_at, other.id) < (job.created_at, job.id)
+            and not (job.attempt_group and job.attempt_group == other.attempt_group)
+            and (other.id not in self._judged or self.would_land(other.id))
+        ]
+        # From the oldest on, which keeps the recursion shallow.
+        return [other for other, _ in self._conflicts(job, ahead) if self.would_land(other.id)]
+
+    def _conflicts(self, job: JobRecord, others: list[JobRecord]) -> Iterator[ConflictingJob]:
+        # Where this call has read a job, that is newer than its record.
+        known = self._assessed
+        others = [known[each.id].work.job if each.id in known else each for each in others]
+        if near := [each for each in others if each.review == "pending" and may_meet(job, each)]:
+            with suppress(GitError):
+                yield from conflicting_jobs(job, near, target_tip(job))

@@ -1,0 +1,68 @@
+"""Which jobs are ready, why the others are not, and in what order lists show them."""
+
+from orchestrator.jobs.records import problem
+from orchestrator.review.triage import Triage
+from orchestrator.service import Service
+
+
+def set_line(number, text):
+    return f"sed 's/^{number}$/{text}/' app.txt > new; cat new > app.txt; rm new"
+
+
+def run_plan(world, **tasks):
+    """Run shell jobs, each given as its command or its arguments, and return them by name."""
+    tasks = [
+        {"name": name, **(task if isinstance(task, dict) else {"prompt": task})}
+        for name, task in tasks.items()
+    ]
+    ids = [job.id for job in world.api.start_jobs(tasks, agent="shell").jobs]
+    return {job.name: job for job in world.api.await_jobs(ids, timeout_seconds=120).jobs}
+
+
+def test_each_job_that_is_not_ready_says_why(world):
+    jobs = run_plan(
+        world,
+        left=set_line(1, "left"),
+        middle=set_line(10, "middle"),
+        red={"prompt": set_line(20, "red"), "checks": ["false"]},
+        right=set_line(1, "right"),
+        last=set_line(20, "last"),  # the job that it conflicts with would not land
+        above={"prompt": "touch above", "after": ["middle"]},
+        orphan={"prompt": "touch orphan", "after": ["red"]},
+        ci="mkdir -p .github/workflows; touch .github/workflows/ci.yml",
+        idle="true",
+    )
+    assert {name: job.reasons for name, job in jobs.items() if job.reasons} == {
+        "red": ["red"],
+        "right": ["conflicts with left"],
+        "above": ["waits for middle"],
+        "orphan": ["dependency failed"],
+        "ci": ["changes CI"],
+    }
+    assert [name for name, job in jobs.items() if job.ready] == ["left", "middle", "last"]
+    context = Service(world.repo, "python").context()
+    listed = Triage(context).jobs(job.id for job in jobs.values())
+    assert " ".join(job.name for job in listed) == "red right orphan ci left middle last above idle"
+
+    # A job by itself is judged as in a list.
+    assert world.api.review_job("right").job.reasons == ["conflicts with left"]
+    reviews = world.api.await_jobs(["left", "middle"], with_review=True).reviews
+    named = [[each.name for each in brief.conflicts_with] for brief in reviews.values()]
+    assert named == [["right"], []]
+
+    # A warning needs a look unless it is known to be a note.
+    for code, reasons in (("TOOL_DENIED", []), ("NEW_KIND", ["new kind"])):
+        with context.store.edit(jobs["left"].id) as stored:
+            stored.warn(problem(code, "Something happened."))
+        assert world.job("left").reasons == reasons
+    assert world.job("right").ready
+
+    world.write({"app.txt": "mine\n"})
+    assert world.job("middle").reasons == ["your changes are in the way"]
+
+
+def test_rival_attempts_are_each_ready_until_one_lands(world):
+    ids = [job.id for job in world.api.start_attempts("touch f$$", ["shell"] * 2, name="try").jobs]
+    assert [job.ready for job in world.api.await_jobs(ids, timeout_seconds=120).jobs] == [True] * 2
+    world.api.merge_job("try-2")
+    assert world.job("try-1").reasons == ["try-2 landed instead"]
