@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -24,9 +23,7 @@ from orchestrator.jobs.findings import is_cache
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import CheckoutSpec, Warned, problem
 from orchestrator.jobs.workspace import ManagedCheckout
-from sandbox.git.client import Git
-from sandbox.git.index import nul_terminated
-from sandbox.git.repository import Repository
+from sandbox.git.patterns import matching
 from sandbox.system.file_access import Accesses, recording_access
 from sandbox.system.paths import first_non_folder, parents_of
 from sandbox.worktree.gather import WorktreeSnapshot
@@ -117,7 +114,7 @@ def changes_named_inputs(spec: CheckoutSpec, changed: list[str]) -> bool:
     if not words.isdisjoint(changed):
         return True
     if spec.setup_inputs and not spec.given_setup:
-        return bool(changed and matching(spec.repository, changed, spec.setup_inputs))
+        return bool(matching(changed, spec.setup_inputs))
     # A file that the command names may include those beside it, as requirements/dev.txt does.
     folders = {os.path.dirname(word) for word in words} - {""}
     return any(
@@ -155,13 +152,3 @@ def changes_what_setup_read(
 def words_of(command: str) -> set[str]:
     """Return the words of a command, among which are the files and programs that it names."""
     return {word.removeprefix("./") for word in re.findall(r"[\w./+-]+", command)}
-
-
-def matching(repository: Repository, paths: Iterable[str], patterns: Iterable[str]) -> list[str]:
-    """Return the paths that match these patterns, which are in gitignore syntax."""
-    with tempfile.TemporaryDirectory(prefix="sidebranch-") as folder:
-        Path(folder, ".gitignore").write_text("\n".join(patterns), encoding="utf-8")
-        git = Git(Path(folder), (f"--git-dir={repository.common_dir}", f"--work-tree={folder}"))
-        names = nul_terminated(f"./{path}" for path in paths)
-        found = git.fields("check-ignore", "-z", "--stdin", "--no-index", stdin=names, ok=(0, 1))
-    return [path.removeprefix("./") for path in found]

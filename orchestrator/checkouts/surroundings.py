@@ -5,7 +5,7 @@ import os
 import re
 import socket
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -64,7 +64,12 @@ class Surroundings:
         return replace(command, argv=confine(policy, argv, cwd), wrapper=in_use().WRAPPER)
 
     def run(
-        self, text: str, *, keep_input_open: bool = False, keep_in: ExitStack | None = None
+        self,
+        text: str,
+        *,
+        keep_input_open: bool = False,
+        keep_in: ExitStack | None = None,
+        listen: Callable[[str], object] = len,
     ) -> CommandResult:
         """Run a shell command at the top of the checkout, and log its output without colour.
 
@@ -77,6 +82,7 @@ class Surroundings:
         def take(output: str) -> None:
             tail.add(output.encode(errors="replace"))
             session.events.log(output)
+            listen(output)
 
         is_held, status, notes = bool(keep_in or self.context.is_setup), None, ""
         words = [_HOLDER, "sh", text] if is_held else [f"exec 2>&1\n{text}"]
@@ -109,9 +115,15 @@ class Surroundings:
         omitted = max(tail.total_bytes - _TAIL_BYTES, 0)
         return CommandResult(None if watch.stop else status, tail.text, watch.stop, omitted)
 
-    def run_step(self, name: str, text: str, keep_in: ExitStack | None = None) -> CheckResult:
+    def run_step(
+        self,
+        name: str,
+        text: str,
+        keep_in: ExitStack | None = None,
+        listen: Callable[[str], object] = len,
+    ) -> CheckResult:
         """Run setup, the services, the formatter or a check. A kill raises `Stopped`."""
-        status, output, stop, _ = self.run(text, keep_in=keep_in)
+        status, output, stop, _ = self.run(text, keep_in=keep_in, listen=listen)
         if stop and stop.status != "timeout":
             raise Stopped(stop)
         output = output.removesuffix("\n") or (f"Exit status {status}" if status else "")

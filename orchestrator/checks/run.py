@@ -14,6 +14,7 @@ from orchestrator.checkouts.setup import setup_failed
 from orchestrator.checkouts.surroundings import Surroundings, surroundings
 from orchestrator.checkouts.variables import redirect_command
 from orchestrator.checks.fixes import own_paths
+from orchestrator.checks.runners import run_check
 from orchestrator.errors import readable
 from orchestrator.jobs.check_runs import run_key
 from orchestrator.jobs.models import CheckResult
@@ -23,7 +24,7 @@ from sandbox.git.three_way import changed_paths, with_paths_from
 from sandbox.worktree.gather import gather, without_paths
 from sandbox.worktree.write_files import switch_checkout
 
-_SHOWN_CHARS = 500
+_SHOWN_CHARS, _LONG_CHARS = 500, 3000
 _Enter = Callable[[CommandContext], AbstractContextManager[Surroundings]]
 
 
@@ -67,6 +68,8 @@ def run_checks(
     for result in results if jobs else ():
         here = str(leased.context.checkout.path)
         result.output = result.output.replace(readable(here), readable(str(jobs[-1].worktree)))
+        if not result.passed and (result.tests or len(result.output) >= _LONG_CHARS):
+            result.output += f"[All of its output is in the log: sidebranch log {jobs[-1].id}]\n"
     return CheckRun(commit, key, results, fixed)
 
 
@@ -101,7 +104,11 @@ def _run_steps(
         files = _TrackedFiles(leased, jobs)
         for name, command in checks.items():
             events.log(f"[Check: {command}]\n")
-            results.append(result := around.run_step(name, redirect_command(context, command)))
+            results.append(
+                result := run_check(
+                    around, name, redirect_command(context, command), leased.tracked
+                )
+            )
             if fix := files.take_changes():
                 message = readable(f"The check `{name[:100]}` changed {name_some(fix.paths)}.")
                 events.log(f"[{message}]\n")

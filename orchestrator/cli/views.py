@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from orchestrator.cli import text
 from orchestrator.cli.layout import fit, output_tail, section, table, terminal_size, wrap
 from orchestrator.cli.text import ALERT, CROSS, TICK, advice, bold, cyan, dim, line, safe
+from orchestrator.jobs.evidence import in_words
 from orchestrator.jobs.models import Job, Verdict
 from orchestrator.review.standing import UnderWay, state_of
 from orchestrator.wording import money, plural
@@ -148,7 +149,11 @@ def checks(job: Job) -> list[str]:
         lines.append(f"  {TICK if check.passed else CROSS} {name}")
         if not check.passed:
             lines += output_tail(check.output)
-    return section("Checks", lines)
+    said = [each.message for each in job.warnings]
+    facts = in_words(job.evidence) if job.checks_passed and job.files_changed else []
+    new = (each for each in facts if not any(each in warning for warning in said))
+    evidence = [part for each in new for part in wrap(safe(each), "  ")]
+    return section("Checks", lines) + section("Evidence", evidence)
 
 
 def decision(given: Verdict | None) -> str:

@@ -50,7 +50,7 @@ _UNREACHABLE = ("CLUSTER_UNAVAILABLE", "REMOTE_UNAVAILABLE")
 # A worker has no say in the rest, such as where the job's folders are.
 _FROM_WORKER = (
     *("runs", "review_runs", "lineage", "fallback", "conflicted"),
-    *("checks", "warnings", "confined_on_worker"),
+    *("checks", "evidence", "warnings", "confined_on_worker"),
 )
 
 
@@ -123,6 +123,8 @@ def _take_result(run_context: RunContext, ref: str) -> None:
     if job.checks and parcel.job.checks_key:  # the worker's key has none of our included files
         job.checks_key = own_key(job)
         run_context.events.save_checks(job, job.checks_key, job.checks)
+    if parcel.job.evidence_key == parcel.job.key_for_evidence:
+        job.evidence_key = job.key_for_evidence
 
 
 def _leave_users_branch_alone(run_context: RunContext) -> None:

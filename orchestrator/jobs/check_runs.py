@@ -75,6 +75,7 @@ def refresh_results(store: Store, job: JobRecord) -> None:
     if job.check_commands:
         key = own_key(job)
         if results := find_run(store, job.repository, key):
-            job.checks, job.checks_key = results, key
+            job.checks = [each.model_copy(update={"tests": None}) for each in results]
+            job.checks_key = key
         elif key != job.checks_key:
             job.checks = []

@@ -19,11 +19,13 @@ from sandbox.git.repository import Checkout, Repository
 
 CONFIG_NAME = ".sidebranch.toml"
 ShellCommand = Annotated[str, Field(pattern=r"^[^\x00]*[^\x00\s][^\x00]*$")]
+Pattern = Annotated[str, Field(pattern=r"^[^\x00\n]+$")]
 
 
 class RepositoryCommands(Section):
     setup: ShellCommand | None = None
-    setup_inputs: list[Annotated[str, Field(pattern=r"^[^\x00\n]+$")]] = []
+    setup_inputs: list[Pattern] = []
+    protected: list[Pattern] = []
     services: ShellCommand | None = None
     teardown: ShellCommand | None = None
     format: ShellCommand | None = None
@@ -79,6 +81,7 @@ def commands_of(job: JobRecord) -> RepositoryCommands:
     return RepositoryCommands.model_construct(
         setup=job.repository_setup,
         setup_inputs=job.setup_inputs,
+        protected=job.protected,
         services=job.services,
         teardown=job.teardown,
         format=job.format,
@@ -104,7 +107,7 @@ def set_commands(job: JobRecord, commands: RepositoryCommands, callers: Sequence
     job.check_commands, job.given_checks = checks, list(callers)
     job.setup_inputs, job.format = commands.setup_inputs, commands.format
     job.services, job.teardown = commands.services, commands.teardown
-    job.network, job.preview = commands.network, commands.preview
+    job.network, job.preview, job.protected = commands.network, commands.preview, commands.protected
 
 
 def take_present_commands(store: Store, job: JobRecord) -> None:

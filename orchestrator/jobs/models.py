@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 Status = Literal["queued", "running", "completed", "failed", "timeout", "killed", "interrupted"]
 ReviewState = Literal["pending", "empty", "merged", "applied", "published", "discarded"]
@@ -15,6 +15,7 @@ CostSource = Literal["reported", "estimated"]
 RunKind = Literal["first", "fix", "follow_up", "fallback"]
 Decision = Literal["approve", "request_changes"]
 Severity = Literal["high", "medium", "low"]
+NewTests = Literal["fail_without_change", "pass_without_change", "none", "unknown"]
 
 PAGE_BYTES = 10_000  # many clients cut a tool's result near here
 
@@ -43,10 +44,40 @@ class Usage(Model):
         return cls(**totals) if known else None
 
 
+class Tally(NamedTuple):
+    """The tests that a check's runner reported, with the names of the first that failed."""
+
+    passed: int
+    failed: int
+    failing: list[str]
+
+
 class CheckResult(Model):
     name: str
     passed: bool
     output: str
+    tests: Tally | None = Field(
+        default=None, exclude=True
+    )  # stored only in the table of check runs
+
+
+class Hunk(Model):
+    path: str
+    start: int
+    end: int
+
+
+class Evidence(Model):
+    """What a job's passing checks rest on. The last three fields are set by `prove`."""
+
+    old_tests: Literal["unchanged", "passed", "failed", "unknown"] = "unknown"
+    restored: list[str] = []
+    failed: list[str] = []  # the first old tests that fail, or else their checks
+    tests_before: int | None = None
+    tests_after: int | None = None
+    new_tests: NewTests | None = None
+    unguarded: list[Hunk] | None = None
+    untried: int | None = None
 
 
 class Finding(Model):
@@ -116,6 +147,8 @@ class Job(Model):
     answer: Any = None
     verdict: Verdict | None = None
     reviews: str | None = None
+    evidence: Evidence = Field(default_factory=Evidence)
+    scope: list[str] = []
     ready: bool = False
     reasons: list[str] = []  # why it is not, in a few words each
     needs_someone: bool = False

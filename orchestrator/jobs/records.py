@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from orchestrator.errors import NextStep, SidebranchError, readable, with_step
+from orchestrator.jobs.evidence import evidence_warnings
 from orchestrator.jobs.models import (
     Access,
     BackEndName,
     CheckResult,
     CostSource,
+    Evidence,
     Job,
     Model,
     Problem,
@@ -205,6 +207,8 @@ class JobRecord(CheckoutSpec, Warned):
     check_commands: dict[str, str] = {}  # the caller's, then the repository's
     given_checks: list[str] = []
     repository_setup: str | None = None
+    scope: list[str] = []
+    protected: list[str] = []
     fix_attempts: int = 0
     fallback: list[str] = []  # those not yet tried
     max_cost_usd: float | None = None
@@ -241,6 +245,8 @@ class JobRecord(CheckoutSpec, Warned):
     commit_message: str | None = None  # the first SUMMARY_CHARS of a squash's
     checks: list[CheckResult] = []  # a copy of the check run with `checks_key`
     checks_key: str | None = None
+    evidence: Evidence = Evidence()
+    evidence_key: str | None = None  # `key_for_evidence`, when that was gathered
     set_up: SetUp | None = None  # None if setup must run before the next turn
     unseen: bool = False  # no caller has been given its outcome
     last_operation_id: str | None = None
@@ -303,8 +309,23 @@ class JobRecord(CheckoutSpec, Warned):
         return bool(is_undecided and self.check_commands and has_run and not self.checks)
 
     @property
+    def key_for_evidence(self) -> str | None:
+        return self.checks_key if self.checks else self.lineage.head
+
+    @property
+    def current_evidence(self) -> Evidence:
+        """The evidence for the job's present files, or for those that landed."""
+        is_current = self.evidence_key == self.key_for_evidence
+        return self.evidence if is_current or self.review in ("merged", "applied") else Evidence()
+
+    @property
     def current_warnings(self) -> list[AdvisedProblem]:
-        warnings = list(self.warnings)
+        evidence = self.current_evidence
+        # Patterns in the diff stand in only where no run has counted the tests.
+        guesses = ("TESTS_DELETED", "TESTS_SKIPPED") if evidence.tests_before else ()
+        warnings = [each for each in self.warnings if each.code not in guesses]
+        if self.checks_passed and self.evidence_key and self.review in ("pending", "published"):
+            warnings += (problem(*each) for each in evidence_warnings(evidence))
         if self.checks_are_stale:
             cause = (
                 "The checks have not run on the job's present files, commands and included files."
@@ -362,6 +383,7 @@ class JobRecord(CheckoutSpec, Warned):
     def forget_answers(self) -> None:
         """Erase the schema, and what agents answered, found and reported."""
         self.answer_schema = self.commit_message = None
+        self.evidence, self.scope = Evidence(), []
         for run in self.paid_runs:
             run.answer, run.verdict, run.cli_error = None, None, ""
             run.subject = run.proposed_message = None
@@ -403,6 +425,8 @@ class JobRecord(CheckoutSpec, Warned):
                 for check in self.checks
             ],
             checks_passed=self.checks_passed,
+            evidence=self.current_evidence,
+            scope=self.scope,
             confinement=self.back_end if confined else "none",
             warnings=list(self.current_warnings),
             answer=self._shown_answer(listed),

@@ -56,8 +56,10 @@ def _job(job: Job, wanted: set[str]) -> dict[str, Any]:
     extra = _WHILE_UNDECIDED if job.review in ("pending", "published") else set()
     shown = job.model_dump(mode="json", include=wanted | extra)
     shown["checks"] = [each.model_dump() for each in job.checks if not each.passed]
+    if extra and job.checks_passed:
+        shown["evidence"] = job.evidence.model_dump(mode="json", exclude_defaults=True)
     return {
         name: value
         for name, value in shown.items()
-        if value is not None and (name == "answer" or value not in ("", []))
+        if value is not None and (name == "answer" or value not in ("", [], {}))
     }

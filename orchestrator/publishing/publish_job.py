@@ -21,7 +21,12 @@ from orchestrator.jobs.requests import PublishRequest
 from orchestrator.jobs.workspace import pins_of
 from orchestrator.publishing.pull_request import PullRequest, RequestNotOpened, request_body
 from orchestrator.publishing.remote import GitRemote, choose_remote
-from orchestrator.review.guards import accepted_warning, secret_refusals, submodule_refusals
+from orchestrator.review.guards import (
+    accepted_warning,
+    scope_refusals,
+    secret_refusals,
+    submodule_refusals,
+)
 from orchestrator.review.proposal import hook_failed, left_markers, needs_uncommitted
 from orchestrator.review.results import Published
 from orchestrator.review.target import users_checkout
@@ -106,7 +111,11 @@ def _publish(
         squash = bool(last and last.squash) if given.squash is None else given.squash
         message = message_to_land(context, job) if squash else None
         pushed = _commits_to_push(job, base, message)
-        guards = [*submodule_refusals(work), *_secrets_in_push(job, pushed.head, given)]
+        guards = [
+            *submodule_refusals(work),
+            *scope_refusals(job, job.lineage.base, job.lineage.head),
+            *_secrets_in_push(job, pushed.head, given),
+        ]
         if refusal := next(
             (each for each in guards if each.code not in (given.accept or ())), None
         ):

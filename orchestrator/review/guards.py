@@ -9,7 +9,9 @@ from orchestrator.jobs.own_change import Work
 from orchestrator.jobs.records import AdvisedProblem, JobRecord, problem
 from orchestrator.review.target import refusal
 from orchestrator.wording import name_some
+from sandbox.git.patterns import matching
 from sandbox.git.secrets import find_secrets, secrets_in
+from sandbox.git.three_way import changed_paths
 
 _OR_ACCEPT = "or, if it is meant so, pass this code with {accept}."
 
@@ -33,6 +35,18 @@ def submodule_refusals(work: Work) -> Iterator[SidebranchError]:
         cause = f"Job {work.job.id} has work in the submodule {name_some(paths)}, which can't land."
         step = f"Commit and push it there, in the job's worktree, {_OR_ACCEPT}"
         yield refusal("SUBMODULE_CHANGED", cause, paths, NextStep(step))
+
+
+def scope_refusals(job: JobRecord, old: str, new: str) -> Iterator[SidebranchError]:
+    """Yield a refusal if the change leaves the job's scope. A rename changes both its names."""
+    if job.scope or job.protected:
+        changed = changed_paths(job.repository, old, new)
+        allowed = set(matching(changed, job.scope) if job.scope else changed)
+        allowed.difference_update(matching(changed, job.protected))
+        if paths := [each for each in changed if each not in allowed]:
+            cause = f"Job {job.label} changes {name_some(paths)}, outside its scope or protected."
+            step = f"Have that taken back with {{follow_up}}, {_OR_ACCEPT}"
+            yield refusal("OUT_OF_SCOPE", cause, paths, NextStep(step))
 
 
 def accepted_warning(codes: Collection[str]) -> AdvisedProblem:

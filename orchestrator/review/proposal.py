@@ -12,7 +12,7 @@ from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.own_change import Work
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
-from orchestrator.review.guards import secret_refusals, submodule_refusals
+from orchestrator.review.guards import scope_refusals, secret_refusals, submodule_refusals
 from orchestrator.review.target import DETACHED, Target, local_changes, refusal, users_checkout
 from orchestrator.review.users_commits import lacks_identity
 from orchestrator.wording import name_some
@@ -201,6 +201,7 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
             refusals.append(missing)
     for guard in (
         *(() if request.paths else submodule_refusals(work)),
+        *scope_refusals(job, *change),
         *secrets_of(proposal, request),
     ):
         if guard.code in (request.accept or ()):

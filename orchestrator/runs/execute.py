@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from orchestrator.agents.catalog import choose_agent
 from orchestrator.checkouts.session import Stop, Stopped
+from orchestrator.checks.evidence import FurtherRuns, gather_evidence
 from orchestrator.checks.fixes import commit_fix, most_rounds
 from orchestrator.checks.run import run_checks, run_formatter
 from orchestrator.errors import SidebranchError, internal_error, with_error_codes
@@ -215,14 +216,14 @@ def check_work(context: RunContext) -> None:
         commit = own_commit(job)
         if fixed := run_formatter(context.session, job, commit, job.format):
             _commit(context, commit, fixed)
-    if not (job.check_commands and (job.files_changed or job.fix_attempts or job.given_checks)):
-        return
-    for rounds_left in reversed(range(most_rounds(job.check_commands))):
+    is_due = job.check_commands and (job.files_changed or job.fix_attempts or job.given_checks)
+    for rounds_left in reversed(range(most_rounds(job.check_commands) if is_due else 0)):
         run = run_checks(context.session, job, own_commit(job), job.check_commands, [job])
         job.checks, job.checks_key = run.results, run.key
         context.events.save_checks(job, run.key, run.results)
         if not (run.fixed and rounds_left and _commit(context, run.commit, run.fixed)):
-            return
+            break
+    gather_evidence(FurtherRuns(context.session, job, context.events))
 
 
 def _commit(context: RunContext, checked: str, fixed: str) -> bool:

@@ -58,6 +58,7 @@ def full_prompt(context: RunContext, agent: Agent, resumes: bool) -> str:
     notes = [
         # Also keeps a task that starts with "/" from being taken for one of the CLI's commands.
         "" if agent.is_command else place,
+        "" if resumes or agent.is_command else _rules(job),
         "" if resumes else outer_instructions(job, agent),
         "" if resumes else _uncommitted_diff(job, agent),
         _source_note(job, task),
@@ -109,6 +110,19 @@ def _message_request(job: JobRecord, resumes: bool) -> str:
     return f"{request} Write any commit message in the style of these recent ones:\n{shown}"
 
 
+def _rules(job: JobRecord) -> str:
+    """Return the checks that the work must pass, and the paths that it may and may not change."""
+    rules = {
+        "Your work must pass these checks, which run on a clean checkout of what is committed": [
+            clip(each, _EXAMPLE_CHARS) for each in job.check_commands.values()
+        ],
+        "Change only paths that match these gitignore patterns": job.scope,
+        "Change no path that matches these gitignore patterns": job.protected,
+    }
+    told = (f"{rule}:\n" + quoted("\n".join(lines)) for rule, lines in rules.items() if lines)
+    return "" if job.access == "read" else "\n\n".join(told)
+
+
 def attachments_note(context: RunContext) -> str:
     paths = "".join(f"\n- {path}" for path in attachments_of(context.files))
     return paths and f"These files are attached. Read them where they are:{paths}"
@@ -121,7 +135,12 @@ def fix_request(job: JobRecord) -> str:
         + quoted(check.output[-_FAILURE_CHARS // len(failed) :])
         for check in failed
     ]
-    return "\n\n".join([*reports, "Fix the cause. Do not weaken or remove the checks or tests."])
+    way_out = (
+        "Fix the cause. Do not weaken or remove the checks or tests. If a test seems wrong, or"
+        " can't pass together with the task, leave it as it is and ask: end your final message"
+        " with a line that begins with `QUESTION:`."
+    )
+    return "\n\n".join([*reports, way_out])
 
 
 def quoted(text: str) -> str:

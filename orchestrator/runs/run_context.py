@@ -27,6 +27,9 @@ class JobEvents(Events):
     def after_prepare(self, job: JobRecord) -> None:
         pass
 
+    def find_checks(self, job: JobRecord, key: str) -> list[CheckResult]:
+        return []
+
     def save_checks(self, job: JobRecord, key: str, results: list[CheckResult]) -> None:
         pass
 

@@ -1,8 +1,11 @@
 """Running the checks of a settled job, with no agent turn."""
 
+import time
 from collections.abc import Sequence
 
+from orchestrator.checks.evidence import FurtherRuns, gather_evidence
 from orchestrator.checks.fixes import commit_fix_when_settled, most_rounds
+from orchestrator.checks.prove import prove
 from orchestrator.checks.run import CheckRun, run_checks
 from orchestrator.jobs import limits
 from orchestrator.jobs.check_runs import own_commit, own_key, save_run
@@ -12,16 +15,19 @@ from orchestrator.jobs.own_change import present_state
 from orchestrator.jobs.records import JobRecord, Warned
 from orchestrator.review.results import Checked
 from orchestrator.tasks.events import TaskEvents
+from orchestrator.tasks.finish import Recorder
 from orchestrator.tasks.task import await_task, error_from_json, latest_task, start_task, task_key
 
 _RENEWED_WARNINGS = ("TESTS_MAIN_CHECKOUT", "SETUP_INFERRED")
 
 
-def check_job(context: Context, job_id: str, checks: list[str] | None) -> Checked:
+def check_job(
+    context: Context, job_id: str, checks: list[str] | None, proves: bool = False
+) -> Checked:
     limits.check_commands(checks or ())
     limits.check_access(context, "read", runs_callers_commands=checks is not None)
     job_id = context.job(job_id, to_change=True).id
-    task = latest_task(context.store, "check", key := task_key([job_id, checks]))
+    task = latest_task(context.store, "check", key := task_key([job_id, checks, proves]))
     task_id = task.id if task else ""
     if not (task and task.is_live):
         job = _with_checks(context, job_id, checks)
@@ -29,7 +35,7 @@ def check_job(context: Context, job_id: str, checks: list[str] | None) -> Checke
             return Checked(job=_replace_checks(context, job_id, checks).public(), pending=False)
         is_owed = task and task.is_awaited and not task.is_delivered
         if not (task and is_owed and task.result in (None, [own_key(job), len(job.runs)])):
-            task_id = start_task(context, "check", key, [job_id], checks)
+            task_id = start_task(context, "check", key, [job_id], [checks, proves])
     if (task := await_task(context, task_id)).error:
         raise error_from_json(task.error)
     job = present_state(context, job_id)
@@ -60,12 +66,13 @@ def _replace_checks(context: Context, job_id: str, checks: list[str] | None) -> 
 
 
 def run_check(events: TaskEvents) -> None:
-    context, [job_id], checks = events.context, events.task.job_ids, events.task.request
+    context, [job_id], (checks, proves) = events.context, events.task.job_ids, events.task.request
     job = _with_checks(context, job_id, checks)
     events.log("\n[Checking the job again, on a clean checkout.]\n")
     for rounds_left in reversed(range(most_rounds(job.check_commands))):
-        session = events.session(job)
+        session, began = events.session(job), time.monotonic()
         run = run_checks(session, job, own_commit(job), job.check_commands, [job])
+        seconds = time.monotonic() - began
         events.raise_if_stopped()
         _replace_checks(context, job_id, checks)  # only now: if called off, the job is as it was
         store_run(context, [job], run, session.warned)
@@ -74,8 +81,22 @@ def run_check(events: TaskEvents) -> None:
             and rounds_left
             and commit_fix_when_settled(context, job, run.commit, run.fixed)
         ):
-            return events.report([run.key, len(job.runs)])
+            break
         job = _with_checks(context, job_id, checks)
+    job.checks, job.checks_key = run.results, run.key
+    runs = FurtherRuns(session, job, Recorder(context))
+    gather_evidence(runs)
+    if proves and job.checks_passed:
+        _store_evidence(context, job)
+        prove(runs, seconds)
+    _store_evidence(context, job)
+    events.report([run.key, len(job.runs)])
+
+
+def _store_evidence(context: Context, job: JobRecord) -> None:
+    with context.store.edit(job.id) as stored:
+        if len(stored.runs) == len(job.runs) and stored.review != "discarded":
+            stored.evidence, stored.evidence_key = job.evidence, job.evidence_key
 
 
 def store_run(context: Context, jobs: Sequence[JobRecord], run: CheckRun, warned: Warned) -> None:

@@ -4,7 +4,7 @@ from orchestrator.agents.text import clip
 from orchestrator.checkouts.session import INTERRUPTED, killed
 from orchestrator.errors import NextStep
 from orchestrator.jobs import states
-from orchestrator.jobs.check_runs import save_run
+from orchestrator.jobs.check_runs import find_run, save_run
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult, ReviewState
 from orchestrator.jobs.records import JobRecord, problem
@@ -25,6 +25,9 @@ _PLACES = ("common_dir", "source", "worktree", "worktree_root")
 class Recorder(JobEvents):
     def __init__(self, context: Context) -> None:
         self.context = context
+
+    def find_checks(self, job: JobRecord, key: str) -> list[CheckResult]:
+        return find_run(self.context.store, job.repository, key)
 
     def save_checks(self, job: JobRecord, key: str, results: list[CheckResult]) -> None:
         save_run(self.context.store.database, [job], key, results)

@@ -26,9 +26,10 @@ _HUGE_BYTES = 5 << 20
 _LINE_BYTES = 1 << 16
 _NAMED = 5
 
-_TEST_FILE = re.compile(
-    r"(^|/)(tests?|__tests__|spec)/|(^|/)test_[^/]*$|[._](test|spec)\.\w+$|Tests?\.\w+$"
+TEST_CASES = re.compile(
+    r"(^|/)(test[_-][^/]*|tests?\.\w+)$|[._-](test|spec)(-d)?\.\w+$|[a-z]Tests?\.\w+$"
 )
+TEST_FILE = re.compile(rf"(^|/)(tests?|__tests__|specs?)/|{TEST_CASES.pattern}")
 _BY_PATH = {
     "CI_CHANGED": re.compile(
         r"^(\.github/(workflows|actions)/|\.(circleci|buildkite|ci|woodpecker)/|Jenkinsfile$"
@@ -79,8 +80,8 @@ def _from_names(changes: Sequence[Change]) -> Iterator[tuple[str, str]]:
             if code == "LIKELY_SECRET" and is_deleted:
                 continue
             yield from ((code, path) for path in change.paths if pattern.search(path))
-        was_test = _TEST_FILE.search(change.old_path or change.path)
-        if was_test and (is_deleted or not _TEST_FILE.search(change.path)):
+        was_test = TEST_FILE.search(change.old_path or change.path)
+        if was_test and (is_deleted or not TEST_FILE.search(change.path)):
             yield "TESTS_DELETED", change.old_path or change.path
         if change.mode == GITLINK:
             yield "SUBMODULE_MOVED", change.path
@@ -108,7 +109,7 @@ def _from_lines(
             continue
         if change.mode == SYMLINK and _points_outside(change.path, line.decode(errors="replace")):
             yield "SYMLINK_LEAVES_REPOSITORY", change.path
-        if _SKIP.search(line) and (_TEST_FILE.search(change.path) or change.path.endswith(".rs")):
+        if _SKIP.search(line) and (TEST_FILE.search(change.path) or change.path.endswith(".rs")):
             yield "TESTS_SKIPPED", change.path
         if _SECRET.search(line):
             yield "LIKELY_SECRET", change.path

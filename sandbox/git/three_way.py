@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -132,6 +132,26 @@ def with_paths_from(repository: Repository, tree: str, source: str, paths: Colle
         _, mode, _, blob, _ = header.split(" ")
         if path in wanted:
             entries.append(f"{mode} {blob}\t{path}\0")
+    return _with_entries(repository, tree, entries)
+
+
+def read_file(repository: Repository, tree: str, path: str) -> str | None:
+    """Return a file's content, in a form that `with_contents` stores as the same bytes."""
+    found = repository.git.run("cat-file", "blob", f"{tree}:{path}", ok=(0, 128))
+    return None if found.status else os.fsdecode(found.stdout)
+
+
+def with_contents(repository: Repository, tree: str, contents: Mapping[str, str]) -> str:
+    """Return `tree` with these contents in files that it has."""
+    git, entries = repository.git.with_options("--literal-pathspecs"), []
+    for path, text in contents.items():
+        mode = git.text("ls-tree", "--format=%(objectmode)", tree, "--", path)
+        blob = git.text("hash-object", "-w", "--no-filters", "--stdin", stdin=os.fsencode(text))
+        entries.append(f"{mode} {blob}\t{path}\0")
+    return _with_entries(repository, tree, entries)
+
+
+def _with_entries(repository: Repository, tree: str, entries: list[str]) -> str:
     if not entries:
         return repository.trees(tree)[0]
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as folder:

@@ -140,6 +140,7 @@ def trust(call: CommandCall, yes: bool) -> None:
     listing += section("Teardown", _commands({"teardown": commands.teardown}))
     listing += section("Format", _commands({"format": commands.format}))
     listing += section("Checks", _commands(commands.checks))
+    listing += section("Protected", _commands({"protected": "\n".join(commands.protected)}))
     listing += section("Preview, when you ask for one", _commands({"preview": commands.preview}))
     network = commands.network.model_dump(exclude_defaults=True) if commands.network else {}
     listing += section(
