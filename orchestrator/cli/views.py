@@ -26,7 +26,7 @@ _TONES = {
 
 
 def succeeded(job: Job) -> bool:
-    return job.status == "completed" and job.checks_passed is not False
+    return job.status == "completed" and job.checks_passed is not False and not job.question
 
 
 def state(job: Job, blockers: Sequence[str] = (), under_way: UnderWay | None = None) -> str:
@@ -98,6 +98,7 @@ def review(result: "Review", *, with_prompt: bool) -> list[str]:
     lines = [title(job), facts(label, agent(job), *spent, changes(job))]
     if job.error:
         lines += ["", *wrap(f"{advice(job.error)} [{job.error.code}]", f"{CROSS} ")]
+    lines += section("Question", wrap(safe(job.question), "  ") if job.question else [])
     if with_prompt:
         cut = "…" if len(job.prompt) >= 200 else ""
         lines += section("Prompt", wrap(safe(job.prompt) + cut, "  "))
@@ -196,6 +197,8 @@ def next_steps(job: Job, result: "Review | None" = None) -> list[str]:
         watch = (f"log {job.id} --follow", f"watch the {result.under_way}")
         return steps(watch, (f"kill {job.id}", "call it off"))
     follow_up = (f'follow-up {job.id} "…"', "ask for changes")
+    if job.question:
+        return steps((follow_up[0], "answer it"), (f"discard {job.id}", "drop the job"))
     if job.reviews and job.answer:
         return steps((f"show {job.reviews}", "decide on the job"))
     if job.review != "pending":

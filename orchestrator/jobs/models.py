@@ -147,6 +147,9 @@ class Job(Model):
     answer: Any = None
     verdict: Verdict | None = None
     reviews: str | None = None
+    question: str | None = None
+    auto_merge: bool = False
+    resumes_at: datetime | None = None  # while it waits for a usage limit
     evidence: Evidence = Field(default_factory=Evidence)
     scope: list[str] = []
     ready: bool = False

@@ -31,6 +31,7 @@ SUMMARY_CHARS = 4000
 OUTPUT_BYTES = 1 << 30
 _LISTED_CHARS = 400
 _LISTED_ANSWER_CHARS = 2000
+_LISTED_QUESTION_CHARS = 1000
 _SHOWN_RUNS = 10
 
 
@@ -116,6 +117,7 @@ class RunRecord(Run):
     conflicts: list[str] = []  # that the update left for the agent
     review_before: ReviewState | None = None  # when the follow-up was asked for
     is_from_inbox: bool = False  # a follow-up that was sent before the job had settled
+    is_retry: bool = False  # of the run before it, which met a usage limit
     is_for_findings: bool = False  # a fix of what a reviewer found, not of a check
     messages: list[str] = []  # in the inbox: they steered it, and are part of its task
     answer: Any = None
@@ -127,9 +129,12 @@ class RunRecord(Run):
     cost_source: CostSource | None = None
     summary: str | None = None  # the first SUMMARY_CHARS
     summary_chars: int = 0
+    question: str | None = None  # with which its agent ended
     subject: str | None = None  # the first line of its prompt, with no secret in it
     proposed_message: str | None = None  # the agent's, for what it left uncommitted
     cli_error: str = ""  # in the CLI's own words
+    met_limit: bool = False  # one that resets
+    resets_at: datetime | None = None  # if the CLI said when
     exit_code: int | None = None
     stdout_bytes: int = 0
     stderr_bytes: int = 0
@@ -210,6 +215,8 @@ class JobRecord(CheckoutSpec, Warned):
     scope: list[str] = []
     protected: list[str] = []
     fix_attempts: int = 0
+    auto_merge: bool = False
+    wait_for_limit: bool = False
     fallback: list[str] = []  # those not yet tried
     max_cost_usd: float | None = None
     output_limit: int
@@ -225,6 +232,8 @@ class JobRecord(CheckoutSpec, Warned):
     status: Status = "queued"
     review: ReviewState | None = None
     stop_signal: str | None = None  # a kill that was asked for
+    resumes_at: datetime | None = None  # while it is queued for a usage limit
+    operation_before: str | None = None  # `last_operation_id` when it was last queued
     supervisor_pid: int | None = None  # for display; liveness is the lock
     port: int | None = None
     runs: list[RunRecord]
@@ -268,8 +277,24 @@ class JobRecord(CheckoutSpec, Warned):
         return max(
             number
             for number, run in enumerate(self.runs)
-            if run.kind in ("first", "follow_up") and not run.is_from_inbox
+            if run.kind in ("first", "follow_up") and not (run.is_from_inbox or run.is_retry)
         )
+
+    @property
+    def fixes_left(self) -> int:
+        """How often its work may still go back to its agent. Each new task starts the count."""
+        used = 0
+        for run in self.runs:
+            if not run.is_retry:
+                used = 0 if run.kind == "follow_up" else used + (run.kind == "fix")
+        return 0 if self.is_out_of_money else self.fix_attempts - used
+
+    @property
+    def lands_itself(self) -> bool:
+        """True if it waits for a merge of its own, and no kill, merge or undo has come between."""
+        is_untouched = self.last_operation_id == self.operation_before and not self.stop_signal
+        is_due = self.auto_merge and self.review == "pending" and not self.publication
+        return is_due and is_untouched
 
     @property
     def paid_runs(self) -> list[RunRecord]:
@@ -287,6 +312,16 @@ class JobRecord(CheckoutSpec, Warned):
     @property
     def settled(self) -> bool:
         return self.status not in ("queued", "running")
+
+    @property
+    def may_ask(self) -> bool:
+        """True unless its final message has a fixed form, or goes to a compatibility tool."""
+        return self.answer_schema is None and self.origin.tool == Origin().tool
+
+    @property
+    def question(self) -> str | None:
+        """What its agent asks, until a follow-up answers that or the job is decided."""
+        return self.run.question if self.review in ("pending", "published") else None
 
     @property
     def has_begun(self) -> bool:
@@ -337,6 +372,10 @@ class JobRecord(CheckoutSpec, Warned):
             cause = f"{verdict.agent} asks for changes{f' at {places}' * bool(places)}."
             step = NextStep("Pass the findings on with {follow_up}, or merge all the same.")
             warnings.append(problem("CHANGES_REQUESTED", cause, step))
+        if self.resumes_at:
+            moment = f"{self.resumes_at.astimezone():%a %d %b %H:%M %Z}"
+            cause = f"{self.run.agent} is at a usage limit. The job goes on at {moment}."
+            warnings.append(problem("WAITING_FOR_LIMIT", cause))
         return warnings
 
     @property
@@ -386,7 +425,7 @@ class JobRecord(CheckoutSpec, Warned):
         self.evidence, self.scope = Evidence(), []
         for run in self.paid_runs:
             run.answer, run.verdict, run.cli_error = None, None, ""
-            run.subject = run.proposed_message = None
+            run.subject = run.proposed_message = run.question = None
 
     def public(self, *, listed: bool = False) -> Job:
         """Return the job as callers see it. `listed` cuts its texts short, for a list of many.
@@ -412,6 +451,9 @@ class JobRecord(CheckoutSpec, Warned):
             base_commit=self.lineage.base,
             head_commit=self.lineage.head,
             summary=self._summary(listed),
+            question=shortened(self.question, _LISTED_QUESTION_CHARS)
+            if listed and self.question
+            else self.question,
             error=self.run.error,
             exit_code=self.run.exit_code,
             cost_usd=self.cost_usd,
@@ -433,6 +475,8 @@ class JobRecord(CheckoutSpec, Warned):
             verdict=self._shown_verdict(listed),
             reviews=self.reviews.job_id if self.reviews else None,
             after=self.after,
+            auto_merge=self.auto_merge,
+            resumes_at=self.resumes_at,
             runs=[
                 Run(**{key: getattr(run, key) for key in Run.model_fields})
                 for run in self.runs[-_SHOWN_RUNS:]

@@ -1,5 +1,6 @@
 """The moves that a job's `status` and `review` may make. Nothing else writes either."""
 
+from datetime import datetime
 from typing import TypeVar
 
 from orchestrator.jobs.models import ReviewState, Status
@@ -9,7 +10,7 @@ _ENDINGS: tuple[Status, ...] = ("completed", "failed", "timeout", "killed", "int
 
 STATUS_MOVES: dict[Status, set[Status]] = {
     "queued": {"running", *_ENDINGS},
-    "running": {*_ENDINGS},
+    "running": {"queued", *_ENDINGS},  # queued, to wait for a usage limit
     **{ending: {"queued"} for ending in _ENDINGS},  # a follow-up
 }
 
@@ -40,6 +41,7 @@ def set_review(job: JobRecord, review: ReviewState | None) -> None:
 
 def start_running(job: JobRecord) -> None:
     job.status = _move(STATUS_MOVES, job.status, "running")
+    job.resumes_at = None
 
 
 def settle(job: JobRecord, review: ReviewState) -> None:
@@ -47,13 +49,17 @@ def settle(job: JobRecord, review: ReviewState) -> None:
     job.status = _move(STATUS_MOVES, job.status, job.run.status)
     set_review(job, review)
     job.run.finished_at = job.touched_at = now()
-    job.supervisor_pid, job.unseen = None, True
+    job.supervisor_pid, job.resumes_at, job.unseen = None, None, True
 
 
 def queue_again(job: JobRecord) -> None:
     job.status = _move(STATUS_MOVES, job.status, "queued")
     set_review(job, None)
-    job.stop_signal, job.touched_at = None, now()
+    job.stop_signal, job.touched_at, job.operation_before = None, now(), job.last_operation_id
+
+
+def wait_for_limit(job: JobRecord, until: datetime) -> None:
+    job.status, job.resumes_at = _move(STATUS_MOVES, job.status, "queued"), until
 
 
 def begin_run(run: RunRecord) -> None:

@@ -18,7 +18,7 @@ from orchestrator.review.results import (
 
 _ALWAYS = {"id", "name", "status", "review", "error", "warnings", "cost_usd"}
 _ALWAYS |= {"checks_passed", "verdict", "pr_url", "reasons"}
-_AFTER_A_RUN = {"summary", "answer"}
+_AFTER_A_RUN = {"summary", "question", "answer"}
 _WHILE_UNDECIDED = {"head_commit", "files_changed", "commit_message", "ready"}
 _BY_RESULT = {
     Comparison: {"agent", "model", "insertions", "deletions", "duration_ms"},

@@ -15,7 +15,7 @@ from orchestrator.jobs.requests import MergeRequest
 from orchestrator.review.guards import scope_refusals, secret_refusals, submodule_refusals
 from orchestrator.review.target import DETACHED, Target, local_changes, refusal, users_checkout
 from orchestrator.review.users_commits import lacks_identity
-from orchestrator.wording import name_some
+from orchestrator.wording import name_some, shortened
 from sandbox.git.authorship import Author
 from sandbox.git.changes import list_changes
 from sandbox.git.restack import read_commits
@@ -98,6 +98,8 @@ def nothing_to_merge(work: Work) -> SidebranchError | None:
     elif job.review in ("merged", "applied"):
         fault = f"is already {job.review}."
         step = NextStep("Give it more to do with {follow_up}, or bring it back with {undo}.")
+    elif job.question and not job.files_changed:
+        return _asks(job)
     elif not job.files_changed:
         if in_submodule := next(submodule_refusals(work), None):
             return in_submodule
@@ -123,9 +125,18 @@ def job_refusals(work: Work, request: MergeRequest) -> Iterator[SidebranchError]
             f"Job {job.id} ended as {job.status}, so its work may be half done.",
             NextStep("Continue it with {follow_up}, or merge with {allow_incomplete}."),
         )
+    if job.question and not request.allow_incomplete:
+        yield _asks(job)
     # For a part of it, the results say nothing: the checks run again.
     if job.checks_passed is False and not request.paths and not request.skip_checks:
         yield checks_failed(job, job.checks, None)
+
+
+def _asks(job: JobRecord) -> SidebranchError:
+    other = "merge with {allow_incomplete}" if job.files_changed else "drop it with {discard}"
+    step = NextStep(f"Answer with {{follow_up}}, or {other}.")
+    cause = f"Job {job.label} asks: “{shortened(job.question or '', 200)}”"
+    return SidebranchError("JOB_ASKS", cause, step)
 
 
 def checks_failed(

@@ -13,6 +13,7 @@ NOTES = frozenset(
     {
         *("ACCEPTED", "ARGUMENT_IGNORED", "BRANCH_HOLDS_UNCOMMITTED", "CHECKOUT_CHANGED"),
         *("CHECKS_SKIPPED", "FILES_LEFT_OUT", "IGNORED_FILES", "KILL_NOT_DELIVERED"),
+        *("NOT_MERGED", "WAITING_FOR_LIMIT"),
         *("NETWORK_BLOCKED", "NO_WORKER", "PATH_BLOCKED", "SETUP_INFERRED", "TEARDOWN_FAILED"),
         *("TOOL_DENIED", "UNCONFINED", "WORKER_LOST", "WORKTREE_KEPT"),
         *("NOT_MERGED", "WAITING_FOR_LIMIT"),
@@ -103,8 +104,9 @@ def words_for(job: JobRecord, code: str) -> str:
 
 
 def urgency(job: Job) -> int:
-    """Return the sort key of every list: needs someone, ready, waiting, unsettled, the rest."""
-    return [job.needs_someone, job.ready, bool(job.reasons), job.review is None, True].index(True)
+    """Return the sort key of every list: asks, needs someone, ready, waits, runs, the rest."""
+    ranks = [job.question, job.needs_someone, job.ready, job.reasons, job.review is None, True]
+    return [*map(bool, ranks)].index(True)
 
 
 def _named(jobs: Sequence[JobRecord]) -> str:

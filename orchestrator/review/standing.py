@@ -21,8 +21,11 @@ STATES = {
     state.word: state
     for state in (
         DisplayState("queued", "Queued", "busy"),
+        DisplayState("at limit", "At a usage limit", "busy"),
         DisplayState("running", "Running", "busy"),
         DisplayState("to review", "To review", "good"),
+        DisplayState("asks", "Asks a question", "bad"),
+        DisplayState("held back", "Held back", "quiet"),
         DisplayState("checks failed", "Checks failed", "bad"),
         DisplayState("checks stale", "Checks stale", "busy"),
         DisplayState("checking", "Checking", "busy"),
@@ -45,11 +48,15 @@ def state_of(
 ) -> DisplayState:
     """Return the state to show. Pass the blockers' codes and the task where they are known."""
     if job.status in ("queued", "running"):
-        word = str(job.status)
+        word = "at limit" if job.resumes_at else str(job.status)
     elif job.review in ("discarded", "merged", "applied"):
         word = job.review
     elif under_way in ("merge", "check"):
         word = "merging" if under_way == "merge" else "checking"
+    elif job.question:
+        word = "asks"
+    elif job.error and job.error.code == "DEPENDENCY_FAILED":
+        word = "held back"
     elif job.review == "published":
         word = job.review
     elif job.status != "completed":

@@ -25,7 +25,13 @@ from orchestrator.runs.conversation import AgentTurn, TurnResult, take_turn
 from orchestrator.runs.critique import VERDICT_SCHEMA, as_verdict, material, read_verdict
 from orchestrator.runs.fitting import instruction, parse_answer
 from orchestrator.runs.prepare import take_in_edits
-from orchestrator.runs.prompts import attachments_note, full_prompt, orientation, outer_instructions
+from orchestrator.runs.prompts import (
+    attachments_note,
+    full_prompt,
+    orientation,
+    outer_instructions,
+    question_in,
+)
 from orchestrator.runs.run_context import RunContext
 from orchestrator.runs.settle import restore_due_files
 from orchestrator.wording import name_some
@@ -95,8 +101,11 @@ def _record(context: RunContext, result: TurnResult) -> None:
         states.end_run(run, stop.status, stop.error)
     elif report.failure:
         states.end_run(run, "failed", problem(report.failure.code, report.failure.message))
+        run.met_limit, run.resets_at = report.failure.is_limit, report.failure.resets_at
     else:
         states.end_run(run, "completed")
+        if job.may_ask and (question := question_in(summary)):
+            run.question = question[:SUMMARY_CHARS].encode(errors="replace").decode()
     if report.denied:
         message = (
             f"{run.agent} was denied {name_some(each[:200] for each in report.denied)}, so its work"

@@ -47,7 +47,6 @@ def execute(context: RunContext) -> None:
 
 def _run_and_fix(context: RunContext) -> None:
     job = context.job
-    fixes_left = job.fix_attempts
 
     def is_over() -> bool:  # with a message waiting, the work is not yet as it will stay
         return job.run.status != "completed" or bool(Inbox(context.files).waiting(job))
@@ -58,8 +57,10 @@ def _run_and_fix(context: RunContext) -> None:
         if is_over():
             return
         check_work(context)
+        if job.run.question:  # another turn would only have to guess
+            return
         if job.checks_passed is False:
-            request = fix_request(job)
+            request = fix_request(job, job.checks)
         elif is_over():
             return
         else:
@@ -68,9 +69,8 @@ def _run_and_fix(context: RunContext) -> None:
             if not (verdict and verdict.decision == "request_changes" and verdict.findings):
                 return
             request = findings_request(verdict)
-        if not fixes_left or job.is_out_of_money or is_over():
+        if job.fixes_left <= 0 or is_over():
             return
-        fixes_left -= 1
         is_shell = job.run.agent == "shell"  # it can only run its command again
         task = task_of(context, len(job.runs) - 1) if is_shell else request
         _add_run(context, "fix", job.run.agent, job.run.chosen_model, task)
@@ -134,6 +134,7 @@ def _keep_last_outcome(context: RunContext) -> None:
     if last.summary:
         shutil.copy(context.files.summary(number), context.files.summary(len(earlier)))
     run.summary, run.summary_chars, run.answer = last.summary, last.summary_chars, last.answer
+    run.question = last.question
     states.end_run(run, last.status, last.error)
 
 
@@ -152,6 +153,16 @@ def _add_run(context: RunContext, kind: RunKind, agent: str, model: str | None, 
             review_before=last.review_before,
         )
     )
+
+
+def add_retry(context: RunContext) -> None:
+    """Add a run that goes on with the task of the last one, in its conversation."""
+    job, last = context.job, context.job.run
+    kind: RunKind = "fix" if last.kind == "fix" else "follow_up"
+    _add_run(context, kind, last.agent, last.chosen_model, task_of(context, len(job.runs) - 1))
+    kept = ("is_for_findings", "conflicts", "only_updates")
+    job.runs[-1] = job.run.model_copy(update={"is_retry": True, **last.model_dump(include={*kept})})
+    Inbox(context.files).open()
 
 
 def save_what_is_left(context: RunContext) -> None:

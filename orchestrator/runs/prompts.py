@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from orchestrator.agents import Agent
@@ -11,7 +11,7 @@ from orchestrator.agents.text import clip
 from orchestrator.errors import readable
 from orchestrator.jobs.commit_message import TAG, recent_messages
 from orchestrator.jobs.home import JobFiles
-from orchestrator.jobs.models import Access
+from orchestrator.jobs.models import Access, CheckResult
 from orchestrator.jobs.records import JobRecord
 from orchestrator.runs.fitting import instruction
 from orchestrator.runs.handouts import attachments_of
@@ -27,6 +27,12 @@ _DIFF_BYTES = 60_000
 _EXAMPLE_CHARS = 300
 _INSTRUCTION_CHARS = 40_000
 _SLASH = re.compile(r"/[\w:-]+(\s|$)")
+_QUESTION = re.compile(r"^[*_# ]{0,6}QUESTION[*_]{0,2}:(?:[*_]{1,2}(?=\s))?", re.MULTILINE)
+HOW_TO_ASK = (
+    "Decide small things yourself. If you can't go on without a decision from the user,"
+    " do not guess: end your final message with a line that begins with `QUESTION:` and asks for"
+    " it. The answer comes as your next message. If you need none, write no such line."
+)
 _CUT_SHORT = "A command that was running may have run in part, whatever its result says."
 
 
@@ -67,9 +73,16 @@ def full_prompt(context: RunContext, agent: Agent, resumes: bool) -> str:
         _unfinished(context) if resumes else _recap(context),
         _update(job),
         "" if agent.is_command else _message_request(job, resumes),
+        HOW_TO_ASK if job.may_ask and not (resumes or agent.is_command) else "",
         _form_of_answer(job),
     ]
     return "\n\n".join([*(readable(note) for note in notes if note), task])
+
+
+def question_in(message: str) -> str | None:
+    """Return the rest of a final message, from the line that asks a question."""
+    found = _QUESTION.search(message)
+    return (found and message[found.end() :].strip()) or None
 
 
 def steering_prompt(context: RunContext, take_messages: Callable[[], list[str]]) -> str:
@@ -128,8 +141,8 @@ def attachments_note(context: RunContext) -> str:
     return paths and f"These files are attached. Read them where they are:{paths}"
 
 
-def fix_request(job: JobRecord) -> str:
-    failed = [check for check in job.checks if not check.passed]
+def fix_request(job: JobRecord, results: Sequence[CheckResult]) -> str:
+    failed = [check for check in results if not check.passed]
     reports = [
         f"The check `{job.check_commands.get(check.name, check.name)}` failed. Its output ends:\n"
         + quoted(check.output[-_FAILURE_CHARS // len(failed) :])
@@ -150,7 +163,7 @@ def quoted(text: str) -> str:
 def orientation(job: JobRecord, access: Access) -> str:
     lines = [
         f"You work unattended in {job.worktree}, a git worktree made for this task."
-        " Nobody can answer questions. Your final message is your report."
+        " Your final message is your report."
     ]
     if access == "read":
         lines.append("Change nothing.")
@@ -209,9 +222,12 @@ def _unfinished(context: RunContext) -> str:
     for number in reversed(range(len(runs) - 1)[-_RECAP_RUNS:]):
         if runs[number].status == "completed" or runs[number + 1].kind == "fallback":
             break
-        tasks.insert(0, quoted_task(context.files, context.job, number))
+        if not runs[number + 1].is_retry:  # which has the same task
+            tasks.insert(0, quoted_task(context.files, context.job, number))
     opening = f"Your last turn did not finish. {_CUT_SHORT} You had been asked:"
-    return "\n\n".join([opening, *tasks, "Your next task follows."]) if tasks else ""
+    if tasks:
+        return "\n\n".join([opening, *tasks, "Your next task follows."])
+    return f"A usage limit ended your last turn. Go on from there. {_CUT_SHORT}" * runs[-1].is_retry
 
 
 def _recap(context: RunContext) -> str:
@@ -225,6 +241,7 @@ def _recap(context: RunContext) -> str:
         )
 
     kept = [number for number in range(len(runs) - 1) if not was_tried_again(number)]
+    kept = [number for number in kept if not (runs[number].is_retry and runs[number].met_limit)]
     parts = []
     for number in dict.fromkeys([*kept[:1], *kept[-_RECAP_RUNS:]]):
         parts.append("You were asked:\n" + quoted_task(context.files, context.job, number))

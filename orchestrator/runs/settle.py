@@ -165,7 +165,7 @@ def decide_review(context: RunContext) -> ReviewState:
     job, before = context.job, context.job.run.review_before
     delete_folder(context.files.temporary)
     is_unknown = job.has_worktree and not (context.seen and context.seen.gathered)
-    if job.files_changed or is_unknown or not _remove(context):
+    if job.files_changed or job.run.question or is_unknown or not _remove(context):
         return "published" if before == "published" and _changed_nothing(job) else "pending"
     return before if before in ("merged", "applied") else "empty"
 

@@ -91,6 +91,8 @@ def fault_of(other: JobRecord) -> str | None:
         return "is held back too"
     if other.status != "completed":
         return f"is {other.status}, not completed"
+    if other.question:
+        return "asks a question"
     return "failed its checks" if other.checks_passed is False else None
 
 
