@@ -205,6 +205,9 @@ class Orchestrator:
         update: Annotated[
             bool, Field(description="First bring in what is new in its target and dependencies")
         ] = False,
+        feedback: Annotated[
+            bool, Field(description="Bring in its pull request's comments, failed checks, commits")
+        ] = False,
         timeout_seconds: arg.Timeout | None = None,
         if_running: Annotated[
             Literal["refuse", "steer", "queue"],
@@ -217,8 +220,15 @@ class Orchestrator:
         from orchestrator.runs.inbox import Message
         from orchestrator.starting.follow_up import follow_up
 
-        context, message = self._context(to_change=True), Message(prompt or "", timeout_seconds)
-        job = follow_up(context, job_id, message, update=update, if_running=if_running)
+        context, text = self._context(to_change=True), prompt or ""
+        if feedback:
+            from orchestrator.publishing.feedback import take_feedback
+
+            text = take_feedback(context, job_id, text, update=update)
+        message = Message(text, timeout_seconds)
+        job = follow_up(
+            context, job_id, message, update=update, if_running=if_running, has_news=feedback
+        )
         return OneJob(job=job.public())
 
     @public_method

@@ -94,6 +94,8 @@ class Publication(Model):
     branch: str
     squash: bool = False
     commit: str
+    source: Lineage | None = None  # the job's commits, of which `commit` may be a squash or rebase
+    shared: Lineage | None = None  # the branch when others' commits were last taken from it
 
 
 class Reviewed(Model):

@@ -19,8 +19,9 @@ from orchestrator.jobs.own_change import Work, current_work
 from orchestrator.jobs.records import AdvisedProblem, JobRecord, Publication, now, problem
 from orchestrator.jobs.requests import PublishRequest
 from orchestrator.jobs.workspace import pins_of
-from orchestrator.publishing.pull_request import PullRequest, RequestNotOpened, request_body
+from orchestrator.publishing.pull_request import ForgeFailed, PullRequest, request_body
 from orchestrator.publishing.remote import GitRemote, choose_remote
+from orchestrator.publishing.template import with_template
 from orchestrator.review.guards import (
     accepted_warning,
     scope_refusals,
@@ -39,7 +40,7 @@ from sandbox.git.authorship import Author
 from sandbox.git.hooks import Hooks, find_hooks
 from sandbox.git.repository import HIDDEN_BRANCHES
 from sandbox.git.restack import read_commits, restack
-from sandbox.git.three_way import merge_branches
+from sandbox.git.three_way import merge_branches, merge_preferring_ours
 from sandbox.landing.checkout_update import TreeChange
 from sandbox.overlay.lineage import Lineage, has_overlay
 from sandbox.system.locks import locked
@@ -110,7 +111,9 @@ def _publish(
         branch = _branch_name(job, given.branch, base)
         squash = bool(last and last.squash) if given.squash is None else given.squash
         message = message_to_land(context, job) if squash else None
-        pushed = _commits_to_push(job, base, message)
+        is_again = last and (last.remote, last.branch) == (destination.name, branch)
+        shared = last.shared if last and is_again else None
+        pushed = _commits_to_push(job, base, message, shared)
         guards = [
             *submodule_refusals(work),
             *scope_refusals(job, job.lineage.base, job.lineage.head),
@@ -128,7 +131,7 @@ def _publish(
             scene = HookScene(branch, pushed.base, pushed.head, message or "")
             wanted = commit_events(is_merge=False) if squash else {"pre-commit": ""}
             if (hooked := _run_hooks(events, job, hooks, wanted, scene)) != message and squash:
-                pushed = _commits_to_push(job, base, hooked)
+                pushed = _commits_to_push(job, base, hooked, shared)
             arguments, line = destination.pre_push(pushed.head, branch)
             scene = HookScene(branch, pushed.head, pushed.head, input=line)
             _run_hooks(events, job, hooks, {"pre-push": arguments}, scene)
@@ -144,18 +147,23 @@ def _publish(
             branch=branch,
             base=base.branch,
             title=given.title or subject,
-            body=request_body(job, body.strip()),
+            body=with_template(request_body(job, body.strip()), job.repository, target),
             draft=given.draft,
         )
         publication = Publication(
-            remote=destination.name, branch=branch, squash=squash, commit=pushed.head
+            remote=destination.name,
+            branch=branch,
+            squash=squash,
+            commit=pushed.head,
+            source=job.lineage,
+            shared=shared,
         )
         job = _push(context, job, destination, publication, records)
         try:
             if job.pr_url is None and (url := request.open(job.repository.root)):
                 with context.store.edit(job.id) as job:
                     job.pr_url = url
-        except RequestNotOpened as fault:
+        except ForgeFailed as fault:
             warnings.append(problem("REQUEST_NOT_OPENED", f"No pull request was opened. {fault}"))
     return Published(
         job=job.public(),
@@ -246,22 +254,38 @@ def _branch_name(job: JobRecord, given: str | None, base: _RequestBase) -> str:
     return given
 
 
-def _commits_to_push(job: JobRecord, base: _RequestBase, message: str | None) -> Lineage:
-    """Return the job's commits as the user's, or with a `message`, one commit for them all."""
-    author = Author.of(users_checkout(job).git)
+def _commits_to_push(
+    job: JobRecord, base: _RequestBase, message: str | None, shared: Lineage | None
+) -> Lineage:
+    """Return the job's commits as the user's, or with a `message`, one commit for them all.
+
+    The `shared` commits, which others pushed, always stay below. If the job's own no longer
+    descend from them, its changes since then go on top as one commit.
+    """
+    repository, author = job.repository, Author.of(users_checkout(job).git)
     if missing := lacks_identity(author):
         raise missing
     own = _on_users_history(job, base.branch, base.tips)
-    before, after = job.repository.trees(own.base, own.head)
+    before, after = repository.trees(own.base, own.head)
     if before == after:
         raise _nothing_to_publish(job)
     if message is None:
-        return Lineage(own.base, as_users_commits(job, author, own.head, own.base))
+        head = as_users_commits(job, author, own.head, own.base)
+        if not shared or repository.is_ancestor(shared.head, head):
+            return Lineage(own.base, head)
+    parents = [own.base]
+    if shared:
+        if fork := repository.merge_base(own.base, shared.base):  # a rebase may have dropped some
+            after = merge_preferring_ours(repository, fork, after, shared.base)
+        is_merge = not repository.is_ancestor(own.base, shared.head)
+        parents = [shared.head, own.base] if is_merge else [shared.head]
+        if not is_merge and repository.trees(shared.head) == [after]:
+            return Lineage(own.base, shared.head)
     # Dated as the job's last commit, the same content gives the same commit again.
-    [head] = read_commits(job.repository, "-1", job.lineage.head)
-    dates = {name: value for name, value in head.identity.items() if name.endswith("DATE")}
+    [last] = read_commits(repository, "-1", job.lineage.head)
+    dates = {name: value for name, value in last.identity.items() if name.endswith("DATE")}
     author = replace(author, git=author.git.with_env(**dates))
-    return Lineage(own.base, author.commit(after, [own.base], message))
+    return Lineage(own.base, author.commit(after, parents, message or squash_message(job)))
 
 
 def _on_users_history(job: JobRecord, target: str | None, target_tips: list[str]) -> Lineage:
@@ -311,6 +335,11 @@ def _secrets_in_push(job: JobRecord, head: str, given: PublishRequest) -> Iterat
     return secret_refusals(job, [head], known, given.title, given.branch)
 
 
+def last_push_ref(job: JobRecord, remote: GitRemote) -> str:
+    """Return the ref that holds the one commit of the remote which a push may replace."""
+    return f"{pins_of(job).prefix}published/{remote.name}"
+
+
 def _push(
     context: Context,
     job: JobRecord,
@@ -318,7 +347,7 @@ def _push(
     new: Publication,
     records: list[AdvisedProblem],
 ) -> JobRecord:
-    last_push, last = f"{pins_of(job).prefix}published/{remote.name}", job.publication
+    last_push, last = last_push_ref(job, remote), job.publication
     is_renamed = new.branch != (last.branch if last else _default_branch_name(job))
     replacing = None if is_renamed else job.repository.resolve(last_push)
     if replacing is None and new.branch != _default_branch_name(job):

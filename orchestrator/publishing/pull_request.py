@@ -18,8 +18,10 @@ _TIMEOUT_SECONDS = 120
 _PROMPT_CHARS = 200  # that a record holds
 
 
-class RequestNotOpened(Exception):
-    pass
+class ForgeFailed(Exception):
+    @classmethod
+    def of(cls, result: subprocess.CompletedProcess[str]) -> "ForgeFailed":
+        return cls(f"{result.args[0]} said: {(result.stderr or result.stdout).strip()[-1000:]}")
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,10 @@ class PullRequest:
             if shutil.which(argv[0]):
                 try:
                     return _create(argv, checkout)
-                except RequestNotOpened as fault:
+                except ForgeFailed as fault:
                     faults.append(str(fault))
         if faults:
-            raise RequestNotOpened("\n".join(faults))
+            raise ForgeFailed("\n".join(faults))
         return None
 
     def _gh(self) -> list[str]:
@@ -98,13 +100,13 @@ class PullRequest:
         return f"{self.forge.url}/compare/{quote(span, safe='/:')}?{urlencode(query)}"
 
 
-def _create(argv: list[str], checkout: Path) -> str:
-    env = {key: value for key, value in os.environ.items() if key not in REPOSITORY_VARIABLES}
+def run_forge_command(argv: list[str], checkout: Path) -> subprocess.CompletedProcess[str]:
+    unwanted = (*REPOSITORY_VARIABLES, "CLICOLOR_FORCE", "GH_FORCE_TTY")  # these colour gh's JSON
     try:
-        result = subprocess.run(
+        return subprocess.run(
             argv,
             cwd=checkout,
-            env=env,
+            env={key: value for key, value in os.environ.items() if key not in unwanted},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -112,14 +114,18 @@ def _create(argv: list[str], checkout: Path) -> str:
             timeout=_TIMEOUT_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        raise RequestNotOpened(f"{argv[0]} gave no answer within {_TIMEOUT_SECONDS} s.") from None
+        raise ForgeFailed(f"{argv[0]} gave no answer within {_TIMEOUT_SECONDS} s.") from None
+
+
+def _create(argv: list[str], checkout: Path) -> str:
+    result = run_forge_command(argv, checkout)
     # Where the branch has a request already, gh fails and names it.
     urls = re.findall(
         r"https?://\S+/(?:pull|merge_requests)/\d+", f"{result.stderr}\n{result.stdout}"
     )
     if urls and (result.returncode == 0 or "already exists" in result.stderr):
         return str(urls[-1])
-    raise RequestNotOpened(f"{argv[0]} said: {(result.stderr or result.stdout).strip()[-1000:]}")
+    raise ForgeFailed.of(result)
 
 
 def request_body(job: JobRecord, change: str) -> str:

@@ -1,4 +1,4 @@
-"""Choosing a git remote, and pushing to it."""
+"""Choosing a git remote, pushing to it and fetching from it."""
 
 import os
 import re
@@ -15,7 +15,8 @@ from sandbox.git.client import Git, GitError
 from sandbox.git.repository import Repository
 from sandbox.git.secrets import without_secrets
 
-_PUSH_SECONDS = 600
+_SECONDS = 600
+_LOGIN = "A login must work without a prompt, through a credential helper or ssh-agent."
 _SSH_SECONDS = 10
 _SSH_ONLY = {
     "ssh.github.com": "github.com",
@@ -117,6 +118,21 @@ class GitRemote:
         """Return the branch's commit as of the last fetch."""
         return self.repository.resolve(f"refs/remotes/{self.name}/{branch}")
 
+    def fetch(self, branch: str) -> str:
+        """Fetch one branch from where pushes go, and return its commit."""
+        source = _setting(self.repository, f"remote.{self.name}.pushurl") or self.name
+        options = ("--no-tags", "--no-prune", "--no-write-fetch-head", "--recurse-submodules=no")
+        refspec = f"+refs/heads/{branch}:refs/remotes/{self.name}/{branch}"
+        try:
+            _git(self.repository).run("fetch", *options, "--", source, refspec, timeout=_SECONDS)
+        except GitError as error:
+            message = (
+                f"{branch} can't be fetched from {self.name}: {error.reason}\nIf it was deleted"
+                f" there, publish again. {_LOGIN}"
+            )
+            raise SidebranchError("GIT_FAILED", message) from error
+        return str(self.tip(branch))
+
     def pre_push(self, commit: str, branch: str) -> tuple[str, str]:
         """Return the arguments and the input that git gives its hook before this push."""
         url = _git(self.repository).text("remote", "get-url", "--push", "--", self.name)
@@ -132,8 +148,8 @@ class GitRemote:
         try:
             if (self.repository.common_dir / "lfs" / "objects").is_dir():
                 # Git LFS uploads from a hook, which would have no login where hooks run.
-                git.run("lfs", "push", "--", self.name, commit, timeout=_PUSH_SECONDS)
-            git.run("push", *options, "--", self.name, f"{commit}:{ref}", timeout=_PUSH_SECONDS)
+                git.run("lfs", "push", "--", self.name, commit, timeout=_SECONDS)
+            git.run("push", *options, "--", self.name, f"{commit}:{ref}", timeout=_SECONDS)
         except GitError as error:
             reason = "\n".join(
                 each for each in error.reason.splitlines() if not each.startswith("hint:")
@@ -144,8 +160,7 @@ class GitRemote:
             raise SidebranchError(
                 "GIT_FAILED",
                 f"The push to {self.name} failed: {reason}\nIf {branch} has new commits there,"
-                " pull them into the job's worktree, and publish with squash off. A login must work"
-                " without a prompt, through a credential helper or ssh-agent.",
+                f" bring them in with `sidebranch follow-up --feedback`, then publish. {_LOGIN}",
             ) from error
 
 

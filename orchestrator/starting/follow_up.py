@@ -37,12 +37,15 @@ def follow_up(
     *,
     update: bool,
     if_running: Delivery | Literal["refuse"],
+    has_news: bool = False,
 ) -> JobRecord:
+    """Queue a turn. With `update` or `has_news`, such as others' commits, it needs no message."""
+    needs_text = not (update or has_news)
     if message.text:
         limits.check_prompt(message.text)
     limits.check_timeout(message.timeout_seconds or 0)
     job = context.job(job_id, to_change=True)
-    if not (message.text or update) and _was_started_again(job):
+    if needs_text and not message.text and _was_started_again(job):
         return job
     # Read before the job's own lock is taken, so that no two are held at once.
     below = context.store.all_below(job) if update and job.has_begun else []
@@ -52,6 +55,10 @@ def follow_up(
         with locked(context.home.job_lock(job.id)):
             job = context.store.get(job.id)
             if job.settled:
+                if needs_text and job.has_begun and not message.text:
+                    cause = f"prompt is missing, and job {job.id} has already had its turn."
+                    step = "Give one, or use {update}."
+                    raise SidebranchError("INVALID_ARGUMENT", cause, NextStep(step))
                 job = _queue_again(context, job, message, update, dependencies)
                 break
             if if_running == "refuse" or not message.text or time.monotonic() > deadline:
@@ -77,9 +84,9 @@ def _queue_again(
     context: Context, job: JobRecord, message: Message, update: bool, dependencies: list[JobRecord]
 ) -> JobRecord:
     with ExitStack() as handover:
-        _check_can_continue(context, job, update)
+        check_can_continue(context, job, update)
         files, only_updates = context.home.job_files(job.id), job.has_begun and not message.text
-        prompt = message.text or _default_prompt(files, job, update)
+        prompt = message.text or _default_prompt(files, job)
         # Started first, so that it loads while the worktree is read.
         is_local = job.runner == "local"
         launcher = launcher_for(context.home)
@@ -125,12 +132,9 @@ def _queue_again(
     return job
 
 
-def _default_prompt(files: JobFiles, job: JobRecord, update: bool) -> str:
+def _default_prompt(files: JobFiles, job: JobRecord) -> str:
     if not job.has_begun:
         return files.prompt(len(job.runs) - 1).read_bytes().decode()
-    if not update:
-        cause = f"prompt is missing, and job {job.id} has already had its turn."
-        raise SidebranchError("INVALID_ARGUMENT", cause, NextStep("Give one, or use {update}."))
     return "true" if job.run.agent == "shell" else "Resolve the conflicts"
 
 
@@ -167,7 +171,7 @@ def _must_leave_base(context: Context, job: JobRecord) -> bool:
     return is_dropped or bool(merge_branches(repository, base, tip, head).conflicts)
 
 
-def _check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
+def check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
     job.require_commits()
     if is_held(context.home.job_files(job.id).command_lock):
         raise limits.command_runs(job)

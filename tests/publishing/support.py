@@ -23,3 +23,7 @@ def publish(world, job, **options):
 
 def everything_in(world, origin):
     return world.git("cat-file", "--batch-all-objects", "--batch", cwd=origin)
+
+
+def second_prompt(world, job):
+    return Service(world.repo, "cli").home.job_files(job.id).prompt(1).read_text(encoding="utf-8")

@@ -176,6 +176,11 @@ def _plan_in(path: Path) -> dict[str, Any]:
 @job_argument
 @click.argument("prompt", required=False)
 @click.option("--update", is_flag=True, help="First bring in its target and dependencies.")
+@click.option(
+    "--feedback",
+    is_flag=True,
+    help="Bring in its pull request's unresolved comments, failed checks and new commits.",
+)
 @click.option("--timeout-seconds", type=float, metavar="N", help="Default: as the last run.")
 @click.option(
     "--if-running",
@@ -187,11 +192,12 @@ def _plan_in(path: Path) -> dict[str, Any]:
 def follow_up(call: CommandCall, job: str, prompt: str | None, detach: bool, **options: Any) -> int:
     """Continue a job's conversation in its worktree.
 
-    Without PROMPT, it only updates the job, or starts one that never began.
+    Without PROMPT, it only updates the job, passes on feedback, or starts one that never began.
 
     Examples:
     sidebranch follow-up fix-login "Also cover the expired token"
     sidebranch follow-up fix-login --update
+    sidebranch follow-up fix-login --feedback
     sidebranch follow-up fix-login --if-running steer "Leave the schema alone"
     """
     context = call.service.context(to_change=True)
