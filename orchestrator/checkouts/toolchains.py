@@ -95,11 +95,17 @@ def _uv(top: TopLevel) -> Toolchain | None:
     if uses("mypy", "mypy.ini"):
         names_files = {"files", "packages", "modules"}.intersection(tools.get("mypy", ()))
         toolchain.checks["types"] = _uv_run(top, "mypy") + ("" if names_files else " .")
-    # Setup installs all that the checks need, or each would change the environment.
     hooks = _uv_run(top, "pre-commit") if ".pre-commit-config.yaml" in top.names else ""
-    choices = re.findall(r" --(?:group|extra) \S+", " ".join([*toolchain.checks.values(), hooks]))
-    toolchain.setup = "uv sync" + "".join(dict.fromkeys(choices))
+    toolchain.setup = uv_sync([*toolchain.checks.values(), hooks])
     return toolchain
+
+
+def uv_sync(commands: list[str]) -> str:
+    """Return a setup with all that `commands` need, or each would change the environment."""
+    pattern = r" --(?:(?:group|extra) \S+|all-(?:extras|groups|packages))"
+    choices = dict.fromkeys(re.findall(pattern, " ".join(commands)))
+    covered = tuple(each.replace("all-", "")[:-1] for each in choices if "--all-" in each)
+    return "uv sync" + "".join(each for each in choices if not each.startswith(covered))
 
 
 def _uv_run(top: TopLevel, tool: str) -> str:

@@ -1,16 +1,25 @@
 """Proposing a repository's .sidebranch.toml and .worktreeinclude."""
 
+import itertools
 import os
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import tomlkit
 
-from orchestrator.checkouts.toolchains import Toolchain, TopLevel, find_toolchains, joint_setup
+from orchestrator.checkouts.toolchains import (
+    Toolchain,
+    TopLevel,
+    find_toolchains,
+    joint_setup,
+    uv_sync,
+)
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.commands import CONFIG_NAME
 from orchestrator.jobs.models import Model
+from orchestrator.project.ci_commands import CiCommands, Command, read_ci
 from sandbox.git.index import nul_terminated
 from sandbox.git.repository import Checkout
 
@@ -23,6 +32,13 @@ _AGENTS_FILES = [
     *(".codex/config.toml", ".gemini/settings.json", ".gemini/.env"),
 ]
 _PRODUCTION = re.compile(r"\.prod(uction)?\b")
+_TESTS = re.compile(r"(test|spec|jest|mocha)(?!.*(type|lint))")
+_STACKS = {
+    **dict.fromkeys(("npm", "pnpm", "yarn", "npx", "node", "bun"), "node"),
+    **dict.fromkeys(("uv", "uvx", "poetry", "pytest", "python", "python3", "tox"), "python"),
+    "cargo": "rust",
+    "go": "go",
+}
 _NO_STACK = """\
 # Run in each new worktree, before the agent.
 # setup = "make deps"
@@ -56,7 +72,9 @@ def initialize(checkout: Checkout, *, dry_run: bool) -> Initialized:
         message = "A bare repository has no files to look at. Run init in one of its worktrees."
         raise SidebranchError("INVALID_ARGUMENT", message)
     toolchains = find_toolchains(TopLevel.of_folder(checkout.root))
-    proposals = {CONFIG_NAME: _config(toolchains) + _NETWORK}
+    if (ci := read_ci(checkout.root)).checks:
+        toolchains = _with_ci(toolchains, ci)
+    proposals = {CONFIG_NAME: _config(toolchains, ci.files) + _NETWORK}
     if patterns := _files_to_copy(checkout):
         lines = ["# Ignored files to copy into each worktree, where the agent can read them."]
         proposals[".worktreeinclude"] = "\n".join([*lines, *patterns, ""])
@@ -74,7 +92,57 @@ def _offer(path: Path, content: str, dry_run: bool) -> ProposedFile:
     return ProposedFile(path=path.name, content=content, exists=exists, written=written)
 
 
-def _config(toolchains: list[Toolchain]) -> str:
+def _with_ci(toolchains: list[Toolchain], ci: CiCommands) -> list[Toolchain]:
+    """Put CI's checks in place of the toolchains' own, and add the installs that they lack.
+
+    Their tests and pre-commit stay unless CI has them, since not all of its steps can be read.
+    """
+    toolchains = [replace(each, checks=_lacking_in_ci(each, ci)) for each in toolchains]
+    runs = [each.text for each in (*ci.installs, *ci.checks)]
+    runs += (run for each in toolchains for run in each.checks.values())
+    uv_runs = [run for run in runs if run.startswith("uv ")]
+    if ci.installs and not uv_runs:  # CI shows that it is not the project's way
+        toolchains = [each for each in toolchains if each.name != "uv"]
+    for each in toolchains:
+        each.setup = uv_sync(uv_runs) if each.name == "uv" else each.setup
+
+    venv = ".venv-ci" if uv_runs else ".venv"
+    done = {(".", each.name) for each in toolchains}
+    installs = {
+        (each.folder, each.text if each.in_venv else each.text.split()[0]): _as_shell(each, venv)
+        for each in ci.installs
+    }
+    steps = [f"({run})" if "&&" in run else run for key, run in installs.items() if key not in done]
+    if any(each.in_venv for each in ci.installs):
+        steps.insert(0, f"python3 -m venv {venv} && echo '*' > {venv}/.gitignore")
+    checks: dict[str, str] = {}
+    for check in ci.checks:
+        name = check.name if check.folder == "." else f"{Path(check.folder).name}-{check.name}"
+        numbered = (f"{name}-{number}" if number > 1 else name for number in itertools.count(1))
+        checks[next(free for free in numbered if free not in checks)] = _as_shell(check, venv)
+    return [*toolchains, Toolchain("ci", " && ".join(steps), checks)]
+
+
+def _lacking_in_ci(toolchain: Toolchain, ci: CiCommands) -> dict[str, str]:
+    stack = _STACKS.get(toolchain.name)
+    in_ci = {
+        # A task of make, or a script, may test any stack.
+        "tests": any(
+            _TESTS.search(each.name) and _STACKS.get(each.text.split()[0], stack) == stack
+            for each in ci.checks
+        ),
+        "pre-commit": any(each.name == "pre-commit" for each in ci.checks),
+    }
+    return {name: run for name, run in toolchain.checks.items() if not in_ci.get(name, True)}
+
+
+def _as_shell(command: Command, venv: str) -> str:
+    steps = [f". {venv}/bin/activate"] * command.in_venv
+    steps += [f"cd {command.folder}"] * (command.folder != ".")
+    return " && ".join([*steps, command.variables + command.text])
+
+
+def _config(toolchains: list[Toolchain], sources: list[str]) -> str:
     if not toolchains:
         return _NO_STACK
     document = tomlkit.document()
@@ -88,6 +156,9 @@ def _config(toolchains: list[Toolchain]) -> str:
             document.add("setup_inputs", tomlkit.item(inputs))
         document.add(tomlkit.nl())
     document.add(tomlkit.comment("Run after the agent. A job merges only if they all pass."))
+    if sources:
+        comment = f"From {', '.join(sources)}. Add any check of theirs that is missing."
+        document.add(tomlkit.comment("".join(filter(str.isprintable, comment))))
     uses = Counter(name for toolchain in toolchains for name in toolchain.checks)
     checks = {
         name if uses[name] == 1 else f"{toolchain.name}-{name}": command
