@@ -228,6 +228,7 @@ class JobRecord(CheckoutSpec, Warned):
     reviews: Reviewed | None = None
     reviewer: str | None = None
     attempt_group: str | None = None
+    plan: str | None = None  # the id of the first job of its plan
     after: list[str] = []
     builds_on: list[str] = []  # those of `after` whose changes its base lacks at the call
 

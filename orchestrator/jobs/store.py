@@ -6,9 +6,10 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from graphlib import TopologicalSorter
+from itertools import takewhile
 from pathlib import Path
 from typing import ClassVar
 
@@ -169,6 +170,12 @@ class Store:
             (job.id, job.attempt_group),
         )
         return [_load(text) for (text,) in rows]
+
+    def plan(self, first_id: str) -> list[JobRecord]:
+        """Return the jobs of a plan, which were stored one after another."""
+        query = "SELECT record FROM jobs WHERE sequence >= (SELECT sequence FROM jobs WHERE id = ?)"
+        with closing(self.database.execute(f"{query} ORDER BY sequence", (first_id,))) as rows:
+            return list(takewhile(lambda job: job.plan == first_id, (_load(r) for (r,) in rows)))
 
     def reference(self, job: JobRecord) -> str:
         """Return what to type for the job: its label, or its id if that could mean another."""

@@ -46,6 +46,7 @@ class LandedChange(NamedTuple):
     branch: str | None
     commit: str | None
     change: Lineage
+    job_head: str
 
 
 class Undoable(NamedTuple):
@@ -77,7 +78,7 @@ def landed_change(context: Context, job: JobRecord) -> LandedChange | None:
             change = Lineage(before["base"], before["head"])
             if merge.get("old") and merge.get("commit"):
                 change = Lineage(merge["old"], merge["commit"])
-            return LandedChange(merge.get("branch"), merge.get("commit"), change)
+            return LandedChange(merge.get("branch"), merge.get("commit"), change, before["head"])
     return None
 
 

@@ -59,6 +59,7 @@ def start_jobs(context: Context, *requests: StartRequest) -> list[JobRecord]:
                 for index, job_id in enumerate(job_ids):
                     job = _new_record(context, each, point, after, job_id, index)
                     job.attempt_group = group
+                    job.plan = ids[0][0] if len(tasks) > 1 else None
                     jobs.append((job, each))
         _launch(context, jobs, supervisors)
     return [job for job, _ in jobs]
