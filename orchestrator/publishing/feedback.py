@@ -66,7 +66,7 @@ def take_feedback(context: Context, job_id: str, prompt: str, *, update: bool) -
         if not (job.publication and job.review in UNDECIDED):
             raise SidebranchError(
                 "INVALID_ARGUMENT",
-                f"feedback: job {job.id} is {job.review}, and has no open pull request."
+                f"feedback: job {job.label} is {job.review}, and has no pull request."
                 " Publish it first, or leave feedback out.",
             )
         check_can_continue(context, job, update)
@@ -81,10 +81,8 @@ def take_feedback(context: Context, job_id: str, prompt: str, *, update: bool) -
             found.parts = []
             found.left_out.append("The shell agent is given no feedback, as it would run it.")
         if not (found.parts or commits or prompt or update):
-            cause = " ".join(
-                [f"The pull request of job {job.id} has nothing new.", *found.left_out]
-            )
-            step = NextStep("Ask again once it has a review or a failed check, or give a prompt.")
+            cause = " ".join([f"There is nothing new for job {job.label}.", *found.left_out])
+            step = NextStep("Ask again after a review or a failed check, or give a prompt.")
             raise SidebranchError("INVALID_ARGUMENT", cause, step)
         with context.store.edit(job.id) as job:
             job.pr_url = found.url or job.pr_url
@@ -102,7 +100,7 @@ def _read_request(job: JobRecord, branch: str, remote: GitRemote) -> _Feedback:
     known = job.pr_url and forge_of(job.pr_url.rpartition("/pull/")[0])
     forges = [known or remote.upstream(job.target).forge(for_pushing=False), source]
     host = forges[0].host if forges[0] else ""
-    unread = "Its comments and checks were not read"
+    unread = "Comments and checks were not read"
     if not (host and source) or "gitlab" in host or host == "bitbucket.org":
         return _Feedback(left_out=[f"{unread}, which works only on GitHub."])
     try:
@@ -120,8 +118,7 @@ def _read_request(job: JobRecord, branch: str, remote: GitRemote) -> _Feedback:
             return _Feedback(left_out=[f"{unread}: {fault}"])
         message = f"The pull request can't be read. {fault}\n`gh auth status` checks your login."
         raise SidebranchError("GIT_FAILED", message) from None
-    message = f"feedback: {branch} has no open pull request. Open one, or leave feedback out."
-    raise SidebranchError("INVALID_ARGUMENT", message)
+    return _Feedback(left_out=[f"{unread}, as {branch} has no open pull request."])
 
 
 def _quote(url: str, threads: list[Thread], checks: list[FailedCheck]) -> _Feedback:

@@ -52,7 +52,7 @@ _REVIEWS = _List("PullRequest", "latestOpinionatedReviews", f"{_WORDS} authorCan
 _CHECKS = _List(
     "StatusCheckRollup",
     "contexts",
-    "... on StatusContext { name: context state summary: description startedAt: createdAt }"
+    "... on StatusContext { name: context state summary: description createdAt }"
     " ... on CheckRun { name conclusion title summary startedAt databaseId"
     " checkSuite { workflowRun { event workflow { name } } } }",
 )
@@ -113,7 +113,8 @@ class GitHub:
         """Yield the checks of the request's last commit whose latest run failed."""
         rollups = (each["commit"]["statusCheckRollup"] for each in request["commits"]["nodes"])
         runs = [run for each in rollups if each for run in self._nodes(each["id"], _CHECKS)]
-        runs.sort(key=lambda run: run["startedAt"] or "queued")  # which sorts after every date
+        # A run that has not started is the latest, and a word sorts after every date.
+        runs.sort(key=lambda run: run.get("startedAt") or run.get("createdAt") or "queued")
         latest = {_check_name(run): run for run in runs}
         failed = [
             (name, run)

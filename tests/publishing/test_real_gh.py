@@ -179,7 +179,7 @@ def test_feedback_has_every_page_and_only_the_words_of_writers(world, origin, gi
         check_run("UNWANTED", "FAILURE", 3),
         check_run("tests", "FAILURE", 1),
         check_run("expired", "TIMED_OUT", 2),
-        {"name": "coverage", "state": "ERROR", "summary": "80%", "startedAt": "2026-01-05"},
+        {"name": "coverage", "state": "ERROR", "summary": "80%", "createdAt": "2026-01-05"},
     ]
     github.lists["team/app"]["pullRequests"].append(open_request("P", "team/renamed"))
     github.lists["P"] = {"reviewThreads": threads, "latestOpinionatedReviews": reviews}
