@@ -36,6 +36,9 @@ class StartOptions:
         list[arg.Text] | None, Field(description="Shell commands that must pass before a merge")
     ] = None
     setup: Annotated[arg.Text | None, Field(description="Replaces the repository's")] = None
+    scope: Annotated[
+        list[arg.Text] | None, Field(description="Paths that it may change; gitignore syntax")
+    ] = None
     fix_attempts: Annotated[
         int, Field(ge=0, le=10, description="How often failed checks or findings go back")
     ] = 0
@@ -125,7 +128,7 @@ class StartRequest(StartOptions):
     plain_output_limit: int | None = None  # on what the CLI would print without its JSON stream
 
 
-AcceptCode = Literal["LIKELY_SECRET", "SUBMODULE_CHANGED"]
+AcceptCode = Literal["LIKELY_SECRET", "OUT_OF_SCOPE", "SUBMODULE_CHANGED"]
 Accept = Annotated[list[AcceptCode] | None, Field(description="Refusals that the user accepts")]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import quote, urlencode
 
 from orchestrator.jobs.commit_message import private_files
+from orchestrator.jobs.evidence import in_words
 from orchestrator.jobs.records import SUMMARY_CHARS, JobRecord
 from orchestrator.publishing.remote import Forge
 from sandbox.git.client import REPOSITORY_VARIABLES
@@ -140,6 +141,7 @@ def request_body(job: JobRecord, change: str) -> str:
         "Task": _drop_cut_word(job.prompt) if len(job.prompt) >= _PROMPT_CHARS else job.prompt,
         "Summary": job.run.summary or "",
         "Checks": "\n".join(checks),
+        "Evidence": "\n".join(in_words(job.current_evidence)) if job.checks_passed else "",
     }
     body = "\n\n".join(f"### {name}\n\n{_fenced(text)}" for name, text in parts.items() if text)
     return without_secrets(body, private_files(job))

@@ -74,6 +74,10 @@ def _check_request(context: Context, request: StartRequest) -> None:
         raise SidebranchError("INVALID_ARGUMENT", message)
     limits.check_entries("after", request.after)
     limits.check_entries("fallback", request.fallback)
+    limits.check_entries("scope", request.scope)
+    if not all(re.fullmatch(r"[^\s#].{0,999}", each) for each in request.scope or ()):
+        message = "Each of scope must be one gitignore pattern, such as src/ or *.md."
+        raise SidebranchError("INVALID_ARGUMENT", message)
     if len(request.name or "") > _NAME_CHARS:
         message = f"name is over the limit of {_NAME_CHARS} characters. Give a shorter one."
         raise SidebranchError("LIMIT_EXCEEDED", message)

@@ -105,6 +105,7 @@ def _new_record(
         runner=request.runner,
         reasoning_effort=request.reasoning_effort,
         given_setup=request.setup,
+        scope=list(request.scope or ()),
         fix_attempts=request.fix_attempts,
         fallback=list(request.fallback or ()),
         max_cost_usd=request.max_cost_usd,
