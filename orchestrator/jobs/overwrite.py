@@ -23,14 +23,16 @@ from orchestrator.jobs.workspace import (
     pin,
     pin_and_warn,
     pins_of,
+    stays_detached,
     tip_of,
 )
 from orchestrator.wording import name_some
 from sandbox.git.client import Git, GitError
-from sandbox.git.index import index_checksum
-from sandbox.git.registry import WorktreeEntry, list_worktrees, unregister
+from sandbox.git.index import index_checksum, reset_index
+from sandbox.git.registry import WorktreeEntry, list_worktrees, unregister, worktree_with_branch
 from sandbox.git.three_way import changed_paths, with_paths_from
-from sandbox.landing.destination import Obstacle, refuse_if_rewritten
+from sandbox.landing.destination import Obstacle, refuse_if_rewritten, unfinished_activity
+from sandbox.overlay.lineage import commits_without_overlay, follow_target, without_overlay
 from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import is_held
 from sandbox.system.paths import Stamp, file_stamp, move_if_free, stamp
@@ -185,13 +187,66 @@ def _move_branch(job: JobRecord, workspace: Workspace, found: WorkspaceContent, 
 
     def swap() -> None:
         is_stale = now and not _is_as_read(workspace, now)
-        if is_stale or not job.repository.swap_ref(job.ref, found.tip, head):
+        if is_stale or not (is_taken or job.repository.swap_ref(job.ref, found.tip, head)):
             raise WorktreeChanged
 
+    # Git lets the user switch to the branch of a detached worktree. It catches up once it is free.
+    is_taken = now and stays_detached(job) and _is_checked_out_elsewhere(job)
     if now:
-        attach(workspace.worktree, job.branch, head, swap)
+        attach(workspace.worktree, job.branch, head, swap, detached=stays_detached(job))
     else:
         swap()
+
+
+def _is_checked_out_elsewhere(job: JobRecord) -> bool:
+    return worktree_with_branch(job.repository, job.branch) not in (None, job.worktree)
+
+
+def take_in_commits(workspace: Workspace) -> WorkspaceContent:
+    """Read a worktree. Commits on its detached HEAD first move to the branch, less the overlay."""
+    job, repository, worktree = workspace.job, workspace.job.repository, workspace.worktree
+    now, tip = found = workspace.look()
+    if not (now and now.head and tip and stays_detached(job)) or worktree.hidden_head:
+        return found
+    is_attached = now.branch == job.branch  # by a person, or by an earlier release
+    if not (is_attached or (now.branch is None and _has_moved_on(workspace, tip, now.head))):
+        return found
+    if now.unmerged or unfinished_activity(worktree.git_dir):
+        return found
+    old, lineage = (
+        now.head,
+        follow_target(repository, job.lineage, now.head, workspace.separator.target),
+    )
+    known = repository.merge_base(old, tip_of(job)) or tip_of(job) if is_attached else tip
+    head = commits_without_overlay(repository, lineage, old, known)
+    pin(job, tip, old, now.index_tree)
+
+    def move_refs() -> None:
+        if not _is_as_read(workspace, now):
+            raise WorktreeChanged
+        worktree.git.run("update-ref", "--no-deref", "HEAD", head, old)
+        if not _is_checked_out_elsewhere(job):
+            repository.swap_ref(job.ref, tip, head)
+
+    with suppress(WorktreeChanged, GitError):  # a person is at work there: the next reading does it
+        if head == old:
+            move_refs()
+        else:
+            staged = without_overlay(repository, lineage, now.index_tree)
+            reset_index(worktree.checkout, staged, move_refs)
+    return workspace.look()
+
+
+def _has_moved_on(workspace: Workspace, tip: str, head: str) -> bool:
+    """Return whether a detached HEAD went from `tip` to `head` with no checkout on the way."""
+    if head == tip:
+        return False
+    options = ("--walk-reflogs", "--no-show-signature", "--format=%H %gs", "HEAD", "--")
+    for line in workspace.worktree.git.text("log", *options).split("\n"):
+        commit, _, reason = line.partition(" ")
+        if commit == tip or reason.startswith("checkout:"):
+            return commit == tip
+    return workspace.job.repository.is_ancestor(tip, head)
 
 
 def _is_as_read(workspace: Workspace, read: WorktreeSnapshot) -> bool:

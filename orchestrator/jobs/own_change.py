@@ -9,6 +9,7 @@ from orchestrator.jobs.commands import take_present_commands
 from orchestrator.jobs.commit_message import note_subjects, subject_of
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
+from orchestrator.jobs.overwrite import take_in_commits
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin, tip_of
 from sandbox.git.client import GitError
@@ -70,7 +71,7 @@ def _settled_work(context: Context, job: JobRecord) -> Work:
     note_subjects(workspace.files, seen)
     if job.has_worktree and workspace.worktree.exists and not is_held(workspace.files.command_lock):
         workspace.import_private_git(seen)  # left by a settle that failed
-    found = workspace.look()
+    found = take_in_commits(workspace)
     seen.has_branch, seen.has_worktree = found.tip is not None, found.gathered is not None
     follow_edits(seen, workspace, found)
     if found.gathered:

@@ -94,6 +94,8 @@ class ManagedCheckout:
         head: HiddenHead,
         branch: str | None = None,
         move_spare: Callable[[Worktree], bool] | None = None,
+        *,
+        detached: bool = False,
     ) -> None:
         create_worktree(
             self.spec.repository,
@@ -101,6 +103,7 @@ class ManagedCheckout:
             branch,
             head.commit,
             shown=head.shown,
+            detached=detached,
             source=self.spec.live_source,
             confinement=self.confinement,
             move_spare=move_spare,
@@ -119,6 +122,12 @@ class ManagedCheckout:
 def tip_of(job: JobRecord) -> str:
     """Return the commit at which the job's branch belongs."""
     return branch_tip(job.repository, job.lineage)
+
+
+def stays_detached(job: JobRecord) -> bool:
+    """Return whether the worktree has uncommitted work of the user's, which a commit could add."""
+    lineage = job.lineage
+    return bool(job.capture or lineage.holds_uncommitted or (job.reviews and lineage.overlay))
 
 
 def pins_of(job: JobRecord) -> Pins:

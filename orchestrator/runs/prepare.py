@@ -20,7 +20,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.jobs.commit_message import merge_message, subject_of
 from orchestrator.jobs.own_change import follow_edits
 from orchestrator.jobs.records import CheckoutSpec, JobRecord, SetUp, now, problem
-from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin, tip_of
+from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin, stays_detached, tip_of
 from orchestrator.runs.run_context import RunContext
 from orchestrator.runs.settle import reset
 from sandbox.git.client import GitError
@@ -51,7 +51,8 @@ def prepare(context: RunContext) -> str:
     if job.run.update:
         _bring_in_target(context)
     start = with_overlay(job.repository, job.lineage)
-    head = HiddenHead(tip_of(job), start)
+    branch = job.ref if job.ref != job.branch else ""  # under jj it has none
+    head = HiddenHead(tip_of(job), start, branch)
     spec = with_inferred_setup(job, start, job) if is_checked(job) else job
     is_new = not job.has_worktree
     if is_new:
@@ -72,7 +73,7 @@ def prepare(context: RunContext) -> str:
     if context.seen and spec.setup:
         start = with_overlay(job.repository, job.lineage)
     # To a job that only reads, uncommitted work looks as it does to the user.
-    head = HiddenHead(tip_of(job), job.lineage.head if job.access == "read" else start)
+    head = HiddenHead(tip_of(job), job.lineage.head if job.access == "read" else start, branch)
     if context.seen:
         reset(context, workspace, head.shown, start)
     elif head.shown != start:  # or a person's commit there would take the overlay along
@@ -126,7 +127,8 @@ def _make_worktree(context: RunContext, head: HiddenHead) -> None:
     job.run.makes_worktree, context.seen = True, None
     context.checkpoint()
     spare = partial(move_plain_spare, context.home, job, head)
-    context.workspace.create(head, job.branch, spare if context.settings.spare_worktrees else None)
+    move_spare = spare if context.settings.spare_worktrees else None
+    context.workspace.create(head, job.branch, move_spare, detached=stays_detached(job))
     delete_folder(context.files.environment)
     bring_included_files(context.in_worktree())
 
@@ -151,7 +153,7 @@ def _take_spare(context: RunContext, spec: CheckoutSpec, head: HiddenHead) -> bo
         entry.hand_over(context.files)
     files = wanted.files_after(done)
     check_out_again(entry.worktree, head, wanted.settings, files if done.written else None)
-    start_branch(entry.worktree, job.branch, head.shown)
+    start_branch(entry.worktree, job.branch, head.shown, detached=stays_detached(job))
     job.prepared_ignored, job.prepared_at = done.ignored, done.at
     job.set_up = SetUp(command=spec.setup, tree=files)
     changed = changed_paths(job.repository, made_at, commit) if made_at != commit else []

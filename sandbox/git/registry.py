@@ -38,10 +38,12 @@ class HiddenHead(NamedTuple):
     """The commit that a worktree's commands have as HEAD, while its real HEAD is at `shown`.
 
     It may hold uncommitted work, so they get a private git directory, and no ref leads to it.
+    There they are on the ref `branch`, even if the real HEAD is detached.
     """
 
     shown: str
     commit: str
+    branch: str = ""
 
     @classmethod
     def read(cls, git_dir: Path | None) -> "HiddenHead | None":

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from sandbox.git.registry import HiddenHead
 from sandbox.git.repository import USERS_REFS, Repository
-from sandbox.git.restack import replay, rewrite
+from sandbox.git.restack import read_commits, replay, rewrite
 from sandbox.git.three_way import merge_branches, merge_preferring_ours
 
 OVERLAY_MESSAGE = "Uncommitted work, as it was when the job started"
@@ -77,6 +77,27 @@ def branch_tip(repository: Repository, lineage: Lineage) -> str:
     base, onto = lineage.base, committed_part(repository, lineage.base)
     new_tree = partial(merge_preferring_ours, repository, base, onto)
     return rewrite(repository, lineage.head, since=base, onto=onto, new_tree=new_tree)
+
+
+def without_overlay(repository: Repository, lineage: Lineage, tree: str) -> str:
+    """Return `tree` less the overlay. A file whose change builds on it is as it was committed."""
+    whole = lineage.overlay or lineage.base
+    committed = committed_part(repository, lineage.base)
+    return merge_preferring_ours(repository, whole, committed, tree)
+
+
+def commits_without_overlay(repository: Repository, lineage: Lineage, tip: str, known: str) -> str:
+    """Return `tip`, or if a commit that `known` lacks has any of the overlay, a copy without it."""
+    new_tree, base = partial(without_overlay, repository, lineage), lineage.base
+    new = read_commits(repository, tip, "--not", known, base)
+    if all(new_tree(each.tree) == each.tree for each in new) and not has_overlay(
+        repository, tip, known
+    ):
+        return tip
+    base = committed_part(repository, base)
+    goes_on = repository.is_ancestor(base, known) and repository.is_ancestor(known, tip)
+    since = known if goes_on else base
+    return rewrite(repository, tip, since=since, onto=since, new_tree=new_tree)
 
 
 def with_hidden(repository: Repository, tip: str, head: HiddenHead) -> str:

@@ -41,6 +41,7 @@ def create_worktree(
     commit: str,
     *,
     shown: str | None = None,
+    detached: bool = False,
     source: Path | None,
     confinement: Policy | None = None,
     move_spare: Callable[[Worktree], bool] | None = None,
@@ -48,7 +49,8 @@ def create_worktree(
     """Check `commit` out at `path`, on `branch` or detached. A failure leaves nothing behind.
 
     With `shown`, HEAD and the branch are there instead, and only the index and files at `commit`.
-    The branch is made or reset. Sparse settings and submodules come from the checkout `source`.
+    The branch is made or reset, also if HEAD is to be `detached`.
+    Sparse settings and submodules come from the checkout `source`.
     A filter may be a script that a job wrote, so filters run under `confinement`.
     `move_spare` may put a ready checkout of `commit` in its place, and returns whether it did.
     """
@@ -70,7 +72,7 @@ def create_worktree(
         populate(worktree.checkout, source)
         HiddenHead(shown or commit, commit).write(worktree.git_dir)
         if branch:
-            start_branch(worktree, branch, shown or commit)
+            start_branch(worktree, branch, shown or commit, detached=detached)
     except BaseException:
         delete_folder(path)
         unregister(worktree)
@@ -78,10 +80,10 @@ def create_worktree(
     return worktree
 
 
-def start_branch(worktree: Worktree, branch: str, commit: str) -> None:
-    """Put a detached worktree on `branch`, at `commit`. Its index and files stay as they are."""
+def start_branch(worktree: Worktree, branch: str, commit: str, *, detached: bool) -> None:
+    """Put `branch` at `commit`, and HEAD on it unless `detached`. The index and files stay."""
     # The ref comes last, so that a failure never has to put it back.
-    _put_head_on(worktree, branch, commit)
+    _put_head_on(worktree, branch, commit, detached)
     worktree.git.run("update-ref", "--no-deref", branch_ref(branch), commit)
 
 
@@ -92,16 +94,21 @@ def repair_worktree(worktree: Worktree) -> None:
 
 
 def attach(
-    worktree: Worktree, branch: str, commit: str, move_branch: Callable[[], None] | None = None
+    worktree: Worktree,
+    branch: str,
+    commit: str,
+    move_branch: Callable[[], None] | None = None,
+    *,
+    detached: bool = False,
 ) -> None:
-    """Point `branch` and the index at `commit`, and HEAD at `branch`. No file is read.
+    """Point `branch`, the index and HEAD at `commit`. No file is read.
 
     A caller's own `move_branch` runs while nobody can stage or commit, and may refuse.
     """
 
     def move_refs() -> None:
         (move_branch or partial(worktree.repository.set_refs, {branch_ref(branch): commit}))()
-        _put_head_on(worktree, branch, commit)
+        _put_head_on(worktree, branch, commit, detached)
 
     reset_index(worktree.checkout, commit, move_refs)
     HiddenHead(commit, commit).write(worktree.git_dir)
@@ -118,8 +125,8 @@ def is_on_branch(worktree: Worktree, branch: str) -> bool:
     return read_line(worktree.git_dir / "HEAD") == f"ref: refs/heads/{branch}"
 
 
-def _put_head_on(worktree: Worktree, branch: str, commit: str) -> None:
-    if branch_ref(branch) == branch:  # on such a one, `git branch` would fail
+def _put_head_on(worktree: Worktree, branch: str, commit: str, detached: bool) -> None:
+    if detached or branch_ref(branch) == branch:  # on a hidden one, `git branch` would fail
         worktree.git.run("update-ref", "--no-deref", "HEAD", commit)
     elif not is_on_branch(worktree, branch):
         worktree.git.run("symbolic-ref", "HEAD", branch_ref(branch))

@@ -119,7 +119,7 @@ def import_commits(
             elsewhere["its branch before it left it"] = left
         if head and real.root is None and head != start.head:
             elsewhere["what it committed"] = head
-        HiddenHead(start.shown, head or str(start.head)).write(real.git_dir)
+        HiddenHead(start.shown, head or str(start.head), start.branch or "").write(real.git_dir)
         return elsewhere
     if start.branch in moved and not repository.swap_ref(
         start.branch, start.head, moved[start.branch]

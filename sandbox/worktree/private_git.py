@@ -307,7 +307,7 @@ def _build(checkout: Checkout, private: PrivateGitDir) -> None:
 
     head, branch, refs = _read_refs(checkout)
     if hidden := HiddenHead.read(checkout.git_dir):
-        head = hidden.commit
+        head, branch = hidden.commit, hidden.branch or branch
         refs |= {branch: head} if branch else {}
     write_line(git_dir / "HEAD", f"ref: {branch}" if branch else str(head))
     listing = "".join(f"{value} {ref}\n" for ref, value in refs.items())

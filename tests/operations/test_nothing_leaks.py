@@ -1,6 +1,7 @@
 """No ref leads to the user's uncommitted work, and no job is given what confinement hides."""
 
 import os
+import subprocess
 
 import pytest
 
@@ -101,6 +102,48 @@ def test_a_person_and_the_agent_both_commit(confined_world, diary):
     assert_private(world)
     job = world.release(job)
     assert world.git("log", "--format=%s", f"main..{job.branch}") == "Mine\nWork"
+
+
+def test_a_commit_of_everything_by_hand_reaches_the_branch_without_it(either_world, diary):
+    world, job = either_world, either_world.run("git branch --show-current | tee a")
+    assert job.summary == job.branch
+
+    def by_hand(script):
+        subprocess.run(["sh", "-ec", script], cwd=job.worktree, check=True)
+
+    def subjects():
+        world.api.review_job(job.id)
+        assert "private" not in reachable_text(world)
+        return world.git("log", "--format=%s", f"main..{job.branch}").split("\n")[:-1]
+
+    by_hand("touch b; git add -A; git commit -qm B; touch staged; git add staged")
+    assert "private" not in world.git("log", "-p", "--glob=refs/*")
+    assert subjects() == ["B"]
+    assert world.git("status", "-s", cwd=job.worktree) == " M app.txt\nA  staged\n?? diary.txt"
+    by_hand("sed -i s/^1$/mine/ app.txt; git commit -qa --amend -m Amended")
+    assert subjects() == ["Amended"] and "+mine" in world.git("show", job.branch)
+    world.api.run_in_job(job.id, "touch c; git add -A; git commit -qm C")
+    assert "private" not in reachable_text(world)
+    by_hand(f"git switch -q {job.branch}; echo more >> diary.txt; touch d; {COMMIT}")
+    assert subjects() == ["Work", "C", "Amended"]
+    assert world.read("diary.txt", job.worktree) == "private words\nmore\n"
+    by_hand("git reset -q --hard HEAD^; git clean -fq")
+    assert subjects() == ["C", "Amended"]
+    by_hand("git checkout -q HEAD^")
+    assert subjects() == ["C", "Amended"]
+    world.api.merge_job(job.id, strategy="merge")
+    assert_private(world)
+
+
+def test_the_user_may_switch_to_the_branch_of_a_running_job(world, diary):
+    job = world.start_held("touch a")
+    world.git("switch", "-q", job.branch)
+    world.release(job)
+    assert world.git("status", "-s") == " M app.txt\n?? diary.txt"
+    world.git("switch", "-q", "main")
+    assert (
+        changed(world, job) == ["a"] == world.git("diff", "--name-only", "main", job.branch).split()
+    )
 
 
 def test_no_pooled_checkout_leads_to_it(either_world, diary):
