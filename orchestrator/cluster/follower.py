@@ -15,7 +15,7 @@ from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from orchestrator.checkouts.session import Stop, killed
-from orchestrator.cluster.protocol import STOP_SIGNAL, Progress, WorkflowResult
+from orchestrator.cluster.protocol import STOP_SIGNAL, Progress, WorkflowResult, parcel_key
 from orchestrator.cluster.sending import (
     connect,
     has_worker,
@@ -98,12 +98,11 @@ def _take_result(run_context: RunContext, ref: str) -> None:
     job = run_context.job
     repository, dispatch = job.repository, job.dispatch
     assert dispatch
-    remote = Remote(repository, dispatch.remote)
-    commit = remote.receive(ref, into=(fetched := turn_prefix(job.id, dispatch.turn) + "result"))
-    pin(job, commit)
-    repository.set_refs({fetched: None})  # it leads to the user's uncommitted work
-    parcel = Parcel.unpack(repository, commit)
-    remote.receive_large_files(parcel.job.lineage.head)
+    fetched = turn_prefix(job.id, dispatch.turn) + "result"
+    commit = Remote(repository, dispatch.remote).receive(ref, into=fetched)
+    parcel = Parcel.unpack(repository, commit, parcel_key(dispatch.log_key))
+    pin(job, *parcel.commits)
+    repository.set_refs({fetched: None})
     for field in _FROM_WORKER:
         setattr(job, field, getattr(parcel.job, field))
     for name, data in parcel.texts.items():

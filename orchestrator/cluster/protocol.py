@@ -1,8 +1,9 @@
-"""The messages that pass through Temporal: ids and counts. All else travels through git.
+"""The messages that pass through Temporal: ids, counts and a key. All else travels through git.
 
 Callers and workers of different releases meet here, so add fields only, each with a default.
 """
 
+import base64
 import hashlib
 import json
 import re
@@ -19,12 +20,13 @@ MOST_TRIES = 3
 
 @dataclass(frozen=True)
 class Ticket:
-    """A workflow's input: the number of the run that was asked for, and the request's commit."""
+    """A workflow's input: the run that was asked for, the request's commit, and its key."""
 
     job_id: str
     turn: int
     request: str
     heartbeat_seconds: float
+    key: str = ""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,11 @@ class Progress:
 
 def new_log_key() -> str:
     return Fernet.generate_key().decode()
+
+
+def parcel_key(log_key: str) -> str:
+    """Return the key of a turn's parcels. Temporal sees it, and can't get the log's key from it."""
+    return base64.urlsafe_b64encode(hashlib.sha256(log_key.encode()).digest()).decode()
 
 
 def repository_id(url: str) -> str:

@@ -83,7 +83,7 @@ def _fetch(context: Context, remote: Remote, ticket: Ticket) -> Parcel:
     with locked(context.home.job_lock(repository.common_dir.name)) if is_first else nullcontext():
         remote.receive(ref, into=ref)
         repository.set_refs({_LATEST: ticket.request, "HEAD": ticket.request})  # pins build on HEAD
-    return Parcel.unpack(repository, ticket.request)
+    return Parcel.unpack(repository, ticket.request, ticket.key)
 
 
 def _make_ours(context: Context, repository: Repository, job: JobRecord, job_id: str) -> None:
@@ -133,17 +133,20 @@ def _run(context: Context, remote: Remote, ticket: Ticket, try_id: str) -> None:
         _tell(fault="its worker shut down or lost touch")
         return
     new = [path for path in folder.glob("*.*") if path.name not in parcel.texts]
-    result = Parcel(job, {path.name: path.read_bytes() for path in new}).pack(remote.repository)
+    texts = {path.name: path.read_bytes() for path in new}
+    shared = remote.repository.git.text("rev-parse", f"{ticket.request}^@").split()
+    result = Parcel(job, texts).pack(remote.repository, shared, ticket.key)
     # A name of its own: a late result from a lost worker replaces nothing.
     ref = f"{turn_prefix(job.id, ticket.turn)}result-{try_id}"
     remote.send(result, ref)
     _tell(result=ref, status=job.run.status)
 
 
-def main(home: Home, try_id: str, ticket: Ticket) -> None:
+def main(home: Home, try_id: str) -> None:
     adopt_orphans()
     with open(0, "rb", buffering=0, closefd=False) as lifeline:
-        url = lifeline.readline().decode().rstrip("\n")
+        url, fields = json.loads(lifeline.readline())
+    ticket = Ticket(**fields)
     context = Context.at(home)
     context.front_end = "mcp"  # `max_access` holds a remote caller as it holds a model
     repository = clones.clone_of(home, url, "sha256" if len(ticket.request) > 40 else "sha1")
@@ -160,5 +163,5 @@ def main(home: Home, try_id: str, ticket: Ticket) -> None:
 
 
 if __name__ == "__main__":
-    main(Home(Path(sys.argv[1])), sys.argv[2], Ticket(**json.loads(sys.argv[3])))
+    main(Home(Path(sys.argv[1])), sys.argv[2])
     os._exit(0)

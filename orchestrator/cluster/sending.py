@@ -16,7 +16,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from orchestrator.cluster.protocol import WORKFLOW, Ticket, new_log_key, queue_for
+from orchestrator.cluster.protocol import WORKFLOW, Ticket, new_log_key, parcel_key, queue_for
 from orchestrator.cluster.transport import Parcel, Remote, turn_prefix
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
@@ -134,11 +134,12 @@ async def send(context: Context, client: Client, job: JobRecord, notes: str) -> 
     dispatch = job.dispatch
     assert dispatch
     request = await asyncio.to_thread(_push_request, context, job, dispatch, notes)
+    key = parcel_key(dispatch.log_key)
     async with reaching(dispatch.address):
         with suppress(WorkflowAlreadyStartedError):
             await client.start_workflow(
                 WORKFLOW,
-                Ticket(job.id, dispatch.turn, request, dispatch.heartbeat_seconds),
+                Ticket(job.id, dispatch.turn, request, dispatch.heartbeat_seconds, key),
                 id=workflow_id(job),
                 task_queue=dispatch.queue,
                 id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
@@ -152,8 +153,11 @@ def _push_request(context: Context, job: JobRecord, dispatch: Dispatch, notes: s
         job.run.update_to = repository.resolve(f"refs/heads/{job.target}")
     dispatch.branch_tip = repository.resolve(job.ref)
     dispatch.log_start = files.activity.stat().st_size if files.activity.exists() else 0
-    ref = turn_prefix(job.id, dispatch.turn) + "request"
-    # Our own ref only names the request, which leads to the user's uncommitted work.
+    remote, ref = (
+        Remote(repository, dispatch.remote),
+        turn_prefix(job.id, dispatch.turn) + "request",
+    )
+    # Our own ref only names the request, so that no mirror carries it elsewhere.
     request = repository.git.text("for-each-ref", "--format=%(subject)", ref)
     if not is_object_id(request):
         prompts = map(files.prompt, range(len(job.runs)))
@@ -161,8 +165,9 @@ def _push_request(context: Context, job: JobRecord, dispatch: Dispatch, notes: s
         nowhere = Path("/")  # this machine's folders are nobody else's business
         places = dict.fromkeys(("common_dir", "worktree", "worktree_root"), nowhere)
         traveller = job.model_copy(update={**places, "source": None})
-        request = Parcel(traveller, {**texts, "briefing.txt": notes.encode()}).pack(repository)
+        parcel = Parcel(traveller, {**texts, "briefing.txt": notes.encode()})
+        request = parcel.pack(repository, remote.shared_history(job), parcel_key(dispatch.log_key))
         pin(job, request)
         repository.set_refs({ref: repository.commit(repository.empty_tree(), [], request)})
-    Remote(repository, dispatch.remote).send(request, ref)
+    remote.send(request, ref)
     return request

@@ -102,9 +102,10 @@ class _Activities:
 
     async def _run_process(self, ticket: Ticket) -> dict[str, str]:
         try_id = f"{activity.info().started_time:%Y%m%d%H%M%S%f}"
-        arguments = (str(self._context.home.root), try_id, json.dumps(asdict(ticket)))
         process = await asyncio.create_subprocess_exec(
-            *python_command("orchestrator.cluster.remote_run", *arguments),
+            *python_command(
+                "orchestrator.cluster.remote_run", str(self._context.home.root), try_id
+            ),
             cwd="/",
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
@@ -112,7 +113,8 @@ class _Activities:
             limit=_LINE_BYTES,
         )
         assert process.stdin
-        process.stdin.write(f"{self._url}\n".encode())  # it may hold a password: not for `ps`
+        # Not as arguments, where `ps` would show the key and any password.
+        process.stdin.write(json.dumps([self._url, asdict(ticket)]).encode() + b"\n")
         news: dict[str, str] = {}
         reading = asyncio.create_task(_read_news(process, news))
         stopping = asyncio.create_task(_until_stop_signal())

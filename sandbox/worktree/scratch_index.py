@@ -20,6 +20,7 @@ from sandbox.confinement.back_ends import confine
 from sandbox.confinement.policy import Policy
 from sandbox.git.client import Git, GitError
 from sandbox.git.index import INDEX_OPTIONS, copy_index, open_plain
+from sandbox.git.lfs import lfs_file, lfs_storage
 from sandbox.git.registry import read_line
 from sandbox.git.repository import Checkout, Repository
 
@@ -138,10 +139,10 @@ def import_lfs(git_dir: Path, repository: Repository) -> None:
     paths = [path for path in git_dir.glob("lfs/objects/*/*/*") if _LFS_OBJECT.fullmatch(path.name)]
     if not paths:
         return
-    storage = repository.git.text("config", "lfs.storage", ok=(0, 1)) or "lfs"
+    storage = lfs_storage(repository)
     for path in paths:
         name = path.name
-        destination = repository.common_dir / storage / "objects" / name[:2] / name[2:4] / name
+        destination = lfs_file(storage, name)
         if destination.exists() or not (file := open_plain(path)):
             continue
         with file:

@@ -1,6 +1,7 @@
 """Jobs on real Temporal workers."""
 
 import asyncio
+import os
 import signal
 import subprocess
 import sys
@@ -54,6 +55,8 @@ def test_many_jobs_spread_over_two_workers_and_all_merge(world, cluster):
 def test_a_cluster_job_is_an_ordinary_job(world, cluster, monkeypatch):
     install_claude(world, monkeypatch)
     cluster.add_worker("one")
+    world.git("fetch", "-q")
+    world.commit({"draft": "unpushed words\n"})
     world.write({"diary.txt": "private words\n"})
     job = cluster.run("$ echo job > README.md; reply 0.5 Done", agent="claude", checks=["true"])
     assert (job.summary, job.cost_usd, job.checks_passed) == ("Done", 0.5, True)
@@ -71,6 +74,8 @@ def test_a_cluster_job_is_an_ordinary_job(world, cluster, monkeypatch):
         world.api.merge_job(each.id)
     assert world.read("copy.md") == "both\n"
     assert "private words" not in reachable_text(world)
+    sent = world.git("cat-file", "--batch", "--batch-all-objects", cwd=cluster.remote)
+    assert not any(text in sent for text in ("private words", "unpushed", "diary", "reply 0.5"))
 
 
 @pytest.mark.cold
@@ -159,8 +164,12 @@ def test_large_files_travel_both_ways(world, cluster):
     world.git("lfs", "install", "--skip-repo")
     world.commit({".gitattributes": "*.bin filter=lfs -text\n", "old.bin": "old\n"})
     cluster.add_worker("one")
-    world.api.merge_job(cluster.run("cat old.bin old.bin > new.bin").id)
+    world.write({"mine.bin": "private\n", "large": os.urandom(17 << 20)})
+    job = cluster.run("cat old.bin old.bin > new.bin; cat mine.bin; wc -c < large")
+    assert job.summary.split() == ["private", str(17 << 20)]
+    world.api.merge_job(job.id)
     assert world.read("new.bin") == "old\nold\n"
+    assert [each.read_bytes() for each in cluster.remote.glob("lfs/objects/*/*/*")] == [b"old\n"]
 
 
 @pytest.mark.parametrize("fault", ["temporal", "namespace", "remote", "push"])
