@@ -1,12 +1,20 @@
 """Finding and masking secrets: keys of known forms, and the values in the user's private files."""
 
+import json
 import os
 import re
+from base64 import b64decode
+from binascii import unhexlify
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import filterfalse
+from subprocess import Popen
 from typing import IO
+from urllib.parse import unquote_to_bytes
 
 from sandbox.git.client import GitError
+from sandbox.git.lfs import POINTER_BYTES, pointed_at
 from sandbox.git.repository import Repository
 
 KNOWN_KEY = (
@@ -33,6 +41,11 @@ _IN_PRIVATE_FILE = (
 )
 _WORD = re.compile(rb"[A-Za-z]{1,15}|[0-9]{1,15}|.{1,7}")
 _SECRET_VARIABLE = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY)$")
+_ESCAPES = re.compile(rb"""(?:\\["\\/bfnrt]|\\u[0-9A-Fa-f]{4})+""")
+_LINE_BREAK = re.compile(rb"(?:\r?\n|\\n)[ \t]*")
+_BASE64, _HEX = re.compile(rb"[\w+/-]{10,}"), re.compile(rb"[0-9A-Fa-f]{16,}")
+_UNPRINTABLE_AS_ONE = bytes(each if 9 <= each < 127 else 1 for each in range(256))
+_PRINTABLE = re.compile(rb"[^\1]{8,}")
 _MARK = "[secret]"
 _CHUNK_BYTES, _OVERLAP_BYTES = 8 << 20, 1 << 16
 PrivateFiles = frozenset[bytes]  # their contents
@@ -41,8 +54,9 @@ PrivateFiles = frozenset[bytes]  # their contents
 @lru_cache(16)
 def _secret_values(private: PrivateFiles) -> list[bytes]:
     """Return the secrets in these files, longest first. A plain word comes with its name."""
+    texts = map(_as_text, private)
     found = (
-        each for text in private for form in _IN_PRIVATE_FILE for each in re.finditer(form, text)
+        each for text in texts for form in _IN_PRIVATE_FILE for each in re.finditer(form, text)
     )
     values = {each[0] if _WORD.fullmatch(each[1]) else each[1] for each in found}
     return sorted(values, key=len, reverse=True)
@@ -57,14 +71,46 @@ def without_secrets(text: str, private: PrivateFiles = frozenset()) -> str:
         text = text.replace(value, _MARK)
     for pattern in _IN_PROSE:
         text = re.sub(pattern, rf"\1{_MARK}", text)
-    return text
+    if not secrets_in(text.encode(errors="replace"), private):
+        return text
+    words = re.split(r"(\s+)", text)  # of which one is an encoded secret
+    return "".join(_MARK if secrets_in(w.encode(errors="replace"), private) else w for w in words)
 
 
 def secrets_in(data: bytes, private: PrivateFiles) -> set[bytes]:
-    """Return the secrets in `data`. A copy of a private file is one, whatever it holds."""
-    keys = {each[0] for each in re.finditer(KNOWN_KEY.encode(), data)}
-    values = {each for each in _secret_values(private) if each in data}
-    return keys | values | (private & {data})
+    """Return the secrets in `data`, encoded ones too. A copy of a private file counts as one."""
+    found = set()
+    # Without its plain keys, which a decoding would garble into new ones.
+    for text in {data, *_decodings(re.sub(KNOWN_KEY.encode(), b"", data))}:
+        found |= {each[0] for each in re.finditer(KNOWN_KEY.encode(), text)}
+        found |= {each for each in _secret_values(private) if each in text} | (private & {text})
+    return found
+
+
+def _decodings(data: bytes) -> Iterator[bytes]:
+    """Yield what `data` says if it is read as UTF-16, URL or JSON escapes, base64 or hex."""
+    text = _as_text(data)
+    yield from (text, unquote_to_bytes(text), unquote_to_bytes(text.replace(b"+", b" ")))
+    yield _ESCAPES.sub(lambda each: json.loads(b'"%b"' % each[0]).encode(errors="replace"), text)
+    # A run may begin inside a name or a path, so each alignment is tried.
+    words = dict.fromkeys(_BASE64.findall(_LINE_BREAK.sub(b"", text)))
+    runs = [each for each in words if not each.islower()]
+    for shift in range(4):
+        padded = (each[shift:] + b"A" * ((shift - len(each)) % 4) for each in runs)
+        yield _as_text(b"\n".join(b64decode(each, b"-_").rstrip(b"\0") for each in padded))
+    runs = _HEX.findall(b" ".join(words))
+    for shift in range(2):
+        whole = (each[shift : len(each) - (len(each) - shift) % 2] for each in runs)
+        yield b"\n".join(map(unhexlify, whole))
+
+
+def _as_text(data: bytes) -> bytes:
+    """Return `data` as UTF-8. Of binary data, return its runs of ASCII, also those in UTF-16."""
+    if b"\0" not in data:
+        return data
+    if data[:2] in (BOM_UTF16_LE, BOM_UTF16_BE):
+        return data.decode("utf-16", "replace").encode()
+    return b"\n".join(_PRINTABLE.findall(data.translate(_UNPRINTABLE_AS_ONE, b"\0")))
 
 
 @lru_cache(256)
@@ -85,22 +131,39 @@ def find_secrets(
         return bool(known) and git.run(*search, stdin=secret, ok=(0, 1)).status == 0
 
     paths = set()
-    with git.start("cat-file", "--batch") as process:
-        assert process.stdin and process.stdout
+    with git.start("cat-file", "--batch") as batch:
+
+        def secrets_of(name: str) -> set[bytes]:
+            chunks = _read_object(repository, batch, name)
+            return {secret for chunk in chunks for secret in secrets_in(chunk, private)}
+
         for name, _, path in (line.partition(" ") for line in listing.split("\n") if line):
-            process.stdin.write(f"{name}\n".encode())
-            process.stdin.flush()
-            for chunk in _read_object(process.stdout):
-                if path not in paths and not all(map(is_known, secrets_in(chunk, private))):
-                    paths.add(path)
+            found = set() if path in paths else set(filterfalse(is_known, secrets_of(name)))
+            for commit in known if found and path else ():  # git finds no secret that is encoded
+                if old := git.text("rev-parse", "-q", "--verify", f"{commit}:{path}", ok=(0, 1)):
+                    found -= secrets_of(old)
+            if found:
+                paths.add(path)
     return sorted(paths)
 
 
-def _read_object(batch: IO[bytes]) -> Iterator[bytes]:
-    """Yield the next object of `git cat-file --batch`, in chunks that overlap."""
-    if not (size := batch.readline().rpartition(b" ")[2].strip()).isdigit():
+def _read_object(repository: Repository, batch: "Popen[bytes]", name: str) -> Iterator[bytes]:
+    """Yield an object from `git cat-file --batch`, and the LFS contents that it points at."""
+    assert batch.stdin and batch.stdout
+    batch.stdin.write(f"{name}\n".encode())
+    batch.stdin.flush()
+    if not (size := batch.stdout.readline().rpartition(b" ")[2].strip()).isdigit():
         raise GitError("cat-file", "an object could not be read")
+    for chunk in _chunks(batch.stdout, int(size)):
+        yield chunk
+        for path in pointed_at(repository, chunk) if len(chunk) < POINTER_BYTES else ():
+            with path.open("rb") as file:
+                yield from _chunks(file, path.stat().st_size)
+    batch.stdout.read(1)
+
+
+def _chunks(file: IO[bytes], size: int) -> Iterator[bytes]:
+    """Yield the next `size` bytes, in chunks that overlap."""
     chunk = b""
-    for rest in range(int(size), 0, -_CHUNK_BYTES):
-        yield (chunk := chunk[-_OVERLAP_BYTES:] + batch.read(min(rest, _CHUNK_BYTES)))
-    batch.read(1)
+    for rest in range(size, 0, -_CHUNK_BYTES):
+        yield (chunk := chunk[-_OVERLAP_BYTES:] + file.read(min(rest, _CHUNK_BYTES)))

@@ -1,11 +1,16 @@
 """A likely secret, or work in a submodule, stops a merge or a publish until it is accepted."""
 
+import json
+from base64 import b64encode, encodebytes, urlsafe_b64encode
+from urllib.parse import quote, quote_plus
+
 import pytest
 
 from orchestrator.service import Service
 from sandbox.git.secrets import secrets_in, without_secrets
 from tests.publishing.conftest import origin  # noqa: F401
 from tests.publishing.support import everything_in
+from tests.support.tools import require
 from tests.support.world import codes, refused
 
 KEY = "ghp_" + "aB3" * 12
@@ -62,7 +67,7 @@ def test_a_key_in_history_or_in_a_callers_text(world, origin):  # noqa: F811
 
 
 def test_only_a_secret_that_the_target_lacks_counts(world):
-    pem = "-----BEGIN RSA PRIVATE KEY-----\nMIIE\n{}\n-----END RSA PRIVATE KEY-----\n"
+    pem = "-----BEGIN RSA PRIVATE KEY-----\nMI+E\n{}\n-----END RSA PRIVATE KEY-----\n"
     world.commit({"fixture": f"{KEY}\n{pem.format('first')}"})
     world.api.merge_job(world.run("echo more >> fixture; cp fixture copy").id)
     with refused("LIKELY_SECRET"):
@@ -88,6 +93,49 @@ def test_which_values_are_secret(private, secret, harmless):
     files = frozenset([private.encode()])
     assert secrets_in(secret.encode(), files) and "[secret]" in without_secrets(secret, files)
     assert not secrets_in(harmless.encode(), files) and without_secrets(harmless, files) == harmless
+
+
+VALUE = 'p@ss/wörd "1"+?>~'
+ENCODINGS = {
+    "base64": lambda text: b64encode(text.encode()),
+    "basic login": lambda text: b"Authorization: Basic " + b64encode(f"user:{text}".encode()),
+    "url-safe, in a path": lambda text: b"/v1/" + urlsafe_b64encode(text.encode()).rstrip(b"="),
+    "wrapped": lambda text: encodebytes(f"{'x' * 49} {text}".encode()).replace(b"\n", b"\r\n  "),
+    "hex": lambda text: b"0x" + text.encode().hex().encode(),
+    "url": lambda text: quote(text, safe="").encode(),
+    "form": lambda text: quote_plus(text).encode(),
+    "json": lambda text: json.dumps([text]).replace("/", "\\/").encode(),
+    "utf-16": lambda text: f"a = {text}".encode("utf-16"),
+    "utf-16, big end": lambda text: f"a = {text}".encode("utf-16-be"),
+    "powershell": lambda text: b64encode(f"echo {text}".encode("utf-16-le")),
+}
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_an_encoded_secret_is_found(encoding):
+    value = VALUE if encoding in ("base64", "url", "form", "json", "utf-16") else "p@ss/w+rd?>~1"
+    encode, files = ENCODINGS[encoding], frozenset([f"TOKEN={value.split()[0]}\n".encode("utf-16")])
+    assert secrets_in(encode(value), files) and secrets_in(encode(KEY), frozenset())
+    assert not secrets_in(encode("a harmless sentence"), files)
+
+
+def test_an_encoded_secret_is_masked_and_counts_only_if_it_is_new(world):
+    encoded = b64encode(KEY.encode()).decode()
+    assert without_secrets(f"Send {encoded} along") == "Send [secret] along"
+    world.commit({"fixture": f"{encoded}\n"})
+    with refused("LIKELY_SECRET") as caught:
+        world.api.merge_job(world.run(f"echo >> fixture; echo {KEY} | tr a b | base64 > new").id)
+    assert caught.value.details["paths"] == ["new"]
+
+
+def test_a_secret_in_a_large_file_that_lfs_keeps(world):
+    require("git-lfs")
+    world.git("lfs", "install", "--skip-repo")
+    world.commit({".gitattributes": "*.bin filter=lfs -text\n"})
+    include(world)
+    with refused("LIKELY_SECRET") as caught:
+        world.api.merge_job(world.run("cat app.txt .env > a.bin; cp app.txt b.bin").id)
+    assert caught.value.details["paths"] == ["a.bin"]
 
 
 @pytest.fixture
