@@ -25,6 +25,8 @@ from sandbox.worktree.gather import WorktreeSnapshot
 from sandbox.worktree.rescue import copy_git_dir
 from sandbox.worktree.write_files import WorktreeChanged
 
+_PAUSE_NS = 200_000_000
+
 
 class Reproducible(NamedTuple):
     """Where a worktree's files can be had again, if nobody has written them since `ready_ns`.
@@ -59,9 +61,33 @@ class Reproducible(NamedTuple):
             below = {path for path in found if path.startswith(top)}
             bytecode = {path for path in below if "/__pycache__/" in path and path.endswith(".pyc")}
             # Tools keep caches in hidden folders there. Any other change keeps the whole install.
-            if all(path.startswith(f"{top}.") for path in below - untouched - bytecode):
+            plain = {path for path in below - bytecode if not path.startswith(f"{top}.")}
+            if plain <= untouched and not _was_patched(root, {p: found[p] for p in plain}):
                 paths |= (below & untouched) | bytecode
         return {path: found[path].st_blocks * 512 for path in paths}
+
+
+def _was_patched(root: Path, files: dict[str, os.stat_result]) -> bool:
+    """Return whether somebody may have edited an install while setup still ran.
+
+    No file says who wrote it. But an installer makes folders as it goes, and a person, after a
+    pause, writes into those that are there.
+    """
+    writes = sorted((each.st_ctime_ns, path) for path, each in files.items())
+    filled: dict[str, int] = {}  # when each folder first had an entry
+    for time, path in writes:
+        for folder in parents_of(path):
+            if folder not in filled:
+                filled[folder] = min(time, (root / folder).lstat().st_mtime_ns)
+    bursts: list[list[tuple[int, str]]] = []
+    for time, path in writes:
+        if not bursts or time - bursts[-1][-1][0] > _PAUSE_NS:
+            bursts.append([])
+        bursts[-1].append((time, path))
+    return any(
+        all(filled[os.path.dirname(path)] < burst[0][0] - _PAUSE_NS for _, path in burst)
+        for burst in bursts
+    )
 
 
 def saved_folder(root: Path) -> Path:

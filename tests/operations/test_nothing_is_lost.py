@@ -107,6 +107,13 @@ def test_a_changed_install_is_kept_whole(world):
     assert_comes_back(world, job, lambda: world.api.discard_job(job.id))
 
 
+@pytest.mark.parametrize("edit", ["echo 2 >> x", "sed -i s/1/2/ y", "echo 2 > new"])
+def test_an_install_that_was_patched_while_setup_ran_is_kept_whole(world, edit):
+    setup = f"{INSTALL}; cd node_modules/a; cp x y; sleep 0.3; {edit}"  # as a person would
+    job = world.run("touch a", setup=setup)
+    assert_comes_back(world, job, lambda: world.api.discard_job(job.id))
+
+
 def test_an_old_folder_that_was_moved_among_the_dependencies(world):
     world.write({"fork/patched.js": "mine"}, world.root)
     job = world.run("touch a", setup=INSTALL)
