@@ -4,6 +4,7 @@ import os
 import re
 import time
 from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 from orchestrator.checkouts.downloads import clear_downloads
@@ -57,14 +58,17 @@ def measure_disk(context: Context, repository: Repository) -> DiskUse:
     )
 
 
-def clear_leftovers(context: Context, repository: Repository, dry_run: bool) -> int:
+def clear_leftovers(
+    context: Context, repository: Repository, dry_run: bool, *, undo_data: bool = False
+) -> int:
     """Delete the pool, expired undo data and what crashes left. Return the bytes freed."""
     home, root = context.home, context.worktree_root
     if not dry_run:
         stop_refill(context, repository.common_dir)
     entries = [*pool_entries(home, pool_folder(home, repository)), *stale_entries(home)]
     spares = {entry.name: entry for entry in entries if entry.is_free}.values()
-    freed = sum(entry.size for entry in spares) + _expire(context, repository, dry_run)
+    freed = sum(entry.size for entry in spares)
+    freed += _expire(context, repository, dry_run, everything=undo_data)
     if home.scratch.exists():  # no caller ever stands in that repository
         freed += _expire(context, Repository(home.scratch), dry_run)
     if dry_run:
@@ -113,23 +117,26 @@ def _clear_dead_locks(context: Context) -> None:
                 pass
 
 
-def _has_expired(job: JobRecord) -> bool:
+def _has_expired(job: JobRecord, oldest: datetime) -> bool:
     is_closed = job.settled and job.review not in ("pending", "published")
     is_gone = not job.has_branch and not job.has_worktree
-    return is_closed and is_gone and job.touched_at < now() - operation_log.UNDO_PERIOD
+    return is_closed and is_gone and job.touched_at < oldest
 
 
-def _expire(context: Context, repository: Repository, dry_run: bool) -> int:
-    freed = 0
+def _expire(
+    context: Context, repository: Repository, dry_run: bool, *, everything: bool = False
+) -> int:
+    """Delete the undo data that is too old, or `everything` of it. Return the bytes freed."""
+    freed, oldest = 0, now() if everything else now() - operation_log.UNDO_PERIOD
     # The pins of a job that we do not know belong to another state folder.
     beside = [path.name for path in saved_folder(context.worktree_root).glob("*")]
     for job_id in filter(context.store.has, {*pin_owners(repository), *beside}):
-        if not _has_expired(context.store.get(job_id)):
+        if not _has_expired(context.store.get(job_id), oldest):
             continue
         with locked(context.home.job_lock(job_id)):
             job = context.store.get(job_id)
             is_here = job.common_dir == repository.common_dir
-            if not _has_expired(job) or (job.repository.exists and not is_here):
+            if not _has_expired(job, oldest) or (job.repository.exists and not is_here):
                 continue
             folders = [context.home.job_files(job_id).root / name for name in _UNDO_FOLDERS]
             folders += side_folders(job.worktree_root, job_id)
@@ -141,7 +148,7 @@ def _expire(context: Context, repository: Repository, dry_run: bool) -> int:
     if not dry_run:
         with context.store.transaction():
             for operation in operation_log.newest(context, repository, ["done"], -1):
-                if operation.created_at < now() - operation_log.UNDO_PERIOD:
+                if operation.created_at < oldest:
                     operation.state = "expired"
                     operation_log.save(context, operation)
     return freed

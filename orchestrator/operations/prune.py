@@ -80,6 +80,12 @@ def prune_jobs(
     )
 
 
+def purge_removed(context: Context, cwd: str | None, dry_run: bool) -> Pruned:
+    """Clear the leftovers, with all undo data of the jobs that are gone. No job is removed."""
+    freed = clear_leftovers(context, context.repository(cwd), dry_run, undo_data=True)
+    return Pruned(jobs=[], bytes_freed=freed, operation_id=None, kept=[])
+
+
 def _parse_age(text: str) -> timedelta:
     found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhdw])", text.strip())
     if found is None:

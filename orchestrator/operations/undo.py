@@ -68,7 +68,7 @@ def _require_done(operation: Operation) -> None:
     if operation.state == "undone":
         raise SidebranchError("CANNOT_UNDO", f"Operation {operation.id} is undone already.")
     if operation.state == "expired":
-        raise _cannot(operation, "It is over 30 days old, and was pruned.")
+        raise _cannot(operation, "Its undo data has been pruned, as it is after 30 days.")
     if operation.state != "done":
         raise SidebranchError("CANNOT_UNDO", f"Operation {operation.id} is unfinished. Try again.")
 

@@ -201,4 +201,5 @@ def _disk(use: DiskUse) -> str:
         "{worktrees} of jobs' worktrees, {spares} of spares, {undo} kept for undo, {downloads} of"
         " downloads, and {records} of records and logs. `sidebranch prune` here frees {leftovers}"
         " besides the jobs that it removes, and `--caches` this repository's downloads too."
+        " `prune --undo-data` drops what this repository keeps for undo."
     ).format_map(sizes)

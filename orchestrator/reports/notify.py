@@ -3,11 +3,13 @@
 import json
 from typing import Any
 
+from orchestrator.jobs.commit_message import private_files
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Job
 from orchestrator.jobs.records import JobRecord
 from orchestrator.reports.listeners import SETTLED, post
 from orchestrator.wording import plural
+from sandbox.git.secrets import PrivateFiles, without_secrets
 from sandbox.system.process import spawn_detached
 
 _ENDINGS = {
@@ -45,11 +47,21 @@ def notify_listeners(context: Context, job: JobRecord) -> None:
         post(context.home, SETTLED, lambda: job.public().model_dump(mode="json"))
 
 
+def _masked(value: Any, private: PrivateFiles) -> Any:
+    """Return a JSON value without the secrets in its texts, since it may leave the machine."""
+    if isinstance(value, dict):
+        return {key: _masked(each, private) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_masked(each, private) for each in value]
+    return without_secrets(value, private) if isinstance(value, str) else value
+
+
 def notify(context: Context, job: JobRecord) -> None:
     if not job.settled:
         return
     receivers = context.settings.notify.model_dump()
     if any(receivers.values()):
-        order = {**receivers, "event": settled_event(job.public(listed=True))}
+        event = settled_event(job.public(listed=True))
+        order = {**receivers, "event": _masked(event, private_files(job))}
         root = str(context.home.root)
         spawn_detached("orchestrator.reports.delivery", root, stdin=json.dumps(order).encode())

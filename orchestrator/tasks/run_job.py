@@ -3,6 +3,8 @@
 import socket
 import threading
 import traceback
+from datetime import datetime
+from pathlib import Path
 
 from orchestrator.checkouts.downloads import evict_downloads, is_eviction_due
 from orchestrator.checkouts.ports import claim_ports
@@ -12,7 +14,7 @@ from orchestrator.jobs import states
 from orchestrator.jobs.commands import take_present_commands
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.database import keep_reserve
-from orchestrator.jobs.records import JobRecord, problem
+from orchestrator.jobs.records import JobRecord, now, problem
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.spending import spent_today
 from orchestrator.reports import announce
@@ -35,6 +37,8 @@ class _LocalEvents(TaskEvents, Recorder):
     job: JobRecord
     refill: threading.Timer | None = None
     _full: Stop | None = None
+    _had_room_at: datetime | None = None
+    _is_judged = False
 
     def requested_stop(self) -> Stop:
         return killed(self.context.store.get(self.task_id).stop_signal or "SIGTERM")
@@ -43,15 +47,23 @@ class _LocalEvents(TaskEvents, Recorder):
         return super().stop() or self.stop_for_full_disk()
 
     def stop_for_full_disk(self) -> Stop | None:
-        """Return a stop if the disk of the state or of the worktree is full, or has been."""
-        job = self.job
-        for folder in filter(
-            is_disk_full, () if self._full else (self.context.home.root, job.worktree)
-        ):
-            size = f"{job.worktree} holds {disk_usage(job.worktree) / 1e6:.0f} MB"
-            cause = f"Job {job.id} was stopped, since the disk of {folder} is full. {size}."
-            step = "Free some space and go on with {follow_up}, or `sidebranch discard --purge` it."
-            self._full = Stop("failed", problem("STORAGE_FAILED", cause, NextStep(step)))
+        """Return a stop if this job has filled the disk of the state or of its worktree."""
+        job, disks = self.job, (self.context.home.root, self.job.worktree)
+        if (folder := next(filter(is_disk_full, disks), None)) is None:
+            self._had_room_at, self._is_judged = now(), False
+        elif not (self._full or self._is_judged):
+            self._is_judged = True
+            size, filler = _largest_writer(self.context, job, folder, self._had_room_at)
+            cause = f"The disk of {folder} is full. Job {filler.id} wrote the most to it"
+            cause += f": {size / 1e6:.0f} MB."
+            step = (
+                f"`sidebranch discard --purge {filler.id}` frees that. `sidebranch doctor` shows"
+                " what else can go. Then go on with {follow_up}."
+            )
+            if filler.id == job.id or not self._had_room_at:
+                self._full = Stop("failed", problem("STORAGE_FAILED", cause, NextStep(step)))
+            else:
+                job.warn(problem("DISK_FULL", f"{cause} This job's writes may have failed."))
         return self._full
 
     def take_present_commands(self, job: JobRecord) -> None:
@@ -67,6 +79,25 @@ class _LocalEvents(TaskEvents, Recorder):
             self.refill = threading.Timer(_REFILL_AFTER_SECONDS, start_refill, [self.context, job])
             self.refill.daemon = True
             self.refill.start()
+
+
+def _largest_writer(
+    context: Context, own: JobRecord, folder: Path, since: datetime | None
+) -> tuple[int, JobRecord]:
+    """Return the most that a job wrote to this disk, and that job, of those that ran `since`."""
+
+    def written(job: JobRecord) -> int:
+        files, began = context.home.job_files(job.id), job.runs[job.last_requested_run].started_at
+        places = filter(Path.exists, (job.worktree, files.environment, files.temporary))
+        here = (each for each in places if each.stat().st_dev == folder.stat().st_dev)
+        return sum(disk_usage(each, began.timestamp()) for each in here) if began else 0
+
+    others = (
+        job
+        for job in context.store.find(only_open=True)
+        if job.id != own.id and not (since and (job.run.finished_at or since) < since)
+    )
+    return max(((written(job), job) for job in (own, *others)), key=lambda each: each[0])
 
 
 def run_job(context: Context, job_id: str, supervisor: socket.socket) -> None:

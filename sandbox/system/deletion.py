@@ -14,14 +14,15 @@ def trash_folder(root: Path) -> Path:
     return root / "_trash"
 
 
-def disk_usage(path: Path) -> int:
-    """Return the bytes that a folder takes up, following no link. What vanishes counts as 0."""
+def disk_usage(path: Path, since: float = 0) -> int:
+    """Return the bytes in a folder that were written `since`. It follows no link."""
     total, folders = 0, [] if path.is_symlink() else [str(path)]
     while folders:
         with suppress(OSError), os.scandir(folders.pop()) as entries:
             for entry in entries:
                 with suppress(OSError):
-                    total += entry.stat(follow_symlinks=False).st_blocks * 512
+                    found = entry.stat(follow_symlinks=False)
+                    total += found.st_blocks * 512 * (found.st_ctime >= since)
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
     return total

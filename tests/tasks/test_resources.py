@@ -39,6 +39,32 @@ def test_a_job_that_fills_the_disk_is_stopped_and_named(world, monkeypatch, fill
     assert job["id"] in job["error"]["message"] and job["id"] in world.read("list", world.root)
 
 
+BESIDE_ANOTHER = """
+"$@" run --agent shell --name small --detach "$WAIT; touch a"
+until "$@" log small | grep -q waiting; do sleep 0.1; done
+"$@" run --agent shell --name big "$FILL"
+"$@" discard big; "$@" prune --undo-data --json > "$NOTES/freed"
+touch "$("$@" path small)/go"; "$@" wait small --json > "$NOTES/small"
+"""
+
+
+@pytest.mark.cold
+def test_the_other_jobs_go_on_and_a_prune_frees_the_disk(world, monkeypatch):
+    (disk := world.root / "disk").mkdir()
+    wait = "echo waiting; until rm go 2> /dev/null; do sleep 0.1; done"
+    variables = {"WAIT": wait, "FILL": f"{WRITE}; sleep 600", "NOTES": world.root}
+    for name, value in (variables | {"SIDEBRANCH_HOME": disk / "state"}).items():
+        monkeypatch.setenv(name, str(value))
+    mounts = ["--dev-bind", "/", "/", "--size", str(24 << 20), "--tmpfs", disk]
+    command = [require("bwrap"), *mounts, "sh", "-c", BESIDE_ANOTHER, disk, *sidebranch_command()]
+    result = subprocess.run(command, cwd=world.repo, capture_output=True, encoding="utf-8")
+    assert result.returncode == 0, result.stderr
+    assert json.loads(world.read("freed", world.root))["bytes_freed"] > 10e6
+    [job] = json.loads(world.read("small", world.root))["jobs"]
+    assert (job["status"], job["files_changed"]) == ("completed", 1)
+    assert [each["code"] for each in job["warnings"]] == ["DISK_FULL"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such a score")
 def test_the_kernel_would_end_a_job_before_its_supervisor(unconfined_world):
     job = unconfined_world.run(

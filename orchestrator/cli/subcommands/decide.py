@@ -195,10 +195,16 @@ def discard(call: CommandCall, jobs: tuple[str, ...], purge: bool) -> int:
     "--older-than", metavar="AGE", help="Also discard pending jobs untouched this long: 7d, 12h."
 )
 @click.option("--caches", is_flag=True, help="Also clear what this repository's jobs downloaded.")
+@click.option("--undo-data", is_flag=True, help="Drop what undo keeps instead: this is for good.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @cwd_option
 def prune(
-    call: CommandCall, older_than: str | None, caches: bool, dry_run: bool, cwd: str | None
+    call: CommandCall,
+    older_than: str | None,
+    caches: bool,
+    undo_data: bool,
+    dry_run: bool,
+    cwd: str | None,
 ) -> None:
     """Remove what needs no decision.
 
@@ -208,7 +214,16 @@ def prune(
     sidebranch prune
     sidebranch prune --older-than 7d --dry-run
     """
-    result = call.service.prune_jobs(cwd=cwd, older_than=older_than, caches=caches, dry_run=dry_run)
+    from orchestrator.operations.prune import purge_removed
+
+    if undo_data and (older_than or caches):
+        raise click.UsageError("--undo-data removes no job or cache. Prune those first.")
+    if undo_data:
+        result = purge_removed(call.service.context(to_change=True), cwd, dry_run)
+    else:
+        result = call.service.prune_jobs(
+            cwd=cwd, older_than=older_than, caches=caches, dry_run=dry_run
+        )
     call.result(result)
     call.note(*_alerts(f"Kept job {each.job_id}: {each.reason}" for each in result.kept))
     if not result.jobs and not result.bytes_freed:
