@@ -18,7 +18,6 @@ from sandbox.git.index import open_plain
 from sandbox.git.registry import source_git_dir, write_line
 from sandbox.git.repository import Checkout
 from sandbox.git.three_way import with_paths_from
-from sandbox.worktree.gather import paths_in
 from sandbox.worktree.private_git import throw_away_git
 
 _MESSAGE = '"$COMMIT_EDITMSG"'
@@ -95,14 +94,27 @@ def run_hooks(
     return run_checks(session, spec, commit, checks, [job], staged), message
 
 
+def reword(
+    session: Session,
+    spec: CheckoutSpec,
+    job: JobRecord,
+    hooks: Hooks,
+    scene: HookScene,
+    texts: list[str],
+) -> dict[str, str]:
+    """Return what the hooks make of each message. One that they refuse becomes that of `scene`."""
+    events, messages = commit_events(is_merge=False), {}
+    del events["pre-commit"]
+    for text in texts:
+        run, message = run_hooks(session, spec, job, hooks, events, scene._replace(message=text))
+        messages[text] = scene.message if run.failures else message
+    return messages
+
+
 def _copy_untracked(hooks: Hooks, root: Path) -> None:
-    """Copy the user's hook files that the target lacks, such as husky's `.husky/_`."""
-    if not (source := hooks.checkout.root):
-        return
-    names = hooks.checkout.git.fields("ls-files", "-z", "-c", "-o", "--", *hooks.pathspecs)
-    for name in set(names).difference(paths_in(hooks.checkout.repository, hooks.tree, names)):
-        original, copy = source / name, root.resolve() / name
-        is_same = copy.is_file() and original.is_file() and filecmp.cmp(original, copy)
-        if original.is_file() and copy.resolve() == copy and not is_same:  # setup may leave a link
+    for name, original in hooks.untracked().items():
+        copy = root.resolve() / name
+        is_same = copy.is_file() and filecmp.cmp(original, copy)
+        if copy.resolve() == copy and not is_same:  # setup may leave a link
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(original, copy)

@@ -48,7 +48,8 @@ class Parcel:
     def commits(self) -> list[str]:
         job, lineage = self.job, self.job.lineage
         commits = [lineage.head, lineage.base, lineage.overlay, job.run.update_to]
-        commits += [*(run.head_commit for run in job.runs), job.capture and job.capture.snapshot]
+        commits += [run.head_commit for run in job.runs]
+        commits += [job.capture.snapshot] if job.capture else []
         return [each for each in commits if each]
 
     def pack(self, repository: Repository, parents: list[str], key: str) -> str:

@@ -8,10 +8,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from orchestrator.checks.fixes import commit_fix_when_settled, most_rounds
-from orchestrator.checks.hooks import HookScene, commit_events, run_hooks
+from orchestrator.checks.hooks import HookScene, commit_events, reword, run_hooks
 from orchestrator.checks.run import CheckRun, run_checks
 from orchestrator.errors import SidebranchError
-from orchestrator.jobs.check_runs import run_key
+from orchestrator.jobs.check_runs import run_key, save_run
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import JobRecord
@@ -19,7 +19,7 @@ from orchestrator.operations.merge_intent import other_attempts
 from orchestrator.operations.target_move import repository_lock_name
 from orchestrator.review.proposal import Proposal, hook_failed, target_fails
 from orchestrator.review.stack import Requests, Stack, build_stack, refusal_of
-from orchestrator.review.users_commits import message_to_land
+from orchestrator.review.users_commits import message_to_land, our_messages
 from orchestrator.tasks.check_job import store_run
 from orchestrator.tasks.events import TaskEvents
 from orchestrator.wording import name_some
@@ -39,7 +39,6 @@ class MergeChecks(ExitStack):
         self._events, self._context, self._heads = events, events.context, heads
         self._blames_target, self._has_turn, self._fixes = blames_target, False, 0
         self._failures: dict[str, list[CheckResult]] = {}  # by key; a later merge tries again
-        self._messages: dict[tuple[str, ...], str] = {}  # of the commits that passed the hooks
 
     def with_heads(self, requests: Requests) -> Requests:
         """Return the requests, each held to the job as it was at the call, with our fixes."""
@@ -61,37 +60,41 @@ class MergeChecks(ExitStack):
                 return [], {stack.top.job.id: refusal_of(stack, failures)}
         return list(stack.works), {}
 
-    def hooked_messages(self, stack: Stack) -> dict[str, str]:
-        """Return the message for each job whose commit has passed the hooks, by job id."""
-        keys = {each.job.id: _commit_key(each) for each in stack.proposals}
-        return {
-            job_id: self._messages[key] for job_id, key in keys.items() if key in self._messages
-        }
-
     def _run_hooks(self, stack: Stack) -> dict[str, SidebranchError]:
         """Run the hooks for each commit in turn, and return a refusal for each job that fails."""
-        hooks, refused = stack.hooks, dict[str, SidebranchError]()
-        while hooks and (
-            due := [each for each in stack.proposals if _commit_key(each) not in self._messages]
-        ):
-            job, target, start = due[0].job, due[0].target, stack.target.start
-            if target.stacked:
-                start = job.repository.commit(target.tree, [start] if start else [], "To check")
-            self._log(stack, f"\n[Running the hooks of {target.branch} for {job.name}.]\n")
-            message = message_to_land(self._context, job, stack.request.message)
-            events = commit_events(is_merge=stack.request.strategy == "merge")
-            scene = HookScene(target.branch, start, due[0].tree, message)
-            run, message = run_hooks(
-                self._events.session(job), stack.spec, job, hooks, events, scene
-            )
-            self._commit_fixes(stack, run, [job])
-            if run.failures:
-                refused[job.id] = hook_failed(job, run.failures)
-                rest = [each for each in stack.works if each not in refused]
-                stack = build_stack(self._context, stack.works, stack.requests, rest)
-            else:
-                self._messages[_commit_key(due[0])] = message
-        return refused
+        context, passed = self._context, stack.hooked_messages(self._context)
+        for proposal in stack.proposals if stack.hooks else ():
+            job = proposal.job
+            if job.id not in passed and (failures := self._run_hooks_of(stack, proposal)):
+                rest = [each for each in stack.works if each != job.id]
+                works = {each: stack.works[each] for each in rest}
+                refused = self._run_hooks(build_stack(context, works, stack.requests, rest))
+                return {job.id: hook_failed(job, failures), **refused}
+        return {}
+
+    def _run_hooks_of(self, stack: Stack, proposal: Proposal) -> list[CheckResult]:
+        """Run the hooks for one commit, store the outcome, and return the failures."""
+        job, target, start, hooks = proposal.job, proposal.target, stack.target.start, stack.hooks
+        assert hooks
+        if target.stacked:
+            start = job.repository.commit(target.tree, [start] if start else [], "To check")
+        self._log(stack, f"\n[Running the hooks of {target.branch} for {job.name}.]\n")
+        message = message_to_land(self._context, job, stack.request.message)
+        scene = HookScene(target.branch, start, proposal.tree, message)
+        is_merge, session = stack.request.strategy == "merge", self._events.session(job)
+        events = commit_events(is_merge=is_merge)
+        run, message = run_hooks(session, stack.spec, job, hooks, events, scene)
+        self._commit_fixes(stack, run, [job])
+        texts = our_messages(job) if is_merge and not run.failures else []
+        messages = reword(session, stack.spec, job, hooks, scene._replace(message=message), texts)
+        results = run.failures or [
+            CheckResult(name=old, passed=True, output=new)
+            for old, new in {**messages, "": message}.items()
+        ]
+        if not run.fixed:  # which a real merge would commit
+            key = stack.hooks_key(self._context, proposal)
+            save_run(self._context.store.database, [job], key, results)
+        return run.failures
 
     def before_landing(self, stack: Stack) -> None:
         self._events.raise_if_stopped()
@@ -171,10 +174,6 @@ class MergeChecks(ExitStack):
         """Write to the log of the stack's top job, as its checks then will."""
         self._events.log_file = self._context.home.job_files(stack.top.job.id).activity
         self._events.log(text)
-
-
-def _commit_key(proposal: Proposal) -> tuple[str, ...]:
-    return proposal.job.id, proposal.target.tree, proposal.tree
 
 
 def _bisect_stack(

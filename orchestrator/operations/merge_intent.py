@@ -19,26 +19,28 @@ from sandbox.overlay.lineage import has_overlay, with_base
 _DONE = {"squash": "Squashed", "merge": "Merged", "apply": "Applied"}
 
 
-def make_commits(context: Context, stack: Stack, hooked: Mapping[str, str]) -> list[str]:
+def make_commits(context: Context, stack: Stack, hooked: Mapping[str, dict[str, str]]) -> list[str]:
     """Make one commit for each job, each on the one before. `hooked` has messages by job id."""
     commits: list[str] = []
     for proposal in stack.proposals if stack.request.strategy != "apply" else ():
         start = commits[-1] if commits else stack.target.start
         job = proposal.job
-        message = hooked.get(job.id) or message_to_land(context, job, stack.request.message)
-        commits.append(_make_commit(proposal, stack.request, start, message))
+        messages = hooked.get(job.id) or {"": message_to_land(context, job, stack.request.message)}
+        commits.append(_make_commit(proposal, stack.request, start, messages))
     return commits
 
 
-def _make_commit(proposal: Proposal, request: MergeRequest, start: str | None, message: str) -> str:
+def _make_commit(
+    proposal: Proposal, request: MergeRequest, start: str | None, messages: dict[str, str]
+) -> str:
     job = proposal.job
     assert proposal.author
     parents = [start] if start else []
     if start and request.strategy == "merge":
         parents.append(
-            as_users_commits(job, proposal.author, _jobs_commits(proposal, start), start)
+            as_users_commits(job, proposal.author, _jobs_commits(proposal, start), start, messages)
         )
-    return proposal.author.commit(proposal.tree, parents, message)
+    return proposal.author.commit(proposal.tree, parents, messages[""])
 
 
 def _jobs_commits(proposal: Proposal, start: str) -> str:

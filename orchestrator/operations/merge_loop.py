@@ -49,8 +49,8 @@ def merge(context: Context, requests: Requests, checks: "MergeChecks | None") ->
             works = works or _take_turn(context, pinned, order, turn, outcomes)
             stack = build_stack(context, works, requests, works)
             passed = stack.passing_results(context.store) if stack.needs_checks else []
-            messages = checks.hooked_messages(stack) if checks else {}
             needs_hooks = stack.hooks and not stack.request.skip_checks
+            messages = stack.hooked_messages(context) if needs_hooks else {}
             if (stack.needs_checks and not passed) or (
                 needs_hooks and len(messages) < len(stack.jobs)
             ):
@@ -62,7 +62,9 @@ def merge(context: Context, requests: Requests, checks: "MergeChecks | None") ->
             elif (
                 not stack.proposals
                 or stack.request.dry_run
-                or _land(context, [operations[job.id] for job in stack.jobs], stack, checks)
+                or _land(
+                    context, [operations[job.id] for job in stack.jobs], stack, messages, checks
+                )
             ):
                 break
         else:
@@ -135,9 +137,13 @@ def _mergeable_work(context: Context, job_id: str, request: MergeRequest) -> Wor
 
 
 def _land(
-    context: Context, operations: list[Operation], stack: Stack, checks: "MergeChecks | None"
+    context: Context,
+    operations: list[Operation],
+    stack: Stack,
+    hooked: dict[str, dict[str, str]],
+    checks: "MergeChecks | None",
 ) -> bool:
-    commits = make_commits(context, stack, checks.hooked_messages(stack) if checks else {})
+    commits = make_commits(context, stack, hooked)
     if checks:
         checks.before_landing(stack)  # a signer may have taken long
     lowest = describe_merges(context, operations, stack, commits)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from orchestrator.checks.fixes import commit_fix_when_settled
-from orchestrator.checks.hooks import HookScene, commit_events, run_hooks
+from orchestrator.checks.hooks import HookScene, commit_events, reword, run_hooks
 from orchestrator.checks.run import CheckRun
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs import states
@@ -31,7 +31,12 @@ from orchestrator.review.guards import (
 from orchestrator.review.proposal import hook_failed, left_markers, needs_uncommitted
 from orchestrator.review.results import Published
 from orchestrator.review.target import users_checkout
-from orchestrator.review.users_commits import as_users_commits, lacks_identity, message_to_land
+from orchestrator.review.users_commits import (
+    as_users_commits,
+    lacks_identity,
+    message_to_land,
+    our_messages,
+)
 from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.stop import call_off
 from orchestrator.tasks.task import await_task, error_from_json, start_task, task_key
@@ -113,7 +118,7 @@ def _publish(
         message = message_to_land(context, job) if squash else None
         is_again = last and (last.remote, last.branch) == (destination.name, branch)
         shared = last.shared if last and is_again else None
-        pushed = _commits_to_push(job, base, message, shared)
+        pushed = _commits_to_push(job, base, message, shared, {})
         guards = [
             *submodule_refusals(work),
             *scope_refusals(job, job.lineage.base, job.lineage.head),
@@ -128,10 +133,14 @@ def _publish(
         if hooks.commands and not given.skip_checks:
             if events is None:
                 raise _HooksNeeded
-            scene = HookScene(branch, pushed.base, pushed.head, message or "")
-            wanted = commit_events(is_merge=False) if squash else {"pre-commit": ""}
-            if (hooked := _run_hooks(events, job, hooks, wanted, scene)) != message and squash:
-                pushed = _commits_to_push(job, base, hooked, shared)
+            texts = [] if squash else our_messages(job)
+            scene = HookScene(branch, pushed.base, pushed.head, message or squash_message(job))
+            wanted = commit_events(is_merge=False) if squash or texts else {"pre-commit": ""}
+            hooked = scene._replace(message=_run_hooks(events, job, hooks, wanted, scene))
+            others = [each for each in texts if each != scene.message]
+            kept = reword(events.session(job), job, job, hooks, hooked, others)
+            kept[scene.message] = hooked.message
+            pushed = _commits_to_push(job, base, hooked.message if squash else None, shared, kept)
             arguments, line = destination.pre_push(pushed.head, branch)
             scene = HookScene(branch, pushed.head, pushed.head, input=line)
             _run_hooks(events, job, hooks, {"pre-push": arguments}, scene)
@@ -255,7 +264,11 @@ def _branch_name(job: JobRecord, given: str | None, base: _RequestBase) -> str:
 
 
 def _commits_to_push(
-    job: JobRecord, base: _RequestBase, message: str | None, shared: Lineage | None
+    job: JobRecord,
+    base: _RequestBase,
+    message: str | None,
+    shared: Lineage | None,
+    hooked: dict[str, str],
 ) -> Lineage:
     """Return the job's commits as the user's, or with a `message`, one commit for them all.
 
@@ -270,7 +283,7 @@ def _commits_to_push(
     if before == after:
         raise _nothing_to_publish(job)
     if message is None:
-        head = as_users_commits(job, author, own.head, own.base)
+        head = as_users_commits(job, author, own.head, own.base, hooked)
         if not shared or repository.is_ancestor(shared.head, head):
             return Lineage(own.base, head)
     parents = [own.base]
@@ -285,7 +298,8 @@ def _commits_to_push(
     [last] = read_commits(repository, "-1", job.lineage.head)
     dates = {name: value for name, value in last.identity.items() if name.endswith("DATE")}
     author = replace(author, git=author.git.with_env(**dates))
-    return Lineage(own.base, author.commit(after, parents, message or squash_message(job)))
+    message = message or hooked.get(whole := squash_message(job), whole)
+    return Lineage(own.base, author.commit(after, parents, message))
 
 
 def _on_users_history(job: JobRecord, target: str | None, target_tips: list[str]) -> Lineage:

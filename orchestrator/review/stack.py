@@ -14,6 +14,7 @@ from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.store import Store
 from orchestrator.review.proposal import Proposal, checks_failed, propose
 from orchestrator.review.target import Target, find_target, users_checkout
+from orchestrator.review.users_commits import message_to_land
 from sandbox.git.hooks import COMMIT_EVENTS, Hooks, find_hooks
 
 Requests = Mapping[str, MergeRequest]  # by job id; they differ only in `expected_head`
@@ -90,6 +91,41 @@ class Stack:
             return None
         hooks = find_hooks(users_checkout(self.top.job, self.target.checkout), self.target.tree)
         return hooks if hooks.commands.keys() & COMMIT_EVENTS else None
+
+    def hooks_key(self, context: Context, proposal: Proposal) -> str:
+        """Return the key of the hooks' run for one commit. A pass stores messages as results."""
+        job, target, request = proposal.job, proposal.target, self.request
+        commit = (
+            job.lineage.head,
+            request.strategy,
+            message_to_land(context, job, request.message),
+        )
+        facts = (self._hooks_digest, target.branch, target.start, target.tree, *commit)
+        return run_key(job, proposal.tree, {"hooks": repr(facts)})
+
+    @cached_property
+    def _hooks_digest(self) -> str:
+        return self.hooks.digest() if self.hooks else ""
+
+    def hook_results(self, context: Context, proposal: Proposal) -> list[CheckResult]:
+        repository = proposal.job.repository
+        return (
+            find_run(context.store, repository, self.hooks_key(context, proposal))
+            if self.hooks
+            else []
+        )
+
+    def hooked_messages(self, context: Context) -> dict[str, dict[str, str]]:
+        """Return what the hooks made of each message of the jobs that passed them, by job id.
+
+        The message of the commit that lands is under "".
+        """
+        runs = {each.job.id: self.hook_results(context, each) for each in self.proposals}
+        return {
+            job_id: {each.name: each.output for each in results}
+            for job_id, results in runs.items()
+            if results and all(each.passed for each in results)
+        }
 
     def results(self, store: Store) -> list[CheckResult]:
         return find_run(store, self.spec.repository, self.key) if self.checks else []

@@ -13,7 +13,13 @@ from orchestrator.jobs.own_change import Work, current_work
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.review.forecast import ConflictingJob, conflicting_jobs, may_meet, target_tip
-from orchestrator.review.proposal import Proposal, job_refusals, nothing_to_merge, propose
+from orchestrator.review.proposal import (
+    Proposal,
+    hook_failed,
+    job_refusals,
+    nothing_to_merge,
+    propose,
+)
 from orchestrator.review.readiness import Readiness, judge, urgency
 from orchestrator.review.stack import Stack, refusal_of
 from orchestrator.review.target import Target, find_target
@@ -111,6 +117,9 @@ class Triage:
         results = [] if blockers else stack.results(store)
         if not all(each.passed for each in results):
             blockers.append(refusal_of(stack, results))
+        hooked = [] if blockers else stack.hook_results(self._context, squash)
+        if not all(each.passed for each in hooked):
+            blockers.append(hook_failed(job, hooked))
         return Assessment(work, blockers, squash)
 
     def _target(self, job: JobRecord) -> Target:

@@ -1,5 +1,6 @@
 """Finding the hooks that `git commit` and `git push` would run in a checkout."""
 
+import hashlib
 import os
 import shlex
 from pathlib import Path
@@ -24,6 +25,25 @@ class Hooks(NamedTuple):
     commands: dict[str, list[str]]
     pathspecs: list[str]
     outside: list[Path]
+
+    def untracked(self) -> dict[str, Path]:
+        """Return the user's hook files that `tree` lacks, such as husky's `.husky/_`, by name."""
+        if not (root := self.checkout.root):
+            return {}
+        names = self.checkout.git.fields("ls-files", "-z", "-c", "-o", "--", *self.pathspecs)
+        repository = self.checkout.repository
+        query = ("-r", "-z", "--name-only", repository.empty_tree(), self.tree, "--")
+        lacking = sorted({*names} - {*repository.git.fields("diff-tree", *query, *self.pathspecs)})
+        return {name: root / name for name in lacking if (root / name).is_file()}
+
+    def digest(self) -> str:
+        """Return a hash that changes with the commands, or a file of theirs outside `tree`."""
+        digest = hashlib.sha256(repr(self.commands).encode())
+        outside = (each for path in self.outside for each in (path, *sorted(path.glob("*"))))
+        scripts = (path for path in outside if os.access(path, os.R_OK | os.X_OK))
+        for path in filter(Path.is_file, (*scripts, *self.untracked().values())):
+            digest.update(os.fsencode(path) + path.read_bytes())
+        return digest.hexdigest()
 
 
 def find_hooks(checkout: Checkout, tree: str | None = None) -> Hooks:

@@ -17,6 +17,7 @@ that it installs are kept for the next in the worktree's own git directory, wher
 import filecmp
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -56,6 +57,11 @@ from sandbox.worktree.submodules import (
 _MARKER = "sidebranch-private"
 _HOOKS, _HOOKS_PATH = "sidebranch-hooks", "sidebranch-hooks-path"
 _LARGEST_HOOK = 1 << 20
+# The login in a web address, or the whole line of a header, token or password.
+_LOGIN = re.compile(
+    r"(?:(?<=http://)|(?<=https://))[^/\s]+@|^\s*[\w-]*(?:extraheader|token|pass(?:word)?|secret)\s*=.*",
+    re.IGNORECASE | re.MULTILINE,
+)
 _OURS = ("config", "objects/info/alternates")
 _NOT_COPIED = (
     *("include.", "includeif.", "extensions."),
@@ -107,7 +113,14 @@ def find_private(checkout: Checkout) -> PrivateGitDir | None:
 def open_private_git(worktree: Worktree, folder: Path, confinement: Policy | None = None) -> Policy:
     """Make git in the worktree use the private directory, and return the confinement for that."""
     close_private_git(worktree, folder, confinement)
+    # A login in the repository's config is a credential, unless the user has opened that file.
+    config = worktree.repository.common_dir / "config"
+    hides_logins = bool(confinement and config not in confinement.readable)
     has_mounts, confinement = bool(confinement and in_use().HAS_NAMESPACES), confinement or Policy()
+    if hides_logins:
+        holders = (config.parent, *config.parent.glob("worktrees/*"))
+        configs = (config, *(each / "config" for top in holders for each in module_dirs(top)))
+        confinement = confinement.plus(hidden=list(filter(_has_login, configs)))
     checkout = worktree.checkout
     folder.mkdir(0o700, parents=True)
     save_protected(confinement, folder)
@@ -120,7 +133,7 @@ def open_private_git(worktree: Worktree, folder: Path, confinement: Policy | Non
         for number, each in enumerate((checkout, *all_submodules(checkout))):
             assert each.root
             private = PrivateGitDir(folder / str(number))
-            _build(each, private)
+            _build(each, private, hides_logins=hides_logins)
             # A mount needs a file to lie on.
             point_at(each.root, each.git_dir if has_mounts else private.git_dir)
             confinement = confinement.plus(
@@ -281,7 +294,11 @@ def _adopt_submodules(private_dir: Path, checkout: Checkout, confinement: Policy
         _adopt_submodules(theirs, module, confinement)
 
 
-def _build(checkout: Checkout, private: PrivateGitDir) -> None:
+def _has_login(config: Path) -> bool:
+    return bool(_LOGIN.search(read_line(config) or ""))
+
+
+def _build(checkout: Checkout, private: PrivateGitDir, *, hides_logins: bool = False) -> None:
     assert checkout.root
     git_dir, common_dir = private.git_dir, checkout.repository.common_dir
     (git_dir / "refs").mkdir(parents=True)
@@ -313,6 +330,7 @@ def _build(checkout: Checkout, private: PrivateGitDir) -> None:
     listing = "".join(f"{value} {ref}\n" for ref, value in refs.items())
     (git_dir / "packed-refs").write_bytes(os.fsencode(listing))
     config = _config(checkout, is_sha256=len(head or checkout.repository.empty_tree()) == 64)
+    config = _LOGIN.sub("", config) if hides_logins else config
     write_line(git_dir / "config", config)
     write_line(private.folder / "config", config)
     write_line(private.folder / "pointer", f"gitdir: {git_dir}")

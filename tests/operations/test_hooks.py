@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.publishing.conftest import origin  # noqa: F401
+from tests.support import commands
 from tests.support.world import codes, refused, wait_until
 
 NO_BAD = "! git diff --cached --name-only | grep bad"
@@ -93,6 +94,34 @@ def test_each_commit_of_a_batch_meets_the_hooks(world):
     results = world.api.merge_jobs(jobs).results
     assert [each.error and each.error["code"] for each in results] == [None, "CHECKS_FAILED", None]
     assert world.git("log", "--format=%s").split() == ["c", "a", "Start"]
+
+
+@pytest.mark.parametrize("how", ["merge", "publish"])
+def test_the_commits_that_we_made_for_a_job_meet_the_message_hooks(world, origin, how):  # noqa: F811
+    hook(world, "commit-msg", 'grep -q ^ok "$1" && echo Seen >> "$1"')
+    job = world.run("touch a; git add a; git commit -qm 'ok, the agent'; touch b")
+    job = commands.follow_up(world, job, "ok=1; touch c")
+    if how == "merge":
+        tip = world.api.merge_job(job.id, strategy="merge", message="ok, mine").commit + "^2"
+    else:
+        tip = world.api.publish_job(job.id).commit
+    *messages, _ = world.git("log", "-3", "--format=%B%x00", tip).split("\0")
+    last, refused_one, first = (each.split() for each in messages)
+    assert (first, last) == (["ok,", "the", "agent", "Seen"], ["ok=1;", "touch", "c", "Seen"])
+    assert (refused_one[0], refused_one[-1]) == ("ok,", "Seen")
+
+
+def test_a_result_holds_until_the_hook_changes(world):
+    job = world.run("touch bad")
+    hook(world, "pre-commit", NO_BAD)
+    with refused("CHECKS_FAILED"):
+        world.api.merge_job(job.id)
+    assert codes(world.api.review_job(job.id).blockers) == ["CHECKS_FAILED"]
+    hook(world, "pre-commit", "echo it''s run")
+    assert world.api.review_job(job.id).blockers == []
+    world.api.merge_job(job.id, dry_run=True)
+    world.api.merge_job(job.id)
+    assert world.api.get_job_log(job.id).text.count("its run") == 1
 
 
 def test_without_a_hook_to_run_a_merge_starts_no_task(world):

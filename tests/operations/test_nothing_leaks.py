@@ -231,6 +231,15 @@ def test_a_repository_in_the_home_folder_gives_away_no_secret_or_state(world, mo
     assert not world.git("cat-file", "-p", world.git("hash-object", ".ssh/id"), check=False)
 
 
+def test_a_login_in_the_repositorys_config_is_hidden(confined_world):
+    world = confined_world
+    world.git("remote", "add", "origin", "https://me:made-up-1@example.invalid/app")
+    world.git("config", "http.https://example.invalid/.extraHeader", "Authorization: made-up-2")
+    job = world.run(f"git config -l; cat '{world.repo}/.git/config'; touch a; {COMMIT}")
+    assert "=https://example.invalid/app" in job.summary and "made-up" not in job.summary
+    assert world.git("log", "-1", "--format=%s", job.branch) == "Work"
+
+
 def test_too_much_uncommitted_work_is_refused(world):
     for number in range(3):
         world.write({f"dump/{number}": ""})

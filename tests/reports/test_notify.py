@@ -53,10 +53,11 @@ def test_chat_services_get_their_form_and_nobody_is_pinged(world, receiver):
 
     def body(path):
         world.configure(f'[notify]\nwebhook = "{url}{path}"\n')
-        world.run(f"echo '{RUDE}'", name="@here")
+        world.run(f"echo '{RUDE}' ghp_{'aB3' * 12}", name="@here")
         return bodies.get(timeout=60)
 
     discord, slack = body("/api/webhooks/123/token"), body("/services/T01/B02/token")
+    assert "aB3" not in discord["content"] + slack["text"]
     assert discord["allowed_mentions"] == {"parse": []} and "\\[x\\]" in discord["content"]
     assert slack["mrkdwn"] is False and "&lt;!channel&gt;" in slack["text"]
     for text in (discord["content"], slack["text"]):
