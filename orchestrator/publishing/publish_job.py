@@ -137,9 +137,8 @@ def _publish(
             scene = HookScene(branch, pushed.base, pushed.head, message or squash_message(job))
             wanted = commit_events(is_merge=False) if squash or texts else {"pre-commit": ""}
             hooked = scene._replace(message=_run_hooks(events, job, hooks, wanted, scene))
-            others = [each for each in texts if each != scene.message]
-            kept = reword(events.session(job), job, job, hooks, hooked, others)
-            kept[scene.message] = hooked.message
+            kept = reword(events.session(job), job, job, hooks, hooked, texts)
+            kept[""] = hooked.message
             pushed = _commits_to_push(job, base, hooked.message if squash else None, shared, kept)
             arguments, line = destination.pre_push(pushed.head, branch)
             scene = HookScene(branch, pushed.head, pushed.head, input=line)
@@ -298,7 +297,7 @@ def _commits_to_push(
     [last] = read_commits(repository, "-1", job.lineage.head)
     dates = {name: value for name, value in last.identity.items() if name.endswith("DATE")}
     author = replace(author, git=author.git.with_env(**dates))
-    message = message or hooked.get(whole := squash_message(job), whole)
+    message = message or hooked.get("") or squash_message(job)
     return Lineage(own.base, author.commit(after, parents, message))
 
 

@@ -199,7 +199,9 @@ class History(RuleBasedStateMachine):
     @rule(
         number=picks,
         place=places,
-        then=st.sampled_from(["", "stage", "commit", "detach and commit", "stage and delete"]),
+        then=st.sampled_from(
+            ["", "stage", "commit", "commit all", "detach and commit", "stage and delete"]
+        ),
     )
     def person_edits_in_worktree(self, number, place, then):
         job = self.pick(self.live(), number)
@@ -210,6 +212,10 @@ class History(RuleBasedStateMachine):
             self.world.git("checkout", "-q", "--detach", cwd=job.worktree)
         if then:
             self.world.git("add", "app.txt" if isinstance(place, int) else place, cwd=job.worktree)
+        if then == "commit all":
+            self.world.git("add", "-A", cwd=job.worktree)
+            self.world.git("commit", "-qm", "By a person", cwd=job.worktree)
+            self.world.api.review_job(job.id)
         if then.endswith("commit"):
             self.world.git("commit", "-qm", "By a person", cwd=job.worktree)
             self.committed |= self.lines_of(self.world.git("rev-parse", "HEAD", cwd=job.worktree))
