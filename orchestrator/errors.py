@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shlex
 import sqlite3
 import traceback
 from collections.abc import Iterator
@@ -16,21 +17,21 @@ Audience = Literal["tools", "terminal", "page"]
 
 # Each action of a next step, as worded for each `Audience`. Stored steps hold these keys.
 _ACTIONS = {
-    "wait": ("await_jobs", "`sidebranch wait`", "`sidebranch wait`"),
+    "wait": ("await_jobs", "`sidebranch wait JOB`", "`sidebranch wait`"),
     "list": ("find_jobs", "`sidebranch list`", "The list of jobs"),
-    "review": ("review_job", "`sidebranch show`", "the job's page"),
-    "log": ("get_job_log", "`sidebranch log`", "“Activity”"),
-    "check": ("check_job", "`sidebranch check`", "“Run the checks”"),
-    "follow_up": ("follow_up_job", "`sidebranch follow-up`", "a follow-up"),
+    "review": ("review_job", "`sidebranch show JOB`", "the job's page"),
+    "log": ("get_job_log", "`sidebranch log JOB`", "“Activity”"),
+    "check": ("check_job", "`sidebranch check JOB`", "“Run the checks”"),
+    "follow_up": ("follow_up_job", "`sidebranch follow-up JOB`", "a follow-up"),
     "update": (
         "follow_up_job and update=true",
-        "`sidebranch follow-up --update`",
+        "`sidebranch follow-up JOB --update`",
         "a follow-up that brings in the target",
     ),
-    "kill": ("kill_job", "`sidebranch kill`", "“Kill”"),
-    "merge": ("merge_job", "`sidebranch merge`", "“Merge”"),
-    "discard": ("discard_job", "`sidebranch discard`", "“Discard”"),
-    "undo": ("undo_operation", "`sidebranch undo`", "“Undo”"),
+    "kill": ("kill_job", "`sidebranch kill JOB`", "“Kill”"),
+    "merge": ("merge_job", "`sidebranch merge JOB`", "“Merge”"),
+    "discard": ("discard_job", "`sidebranch discard JOB`", "“Discard”"),
+    "undo": ("undo_operation", "`sidebranch undo JOB`", "“Undo”"),
     "apply": ('strategy="apply"', "--strategy apply", "“Apply”"),
     "skip_checks": ("skip_checks", "--skip-checks", "“Skip the checks”"),
     "accept": ("accept", "--accept", "“Accept”"),
@@ -39,7 +40,7 @@ _ACTIONS = {
         "--allow-incomplete",
         "“Merge although the job did not complete”",
     ),
-    "reviews": ("start_job and reviews", "`sidebranch run --reviews`", "“Ask for a review”"),
+    "reviews": ("start_job and reviews", "`sidebranch run --reviews JOB`", "“Ask for a review”"),
     "steer": ('if_running="steer"', "--if-running steer", "“Steer”"),
     "into": ("into", "--into", "“Into branch”"),
     "cwd": ("cwd", "-C", "-C"),
@@ -70,13 +71,18 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class NextStep:
-    """Advice on what to do next, with each action as a `{field}`. Only our own text goes in."""
+    """Advice on what to do next, with each action as a `{field}`. Only our own text goes in.
+
+    `job` names the job to act on, where that may not be the one that the caller has named.
+    """
 
     template: str
+    job: str | None = None
 
-    def worded_for(self, audience: Audience) -> str:
-        column = get_args(Audience).index(audience)
-        return self.template.format_map({name: each[column] for name, each in _ACTIONS.items()})
+    def worded_for(self, audience: Audience, job: str | None = None) -> str:
+        column, name = get_args(Audience).index(audience), shlex.quote(self.job or job or "JOB")
+        words = {key: each[column].replace("JOB", name) for key, each in _ACTIONS.items()}
+        return self.template.format_map(words)
 
 
 def with_step(cause: str, step: NextStep | None) -> str:
@@ -84,12 +90,17 @@ def with_step(cause: str, step: NextStep | None) -> str:
     return readable(f"{cause} {step.worded_for('tools')}".lstrip() if step else cause)
 
 
-def worded_for(audience: Audience, fault: Any) -> str:
+def cause_of(fault: Any) -> str:
+    """Return the message of an error, warning or blocker, without its next step."""
+    step = getattr(fault, "step", None)
+    return str(fault.message.removesuffix(step.worded_for("tools") if step else "").rstrip(" "))
+
+
+def worded_for(audience: Audience, fault: Any, job: str | None = None) -> str:
     """Return the message of an error, warning or blocker, with its step worded for `audience`."""
-    message: str = fault.message
     if step := getattr(fault, "step", None):
-        return message.removesuffix(step.worded_for("tools")) + str(step.worded_for(audience))
-    return message
+        return f"{cause_of(fault)} {step.worded_for(audience, job)}".lstrip()
+    return str(fault.message)
 
 
 def readable(text: str) -> str:

@@ -44,7 +44,6 @@ from orchestrator.review.results import (
     Comparison,
     DiffPage,
     Discarded,
-    Landed,
     Merged,
     Planned,
     Pruned,
@@ -91,11 +90,12 @@ class Orchestrator:
         """Hand one task to a coding agent, in its own git worktree. With wait_seconds, you get its
         diff and blockers if it settles in time: then merge_job. Else await_jobs with_review."""
         [job] = self._start_tasks([given], is_plan=False)
-        if not given.wait_seconds:
+        return self._once_started(job, given.wait_seconds)
+
+    def _once_started(self, job: JobRecord, seconds: float) -> Started:
+        if not seconds and not job.settled:
             return Started(job=job.public())
-        return Started.of(
-            self.await_jobs([job.id], timeout_seconds=given.wait_seconds, with_review=True)
-        )
+        return Started.of(self.await_jobs([job.id], timeout_seconds=seconds, with_review=True))
 
     @public_method
     @with_parameters_of(StartJobs)
@@ -153,8 +153,8 @@ class Orchestrator:
         review: ReviewState | None = None,
         cursor: arg.Cursor = None,
     ) -> JobPage:
-        """List jobs, newest first: by default this repository's that run, wait for a decision, or
-        ended unseen. status or review searches the history too."""
+        """List this repository's jobs that run, wait for a decision or ended unseen, those that
+        need someone first. status or review searches the history too, newest first."""
         from orchestrator.review.listing import find_jobs
 
         return find_jobs(self._context(), cwd, all_repos, status, review, cursor)
@@ -213,13 +213,15 @@ class Orchestrator:
             Literal["refuse", "steer", "queue"],
             Field(description="steer: tell the running turn now; queue: a new turn after it"),
         ] = "refuse",
-    ) -> OneJob:
+        wait_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0,
+    ) -> Started:
         """Continue a job's conversation in its worktree: ask for changes, or resolve a
         MERGE_CONFLICT with update, which needs no prompt. Jobs that waited for it start
         again. Returns at once."""
         from orchestrator.runs.inbox import Message
         from orchestrator.starting.follow_up import follow_up
 
+        check_timeout(wait_seconds, "wait_seconds")
         context, text = self._context(to_change=True), prompt or ""
         if feedback:
             from orchestrator.publishing.feedback import take_feedback
@@ -229,7 +231,7 @@ class Orchestrator:
         job = follow_up(
             context, job_id, message, update=update, if_running=if_running, has_news=feedback
         )
-        return OneJob(job=job.public())
+        return self._once_started(job, wait_seconds)
 
     @public_method
     def check_job(
@@ -270,11 +272,12 @@ class Orchestrator:
     ) -> OneJob:
         """Stop a job and all its processes, or call off its merge, checks or command. Its work so
         far stays on its branch."""
+        from orchestrator.review.triage import Triage
         from orchestrator.tasks.stop import stop_job
 
         context = self._context(to_change=True)
         job = stop_job(context, context.job(job_id, to_change=True).id, signal)
-        return OneJob(job=job.public())
+        return OneJob(job=Triage(context).job(job.id))
 
     @public_method
     @with_parameters_of(MergeJob)
@@ -290,8 +293,9 @@ class Orchestrator:
     @public_method
     def merge_jobs(
         self,
-        job_ids: Annotated[list[arg.Text], Field(min_length=1)],
+        job_ids: list[arg.Text] | None = None,
         *,
+        ready: Annotated[bool, Field(description="Instead: all here that are ready")] = False,
         strategy: Strategy = "squash",
         into: arg.Text | None = None,
         skip_checks: bool = False,
@@ -303,13 +307,13 @@ class Orchestrator:
     ) -> Queued:
         """Land several jobs on one run of their checks, each as its own commit. Those that fail are
         named, and the rest land. If pending, call again."""
-        from orchestrator.operations.merge_call import merge_many
+        from orchestrator.operations.merge_call import merge_batch
 
         request = MergeRequest(
             strategy=strategy, into=into, skip_checks=skip_checks, dry_run=dry_run, accept=accept
         )
-        results = merge_many(self._context(to_change=True), job_ids, request, expected_heads or {})
-        return Queued(results=[Landed.of(*each) for each in results or ()], pending=results is None)
+        context = self._context(to_change=True)
+        return merge_batch(context, job_ids, ready, request, expected_heads or {})
 
     @public_method
     @with_parameters_of(PublishJob)
@@ -328,8 +332,8 @@ class Orchestrator:
         return discard_job(self._context(to_change=True), job_id)
 
     @public_method
-    def undo_operation(self, operation_id: arg.Text) -> Undone:
-        """Reverse a merge, discard or prune, by the operation_id that it returned."""
+    def undo_operation(self, operation_id: arg.Text | None = None) -> Undone:
+        """Reverse a merge, batch, discard or prune, by its operation_id. Default: the latest."""
         from orchestrator.operations.undo import undo_operation
 
         return undo_operation(self._context(to_change=True), operation_id)
@@ -368,6 +372,10 @@ class Service(Orchestrator):
     @property
     def home(self) -> Home:
         return self._home
+
+    @property
+    def directory(self) -> Path:
+        return self._directory
 
     @property
     def store(self) -> Store:

@@ -100,7 +100,7 @@ class Demo:
 
         self._heading("It reviews the result")
         review = Review.model_validate(await self._tool("review_job", job_id=job.id))
-        self._show(*views.review(review, with_prompt=False), "")
+        self._show(*views.review(review, job.name, with_prompt=False), "")
         if not job.checks_passed:
             message = f"{agent} did not fix the typo. Its summary: {job.summary}"
             raise SidebranchError("CHECKS_FAILED", message)

@@ -30,6 +30,7 @@ class CommandCall:
 
     as_json: bool = False
     folders: list[str] = field(default_factory=list)
+    job: str | None = None  # the one that the command is about, as it was typed
 
     @property
     def directory(self) -> Path:
@@ -44,6 +45,11 @@ class CommandCall:
     @property
     def is_piped(self) -> bool:
         return not sys.stdout.isatty()
+
+    def reference(self, job_id: str) -> str:
+        """Return what to type for the job."""
+        store = self.service.store
+        return store.reference(store.get(job_id))
 
     def say(self, *lines: str) -> None:
         """Print lines on stdout, except with --json."""
@@ -65,7 +71,7 @@ class CommandCall:
         from orchestrator.cli.layout import refusal
 
         self.result(error.to_json())
-        self.note(*refusal(error))
+        self.note(*refusal(error, self.job))
 
 
 def common_options() -> list[click.Parameter]:
@@ -97,6 +103,11 @@ class CommandWithExamples(click.Command):
         super().__init__(*args, **kwargs)
         self.help, _, examples = inspect.cleandoc(self.help or "").partition("\n\nExamples:\n")
         self.examples = examples.splitlines()
+
+    def invoke(self, ctx: click.Context) -> Any:
+        jobs = ctx.params.get("jobs") or [ctx.params.get("job")]
+        ctx.ensure_object(CommandCall).job = None if jobs[1:] else jobs[0]
+        return super().invoke(ctx)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):

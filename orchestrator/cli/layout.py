@@ -15,7 +15,7 @@ from orchestrator.errors import SidebranchError
 
 _GAP = "  "
 _NARROWEST = 8
-_COMMAND = re.compile(r"`[^`]{1,50}`")
+_COMMAND = re.compile(r"`[^`]{1,150}`")
 _LISTED_PATHS = 20
 _OUTPUT_LINES = 12
 
@@ -99,9 +99,9 @@ def output_tail(output: str) -> list[str]:
     ]
 
 
-def refusal(error: SidebranchError, about: str = "") -> list[str]:
+def refusal(error: SidebranchError, job: str | None, about: str = "") -> list[str]:
     """Return the lines that show an error, with its paths and the output of failed checks."""
-    lines = wrap(f"{about}{advice(error)} [{error.code}]", f"{CROSS} ")
+    lines = wrap(f"{about}{advice(error, job)} [{error.code}]", f"{CROSS} ")
     paths = [path for path in error.details.get("paths", []) if path not in error.message]
     lines += [f"    {line(path)}" for path in paths[:_LISTED_PATHS]]
     if len(paths) > _LISTED_PATHS:

@@ -17,7 +17,8 @@ from orchestrator.cli.text import CROSS, TICK, dim, line, safe
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES, Job, LogPage
-from orchestrator.review.listing import read_log
+from orchestrator.jobs.records import JobRecord
+from orchestrator.review.listing import is_step, read_log
 from orchestrator.tasks.waiting import Wait
 
 _FRAME_SECONDS = 0.1
@@ -84,7 +85,7 @@ def busy(call: CommandCall, message: str) -> Iterator[None]:
 
 @contextmanager
 def checking(call: CommandCall, jobs: Sequence[str]) -> Iterator[None]:
-    """Pass on what these jobs' checks print while the block runs. Ctrl-C calls them off."""
+    """Pass on what a job's checks print, or the steps for several jobs. Ctrl-C calls them off."""
     from orchestrator.tasks.stop import call_off
 
     context, logs, is_over = call.service.context(to_change=True), {}, threading.Event()
@@ -103,7 +104,8 @@ def checking(call: CommandCall, jobs: Sequence[str]) -> Iterator[None]:
                         file.seek(offset)
                         *lines, rest = file.read(size - offset).split(b"\n")
                     logs[job_id] = size - len(rest)
-                    call.note(*(dim(safe(each.decode(errors="replace"))) for each in lines))
+                    texts = (safe(each.decode(errors="replace")) for each in lines)
+                    call.note(*(dim(each) for each in texts if len(jobs) == 1 or is_step(each)))
 
     thread = threading.Thread(target=pass_on, daemon=True)
     thread.start()
@@ -175,19 +177,34 @@ def follow(call: CommandCall, wait: Wait, log_offset: int = 0) -> None:
     if can_redraw(sys.stderr):
         _follow_live(call, context, wait, logs)
         return
+    shown: dict[str, str] = {}
     for _ in frames(call):
         is_over = wait.is_over()
         for job_id, log in logs.items():
-            prefix = f"{job_id}  " if len(logs) > 1 else ""
-            call.note(*(prefix + each for each in log.new_lines()))
+            lines = list(log.new_lines())
+            if len(logs) > 1:  # whose whole output nobody could follow
+                job = context.store.get(job_id)
+                state = _phase(job)
+                steps = [each for each in lines if is_step(each)]
+                if shown.get(job_id) != state:
+                    shown[job_id] = state
+                    steps.insert(0 if state == "preparing" else len(steps), state)
+                lines = [f"{line(job.label)}  {each}" for each in steps]
+            call.note(*lines)
         if is_over:
             return
+
+
+def _phase(job: JobRecord) -> str:
+    if job.status == "running" and not job.run.start_commit:
+        return "preparing"
+    return "checks failed" if job.settled and job.checks_passed is False else job.status
 
 
 def _follow_live(
     call: CommandCall, context: Context, wait: Wait, logs: dict[str, Activity]
 ) -> None:
-    tails = {job_id: deque[str](maxlen=_TAIL_LINES) for job_id in logs}
+    tails = {job_id: deque[str](maxlen=1 if len(logs) > 1 else _TAIL_LINES) for job_id in logs}
     with redrawn(sys.stderr, keep=False) as draw:
         for _ in frames(call):
             if wait.is_over():
@@ -195,8 +212,9 @@ def _follow_live(
             room = min((terminal_size().lines - 3) // len(logs) - 1, _TAIL_LINES)
             lines = []
             for job_id, log in logs.items():
-                job = context.store.get(job_id).public(listed=True)
-                tails[job_id].extend(each for each in log.new_lines() if each.strip())
+                job = (record := context.store.get(job_id)).public(listed=True)
+                is_shown = is_step if len(logs) > 1 and not record.run.start_commit else str.strip
+                tails[job_id].extend(filter(is_shown, log.new_lines()))
                 lines.append(_status(job))
                 if room > 0 and job.review is None:
                     lines += [dim(f"  {each.expandtabs(4)}") for each in tails[job_id]][-room:]

@@ -88,6 +88,6 @@ def size(number: float) -> str:
     return f"{number:.1f} GB"
 
 
-def advice(fault: object) -> str:
-    """Return the message of an error, warning or blocker, with commands in its next step."""
-    return safe(worded_for("terminal", fault))
+def advice(fault: object, job: str | None = None) -> str:
+    """Return the message of an error, warning or blocker, with commands for `job` as its step."""
+    return safe(worded_for("terminal", fault, job))

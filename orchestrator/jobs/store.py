@@ -19,6 +19,8 @@ from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
 from sandbox.system.paths import sync
 
+_TYPED_BYTES = 40  # a longer name would wrap a hint
+
 
 def repository_key(common_dir: Path) -> str:
     """Return the value for a `repository` column."""
@@ -178,11 +180,12 @@ class Store:
             return list(takewhile(lambda job: job.plan == first_id, (_load(r) for (r,) in rows)))
 
     def reference(self, job: JobRecord) -> str:
-        """Return what to type for the job: its label, or its id if that could mean another."""
+        """Return what to type for the job: its label, or its id if that is awkward or shared."""
         with suppress(SidebranchError):
             find = partial(self.resolve, job.label, near=job.common_dir)
             meant = {find(to_change=True).id, find(to_change=False).id}
-            if meant == {job.id} and not job.label.startswith("-"):
+            is_typable = job.label.isprintable() and len(job.label.encode()) <= _TYPED_BYTES
+            if meant == {job.id} and is_typable and not job.label.startswith("-"):
                 return job.label
         return job.id
 

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import math
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -21,12 +21,12 @@ from pydantic import BaseModel, ValidationError
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.home import log_tail
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.store import Store
-from orchestrator.mcp.lean import lean
+from orchestrator.mcp.reply_size import fitted
 from orchestrator.mcp.results import result
 from orchestrator.reports import announce
+from orchestrator.review.listing import task_log
 from orchestrator.service import Service
 from orchestrator.wording import name_some
 from sandbox.git.repository import find_repository
@@ -76,7 +76,7 @@ class ToolCall:
         return await anyio.to_thread.run_sync(function, limiter=self.state.threads)
 
     def result_of(self, model: BaseModel) -> types.CallToolResult:
-        return result(lean(model) if self.state.is_lean else model.model_dump(mode="json"))
+        return result(fitted(model, is_lean=self.state.is_lean))
 
     async def enter_root(self, cwd: str | None = None) -> None:
         """Work from the client's first root that is in a repository, unless `cwd` says all."""
@@ -107,20 +107,14 @@ class ToolCall:
         except (MCPError, ValidationError):
             return []
 
-    def report_log_of(self, *job_ids: str) -> None:
+    def report_log_of(self, job_ids: list[str] | None) -> None:
         """Make the progress the latest line that these jobs' checks have printed."""
         default = self._doing
 
         def latest_line() -> str:
-            logs = []
-            for job_id in job_ids:
-                with suppress(SidebranchError, OSError):
-                    job = self.service.store.resolve(job_id, to_change=True)
-                    files = self.service.home.job_files(job.id)
-                    if self.service.store.tasks_of(job.id):
-                        line = log_tail(files.activity, 300).strip().rpartition("\n")[2]
-                        logs.append((files.activity.stat().st_mtime, line))
-            return max(logs, default=(0, ""))[1] or default()
+            context = Context(self.service.home, self.service.store, self.service.directory)
+            lines = task_log(context, job_ids, 300)
+            return lines[-1] if lines else default()
 
         self._doing = latest_line
 

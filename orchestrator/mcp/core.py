@@ -9,6 +9,7 @@ from mcp.types import CallToolResult
 from pydantic import BaseModel
 
 from orchestrator.errors import SidebranchError
+from orchestrator.jobs.limits import check_timeout
 from orchestrator.jobs.models import OneJob
 from orchestrator.jobs.requests import StartJob, StartJobs, StartOptions
 from orchestrator.jobs.settings import load_settings
@@ -30,9 +31,11 @@ def _method(title: str, effect: Effect, method: Callable[..., BaseModel], **opti
         if "cwd" in arguments and not (arguments.get("scratch") or arguments.get("all_repos")):
             await call.enter_root(arguments["cwd"])
         if method in (Service.merge_job, Service.check_job):
-            call.report_log_of(arguments["job_id"])
+            call.report_log_of([arguments["job_id"]])
         elif method is Service.merge_jobs:
-            call.report_log_of(*arguments["job_ids"])
+            call.report_log_of(arguments["job_ids"])
+        if arguments.get("ready") or arguments.get("operation_id", "") is None:
+            await call.enter_root()
         return await call.work(lambda: call.result_of(method(call.service, **arguments)))
 
     return Tool(title, effect, run, method, **options)
@@ -70,6 +73,14 @@ async def _start_job(call: ToolCall, **arguments: Any) -> CallToolResult:
     if not given.wait_seconds:
         return call.result_of(Started(job=job.public()))
     return call.result_of(Started.of(await _wait(call, [job.id], "all", given.wait_seconds, True)))
+
+
+async def _follow_up(call: ToolCall, wait_seconds: float, **arguments: Any) -> CallToolResult:
+    check_timeout(wait_seconds, "wait_seconds")
+    started = await call.work(lambda: call.service.follow_up_job(**arguments))
+    if wait_seconds:
+        started = Started.of(await _wait(call, [started.job.id], "all", wait_seconds, True))
+    return call.result_of(started)
 
 
 async def _start_jobs(call: ToolCall, **arguments: Any) -> CallToolResult:
@@ -126,7 +137,7 @@ TOOLS = [
     _method("Review a job", "reads", Service.review_job),
     _method("Read a job's diff", "reads", Service.get_job_diff),
     _method("Read a job's log", "reads", Service.get_job_log),
-    _method("Follow up on a job", "runs_agent", Service.follow_up_job),
+    Tool("Follow up on a job", "runs_agent", _follow_up, Service.follow_up_job),
     _method("Check a job again", "runs_agent", Service.check_job),
     _method("Run a command in a job", "runs_agent", Service.run_in_job),
     _method("Compare jobs", "reads", Service.compare_jobs),

@@ -20,15 +20,23 @@ from orchestrator.operations.removal import (
     resume_removal,
 )
 from orchestrator.operations.target_move import landing_lock
+from orchestrator.review.history import new_operation_id
 from orchestrator.review.results import Discarded
 from orchestrator.tasks.stop import call_off, stop_job
 from sandbox.system.deletion import empty_trash
 from sandbox.system.locks import locked
 
 
-def discard_job(context: Context, job_id: str, purge: bool = False) -> Discarded:
+def discard_job(
+    context: Context, job_id: str, purge: bool = False, batch: str | None = None
+) -> Discarded:
     job = context.job(job_id, to_change=True)
-    operation = Operation(kind="discard", state="removing", description=f"Discarded {job.name}")
+    operation = Operation(
+        id=new_operation_id(batch),
+        kind="discard",
+        state="removing",
+        description=f"Discarded {job.name}",
+    )
     with operation_log.operation_lock(context, operation.id):
         try:
             discard_into(context, operation, job.id)
@@ -158,7 +166,8 @@ def _discard_other_attempts(context: Context, operation: Operation) -> None:
         try:
             discard_into(context, operation, entry.job_id, only_pending=True)
         except FAILURES as error:
-            message = f"Attempt {entry.job_id} was not discarded. {reason_of(error)}"
+            name = context.store.get(entry.job_id).label
+            message = f"Attempt {name} was not discarded. {reason_of(error)}"
             warn(context, operation.entries[0].job_id, "ATTEMPT_KEPT", message)
 
 

@@ -147,7 +147,7 @@ def _expire(
                 Pins(repository, job_id).drop()
     if not dry_run:
         with context.store.transaction():
-            for operation in operation_log.newest(context, repository, ["done"], -1):
+            for operation in operation_log.undoable_in(context, repository):
                 if operation.created_at < oldest:
                     operation.state = "expired"
                     operation_log.save(context, operation)

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from orchestrator.checkouts.session import Stopped
-from orchestrator.errors import NextStep, SidebranchError, with_error_codes
+from orchestrator.errors import NextStep, SidebranchError, readable, with_error_codes
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.limits import check_accept
 from orchestrator.jobs.own_change import present_state
@@ -15,8 +15,12 @@ from orchestrator.jobs.requests import MergeRequest
 from orchestrator.operations import operation_log
 from orchestrator.operations.merge_loop import ChecksNeeded, MergeResults, merge
 from orchestrator.operations.recovery import recover
-from orchestrator.review.results import Merged
+from orchestrator.operations.target_move import MOST_STACKED
+from orchestrator.review.history import batch_of, new_operation_id
+from orchestrator.review.listing import find_records, latest_step
+from orchestrator.review.results import Landed, Merged, Queued
 from orchestrator.review.stack import Requests, Stack
+from orchestrator.review.triage import Triage
 from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.task import (
     Task,
@@ -31,16 +35,14 @@ from orchestrator.tasks.task import (
 
 _MOST_JOBS = 256
 _MESSAGE_CHARS = 100_000
-_MOST_STACKED = 64  # each takes open files, for its locks
-Results = list[tuple[str, Merged | SidebranchError]]  # each with the job as the caller named it
+Results = list[tuple[str, Merged | SidebranchError]]  # each with the job's id, if it has one
 
 
 def merge_job(context: Context, job_id: str, request: MergeRequest) -> Merged:
     check_accept(context, request.accept)
     job = _admit(context, job_id, request)
     if (outcomes := _merge_all(context, {job.id: request}, is_batch=False)) is None:
-        job = context.store.get(job.id)
-        return Merged(job=job.public(), commit=None, operation_id=None, pending=True)
+        return Merged(job=Triage(context).job(job.id), commit=None, operation_id=None, pending=True)
     if isinstance(outcome := outcomes[job.id], SidebranchError):
         raise outcome
     return outcome
@@ -58,13 +60,12 @@ def merge_many(
         raise SidebranchError("LIMIT_EXCEEDED", message)
     check_accept(context, request.accept)
     results: Results = []
-    jobs, named = dict[str, JobRecord](), dict[str, str]()
+    jobs = dict[str, JobRecord]()
     for reference in dict.fromkeys(references):
         try:
             with with_error_codes():
                 job = _admit(context, reference, request)
             jobs[job.id] = job
-            named.setdefault(job.id, reference)
         except SidebranchError as error:
             results.append((reference, error))
     heads = _heads_by_id(context, expected_heads, references, jobs)
@@ -75,7 +76,74 @@ def merge_many(
     outcomes = _merge_all(context, requests, is_batch=True) if jobs else {}
     if outcomes is None:
         return None
-    return results + [(named[job_id], outcomes[job_id]) for job_id in requests]
+    return results + [(job_id, outcomes[job_id]) for job_id in requests]
+
+
+def merge_ready(context: Context, request: MergeRequest) -> Results | None:
+    """Merge this repository's ready jobs, and those that wait only for them. See `merge_many`."""
+    check_accept(context, request.accept)
+    key = task_key([context.repository().common_dir, asdict(request)])
+    task = latest_task(context.store, "merge", key)
+    if task and (task.is_live or (task.is_awaited and not task.is_delivered)):
+        job_ids = list(task.request["requests"])  # the caller asks again, for the same batch
+    else:
+        job_ids = ready_jobs(context)
+    requests = dict.fromkeys(job_ids, request)
+    outcomes = _merge_all(context, requests, is_batch=True, key=key) if job_ids else {}
+    if outcomes is None:
+        return None
+    return [*((job_id, outcomes[job_id]) for job_id in job_ids), *rivals_left_out(context)]
+
+
+def rivals_left_out(context: Context) -> Results:
+    """Return a refusal for each ready job that `ready_jobs` leaves to someone's choice."""
+    triage, results = Triage(context), Results()
+    for job in _pending_here(context):
+        if triage.has_rival(job) and triage.readiness(job.id).ready:
+            cause = f"Job {job.label} is one of several attempts at a task, so it was left out."
+            step = NextStep("Choose the best, and land that with {merge}.")
+            results.append((job.id, SidebranchError("INVALID_ARGUMENT", cause, step)))
+    return results
+
+
+def ready_jobs(context: Context) -> list[str]:
+    """Return the jobs that `merge_ready` would land, in that order."""
+    triage = Triage(context)
+    return [job.id for job in _pending_here(context) if triage.would_land(job.id)]
+
+
+def _pending_here(context: Context) -> list[JobRecord]:
+    return find_records(context, review="pending")[::-1]
+
+
+def batch_id(results: Results | None) -> str | None:
+    """Return the id by which all that has landed is undone."""
+    ids = (each.operation_id for _, each in results or () if isinstance(each, Merged))
+    return next((batch_of(each) for each in ids if each), None)
+
+
+def merge_batch(
+    context: Context,
+    references: Sequence[str] | None,
+    is_for_ready: bool,
+    request: MergeRequest,
+    expected_heads: Mapping[str, str],
+) -> Queued:
+    """Merge the given jobs or the ready ones, and return the result as callers see it."""
+    if is_for_ready == bool(references) or (is_for_ready and expected_heads):
+        message = "Give either job_ids, with any expected_heads, or ready=true."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    if references:
+        results = merge_many(context, references, request, expected_heads)
+    else:
+        results = merge_ready(context, request)
+    if results is None:
+        return Queued(results=[], pending=True, progress=latest_step(context, references))
+    store, landed = context.store, []
+    for job_id, result in results:
+        name = store.get(job_id).name if store.has(readable(job_id)) else None
+        landed.append(Landed.of(job_id, name, result))
+    return Queued(results=landed, pending=False, operation_id=batch_id(results))
 
 
 def _admit(context: Context, reference: str, request: MergeRequest) -> JobRecord:
@@ -144,7 +212,7 @@ def _into_stacks(jobs: list[JobRecord], request: MergeRequest) -> list[list[str]
     for job in jobs:
         chosen = None
         for stack in reversed(stacks):
-            if len(stack) == _MOST_STACKED or any(must_follow(job, each) for each in stack):
+            if len(stack) == MOST_STACKED or any(must_follow(job, each) for each in stack):
                 break
             chosen = stack if place(stack[0]) == place(job) else chosen
             if any(other.id in job.after for other in stack):
@@ -155,19 +223,25 @@ def _into_stacks(jobs: list[JobRecord], request: MergeRequest) -> list[list[str]
     return [[job.id for job in stack] for stack in stacks]
 
 
-def _merge_all(context: Context, requests: Requests, *, is_batch: bool) -> MergeResults | None:
+def _merge_all(
+    context: Context, requests: Requests, *, is_batch: bool, key: str = ""
+) -> MergeResults | None:
     """Return each job's outcome, or None if a task is still at work on them."""
     given = {job_id: asdict(request) for job_id, request in requests.items()}
-    task = latest_task(context.store, "merge", key := task_key(given))
+    task = latest_task(context.store, "merge", key := key or task_key(given))
     task_id = task.id if task and task.is_live else None
     if not task_id:
         outcomes = _undelivered(context, task) if task and not task.is_delivered else {}
+        outcomes = {job_id: each for job_id, each in outcomes.items() if job_id in requests}
+        batch = (batch_id(list(outcomes.items())) or new_operation_id()) if is_batch else None
         rest = [context.store.get(job_id) for job_id in requests if job_id not in outcomes]
         stacks = _into_stacks(rest, next(iter(requests.values())))
         while stacks and not task_id:
             try:
                 with with_error_codes():
-                    outcomes |= merge(context, {each: requests[each] for each in stacks[0]}, None)
+                    outcomes |= merge(
+                        context, {each: requests[each] for each in stacks[0]}, None, batch
+                    )
             except SidebranchError as error:
                 outcomes |= dict.fromkeys(stacks[0], error)
             except ChecksNeeded as needed:
@@ -175,7 +249,7 @@ def _merge_all(context: Context, requests: Requests, *, is_batch: bool) -> Merge
                 request = {
                     "requests": given,
                     "stacks": stacks,
-                    "is_batch": is_batch,
+                    "batch": batch,
                     "heads": {job.id: _pinned_head(job, requests[job.id]) for job in jobs},
                     "operations": {job.id: job.last_operation_id for job in jobs},
                     "done": _as_json(context, requests, outcomes),
@@ -276,12 +350,12 @@ def run_merges(events: TaskEvents) -> None:
     context, order, outcomes = events.context, events.task.request, MergeResults()
     requests = {job_id: MergeRequest(**each) for job_id, each in order["requests"].items()}
     for stack in order["stacks"]:
-        with MergeChecks(events, order["heads"], blames_target=order["is_batch"]) as checks:
+        with MergeChecks(events, order["heads"], blames_target=bool(order["batch"])) as checks:
             while rest := {each: requests[each] for each in stack if each not in outcomes}:
                 try:
                     with with_error_codes():
                         events.raise_if_stopped()
-                        outcomes |= merge(context, rest, checks)
+                        outcomes |= merge(context, rest, checks, order["batch"])
                 except SidebranchError as error:
                     outcomes |= dict.fromkeys(rest, error)
                 except Stopped:

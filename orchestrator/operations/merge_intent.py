@@ -8,6 +8,7 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.workspace import pin
 from orchestrator.operations.operation_log import MergeRecord, Operation, OperationEntry
+from orchestrator.review import history
 from orchestrator.review.proposal import Proposal
 from orchestrator.review.stack import Stack
 from orchestrator.review.users_commits import as_users_commits, message_to_land
@@ -15,8 +16,6 @@ from sandbox.git.restack import rewrite
 from sandbox.git.three_way import merge_branches, merge_preferring_ours, with_paths_from
 from sandbox.landing.checkout_update import TreeChange
 from sandbox.overlay.lineage import has_overlay, with_base
-
-_DONE = {"squash": "Squashed", "merge": "Merged", "apply": "Applied"}
 
 
 def make_commits(context: Context, stack: Stack, hooked: Mapping[str, dict[str, str]]) -> list[str]:
@@ -117,11 +116,7 @@ def _describe(
 ) -> None:
     job, merge = proposal.job, operation.merge
     assert merge
-    operation.description = (
-        f"{_DONE[merge.strategy]} {'' if merge.whole else 'part of '}{job.name} into {merge.branch}"
-        + (", skipping its checks" if merge.skipped_checks else "")
-        + "".join(f", accepting {code}" for code in merge.accepted)
-    )
+    operation.description = history.describe_merges([job.name], [dict(merge)])
     operation.entries = [OperationEntry.of(job)]
     operation.entries[0].to_remove = merge.whole and not (request.keep or job.scratch)
     if request.discard_other_attempts:

@@ -13,11 +13,14 @@ from orchestrator.operations import operation_log
 from orchestrator.operations.discard import clean_up_after_merge, warn
 from orchestrator.operations.merge_intent import describe_merges, make_commits
 from orchestrator.operations.operation_log import Operation
+from orchestrator.operations.setup_hint import setup_hint
 from orchestrator.operations.target_move import landing_lock, try_landing
+from orchestrator.review.history import new_operation_id
 from orchestrator.review.proposal import job_refusals, nothing_to_merge
 from orchestrator.review.results import Merged
 from orchestrator.review.stack import Requests, Stack, build_stack
 from orchestrator.review.target import local_changes
+from orchestrator.review.triage import Triage
 from orchestrator.tasks.dependents import release_dependents
 from sandbox.landing.destination import Obstacle
 from sandbox.system.locks import locked
@@ -36,9 +39,14 @@ class ChecksNeeded(Exception):
         self.stack = stack
 
 
-def merge(context: Context, requests: Requests, checks: "MergeChecks | None") -> MergeResults:
+def merge(
+    context: Context, requests: Requests, checks: "MergeChecks | None", batch: str | None
+) -> MergeResults:
     """Land jobs that share a target, which moves once: to the top of all that can land."""
-    operations = {job_id: Operation(kind="merge", state="landing") for job_id in requests}
+    operations = {
+        job_id: Operation(id=new_operation_id(batch), kind="merge", state="landing")
+        for job_id in requests
+    }
     outcomes: MergeResults = {}
     order, works = list(requests), None
     with ExitStack() as alive, ExitStack() as turn:
@@ -157,13 +165,17 @@ def _land(
 def _finish(context: Context, operation: Operation, work: Work, request: MergeRequest) -> Merged:
     job = work.job
     if request.dry_run:
-        return Merged(job=job.public(), commit=None, operation_id=None, pending=False)
+        return Merged(
+            job=Triage(context).job(job.id), commit=None, operation_id=None, pending=False
+        )
     if request.strategy == "apply" and request.message:
         warn(context, job.id, "ARGUMENT_IGNORED", "message was not used: apply makes no commit.")
     clean_up_after_merge(context, operation, work.found)
     assert operation.merge
+    if hint := setup_hint(context, job, operation.merge):
+        warn(context, job.id, hint.code, hint.message)
     return Merged(
-        job=context.store.get(job.id).public(),
+        job=Triage(context).job(job.id),
         commit=operation.merge.commit,
         operation_id=operation.id,
         pending=False,

@@ -7,8 +7,7 @@ Only a merge has `landing` and `unlanding`; its process holds the repository's l
 """
 
 import json
-import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -21,6 +20,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Model, ReviewState, Strategy
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.store import repository_key
+from orchestrator.review.history import IN_BATCH, OperationKind, new_operation_id, records
 from sandbox.git.repository import Repository
 from sandbox.landing.checkout_update import TreeChange
 from sandbox.landing.transaction import LandingTransaction, RefMove
@@ -28,9 +28,7 @@ from sandbox.overlay.lineage import Lineage
 from sandbox.system.locks import acquire
 
 UNDO_PERIOD = timedelta(days=30)
-_HISTORY_ENTRIES = 200
 
-OperationKind = Literal["merge", "discard", "prune"]
 OperationState = Literal[
     "landing", "removing", "done", "unlanding", "restoring", "undone", "expired"
 ]
@@ -100,10 +98,11 @@ class MergeRecord(Model):
 class Operation(Model):
     """A merge, discard or prune. The first entry of a merge is the merged job.
 
-    The merges `above` it land in the same move, and only then get records of their own.
+    The merges `above` it land in the same move, and only then get records of their own. An undo
+    of them all is one move too.
     """
 
-    id: str = Field(default_factory=lambda: secrets.token_hex(6))
+    id: str = Field(default_factory=new_operation_id)
     kind: OperationKind
     state: OperationState
     description: str = ""
@@ -122,15 +121,6 @@ class Operation(Model):
         if self.above and (top := self.above[-1].merge):
             new = str(top.commit)
         return RefMove(new, old) if self.state == "unlanding" else RefMove(old, new)
-
-
-class HistoryEntry(Model):
-    operation_id: str
-    kind: OperationKind
-    job_ids: list[str]
-    description: str
-    created_at: datetime
-    undone: bool
 
 
 def save(context: Context, operation: Operation) -> None:
@@ -152,10 +142,7 @@ def forget(context: Context, operation: Operation) -> None:
 
 
 def _select(context: Context, condition: str, *values: str | int) -> list[Operation]:
-    rows = context.store.database.execute(
-        f"SELECT state, record FROM operations {condition}", values
-    )
-    return [Operation.model_validate(json.loads(text) | {"state": state}) for state, text in rows]
+    return [Operation.model_validate(each) for each in records(context, condition, *values)]
 
 
 def lookup(context: Context, operation_id: str) -> Operation | None:
@@ -170,33 +157,14 @@ def unfinished_landings(context: Context, repository: Repository) -> list[Operat
     )
 
 
-def newest(
-    context: Context, repository: Repository, states: Sequence[OperationState], limit: int
-) -> list[Operation]:
-    return _select(
-        context,
-        f"INDEXED BY operations_by_repository WHERE repository = ?"
-        f" AND state IN ({', '.join('?' * len(states))}) ORDER BY sequence DESC LIMIT ?",
-        repository_key(repository.common_dir),
-        *states,
-        limit,
-    )
+def members(context: Context, operation_id: str) -> list[Operation]:
+    """Return the operation with this id, or else all of that batch, oldest first."""
+    return _select(context, f"WHERE {IN_BATCH} ORDER BY sequence", readable(operation_id))
 
 
-def history(context: Context) -> list[HistoryEntry]:
-    """Return this repository's latest operations, newest first."""
-    states: list[OperationState] = ["done", "undone", "expired"]
-    return [
-        HistoryEntry(
-            operation_id=operation.id,
-            kind=operation.kind,
-            job_ids=[entry.job_id for entry in operation.entries],
-            description=operation.description,
-            created_at=operation.created_at,
-            undone=operation.state == "undone",
-        )
-        for operation in newest(context, context.repository(), states, _HISTORY_ENTRIES)
-    ]
+def undoable_in(context: Context, repository: Repository) -> list[Operation]:
+    condition = "INDEXED BY operations_by_repository WHERE repository = ? AND state = 'done'"
+    return _select(context, condition, repository_key(repository.common_dir))
 
 
 def liveness_lock(context: Context, operation_id: str) -> Path:

@@ -21,6 +21,7 @@ from sandbox.overlay.lineage import with_base
 from sandbox.system.locks import locked
 
 ATTEMPTS = 20  # against a user who keeps committing or saving
+MOST_STACKED = 64  # jobs in one move; each takes open files, for its locks
 
 
 def repository_lock_name(repository: Repository) -> str:
@@ -90,7 +91,7 @@ def _settle_landing(context: Context, repository: Repository, operation: Operati
     landing.roll_back()
     landing.finish()
     if operation.state == "unlanding":
-        operation.state = "done"
+        operation.state, operation.above = "done", []
         operation_log.save(context, operation)
     else:
         operation_log.forget(context, operation)
@@ -125,7 +126,7 @@ def _job_after(context: Context, operation: Operation) -> JobRecord:
     merge, entry = operation.merge, operation.entries[0]
     assert merge
     job = context.store.get(entry.job_id)
-    job.forget("CHECKS_SKIPPED", "ACCEPTED", "WORKTREE_KEPT")
+    job.forget("CHECKS_SKIPPED", "ACCEPTED", "WORKTREE_KEPT", "SETUP_NEEDED")
     if operation.state == "unlanding":
         is_unchanged = job.lineage == merge.lineage
         job.lineage = (

@@ -1,13 +1,14 @@
 """Reversing an operation. It refuses wherever that would cost the user a commit or an edit."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs import states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import note_elsewhere
+from orchestrator.jobs.models import Problem
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import Workspace, pin, pins_of
 from orchestrator.operations import operation_log
@@ -18,9 +19,18 @@ from orchestrator.operations.operation_log import (
     SavedWorktree,
 )
 from orchestrator.operations.removal import FAILURES
-from orchestrator.operations.target_move import ATTEMPTS, landing_lock, record_landing, try_landing
+from orchestrator.operations.setup_hint import setup_hint
+from orchestrator.operations.target_move import (
+    ATTEMPTS,
+    MOST_STACKED,
+    landing_lock,
+    record_landing,
+    try_landing,
+)
+from orchestrator.review.history import HistoryEntry, batch_of, latest_to_undo, left_to_undo
 from orchestrator.review.results import Undone
 from orchestrator.review.target import DETACHED, read_branch, refusal, started_from
+from orchestrator.review.triage import Triage
 from orchestrator.wording import name_some
 from sandbox.git.registry import list_worktrees
 from sandbox.git.repository import Checkout, Repository
@@ -36,49 +46,174 @@ from sandbox.worktree.rescue import restore_rescued
 from sandbox.worktree.submodules import populate, repair_pointers
 from sandbox.worktree.write_files import has_own_filters, write_missing
 
+Move = list[Operation]  # merges that one move of their branch takes back, the lowest first
+
 
 def undo_operation(context: Context, operation_id: str | None) -> Undone:
-    operation = _find(context, operation_id)
-    with operation_log.operation_lock(context, operation.id), ExitStack() as locks:
-        operation = _find(context, operation.id)
-        _require_done(operation)
-        for job_id in sorted(entry.job_id for entry in operation.entries):
-            context.job(job_id)  # follows a repository that was moved
-            locks.enter_context(locked(context.home.job_lock(job_id)))
-        entries = _undoable_entries(context, operation)
-        if operation.merge and not operation.merge.undone:
-            _take_back(context, operation, operation.merge)
-        restore_all(context, operation)
-    jobs = [context.store.get(entry.job_id) for entry in entries]
-    return Undone(operation_id=operation.id, jobs=[j.public(listed=len(jobs) > 1) for j in jobs])
+    """Reverse an operation, or all that is left of a batch. With no id, the latest here."""
+    entry = _find(context, operation_id)
+    left = [each for each in operation_log.members(context, entry.operation_id) if _is_left(each)]
+    for operation in left:
+        context.job(operation.entries[0].job_id)  # follows a repository that was moved
+    moves, job_ids = _into_moves(context, left), list[str]()
+    try:
+        if moves[1:]:
+            _require_all(context, moves)
+        while moves:
+            job_ids[:0] = _undo_together(context, moves[-1])
+            moves.pop()
+    except Obstacle as error:
+        raise _cannot(context, entry, moves, job_ids, error) from None
+    triage = Triage(context)
+    jobs = [triage.job(job_id, listed=len(job_ids) > 1) for job_id in job_ids]
+    return Undone(
+        operation_id=entry.operation_id,
+        description=entry.description,
+        jobs=jobs,
+        warnings=_setup_hints(context, entry.operation_id)[:1],
+    )
 
 
-def _find(context: Context, operation_id: str | None) -> Operation:
+def _setup_hints(context: Context, operation_id: str) -> list[Problem]:
+    hints = (
+        setup_hint(context, context.store.get(each.entries[0].job_id), each.merge)
+        for each in operation_log.members(context, operation_id)
+        if each.merge
+    )
+    return [each for each in hints if each]
+
+
+def _find(context: Context, operation_id: str | None) -> HistoryEntry:
     if operation_id is None:
-        for latest in operation_log.newest(context, context.repository(), ["done"], 1):
+        if latest := latest_to_undo(context):
             return latest
         raise SidebranchError("CANNOT_UNDO", "This repository has no operation left to undo.")
-    if operation := operation_log.lookup(context, operation_id):
-        return operation
+    if entry := left_to_undo(context, operation_id):
+        return entry
+    for operation in operation_log.members(context, operation_id):
+        _is_left(operation)
+        is_undone = operation.state == "undone"
+        fault = "is undone already" if is_undone else "has had its undo data pruned"
+        hint = _how_to_revert([operation])
+        raise SidebranchError("CANNOT_UNDO", f"Operation {operation_id} {fault}.{hint}")
+    with suppress(SidebranchError):  # a job stands for its latest operation
+        last = context.job(operation_id).last_operation_id
+        if last and (entry := left_to_undo(context, last)):
+            return entry
     message = f"There is no operation {operation_id[:100]!r}. `sidebranch history` lists them."
     raise SidebranchError("CANNOT_UNDO", message)
 
 
-def _require_done(operation: Operation) -> None:
-    if operation.state == "undone":
-        raise SidebranchError("CANNOT_UNDO", f"Operation {operation.id} is undone already.")
-    if operation.state == "expired":
-        raise _cannot(operation, "Its undo data has been pruned, as it is after 30 days.")
-    if operation.state != "done":
+def _is_left(operation: Operation) -> bool:
+    """Return whether the operation is still to be undone. Raise if it is under way."""
+    if operation.state not in ("done", "undone", "expired"):
         raise SidebranchError("CANNOT_UNDO", f"Operation {operation.id} is unfinished. Try again.")
+    return operation.state == "done"
 
 
-def _cannot(operation: Operation, fault: str, paths: list[str] | None = None) -> SidebranchError:
-    message = f"Operation {operation.id} can't be undone. {fault}"
-    if (merge := operation.merge) and merge.commit and not merge.undone:
-        mainline = "-m 1 " if merge.strategy == "merge" else ""
-        message += f" To reverse the merge with a new commit: git revert {mainline}{merge.commit}"
-    return refusal("CANNOT_UNDO", message, paths or [])
+def _cannot(
+    context: Context, entry: HistoryEntry, left: list[Move], back: list[str], fault: Obstacle
+) -> SidebranchError:
+    what = f"Operation {entry.operation_id} ({entry.description})"
+    message = f"{what} can't be undone. {fault}"
+    if back:
+        names = name_some(context.store.get(job_id).label for job_id in back)
+        message = f"{what} was undone only for {names}. {fault}"
+    batch = left_to_undo(context, batch_of(entry.operation_id))
+    if batch and len(batch.job_ids) > len(entry.job_ids):
+        message += f" It is part of a batch, which operation {batch.operation_id} takes back whole."
+    hint = _how_to_revert([each for move in left for each in move])
+    return refusal("CANNOT_UNDO", message + hint, fault.paths)
+
+
+def _how_to_revert(operations: list[Operation]) -> str:
+    merges = [each.merge for each in operations[::-1] if each.merge and not each.merge.undone]
+    commits = [merge.commit for merge in merges if merge.commit]
+    if not commits or len({merge.branch for merge in merges}) > 1:
+        return ""
+    mainline = "-m 1 " if merges[0].strategy == "merge" else ""
+    named = " ".join(each[:12] for each in commits) if commits[1:] else commits[0]
+    return f" To reverse that with new commits: git revert {mainline}{named}"
+
+
+def _into_moves(context: Context, operations: list[Operation]) -> list[Move]:
+    """Group the merges that landed in one move and are still there. Others are each their own."""
+    moves: list[Move] = []
+    below: MergeRecord | None = None
+    for operation in operations:
+        job, merge = context.store.get(operation.entries[0].job_id), operation.merge
+        if not merge and operations[1:] and _has_moved_on(operation, operation.entries[0], job):
+            continue  # of several discards, those come back that can
+        if merge and operations[1:] and (merge.undone or was_dropped(job, merge)):
+            merge = None
+        if merge and below and _continues(below, merge) and len(moves[-1]) < MOST_STACKED:
+            moves[-1].append(operation)
+        else:
+            moves.append([operation])
+        below = merge
+    return moves or [operations[-1:]]
+
+
+def _continues(below: MergeRecord, merge: MergeRecord) -> bool:
+    steps = ((below.files, merge.files), (below.index, merge.index))
+    return (
+        below.commit is not None
+        and (below.branch, below.commit) == (merge.branch, merge.old)
+        and below.checkout_name == merge.checkout_name
+        and all((first and first.after) == (second and second.before) for first, second in steps)
+    )
+
+
+def _as_one(move: Move) -> MergeRecord:
+    """Return the record that a single merge of all these jobs would have."""
+    lowest, top = move[0].merge, move[-1].merge
+    assert lowest and top
+    steps = {
+        name: TreeChange(getattr(lowest, name).before, getattr(top, name).after)
+        for name in ("files", "index")
+        if getattr(lowest, name)
+    }
+    return lowest.model_copy(update={"commit": top.commit, **steps})
+
+
+def _require_all(context: Context, moves: list[Move]) -> None:
+    """Raise what would stop any of these moves, so that a batch is not left half undone."""
+    tips: dict[tuple[Repository, str], str | None] = {}  # after the moves so far
+    changed: set[str] = set()
+    for move in reversed(moves):
+        for operation in move:
+            _undoable_entries(context, operation)
+        job, lowest = context.store.get(move[0].entries[0].job_id), move[0].merge
+        if not lowest or lowest.undone or was_dropped(job, lowest):
+            continue
+        merge, place = _as_one(move), (job.repository, lowest.branch)
+        tip, checkout = _present_place(job, merge)
+        _require_last(move, job.repository, tips.get(place, tip))
+        try:
+            _plan(merge, checkout)
+        except Obstacle as error:
+            if not (error.paths and changed.issuperset(error.paths)):  # as a later job left them
+                raise
+        tips[place] = merge.old if merge.commit else tip
+        changed.update(changed_paths(job.repository, *merge.files) if merge.files else ())
+
+
+def _undo_together(context: Context, move: Move) -> list[str]:
+    """Undo these operations, and return the jobs that came back."""
+    with ExitStack() as locks:
+        for operation in move:
+            locks.enter_context(operation_log.operation_lock(context, operation.id))
+        move = [operation_log.lookup(context, each.id) or each for each in move]
+        if not all(map(_is_left, move)):
+            raise Obstacle("It is undone already.")
+        for job_id in sorted({entry.job_id for each in move for entry in each.entries}):
+            locks.enter_context(locked(context.home.job_lock(job_id)))
+        entries = [entry for each in move for entry in _undoable_entries(context, each)]
+        if move[0].merge and not move[0].merge.undone:
+            _take_back(context, move)
+        for operation in move:
+            restore_all(context, operation)
+    return [entry.job_id for entry in entries]
 
 
 def _has_moved_on(operation: Operation, entry: OperationEntry, job: JobRecord) -> str | None:
@@ -86,13 +221,13 @@ def _has_moved_on(operation: Operation, entry: OperationEntry, job: JobRecord) -
     is_merged_one = operation.merge and entry is operation.entries[0]
     is_kept_whole = entry.saved and entry.saved.folder and entry.saved.folder.exists()
     if not (is_kept_whole or pins_of(job).exist):
-        return f"Job {job.id} was purged, or has expired."
+        return f"Job {job.label} was purged, or has expired."
     if job.last_operation_id != operation.id:
-        return f"Undo operation {job.last_operation_id} on job {job.id} first."
+        return f"Undo operation {job.last_operation_id} on job {job.label} first."
     if not job.settled:
-        return f"Job {job.id} runs again. Wait for it."
+        return f"Job {job.label} runs again. Wait for it."
     if len(job.runs) != entry.runs and not is_merged_one:
-        return f"Job {job.id} has had a follow-up since."
+        return f"Job {job.label} has had a follow-up since."
     return None
 
 
@@ -103,14 +238,17 @@ def _undoable_entries(context: Context, operation: Operation) -> list[OperationE
         job = context.store.get(entry.job_id)
         if fault := _has_moved_on(operation, entry, job):
             if operation.merge and entry is operation.entries[0]:
-                raise _cannot(operation, fault)
+                raise Obstacle(fault)
             faults.append(fault)
         elif fault := restore_obstacle(job, entry):
-            raise _cannot(operation, fault)
+            raise Obstacle(fault)
         else:
             entries.append(entry)
     if not entries:
-        raise _cannot(operation, " ".join(faults[:3]))
+        raise Obstacle(" ".join(faults[:3]))
+    merge, job = operation.merge, context.store.get(operation.entries[0].job_id)
+    if merge and not merge.undone and job.lineage.base != merge.lineage.base:
+        raise Obstacle(f"Job {job.label} has been brought up to date with it since.")
     return entries
 
 
@@ -131,33 +269,32 @@ def restore_all(context: Context, operation: Operation) -> None:
     operation_log.save(context, operation)
 
 
-def _take_back(context: Context, operation: Operation, merge: MergeRecord) -> None:
-    job = context.store.get(operation.entries[0].job_id)
-    repository = job.repository
-    if job.lineage.base != merge.lineage.base:
-        raise _cannot(operation, f"Job {job.id} has been brought up to date with it since.")
-    with landing_lock(context, repository):
-        operation.state = "unlanding"
-        if was_dropped(job, merge):
-            return record_landing(context, operation)
-        try:
-            for _ in range(ATTEMPTS):
-                if merge.branch == DETACHED:
-                    checkout = started_from(job)
-                    tip = checkout.head if checkout else None
-                else:
-                    tip = read_branch(repository, merge.branch)[1]
-                _require_last(operation, merge, repository, tip)
-                if merge.branch != DETACHED:
-                    worktrees = list_worktrees(repository)
-                    checkout = find_destination(repository, merge.branch, worktrees, job.source)
-                update = _plan(operation, merge, checkout)
-                reason = f"sidebranch: undo {operation.id}"
-                if try_landing(context, operation, checkout, update, reason):
-                    return
-            raise Obstacle(f"The files of {merge.branch} keep changing. Try again in a moment.")
-        except Obstacle as error:
-            raise _cannot(operation, str(error), error.paths) from None
+def _take_back(context: Context, move: Move) -> None:
+    lowest, merge = move[0], _as_one(move)
+    job = context.store.get(lowest.entries[0].job_id)
+    with landing_lock(context, job.repository):
+        lowest.above = move[1:]
+        for operation in move:
+            operation.state = "unlanding"
+        if not lowest.above and was_dropped(job, merge):
+            return record_landing(context, lowest)
+        reason = f"sidebranch: undo {batch_of(lowest.id) if lowest.above else lowest.id}"
+        for _ in range(ATTEMPTS):
+            tip, checkout = _present_place(job, merge)
+            _require_last(move, job.repository, tip)
+            if try_landing(context, lowest, checkout, _plan(merge, checkout), reason):
+                return
+        raise Obstacle(f"The files of {merge.branch} keep changing. Try again in a moment.")
+
+
+def _present_place(job: JobRecord, merge: MergeRecord) -> tuple[str | None, Checkout | None]:
+    """Return the tip of the merge's branch, and where that is checked out."""
+    if merge.branch == DETACHED:
+        checkout = started_from(job)
+        return checkout.head if checkout else None, checkout
+    repository, branch = job.repository, merge.branch
+    tip = read_branch(repository, branch)[1]
+    return tip, find_destination(repository, branch, list_worktrees(repository), job.source)
 
 
 def was_dropped(job: JobRecord, merge: MergeRecord) -> bool:
@@ -176,36 +313,33 @@ def was_dropped(job: JobRecord, merge: MergeRecord) -> bool:
     return merged != tree
 
 
-def _require_last(
-    operation: Operation, merge: MergeRecord, repository: Repository, tip: str | None
-) -> None:
+def _require_last(move: Move, repository: Repository, tip: str | None) -> None:
+    merge, lowest = _as_one(move), _as_one(move[:1])
     if merge.commit is None:
         assert merge.files
         if tip and tip != merge.old:
             since = changed_paths(repository, merge.old or repository.empty_tree(), tip)
             if paths := sorted(set(since) & set(changed_paths(repository, *merge.files))):
                 fault = f"Commits since have changed {name_some(paths)}. Use `git revert` on them."
-                raise _cannot(operation, fault, paths)
+                raise Obstacle(fault, paths)
     elif tip != merge.commit:
-        raise _cannot(operation, f"{merge.branch} {'has moved on' if tip else 'was renamed'}.")
-    elif remote := repository.refs(f"--contains={merge.commit}", "refs/remotes/"):
+        raise Obstacle(f"{merge.branch} {'has moved on' if tip else 'was renamed'}.")
+    elif remote := repository.refs(f"--contains={lowest.commit}", "refs/remotes/"):
         names = name_some(ref.removeprefix("refs/remotes/") for ref in remote)
-        raise _cannot(operation, f"It was pushed to {names}.")
+        raise Obstacle(f"It was pushed to {names}.")
 
 
-def _plan(
-    operation: Operation, merge: MergeRecord, checkout: Checkout | None
-) -> CheckoutUpdate | None:
+def _plan(merge: MergeRecord, checkout: Checkout | None) -> CheckoutUpdate | None:
     if checkout is None:
         if merge.commit is None:
-            raise _cannot(operation, f"{merge.branch} is not checked out. Switch to it first.")
+            raise Obstacle(f"{merge.branch} is not checked out. Switch to it first.")
         return None
     if merge.files and merge.index and checkout.git_dir.name == merge.checkout_name:
         # Exactly what arrived goes: an edit that the user and the job had both made stays.
         index = merge.index.reversed() if merge.commit else None
         return plan_update(checkout, merge.files.reversed(), index)
     if merge.commit is None or merge.old is None:
-        raise _cannot(operation, f"{merge.branch} is now checked out in {checkout.root}.")
+        raise Obstacle(f"{merge.branch} is now checked out in {checkout.root}.")
     step = TreeChange(*checkout.repository.trees(merge.commit, merge.old))
     return plan_update(checkout, step, step)
 

@@ -155,16 +155,17 @@ def _network(context: Context) -> Remarks:
 
 def _agents(context: Context) -> Remarks:
     agents = [agent for agent in describe_agents(context) if agent.name != "shell"]
-    for agent in agents:
-        yield _agent(context, agent)
-    if not any(agent.available for agent in agents):
-        yield "agents", "warning", "No coding CLI is installed, so only the shell agent runs."
+    yield from (_agent(agent) for agent in agents if agent.available)
+    missing = [agent.name for agent in agents if not agent.available]
+    if len(missing) == len(agents):
+        hints = (known_agent(context.settings, name).install_hint for name in missing[:2])
+        fault = f"None of {', '.join(missing)} is installed, so only the shell agent runs."
+        yield "agents", "warning", " ".join([fault, *hints])
+    elif missing:
+        yield "agents", "note", f"Not installed: {', '.join(missing)}"
 
 
-def _agent(context: Context, agent: AgentInfo) -> tuple[str, Level, str]:
-    if not agent.available:
-        hint = known_agent(context.settings, agent.name).install_hint
-        return agent.name, "note", f"Not installed. {hint}"
+def _agent(agent: AgentInfo) -> tuple[str, Level, str]:
     if agent.problem:
         return agent.name, "warning", agent.problem
     limit = "" if agent.can_run_commands else "; unconfined, it runs commands only at full access"

@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal
 
 from orchestrator.checkouts.admission import NETWORK_BLOCKED, PATH_BLOCKED, is_confined
@@ -12,10 +13,12 @@ from orchestrator.checkouts.ports import claim_ports
 from orchestrator.checkouts.session import CommandContext, Events, Session, job_variables
 from orchestrator.checkouts.surroundings import surroundings
 from orchestrator.checkouts.variables import redirect_command
+from orchestrator.checks.runners import run_check
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.commands import CONFIG_NAME, RepositoryCommands, is_trusted, read_commands
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import is_cache
+from orchestrator.jobs.home import append_activity, write_private
 from orchestrator.jobs.limits import refuse_inside_job
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import CheckoutSpec
@@ -31,6 +34,17 @@ _OFFLINE = re.compile(r"Could not resolve host|ENOTFOUND|EAI_AGAIN|dns error|no 
 _MISSING = re.compile(
     r"not found|No module named|Cannot find (module|package)|Failed to spawn", re.I
 )
+
+
+class _Logged(Events):
+    """Keeps all that the commands print, in place of the last try's."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        write_private(path, "")
+
+    def log(self, text: str) -> None:
+        append_activity(self.path, text)
 
 
 def try_commands(context: Context) -> Iterator[Remark]:
@@ -54,7 +68,8 @@ def try_commands(context: Context) -> Iterator[Remark]:
     variables = job_variables(secrets.token_hex(4), lineage.base, claim_ports(context.home, "try"))
     # With no pool, setup really runs.
     settings = context.settings.model_copy(update={"spare_worktrees": False})
-    session = Session(context.home, settings, Events(), variables=variables)
+    events = _Logged(context.home.root / "doctor.log")
+    session = Session(context.home, settings, events, variables=variables)
     commit, is_own = (
         with_overlay(spec.repository, lineage),
         spec.repository.is_on_users_ref(lineage.base),
@@ -67,6 +82,7 @@ def try_commands(context: Context) -> Iterator[Remark]:
             yield from _try_steps(leased, checkout, commands)
             warn_of_other_code(session.warned, ways_to_other_code(leased.context))
     yield from (("try", "warning", each.message) for each in session.warned.warnings)
+    yield "log", "note", f"The whole output is in {events.path}"
 
 
 def _try_steps(leased: Lease, checkout: Checkout, commands: RepositoryCommands) -> Iterator[Remark]:
@@ -79,7 +95,10 @@ def _try_steps(leased: Lease, checkout: Checkout, commands: RepositoryCommands) 
             return
         for setting, command in {"format": commands.format, **checks}.items():
             if command:
-                result = around.run_step(setting, redirect_command(context, command))
+                context.session.events.log(f"[{setting}: {command}]\n")
+                result = run_check(
+                    around, setting, redirect_command(context, command), leased.tracked
+                )
                 yield _remark(context, checkout, command, result)
 
 

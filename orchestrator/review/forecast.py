@@ -74,6 +74,10 @@ def _with_job(onto: str, job: JobRecord) -> MergedTree:
     return _trial(job.repository, job.lineage.base, onto, job.lineage.head)
 
 
+def conflicts_on(onto: str, job: JobRecord) -> list[str]:
+    return _with_job(onto, job).conflicts
+
+
 def target_tip(job: JobRecord) -> str | None:
     return read_branch(job.repository, job.target)[1] if job.target else None
 

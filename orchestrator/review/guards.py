@@ -25,14 +25,16 @@ def secret_refusals(
     is_in_text = "" in places or any(secrets_in(os.fsencode(each or ""), private) for each in texts)
     if (paths := list(filter(None, places))) or is_in_text:
         where = name_some([*["a message"] * is_in_text, *paths])
-        cause = f"Job {job.id} would add a key, or a value from your included files, in {where}."
+        cause = f"Job {job.label} would add a key, or a value from your included files, in {where}."
         step = f"Have it removed with {{follow_up}} and then squash, {_OR_ACCEPT}"
         yield refusal("LIKELY_SECRET", cause, paths, NextStep(step))
 
 
 def submodule_refusals(work: Work) -> Iterator[SidebranchError]:
     if paths := work.found.gathered and work.found.gathered.dirty_submodules:
-        cause = f"Job {work.job.id} has work in the submodule {name_some(paths)}, which can't land."
+        cause = (
+            f"Job {work.job.label} has work in the submodule {name_some(paths)}, which can't land."
+        )
         step = f"Commit and push it there, in the job's worktree, {_OR_ACCEPT}"
         yield refusal("SUBMODULE_CHANGED", cause, paths, NextStep(step))
 

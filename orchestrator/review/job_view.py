@@ -17,6 +17,7 @@ from orchestrator.jobs.models import CheckResult, Job, Strategy
 from orchestrator.jobs.own_change import UNDECIDED
 from orchestrator.jobs.records import JobRecord
 from orchestrator.review.forecast import ConflictingJob
+from orchestrator.review.history import batch_of, left_to_undo
 from orchestrator.review.readiness import Readiness
 from orchestrator.review.standing import DisplayState, UnderWay, state_of
 from sandbox.git.client import GitError
@@ -83,11 +84,12 @@ def landed_change(context: Context, job: JobRecord) -> LandedChange | None:
 
 
 def undoable(context: Context, job: JobRecord) -> Undoable | None:
-    """Return the operation that decided the job, if it can still be undone."""
+    """Return the operation that decided the job, or its whole batch, if that can be undone."""
     for state, operation, _ in islice(_operations(context, job), 1):
         if state == "done" and job.review in ("merged", "applied", "discarded"):
-            jobs = len(operation["entries"])
-            return Undoable(operation["id"], operation["kind"], operation["description"], jobs)
+            left = left_to_undo(context, batch_of(operation["id"]))
+            if left:
+                return Undoable(left.operation_id, left.kind, left.description, len(left.job_ids))
     return None
 
 

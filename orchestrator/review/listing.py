@@ -2,11 +2,16 @@
 
 import codecs
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
+from orchestrator.jobs.home import log_tail
 from orchestrator.jobs.models import PAGE_BYTES, Job, JobPage, LogPage
 from orchestrator.jobs.records import JobRecord
+from orchestrator.review.readiness import urgency
 from orchestrator.review.triage import Triage
 
 _MOST_PER_PAGE = 20
@@ -36,6 +41,11 @@ def find_records(
     )
 
 
+def jobs_here(context: Context) -> list[Job]:
+    """Return the jobs of the default list: those that need someone first, then the oldest."""
+    return Triage(context).jobs(job.id for job in reversed(find_records(context)))
+
+
 def find_jobs(
     context: Context,
     cwd: str | None,
@@ -44,20 +54,25 @@ def find_jobs(
     review: str | None,
     cursor: str | None,
 ) -> JobPage:
-    if cursor and not (cursor.isascii() and context.store.has(cursor)):
+    """Return a page of jobs. The history is newest first, and the default list by urgency."""
+    after, _, rank = (cursor or "").partition("-")
+    if cursor and not (re.fullmatch("[0-9a-f]+(-[0-9])?", cursor) and context.store.has(after)):
         raise _bad_cursor()
-    records = find_records(
-        context, cwd, all_repos, status, review, before=cursor, limit=_MOST_PER_PAGE + 1
-    )
-    jobs: list[Job] = []
-    size, triage = 0, Triage(context)
-    for record in records[:_MOST_PER_PAGE]:
-        job = triage.job(record.id, listed=True)
-        size += len(job.model_dump_json())
-        if jobs and size > PAGE_BYTES:
-            break
-        jobs.append(job)
-    return JobPage(jobs=jobs, next_cursor=jobs[-1].id if len(jobs) < len(records) else None)
+    triage, is_history = Triage(context), bool(status or review)
+    if is_history:
+        records = find_records(
+            context, cwd, all_repos, status, review, before=after, limit=_MOST_PER_PAGE + 1
+        )
+        found = [triage.job(each.id, listed=True) for each in records]
+    else:
+        found = triage.jobs(each.id for each in find_records(context, cwd, all_repos))
+        if cursor:  # whose job may have been decided since
+            place = int(rank or 0), -context.store.get(after).created_at.timestamp()
+            found = [job for job in found if (urgency(job), -job.created_at.timestamp()) > place]
+    sizes = accumulate(len(job.model_dump_json()) for job in found[:_MOST_PER_PAGE])
+    jobs = found[: max(sum(size <= PAGE_BYTES for size in sizes), 1)]
+    following = f"{jobs[-1].id}-{urgency(jobs[-1])}" if len(jobs) < len(found) else None
+    return JobPage(jobs=jobs, next_cursor=following)
 
 
 def read_log(context: Context, job_id: str, part: str, cursor: str | None) -> LogPage:
@@ -84,6 +99,30 @@ def read_log(context: Context, job_id: str, part: str, cursor: str | None) -> Lo
     text = decoder.decode(data[:size], final=not has_more)
     offset += len(data[:size]) - len(decoder.getstate()[0])
     return LogPage(text=text, next_cursor=str(offset) if has_more else None)
+
+
+def is_step(line: str) -> bool:
+    """Return whether a line of a log is our own note of a step, and not what a program printed."""
+    return bool(re.match(r"\[[A-Z][a-z]+[ :,]", line))
+
+
+def task_log(context: Context, references: Sequence[str] | None, most_bytes: int) -> list[str]:
+    """Return the last lines that a task has logged for one of these jobs, by default any here."""
+    logs = []
+    with suppress(SidebranchError):
+        references = references or [job.id for job in find_records(context, review="pending")]
+    for reference in references or ():
+        with suppress(SidebranchError, OSError):
+            job_id = context.store.resolve(reference, to_change=True).id
+            if context.store.tasks_of(job_id):
+                path = context.home.job_files(job_id).activity
+                logs.append((path.stat().st_mtime, path))
+    return log_tail(max(logs)[1], most_bytes).strip().splitlines() if logs else []
+
+
+def latest_step(context: Context, references: Sequence[str] | None) -> str | None:
+    lines = reversed(task_log(context, references, 1 << 20))
+    return next((each.strip("[]")[:300] for each in lines if is_step(each)), None)
 
 
 def _bad_cursor() -> SidebranchError:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from orchestrator.errors import NextStep, SidebranchError, readable
+from orchestrator.errors import NextStep, SidebranchError, cause_of, readable
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.own_change import Work
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
+from orchestrator.review.forecast import conflicting_jobs, conflicts_on, may_meet
 from orchestrator.review.guards import scope_refusals, secret_refusals, submodule_refusals
 from orchestrator.review.target import DETACHED, Target, local_changes, refusal, users_checkout
 from orchestrator.review.users_commits import lacks_identity
@@ -93,8 +94,9 @@ class Proposal:
 
 def nothing_to_merge(work: Work) -> SidebranchError | None:
     job = work.job
+    step: NextStep | None
     if job.review == "discarded":
-        fault, step = f"was discarded. Undo operation {job.last_operation_id} first.", None
+        fault, step = "was discarded.", NextStep("Bring it back with {undo} first.")
     elif job.review in ("merged", "applied"):
         fault = f"is already {job.review}."
         step = NextStep("Give it more to do with {follow_up}, or bring it back with {undo}.")
@@ -105,9 +107,11 @@ def nothing_to_merge(work: Work) -> SidebranchError | None:
             return in_submodule
         fault = "has changed no file."
         step = NextStep("Discard it, or give it more to do with {follow_up}.")
+        if (error := job.run.error) and not job.has_begun:  # which says how to get it started
+            fault, step = f"has not run. {cause_of(error)}", error.step
     else:
         return None
-    return SidebranchError("NOTHING_TO_MERGE", f"Job {job.id} {fault}", step)
+    return SidebranchError("NOTHING_TO_MERGE", f"Job {job.label} {fault}", step)
 
 
 def job_refusals(work: Work, request: MergeRequest) -> Iterator[SidebranchError]:
@@ -116,13 +120,13 @@ def job_refusals(work: Work, request: MergeRequest) -> Iterator[SidebranchError]
     if request.expected_head is not None and not _has_content_of(job, request.expected_head):
         yield SidebranchError(
             "HEAD_MOVED",
-            f"Job {job.id} is now at {job.lineage.head}, which differs from"
+            f"Job {job.label} is now at {job.lineage.head}, which differs from"
             f" {request.expected_head[:100]}. Review it again.",
         )
     if job.status != "completed" and not request.allow_incomplete:
         yield SidebranchError(
             "JOB_INCOMPLETE",
-            f"Job {job.id} ended as {job.status}, so its work may be half done.",
+            f"Job {job.label} ended as {job.status}, so its work may be half done.",
             NextStep("Continue it with {follow_up}, or merge with {allow_incomplete}."),
         )
     if job.question and not request.allow_incomplete:
@@ -147,13 +151,13 @@ def checks_failed(
     where = f" on what would land on {target.name}" if target else ""
     how = "{update}, or merge again" if target else "{follow_up}, or run them again with {check}"
     step = NextStep(f"Have it fixed with {how} if it is not at fault; {_OR_SKIP}")
-    cause = f"Job {job.id} fails {names}{where}."
+    cause = f"Job {job.label} fails {names}{where}."
     return SidebranchError("CHECKS_FAILED", cause, step, checks=checks)
 
 
 def hook_failed(job: JobRecord, results: list[CheckResult]) -> SidebranchError:
     names, checks = _failures(results)
-    cause = f"Job {job.id} does not pass your git hooks: {names} failed."
+    cause = f"Job {job.label} does not pass your git hooks: {names} failed."
     step = NextStep(
         "Have it fixed with {follow_up}, or merge with another message; else pass {skip_checks}."
     )
@@ -202,7 +206,7 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
     elif target.branch == DETACHED:
         step = NextStep("Name the branch to land on with {into}, or merge with {apply}.")
         refusals.append(
-            SidebranchError("INVALID_ARGUMENT", f"Job {job.id} has no target branch.", step)
+            SidebranchError("INVALID_ARGUMENT", f"Job {job.label} has no target branch.", step)
         )
     else:
         if not waiting:  # else it conflicts only for the lack of them
@@ -245,7 +249,7 @@ def _chosen_change(job: JobRecord, request: MergeRequest) -> tuple[TreeChange, s
         raise SidebranchError("INVALID_ARGUMENT", message)
     tree, files, unmatched = select(job, request.paths)
     if unmatched:
-        cause = f"paths: job {job.id} has no change in {name_some(p[:200] for p in unmatched)}."
+        cause = f"paths: job {job.label} has no change in {name_some(p[:200] for p in unmatched)}."
         step = NextStep("Name files or folders as {review} lists them.")
         raise SidebranchError("INVALID_ARGUMENT", cause, step)
     return TreeChange(base, tree), None if tree == head else files
@@ -256,7 +260,9 @@ def _plan_commit(proposal: Proposal, conflicts: list[str]) -> None:
     uncommitted = needs_uncommitted(job, proposal.change, target.start, target.tree)
     if uncommitted or (conflicts and _applies(proposal)):
         paths = uncommitted or conflicts
-        cause = f"Job {job.id} changed or undid work that is not committed, in {name_some(paths)}."
+        cause = (
+            f"Job {job.label} changed or undid work that is not committed, in {name_some(paths)}."
+        )
         advice = NextStep("Commit that work first, or merge with {apply}.")
         proposal.refusals.append(refusal("DEPENDS_ON_UNCOMMITTED", cause, paths, advice))
     elif conflicts:
@@ -303,11 +309,30 @@ def _applies(proposal: Proposal) -> bool:
 
 def _conflict(proposal: Proposal, paths: list[str]) -> SidebranchError:
     job, branch = proposal.job, proposal.target.branch
-    cause = f"Job {job.id} conflicts with {proposal.target.name} in {name_some(paths)}."
+    named, ids = _to_blame(proposal, paths)
+    cause = f"Job {job.label} conflicts with {name_some(named)} in {name_some(paths)}."
     step = "Have its agent resolve that, with {update}."
     if branch != job.target:
         step = "Merge that in its worktree, and resolve the conflicts."
-    return refusal("MERGE_CONFLICT", cause, paths, NextStep(step))
+    error = refusal("MERGE_CONFLICT", cause, paths, NextStep(step))
+    error.details |= {"job_ids": ids} if ids else {}
+    return error
+
+
+def _to_blame(proposal: Proposal, paths: list[str]) -> tuple[list[str], list[str]]:
+    """Return the names of the branch and stacked jobs that cause a conflict, and the jobs' ids."""
+    job, target = proposal.job, proposal.target
+    near = [each for each in target.stacked if each.id not in job.builds_on and may_meet(job, each)]
+    found = [
+        each
+        for each in conflicting_jobs(job, near, target.present_tree)
+        if {*each.paths} & {*paths}
+    ]
+    jobs = [each.job for each in found]
+    is_targets = not {path for each in found for path in each.paths}.issuperset(paths)
+    if is_targets and near and not conflicts_on(target.present_tree, job):
+        jobs, is_targets = near, False  # it is only their sum that conflicts
+    return [target.branch] * is_targets + [j.label for j in jobs], [j.id for j in jobs]
 
 
 def _already_there(proposal: Proposal) -> SidebranchError:
@@ -337,22 +362,24 @@ def needs_uncommitted(
 def _unmerged_dependencies(
     context: Context, job: JobRecord, target: Target
 ) -> SidebranchError | None:
-    others = [context.store.get(each) for each in job.builds_on if each not in target.stacked]
+    stacked = {each.id for each in target.stacked}
+    others = [context.store.get(each) for each in job.builds_on if each not in stacked]
     waiting = [other for other in others if other.review not in ("merged", "applied", "empty")]
     only_upstream = [other for other in others if _landed_upstream(other, target)]
     if not (waiting or only_upstream) or _has_base(job, target):
         return None
     if not waiting:
         ids = [other.id for other in only_upstream]
-        cause = f"Job {job.id} builds on {name_some(ids)}, which was merged upstream."
+        names = name_some(other.label for other in only_upstream)
+        cause = f"Job {job.label} builds on {names}, which was merged upstream."
         message = f"{cause} Pull that into {target.branch} first."
         return SidebranchError("DEPENDENCY_UNMERGED", message, job_ids=ids)
-    named = name_some(f"{other.id} ({other.review or other.status})" for other in waiting)
-    is_gone = any(other.review == "discarded" for other in waiting)
+    named = name_some(f"{other.label} ({other.review or other.status})" for other in waiting)
+    gone = next((other.label for other in waiting if other.review == "discarded"), None)
     return SidebranchError(
         "DEPENDENCY_UNMERGED",
-        f"Job {job.id} builds on {named}. Merge that first or in the same call.",
-        NextStep("{undo} brings back a discarded one.") if is_gone else None,
+        f"Job {job.label} builds on {named}. Merge that first or in the same call.",
+        NextStep("{undo} brings back a discarded one.", gone) if gone else None,
         job_ids=[other.id for other in waiting],
     )
 

@@ -13,10 +13,9 @@ NOTES = frozenset(
     {
         *("ACCEPTED", "ARGUMENT_IGNORED", "BRANCH_HOLDS_UNCOMMITTED", "CHECKOUT_CHANGED"),
         *("CHECKS_SKIPPED", "FILES_LEFT_OUT", "IGNORED_FILES", "KILL_NOT_DELIVERED"),
-        *("NOT_MERGED", "WAITING_FOR_LIMIT"),
         *("NETWORK_BLOCKED", "NO_WORKER", "PATH_BLOCKED", "SETUP_INFERRED", "TEARDOWN_FAILED"),
         *("TOOL_DENIED", "UNCONFINED", "WORKER_LOST", "WORKTREE_KEPT"),
-        *("NOT_MERGED", "WAITING_FOR_LIMIT"),
+        *("NOT_MERGED", "SETUP_NEEDED", "TARGET_BEHIND", "WAITING_FOR_LIMIT"),
     }
 )
 # A code that is not here is its own words: OLD_TESTS_FAIL is "old tests fail".
@@ -45,7 +44,7 @@ class Readiness(NamedTuple):
     ready: bool = False
     reasons: Sequence[str] = ()
     needs_someone: bool = False
-    would_land: bool = False  # with all that are ready: it is, or it waits only for such jobs
+    would_land: bool = False  # in a merge of all that are ready
 
     def shown(self, job: JobRecord, *, listed: bool = False) -> Job:
         fields = {
@@ -61,14 +60,14 @@ def judge(
     blockers: Sequence[SidebranchError],
     *,
     waits_for: Sequence[JobRecord] = (),
-    can_follow: bool = True,
+    may_be_picked: bool = True,
     conflicts_with: Sequence[JobRecord] = (),
     landed_rivals: Sequence[JobRecord] = (),
 ) -> Readiness:
     """Judge a settled job. It is ready if it waits for a decision, and no reason speaks against it.
 
-    It `can_follow` if all that it `waits_for` would land. `conflicts_with` are the jobs that would
-    land ahead of it, and then be in its way.
+    It `may_be_picked` if all that it `waits_for` would land, and no rival attempt could.
+    `conflicts_with` are the jobs that would land ahead of it, and then be in its way.
     """
     asking_first = sorted(blockers, key=lambda each: each.code != "JOB_ASKS")
     reasons = [words_for(job, each.code) for each in asking_first]
@@ -83,9 +82,9 @@ def judge(
     needs_someone = bool(reasons)
     if waits_for:
         reasons.append(f"waits for {_named(waits_for)}")
-    would_land = job.review == "pending" and not needs_someone and can_follow
-    is_ready = would_land and not waits_for
-    return Readiness(is_ready, list(dict.fromkeys(reasons)), needs_someone, would_land)
+    is_sound = job.review == "pending" and not needs_someone
+    unique = list(dict.fromkeys(reasons))
+    return Readiness(is_sound and not waits_for, unique, needs_someone, is_sound and may_be_picked)
 
 
 def needs_look(code: str) -> bool:

@@ -15,6 +15,7 @@ AFTER_A_MERGE = (
     "ARGUMENT_IGNORED",
     "CONFIG_NOT_TRUSTED",
     "TESTS_MAIN_CHECKOUT",
+    "SETUP_NEEDED",
 )
 
 
@@ -131,6 +132,7 @@ class Landed(Model):
     """A job's result in a batch. Its JSON has either `error`, or `commit` and `operation_id`."""
 
     job_id: str
+    name: str | None = None
     commit: str | None = None
     operation_id: str | None = None
     warnings: list[Problem] = []
@@ -138,11 +140,12 @@ class Landed(Model):
     error: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, reference: str, result: Merged | SidebranchError) -> "Landed":
+    def of(cls, job_id: str, name: str | None, result: Merged | SidebranchError) -> "Landed":
         if isinstance(result, SidebranchError):
-            return cls(job_id=reference, **result.to_json())
+            return cls(job_id=job_id, name=name, **result.to_json())
         return cls(
-            job_id=result.job.id,
+            job_id=job_id,
+            name=name,
             commit=result.commit,
             operation_id=result.operation_id,
             warnings=[each for each in result.job.warnings if each.code in AFTER_A_MERGE],
@@ -156,8 +159,12 @@ class Landed(Model):
 
 
 class Queued(Model):
+    """A batch. `operation_id` undoes all of it. While it is `pending`, `progress` has its step."""
+
     results: list[Landed]
     pending: bool
+    operation_id: _IfAny[str] = None
+    progress: _IfAny[str] = None
 
 
 class Checked(Model):
@@ -192,7 +199,9 @@ class Discarded(Model):
 
 class Undone(Model):
     operation_id: str
+    description: str  # of what was taken back
     jobs: list[Job]
+    warnings: list[Problem] = []
 
 
 class KeptJob(Model):

@@ -146,7 +146,7 @@ def build_stack(
             with with_error_codes():
                 target = find_target(context, work.job, request)  # which may refuse this job
                 if stack.proposals:
-                    target = stack.top.target.with_job(stack.top.job.id, stack.top.tree)
+                    target = stack.top.target.with_job(stack.top.job, stack.top.tree)
                 proposal = propose(context, work, target, request)
             if proposal.refusals:
                 raise proposal.refusals[0]

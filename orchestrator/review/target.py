@@ -28,7 +28,7 @@ class Target:
     tree: str
     checkout: Checkout | None
     obstacle: Obstacle | None
-    stacked: tuple[str, ...] = ()
+    stacked: tuple[JobRecord, ...] = ()
     unstacked_tree: str | None = None
 
     @property
@@ -37,10 +37,11 @@ class Target:
 
     @property
     def name(self) -> str:
-        return f"{self.branch} with {name_some(self.stacked)}" if self.stacked else self.branch
+        below = name_some(job.label for job in self.stacked)
+        return f"{self.branch} with {below}" if below else self.branch
 
-    def with_job(self, job_id: str, tree: str) -> "Target":
-        stacked = (*self.stacked, job_id)
+    def with_job(self, job: JobRecord, tree: str) -> "Target":
+        stacked = (*self.stacked, job)
         return replace(self, tree=tree, stacked=stacked, unstacked_tree=self.present_tree)
 
 
@@ -85,7 +86,7 @@ def find_target(context: Context, job: JobRecord, request: MergeRequest) -> Targ
     if name is None:
         checkout = started_from(job)
         if not (checkout and checkout.head):
-            raise needs_into(f"Job {job.id} has no target branch")
+            raise needs_into(f"Job {job.label} has no target branch")
         [head_tree] = repository.trees(checkout.head)
         return Target(
             DETACHED, checkout.head, checkout.head, head_tree, checkout, obstacle_in(checkout)
@@ -95,10 +96,10 @@ def find_target(context: Context, job: JobRecord, request: MergeRequest) -> Targ
         raise needs_into(f"{branch} is the job's own branch")
     owner = _owner(context, branch)
     if owner and not owner.settled:
-        message = f"{branch} belongs to job {owner.id}, which still runs. Wait for it."
+        message = f"{branch} belongs to job {owner.label}, which still runs. Wait for it."
         raise SidebranchError("JOB_RUNNING", message)
     if owner and tip is None:
-        raise needs_into(f"{branch} went when job {owner.id} was removed")
+        raise needs_into(f"{branch} went when job {owner.label} was removed")
     start = tip
     if tree is None:
         start, tree = _start_of_new_branch(context, job)
@@ -110,7 +111,7 @@ def find_target(context: Context, job: JobRecord, request: MergeRequest) -> Targ
     if checkout and tip is None:  # the user is on a branch that has no commit yet
         start, tree = None, repository.empty_tree()
     elif tip is None and into is None and not job.makes_target:
-        raise needs_into(f"{branch}, the target of job {job.id}, is gone: deleted or renamed")
+        raise needs_into(f"{branch}, the target of job {job.label}, is gone: deleted or renamed")
     return Target(branch, tip, start, tree, checkout, obstacle)
 
 

@@ -83,6 +83,13 @@ class Triage:
         """Return whether the job is ready, or waits only for jobs that would land."""
         return self.readiness(job_id).would_land
 
+    def has_rival(self, job: JobRecord) -> bool:
+        """Return whether another attempt at its task could land, so that someone must choose."""
+        return any(
+            not each.settled or (each.review == "pending" and not self.assessment(each.id).blockers)
+            for each in self._context.store.rivals(job)
+        )
+
     def conflicts(self, job: JobRecord) -> Iterator[ConflictingJob]:
         """Yield the pending jobs that conflict with this one, oldest first."""
         if job.review == "pending":
@@ -133,6 +140,8 @@ class Triage:
 
     def _judge(self, work: Work, blockers: list[SidebranchError]) -> Readiness:
         job = work.job
+        if job.review == "empty" and (stuck := self._holding_back(job)):
+            return judge(job, [], waits_for=stuck)
         if job.review == "empty":  # it may have failed, or have a question
             return judge(job, list(job_refusals(work, _SQUASH)))
         if job.review != "pending":
@@ -146,10 +155,22 @@ class Triage:
             job,
             blockers,
             waits_for=waits_for,
-            can_follow=all(self.would_land(each.id) for each in waits_for),
+            may_be_picked=not self.has_rival(job) and all(self.would_land(j.id) for j in waits_for),
             conflicts_with=self._ahead_and_in_the_way(job),
             landed_rivals=[each for each in rivals if each.review in ("merged", "applied")],
         )
+
+    def _holding_back(self, job: JobRecord) -> list[JobRecord]:
+        """Return the dependencies whose repair would start this job again by itself."""
+        if not (job.run.error and job.run.error.code == "DEPENDENCY_FAILED"):
+            return []
+        others = (self.assessment(each).work.job for each in job.after)
+        return [
+            each
+            for each in others
+            if each.review in (None, "pending", "empty")
+            and (each.status != "completed" or each.checks_passed is False or each.question)
+        ]
 
     def _waits_for(self, blockers: list[SidebranchError]) -> list[JobRecord]:
         """Return the unmerged dependencies, unless one of them can no longer land from here."""

@@ -49,12 +49,14 @@ class Task(NamedTuple):
 
 
 def error_as_json(error: SidebranchError) -> dict[str, Any]:
-    step = error.step and error.step.template
-    return {"code": error.code, "message": error.cause, "step": step, **error.details}
+    step = {"step": error.step and error.step.template, "step_job": error.step and error.step.job}
+    return {"code": error.code, "message": error.cause, **step, **error.details}
 
 
-def error_from_json(fields: Mapping[str, Any]) -> SidebranchError:
-    return SidebranchError(**{**fields, "step": fields["step"] and NextStep(fields["step"])})
+def error_from_json(stored: Mapping[str, Any]) -> SidebranchError:
+    fields = dict(stored)
+    template, job = fields.pop("step"), fields.pop("step_job", None)
+    return SidebranchError(step=template and NextStep(template, job), **fields)
 
 
 def task_key(request: object) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sandbox.git.client import Git, GitError
-from sandbox.git.index import nul_terminated
+from sandbox.git.index import IndexEntry, edit_tree, nul_terminated, removals
 from sandbox.git.repository import Repository, is_object_id
 
 _MERGE_SECONDS = 120  # a driver may wait for ever
@@ -21,6 +21,7 @@ class MergedTree(NamedTuple):
     conflicts: list[str]
 
 
+Labels = tuple[str, str]
 MergeFunction = Callable[[Repository, str, str, str], MergedTree]
 
 
@@ -44,9 +45,14 @@ def _merge_attributes(git: Git, paths: list[str]) -> set[str]:
     return set(found[2::3]) - {"unspecified", "set", "text"}
 
 
-def merge_branches(repository: Repository, base: str, ours: str, theirs: str) -> MergedTree:
-    """Merge like `merge_trees`, but obey the `merge` attributes of `ours`, drivers included."""
-    merged, joined = _merge(repository, repository.git, base, ours, theirs)
+def merge_branches(
+    repository: Repository, base: str, ours: str, theirs: str, labels: Labels | None = None
+) -> MergedTree:
+    """Merge like `merge_trees`, but obey the `merge` attributes of `ours`, drivers included.
+
+    `labels` name the two sides in conflict markers.
+    """
+    merged, joined = _merge(repository, repository.git, base, ours, theirs, labels)
     if not joined:
         return merged
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as name:
@@ -61,7 +67,7 @@ def merge_branches(repository: Repository, base: str, ours: str, theirs: str) ->
             return merged
         if kinds - {"unset", "binary", "union"}:
             _check_out_for_drivers(repository, git, ours, attributes)
-        return _merge(repository, git, base, ours, theirs)[0]
+        return _merge(repository, git, base, ours, theirs, labels)[0]
 
 
 def _attribute_files(repository: Repository, tree: str) -> list[str]:
@@ -86,7 +92,12 @@ def _check_out_for_drivers(
 
 
 def _merge(
-    repository: Repository, git: Git, base: str, ours: str, theirs: str
+    repository: Repository,
+    git: Git,
+    base: str,
+    ours: str,
+    theirs: str,
+    labels: Labels | None = None,
 ) -> tuple[MergedTree, list[str]]:
     """Return the merged tree, and the files in which both sides changed lines."""
     base, ours, theirs = repository.trees(base, ours, theirs)
@@ -109,7 +120,30 @@ def _merge(
         end = rest.index("")
         # Some conflicts, such as a split directory rename, name their path only in the messages.
         conflicts = rest[:end] or rest[end + 2 : end + 3]
-    return MergedTree(tree, conflicts), [a for a, b in pairwise(rest) if b == "Auto-merging"]
+    merged = MergedTree(tree, conflicts)
+    if conflicts and labels:
+        merged = _relabel(repository, merged, dict(zip(sides, labels, strict=True)))
+    return merged, [a for a, b in pairwise(rest) if b == "Auto-merging"]
+
+
+def _relabel(repository: Repository, merged: MergedTree, labels: dict[str, str]) -> MergedTree:
+    """Replace the sides' commit ids, which git writes in markers and in moved files' names."""
+    git, tree, entries = repository.git, merged.tree, list[IndexEntry]()
+    renamed = {path: path for path in merged.conflicts}
+    listing = git.fields("ls-tree", "-r", "-z", tree)
+    paths = {each.partition("\t")[2] for each in listing}
+    for header, _, path in (each.partition("\t") for each in listing):
+        mode, kind, blob = header.split(" ")
+        if path not in renamed or kind != "blob":
+            continue
+        content = git.run("cat-file", "blob", blob).stdout
+        for commit, label in labels.items():
+            content = content.replace(commit.encode(), os.fsencode(label))
+            if (name := renamed[path].replace(commit, label.replace("/", "_"))) not in paths:
+                renamed[path] = name
+        blob = git.text("hash-object", "-w", "--no-filters", "--stdin", stdin=content)
+        entries += [*removals([path], tree), IndexEntry(mode, blob, renamed[path])]
+    return MergedTree(edit_tree(repository, tree, entries), list(renamed.values()))
 
 
 def merge_preferring_ours(repository: Repository, base: str, ours: str, theirs: str) -> str:

@@ -1,6 +1,7 @@
 """The commands as a script uses them: in a pipe."""
 
 import json
+import re
 import subprocess
 from datetime import date
 
@@ -171,7 +172,7 @@ def test_other_peoples_text_is_shown_as_it_is(world):
     job = world.run("echo job > merge_job")
     world.commit({"merge_job": "main\n"})
     told = world.cli("merge", job.id).stderr
-    assert "in merge_job." in told and "`sidebranch follow-up --update`" in told
+    assert "in merge_job." in told and re.search(r"`sidebranch follow-up \w{8} --update`", told)
     trust(world, 'setup = "echo unknown option skip_checks in follow_up_job {check}; false"\n')
     shown = world.cli("show", world.run("true").id).stdout
     assert "unknown option skip_checks in follow_up_job {check}\n" in shown.replace(" [SETUP", "\n")

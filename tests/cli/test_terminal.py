@@ -22,8 +22,8 @@ def test_run_shows_activity_and_ctrl_c_detaches(world):
     terminal.finish(130)
     job = world.job("slow")
     assert job.status == "running"
-    assert f"sidebranch wait {job.id}" in terminal.text
-    assert f"sidebranch kill {job.id}" in terminal.text
+    assert "sidebranch wait slow" in terminal.text
+    assert "sidebranch kill slow" in terminal.text
 
     terminal = Terminal(world, "wait", job.id)
     terminal.expect("holding")
@@ -38,7 +38,7 @@ def test_list_watch_keeps_up(world):
     terminal.expect("running")
     terminal.type("typed")
     world.release(job)
-    terminal.expect("to review")
+    terminal.expect("ready")
     terminal.type("\x03")
     assert "typed" not in terminal.finish().text, "an echo would tear the table"
 
@@ -118,7 +118,8 @@ def test_a_cell_stays_one_cell():
 
 def test_advice_names_commands_but_leaves_paths_alone():
     step = NextStep("Use {skip_checks}, or {kill}.")
-    advice = text.advice(SidebranchError("ANY", "src/merge_job.py and kill_job.txt differ.", step))
-    assert advice == (
-        "src/merge_job.py and kill_job.txt differ. Use --skip-checks, or `sidebranch kill`."
+    error = SidebranchError("ANY", "src/merge_job.py and kill_job.txt differ.", step)
+    assert text.advice(error, "my job") == (
+        "src/merge_job.py and kill_job.txt differ."
+        " Use --skip-checks, or `sidebranch kill 'my job'`."
     )

@@ -43,7 +43,7 @@ def queue(world):
     return Queue(world)
 
 
-def test_good_jobs_land_in_one_move_and_are_undone_one_by_one(world, queue, edit_line):
+def test_good_jobs_land_in_one_move_and_are_undone_in_one(world, queue, edit_line):
     jobs = queue.jobs("a", "b", "c")
     edit_line(world, 3, "mine")
     world.write({"b": "b\n"})
@@ -53,15 +53,19 @@ def test_good_jobs_land_in_one_move_and_are_undone_one_by_one(world, queue, edit
     assert world.git("rev-parse", "main@{1}") == queue.start
     commits = world.git("rev-list", "--reverse", f"{queue.start}..main").split()
     assert [each.commit for each in results.values()] == commits
-    assert results["a"].model_dump().keys() == {"job_id", "commit", "operation_id"}
+    assert results["a"].model_dump().keys() == {"job_id", "name", "commit", "operation_id"}
     assert all(world.job(job.id).checks_passed for job in jobs)
     world.assert_nothing_left()
 
-    with refused("CANNOT_UNDO"):
+    [batch] = json.loads(world.cli("--json", "history").stdout)["operations"]
+    assert batch["description"] == "Squashed a, b, c into main"
+    with refused("CANNOT_UNDO") as caught:
         world.api.undo_operation(results["a"].operation_id)
-    for left in ("ab", "a", ""):
-        assert world.cli("undo").returncode == 0
-        assert queue.landed == list(left)
+    assert f"operation {batch['operation_id']} takes back whole" in caught.value.message
+    assert world.api.undo_operation(results["c"].operation_id).description == "Squashed c into main"
+    assert queue.landed == ["a", "b"]
+    assert "Undid: Squashed a, b into main" in world.cli("undo").stdout
+    assert (queue.landed, world.git("rev-parse", "main@{1}")) == ([], results["b"].commit)
     assert world.git("status", "-s").splitlines() == [" M app.txt", "A  b"]
     assert [world.job(job.id).review for job in jobs] == ["pending"] * 3
 
@@ -152,11 +156,10 @@ def held(world, queue, monkeypatch):
     queue.check += f" && until test -e {world.share_folder()}/go; do sleep 0.05; done"
     jobs = queue.jobs("a", "b", "c")
     monkeypatch.setattr(task, "PATIENCE_SECONDS", 0)
-    assert world.api.merge_jobs([job.id for job in jobs]).model_dump() == {
-        "results": [],
-        "pending": True,
-    }
+    queued = world.api.merge_jobs([job.id for job in jobs])
+    assert (queued.results, queued.pending) == ([], True)
     wait_until(lambda: queue.runs.count, "the checks to begin")
+    assert world.api.merge_jobs([job.id for job in jobs]).progress.startswith("Check: test -e")
     return jobs
 
 

@@ -17,8 +17,8 @@ def test_names_agents_and_works_outside_a_repository(world, monkeypatch):
     stand_in(world, monkeypatch, "codex", "echo codex-cli 1.2.3")
     found = findings(world, cwd=world.home)
     assert found["codex"] == ("ok", "1.2.3")
-    assert found["claude"][0] == found["repository"][0] == "note"
-    assert "install" in found["claude"][1]
+    assert found["agents"][0] == found["repository"][0] == "note"
+    assert found["agents"][1].startswith("Not installed: claude, gemini") and "claude" not in found
 
 
 def test_warns_of_an_agent_whose_own_sandbox_can_not_start(unconfined_world, monkeypatch):

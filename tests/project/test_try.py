@@ -22,6 +22,7 @@ def test_it_runs_the_commands_on_the_checkout_as_it_is(either_world):
     status, findings = tried(either_world)
     assert status == 0 and findings["checks.t"] == "ls dep uncommitted; touch junk"
     assert not (either_world.repo / "dep").exists()
+    assert "dep\nuncommitted\n" in either_world.read(findings["log"].partition(" is in ")[2])
 
 
 def test_it_runs_nothing_that_is_not_trusted(world):

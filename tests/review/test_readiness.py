@@ -3,20 +3,7 @@
 from orchestrator.jobs.records import problem
 from orchestrator.review.triage import Triage
 from orchestrator.service import Service
-
-
-def set_line(number, text):
-    return f"sed 's/^{number}$/{text}/' app.txt > new; cat new > app.txt; rm new"
-
-
-def run_plan(world, **tasks):
-    """Run shell jobs, each given as its command or its arguments, and return them by name."""
-    tasks = [
-        {"name": name, **(task if isinstance(task, dict) else {"prompt": task})}
-        for name, task in tasks.items()
-    ]
-    ids = [job.id for job in world.api.start_jobs(tasks, agent="shell").jobs]
-    return {job.name: job for job in world.api.await_jobs(ids, timeout_seconds=120).jobs}
+from tests.support.plans import run_plan, set_line
 
 
 def test_each_job_that_is_not_ready_says_why(world):
@@ -36,13 +23,13 @@ def test_each_job_that_is_not_ready_says_why(world):
         "red": ["red"],
         "right": ["conflicts with left"],
         "above": ["waits for middle"],
-        "orphan": ["dependency failed"],
+        "orphan": ["waits for red"],
         "ci": ["changes CI"],
     }
     assert [name for name, job in jobs.items() if job.ready] == ["left", "middle", "last"]
     context = Service(world.repo, "python").context()
     listed = Triage(context).jobs(job.id for job in jobs.values())
-    assert " ".join(job.name for job in listed) == "red right orphan ci left middle last above idle"
+    assert " ".join(job.name for job in listed) == "red right ci left middle last above orphan idle"
 
     # A job by itself is judged as in a list.
     assert world.api.review_job("right").job.reasons == ["conflicts with left"]
@@ -64,5 +51,7 @@ def test_each_job_that_is_not_ready_says_why(world):
 def test_rival_attempts_are_each_ready_until_one_lands(world):
     ids = [job.id for job in world.api.start_attempts("touch f$$", ["shell"] * 2, name="try").jobs]
     assert [job.ready for job in world.api.await_jobs(ids, timeout_seconds=120).jobs] == [True] * 2
+    left_out = world.api.merge_jobs(ready=True).results
+    assert [each.error["code"] for each in left_out] == ["INVALID_ARGUMENT"] * 2
     world.api.merge_job("try-2")
     assert world.job("try-1").reasons == ["try-2 landed instead"]

@@ -32,7 +32,7 @@ def test_a_failure_whose_cause_has_gone_is_checked_again(either_world):
     with refused("CHECKS_FAILED") as caught:
         world.api.merge_job(job.id)
     assert "check_job" in caught.value.message
-    assert "`sidebranch check`" in world.cli("merge", job.id).stderr
+    assert f"`sidebranch check {job.id}`" in world.cli("merge", job.id).stderr
     checked = world.api.check_job(job.id)
     assert (checked.job.checks_passed, checked.pending, len(checked.job.runs)) == (True, False, 1)
     assert world.api.merge_job(job.id).commit and runs.count == 2

@@ -36,7 +36,7 @@ def test_check_results_speak_only_of_what_would_land(world, site):
     assert says(site, job, "Checks failed") == ALL and says(site, job, "passed") == NONE
     assert says(site, job, "BOOM")[1:] == [True, True]
     assert codes(world.api.review_job(job.id).blockers) == ["CHECKS_FAILED"]
-    assert "checks failed" in world.cli("show", job.id).stdout
+    assert "\nred " in world.cli("show", job.id).stdout
 
     world.git("reset", "--hard", "HEAD^")
     assert says(site, job, "To review") == ALL

@@ -13,7 +13,7 @@ from orchestrator.cli.invocation import CommandCall, command, cwd_option
 from orchestrator.cli.layout import refusal, wrap
 from orchestrator.cli.progress import checking
 from orchestrator.cli.text import ALERT, TICK, dim, line
-from orchestrator.errors import SidebranchError, with_error_codes
+from orchestrator.errors import SidebranchError, readable, with_error_codes
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Strategy
 from orchestrator.jobs.requests import AcceptCode, MergeRequest
@@ -30,7 +30,8 @@ accept_option = click.option(
 
 
 @command("merge")
-@jobs_argument()
+@jobs_argument(required=False)
+@click.option("--ready", is_flag=True, help="Instead of JOB: all here that are ready.")
 @click.option(
     "-s",
     "--strategy",
@@ -55,7 +56,9 @@ accept_option = click.option(
 @click.option("--keep", is_flag=True, help="Keep its worktree and branch.")
 @click.option("--discard-other-attempts", is_flag=True, help="Drop its rivals afterwards.")
 @click.option("--dry-run", is_flag=True, help="Only say whether it would merge.")
-def merge(call: CommandCall, jobs: tuple[str, ...], paths: tuple[str, ...], **options: Any) -> int:
+def merge(
+    call: CommandCall, jobs: Sequence[str], ready: bool, paths: Sequence[str], **options: Any
+) -> int:
     """Land jobs on their target branch.
 
     Each lands whole or not at all, and your uncommitted edits stay as they are. Several jobs are
@@ -63,27 +66,46 @@ def merge(call: CommandCall, jobs: tuple[str, ...], paths: tuple[str, ...], **op
 
     Examples:
     sidebranch merge fix-login
+    sidebranch merge --ready
     sidebranch merge fix-login add-docs bump-deps
     sidebranch merge fix-login --strategy apply --path src/
     """
     options["paths"] = list(paths) or None
     request = MergeRequest(**options)
     here = call.directory.resolve()  # it may be in a worktree that the merge removes
-    if len(jobs) > 1:
-        from orchestrator.operations.merge_call import merge_many
-
-        context = call.service.context(to_change=True)
-        with _telling_what_landed(call, context, jobs), checking(call, jobs):
-            while (results := merge_many(context, jobs, request, {})) is None:
-                pass
-        return _report_each(call, results, lambda result: _merged(here, result, request))
+    if ready == bool(jobs):
+        raise click.UsageError("Give either JOB or --ready.")
+    if ready or jobs[1:]:
+        return _merge_batch(call, jobs, request, here)
     job_id = call.service.context(to_change=True).job(jobs[0], to_change=True).id
     with checking(call, jobs):
         while (result := call.service.merge_job(job_id, **options)).pending:
             pass
     call.result(result)
-    call.say(*_merged(here, result, request))
+    call.say(_merged(here, result, request), *_news([result]), *_afterword(result.operation_id))
     return 0
+
+
+def _merge_batch(call: CommandCall, given: Sequence[str], request: MergeRequest, here: Path) -> int:
+    """Merge the given jobs, or else the ready ones, and then list those that need someone."""
+    from orchestrator.operations import merge_call
+    from orchestrator.review.listing import jobs_here
+
+    context = call.service.context(to_change=True)
+    jobs = given or merge_call.ready_jobs(context)
+    with _telling_what_landed(call, context, jobs), checking(call, jobs):
+        while (results := merge_call.merge_many(context, jobs, request, {})) is None:
+            pass
+    results += [] if given else merge_call.rivals_left_out(context)
+    batch = merge_call.batch_id(results)
+    status = _report_each(call, results, lambda each: [_merged(here, each, request)], batch)
+    call.say(*_news(each for _, each in results if isinstance(each, Merged)))
+    if not results:
+        call.say("No job is ready.")
+    call.say(*_batch_afterword(context, batch))
+    if not (given or call.as_json) and (rest := [j for j in jobs_here(context) if j.needs_someone]):
+        call.say("", *views.job_table(call, rest))
+    return status
 
 
 @contextmanager
@@ -106,21 +128,28 @@ def _telling_what_landed(
         raise
 
 
-def _merged(here: Path, result: Merged, request: MergeRequest) -> list[str]:
+def _merged(here: Path, result: Merged, request: MergeRequest) -> str:
     job = result.job
     target = text.bold(line(request.into or job.target))
     if not here.is_relative_to(job.repo):
         target += f" of {line(job.repo)}"
     if request.dry_run:
-        return [f"{TICK} {views.title(job)} would merge into {target}"]
+        would = f"{views.title(job)} would merge into {target}"
+        if job.needs_someone:
+            return f"{ALERT} {would}, but needs a look: {line(', '.join(job.reasons))}"
+        return f"{TICK} {would}"
     if request.strategy == "apply":
         done = f"Applied {views.title(job)} to {target}, uncommitted"
     else:
         commit = f" as {text.yellow(result.commit[:7])}" if result.commit else ""
         done = f"Merged {views.title(job)} into {target}{commit}"
-    kept = [text.advice(each) for each in job.warnings if each.code in AFTER_A_MERGE]
-    afterword = _afterword(result.operation_id)
-    return [f"{TICK} {done}", *_alerts(kept), *afterword]
+    return f"{TICK} {done}"
+
+
+def _news(results: Iterable[Merged]) -> list[str]:
+    """Return what the user should know after these merges, each thing once."""
+    warnings = (each for result in results for each in result.job.warnings)
+    return _alerts(dict.fromkeys(text.advice(w) for w in warnings if w.code in AFTER_A_MERGE))
 
 
 def _alerts(messages: Iterable[str]) -> list[str]:
@@ -131,20 +160,35 @@ def _afterword(operation_id: str | None) -> list[str]:
     return [dim(f"  To undo: sidebranch undo {operation_id}")] if operation_id else []
 
 
+def _batch_afterword(context: Context, batch: str | None) -> list[str]:
+    from orchestrator.review.history import left_to_undo
+
+    if not (left := left_to_undo(context, batch) if batch else None):
+        return []
+    return [dim(f"  To undo all of it ({line(left.description)}): sidebranch undo {batch}")]
+
+
 def _report_each(
     call: CommandCall,
     results: Iterable[tuple[str, Result | SidebranchError]],
     describe: Callable[[Result], list[str]],
+    batch: str | None,
 ) -> int:
-    entries = []
+    """Show each job's result, and return the exit status."""
+    entries, store = [], call.service.store
     for job, result in results:
         if isinstance(result, SidebranchError):
             entries.append({"job_id": job, **result.to_json()})
-            call.note(*refusal(result, f"{line(job)}: "))
+            label = reference = job
+            if store.has(readable(job)):
+                label, reference = store.get(job).label, call.reference(job)
+            is_named = result.message.startswith(f"Job {label} ")
+            call.note(*refusal(result, reference, "" if is_named else f"{line(label)}: "))
         else:
             entries.append({"job_id": result.job.id, **result.model_dump(mode="json")})
             call.say(*describe(result))
-    call.result({"results": entries})
+    has_done = any(entry.get("operation_id") for entry in entries)
+    call.result({"results": entries, "operation_id": batch if has_done else None})
     return int(any("error" in entry for entry in entries))
 
 
@@ -161,8 +205,10 @@ def discard(call: CommandCall, jobs: tuple[str, ...], purge: bool) -> int:
     sidebranch discard leaked-a-key --purge
     """
     from orchestrator.operations.discard import discard_job
+    from orchestrator.review.history import new_operation_id
 
     context = call.service.context(to_change=True)
+    batch = new_operation_id() if jobs[1:] and not purge else None
 
     def describe(result: Discarded) -> list[str]:
         done = f"{TICK} {'Purged' if purge else 'Discarded'} {views.title(result.job)}"
@@ -171,19 +217,21 @@ def discard(call: CommandCall, jobs: tuple[str, ...], purge: bool) -> int:
         if result.operation_id is None:
             return [f"{TICK} {views.title(result.job)} has nothing left to discard"]
         kept = [text.advice(each) for each in result.job.warnings if each.code == "WORKTREE_KEPT"]
-        return [done, *_alerts(kept), *_afterword(result.operation_id)]
+        return [done, *_alerts(kept), *_afterword(None if batch else result.operation_id)]
 
     def each() -> Iterator[tuple[str, Discarded | SidebranchError]]:
         for job in jobs:
             try:
                 with with_error_codes():
-                    result = discard_job(context, job, purge=purge)
+                    result = discard_job(context, job, purge=purge, batch=batch)
                 yield job, result
             except SidebranchError as error:
                 yield job, error
 
     if len(jobs) > 1:
-        return _report_each(call, each(), describe)
+        status = _report_each(call, each(), describe, batch)
+        call.say(*_batch_afterword(context, batch))
+        return status
     result = discard_job(context, jobs[0], purge=purge)
     call.result(result)
     call.say(*describe(result))
@@ -225,7 +273,8 @@ def prune(
             cwd=cwd, older_than=older_than, caches=caches, dry_run=dry_run
         )
     call.result(result)
-    call.note(*_alerts(f"Kept job {each.job_id}: {each.reason}" for each in result.kept))
+    kept = (f"Kept job {call.reference(each.job_id)}: {each.reason}" for each in result.kept)
+    call.note(*_alerts(kept))
     if not result.jobs and not result.bytes_freed:
         call.say(f"{TICK} Nothing {'else ' if result.kept else ''}to prune")
         return
@@ -240,17 +289,22 @@ def prune(
 def undo(call: CommandCall, operation: str | None) -> None:
     """Reverse a merge, discard or prune.
 
-    Without OPERATION, this repository's latest. `sidebranch history` lists them.
+    OPERATION is an id from `sidebranch history`, or a JOB for its latest. The default is this
+    repository's latest, and a batch is taken back whole.
 
     Examples:
     sidebranch undo
+    sidebranch undo fix-login
     """
-    from orchestrator.operations.undo import undo_operation
+    from orchestrator.review.history import latest_to_undo
 
-    result = undo_operation(call.service.context(to_change=True), operation)
+    result = call.service.undo_operation(operation)
     call.result(result)
-    call.say(f"{TICK} Undid operation {result.operation_id}")
+    call.say(f"{TICK} Undid: {line(result.description)}")
     call.say(*(f"  {views.facts(views.title(job), views.state(job))}" for job in result.jobs))
+    call.say(*_alerts(map(text.advice, result.warnings)))
+    if operation is None and (earlier := latest_to_undo(call.service.context())):
+        call.say(dim(f"  Another `sidebranch undo` would take back: {line(earlier.description)}"))
 
 
 @command("checkout")

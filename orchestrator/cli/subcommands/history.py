@@ -21,7 +21,7 @@ def history(call: CommandCall) -> None:
     Examples:
     sidebranch history
     """
-    from orchestrator.operations.operation_log import history
+    from orchestrator.review.history import history
 
     entries = history(call.service.context())
     call.result({"operations": [entry.model_dump(mode="json") for entry in entries]})

@@ -34,31 +34,36 @@ def list_jobs(
 ) -> None:
     """List the jobs that run, wait for a decision, or ended unseen.
 
+    Those that need someone come first, with the reason.
+
     Examples:
     sidebranch list --watch
     sidebranch list --all-repos --review merged
     sidebranch list | cut -f1
     """
 
-    def find() -> list[Job]:
+    def find() -> tuple[list[Job], bool]:
+        """Return the jobs, and whether there are more."""
         context = call.service.context()
         records = find_records(context, **filters, limit=limit + 1)
-        return Triage(context).jobs(each.id for each in records)
+        jobs = Triage(context).jobs(each.id for each in records[:limit])
+        return jobs, len(records) > limit
 
-    def table(jobs: list[Job]) -> list[str]:
+    def table(jobs: list[Job], has_more: bool) -> list[str]:
         if not jobs:
             searched = filters["status"] or filters["review"]
             return [dim("No job matches." if searched else "No job runs or waits for a decision.")]
-        more = [dim("There are more jobs. Raise --limit to see them.")] if len(jobs) > limit else []
-        return [*views.job_table(jobs[:limit], with_repo=filters["all_repos"]), *more]
+        more = [dim("There are more jobs. Raise --limit to see them.")] * has_more
+        rows = views.job_table(call, jobs, with_repo=filters["all_repos"])
+        return [*rows, *more, *([] if filters["all_repos"] else views.list_steps(call, jobs))]
 
     def show() -> None:
         if call.as_json:
             call.result(call.service.find_jobs(**filters, cursor=cursor))
         elif call.is_piped:
-            call.say(*map(views.job_fields, find()[:limit]))
+            call.say(*map(views.job_fields, find()[0]))
         else:
-            call.say(*table(find()))
+            call.say(*table(*find()))
 
     if not watch:
         return show()
@@ -69,10 +74,10 @@ def list_jobs(
         if can_redraw(sys.stdout) and not call.as_json:
             with redrawn(sys.stdout, keep=True) as draw:
                 for _ in frames(call, 1):
-                    draw(table(find()))
+                    draw(table(*find()))
         shown = None
         for _ in frames(call, 1):
-            states = [(job.id, job.status, job.review) for job in find()]
+            states = [(job.id, job.status, job.review, job.reasons) for job in find()[0]]
             if states != shown:
                 shown = states
                 show()

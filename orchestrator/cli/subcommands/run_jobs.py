@@ -22,6 +22,12 @@ from orchestrator.tasks.waiting import Wait
 
 _PLAN_BYTES = 16 << 20
 detach_option = click.option("-d", "--detach", is_flag=True, help="Return at once.")
+wait_option = click.option(
+    "--wait-seconds",
+    type=click.FloatRange(0),
+    metavar="N",
+    help="Wait only this long, and add the diff.",
+)
 
 
 def _prompt(given: str) -> str:
@@ -62,12 +68,7 @@ def _schema(call: CommandCall, given: str | None) -> Any:
 )
 @click.option("--setup", metavar="CMD", help="Instead of the repository's setup.")
 @detach_option
-@click.option(
-    "--wait-seconds",
-    type=click.FloatRange(0),
-    metavar="N",
-    help="Wait only this long, and add the diff.",
-)
+@wait_option
 @click.option("-n", "--name", help="Default: made from the prompt.")
 @click.option("-m", "--model", help="Default: the agent's own.")
 @click.option("--reasoning-effort", metavar="LEVEL", help="Such as low or high.")
@@ -189,6 +190,7 @@ def _plan_in(path: Path) -> dict[str, Any]:
     help="steer: tell the running turn now. queue: a new turn after it. Default: refuse.",
 )
 @detach_option
+@wait_option
 def follow_up(call: CommandCall, job: str, prompt: str | None, detach: bool, **options: Any) -> int:
     """Continue a job's conversation in its worktree.
 
@@ -202,10 +204,14 @@ def follow_up(call: CommandCall, job: str, prompt: str | None, detach: bool, **o
     """
     context = call.service.context(to_change=True)
     before = context.job(job, to_change=True)
+    seconds = options.pop("wait_seconds")
+    check_timeout(seconds or 0, "wait_seconds")
     already_read = log_size(context, before.id)
     started = call.service.follow_up_job(before.id, prompt and _prompt(prompt), **options)
     verb = "Started" if before.settled else "Sent the message to"
-    return _after_start(call, [started.job], detach, already_read, verb)
+    return _after_start(
+        call, [started.job], detach or seconds == 0, already_read, verb, seconds=seconds
+    )
 
 
 @command("wait")
@@ -291,7 +297,7 @@ def _after_start(
         if call.is_piped:
             call.say(*ids)
         else:
-            call.say(*started, *_ways_back(ids))
+            call.say(*started, *_ways_back(call, ids))
         return 0
     call.note(*started)
     result, is_detached = _wait(call, ids, "all", seconds, log_offset, with_review=bool(seconds))
@@ -322,9 +328,10 @@ def _wait(
     return waiting.result(with_review=with_review), False
 
 
-def _ways_back(ids: Sequence[str]) -> list[str]:
-    kills = [(f"kill {job_id}", "stop, and keep the work") for job_id in ids[:5]]
-    return views.steps((f"wait {' '.join(ids)}", "follow the work"), *kills)
+def _ways_back(call: CommandCall, ids: Sequence[str]) -> list[str]:
+    names = [call.reference(each) for each in ids]
+    kills = [(f"kill {views.typed(name)}", "stop, and keep the work") for name in names[:5]]
+    return views.steps((f"wait {views.typed(*names)}", "follow the work"), *kills)
 
 
 def _report(
@@ -337,24 +344,14 @@ def _report(
     pending = [job.id for job in jobs if job.review is None]
     if is_detached and pending:
         call.note(f"{ALERT} Detached. {count(len(pending), 'job')} still running.")
-        call.note(*_ways_back(pending))
+        call.note(*_ways_back(call, pending))
         return 130
     if len(jobs) > 1:
-        _report_many(call, jobs)
+        if not call.as_json:
+            call.say(*views.job_table(call, jobs), *views.list_steps(call, jobs))
     elif not call.as_json:
         review = call.service.review_job(jobs[0].id)
-        call.say(*views.review(review, with_prompt=False), *views.next_steps(review.job, review))
+        call.say(*views.review(review, call.reference(jobs[0].id), with_prompt=False))
+        call.say(*views.next_steps(call, review))
     is_over = settled if until == "any" else not pending
     return 0 if is_over and all(map(views.succeeded, settled)) else 1
-
-
-def _report_many(call: CommandCall, jobs: list[Job]) -> None:
-    call.say(*views.job_table(jobs))
-    waiting = [job.id for job in jobs if job.review == "pending"]
-    commands = [("show JOB", "review one"), ("merge JOB", "land one")]
-    if len(waiting) > 1:
-        if len({job.prompt for job in jobs}) == 1:
-            commands.insert(0, (f"compare {' '.join(waiting)}", "see them side by side"))
-        else:
-            commands[1] = (f"merge {' '.join(waiting)}", "land them all")
-    call.say(*views.steps(*commands[: None if waiting else 1]))

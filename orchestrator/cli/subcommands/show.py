@@ -9,9 +9,10 @@ from orchestrator.cli import text, views
 from orchestrator.cli.completion import job_argument, jobs_argument
 from orchestrator.cli.invocation import CommandCall, command, cursor_option
 from orchestrator.cli.layout import table
-from orchestrator.cli.text import cyan, dim, line, safe
-from orchestrator.jobs.models import Job, LogPage
+from orchestrator.cli.text import dim, line, safe
+from orchestrator.jobs.models import LogPage
 from orchestrator.review.results import ComparedFile
+from orchestrator.review.triage import Triage
 
 
 @command("show")
@@ -26,9 +27,9 @@ def show(call: CommandCall, job: str, cursor: str | None) -> None:
     """
     review = call.service.review_job(job, cursor=cursor)
     call.result(review)
-    call.say(*views.review(review, with_prompt=True))
+    call.say(*views.review(review, call.reference(review.job.id), with_prompt=True))
     if not call.is_piped:
-        call.say(*views.next_steps(review.job, review))
+        call.say(*views.next_steps(call, review))
 
 
 @command("log")
@@ -83,7 +84,7 @@ def path(call: CommandCall, job: str) -> None:
     """
     record = call.service.context().job(job)
     record.require_worktree()
-    shown = record.public()
+    shown = Triage(call.service.context()).job(record.id) if call.as_json else record.public()
     call.result({"path": shown.worktree, "job": shown.model_dump(mode="json")})
     if not call.as_json:
         click.echo(os.fsencode(record.worktree) if call.is_piped else line(record.worktree))
@@ -101,45 +102,46 @@ def compare(call: CommandCall, jobs: tuple[str, ...]) -> None:
     call.result(result)
     rows = [
         [
-            cyan(job.id),
+            job_id,
             line(job.name),
             views.agent(job),
-            views.state(job, result.blocked_by.get(job.id, ())),
+            views.state(job),
             f"{sum(check.passed for check in job.checks)}/{len(job.checks)}" * bool(job.checks),
             views.decision(job.verdict),
             views.lines_changed(job.insertions, job.deletions),
             views.cost(job),
             text.duration(job.duration_ms),
         ]
-        for job in result.jobs
+        for job, job_id in zip(result.jobs, views.id_cells(call, result.jobs), strict=True)
     ]
     headings = ("ID", "NAME", "AGENT", "STATE", "CHECKS", "VERDICT", "LINES", "COST", "TIME")
-    call.say(*table(headings, rows, shrink=(1, 2), right=(7, 8)))
-    for job_id, codes in result.blocked_by.items():
-        call.say(f"{text.CROSS} {cyan(job_id)} can't merge yet: {', '.join(codes)}")
+    call.say(*table(headings, rows, shrink=(1, 2, 3), right=(7, 8)))
+    names = {job.id: call.reference(job.id) for job in result.jobs}
     if result.files:
-        call.say("", *_file_matrix(result.jobs, result.files))
+        call.say("", *_file_matrix(names, result.files))
     if result.more_files:
         call.say(dim(f"and {result.more_files:,} more"))
     for job in result.jobs:
         if job.verdict and job.verdict.findings:
-            call.say(*views.verdict(job.verdict, f"Verdict on {job.id}"))
+            call.say(*views.verdict(job.verdict, f"Verdict on {line(names[job.id])}"))
     if not call.is_piped:
-        call.say(
-            *views.steps(
-                ("diff JOB", "read one"),
-                ("merge JOB --discard-other-attempts", "land it, and drop the rest"),
-            )
-        )
+        first = result.jobs[0]
+        name, commands = views.typed(names[first.id]), []
+        if first.ready:
+            has_rivals = call.service.store.get(first.id).attempt_group
+            words = f"merge {name}{' --discard-other-attempts' if has_rivals else ''}"
+            commands.append((words, "land the first" + ", and drop the rest" * bool(has_rivals)))
+        call.say(*views.steps((f"diff {name}", "read the first"), *commands))
 
 
-def _file_matrix(jobs: list[Job], files: list[ComparedFile]) -> list[str]:
+def _file_matrix(names: dict[str, str], files: list[ComparedFile]) -> list[str]:
     rows = [
         [
             line(file.path),
-            *(line(file.changes[job.id]) if job.id in file.changes else dim("-") for job in jobs),
+            *(line(file.changes[each]) if each in file.changes else dim("-") for each in names),
             dim("identical") if file.identical and len(file.changes) > 1 else "",
         ]
         for file in files
     ]
-    return table(("FILE", *(job.id for job in jobs), ""), rows, paths=(0,))
+    headings = ("FILE", *map(line, names.values()), "")
+    return table(headings, rows, paths=(0,), shrink=range(1, len(names) + 1))

@@ -40,7 +40,9 @@ def check(call: CommandCall, job: str, checks: tuple[str, ...]) -> int:
             pass
     call.result(result)
     if result.job.checks or result.job.warnings:
-        call.say(views.title(result.job), *views.checks(result.job), *views.warnings(result.job))
+        call.say(
+            views.title(result.job), *views.checks(result.job), *views.warnings(result.job, job)
+        )
     if result.job.checks_passed is None:
         call.note(f"{ALERT} {views.title(result.job)} has no result. Name a command with --check.")
     return 0 if result.job.checks_passed else 1
@@ -79,7 +81,7 @@ def exec_(
             for each in after.warnings
             if each not in before.current_warnings and each.code != "CHECKS_STALE"
         ]
-        call.note(*views.warnings(after))
+        call.note(*views.warnings(after, job))
         return status
     result = call.service.run_in_job(job, as_command(words), timeout_seconds=timeout_seconds or 45)
     call.result(result)
@@ -117,7 +119,9 @@ def preview(call: CommandCall, job: str, follow: bool, stop: bool) -> None:
     if state.url:
         call.result(state)
         call.say(state.url)
-        hint = f"It goes on in the background. `sidebranch preview {job_id} --stop` ends it."
+        hint = (
+            f"It goes on in the background. `sidebranch preview {views.typed(job)} --stop` ends it."
+        )
         call.note(dim(hint))
         if not follow:
             return
