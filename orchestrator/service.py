@@ -241,12 +241,15 @@ class Orchestrator:
         checks: Annotated[
             list[arg.Text] | None, Field(description="Replace those given at the start")
         ] = None,
+        prove: Annotated[
+            bool, Field(description="Slow: find hunks and new tests that prove nothing")
+        ] = False,
     ) -> Checked:
         """Run a settled job's checks again, on a fresh checkout, with no agent turn. If pending,
         they still run: call again."""
         from orchestrator.tasks.check_job import check_job
 
-        return check_job(self._context(to_change=True), job_id, checks)
+        return check_job(self._context(to_change=True), job_id, checks, prove)
 
     @public_method
     def run_in_job(

@@ -26,17 +26,25 @@ from orchestrator.previews.control import Preview, read_preview, start_preview, 
     multiple=True,
     help="Replace the checks given at the start. Repeatable.",
 )
-def check(call: CommandCall, job: str, checks: tuple[str, ...]) -> int:
+@click.option(
+    "--prove",
+    is_flag=True,
+    help="Also run its tests without its change, and the checks without each hunk.",
+)
+def check(call: CommandCall, job: str, checks: tuple[str, ...], prove: bool) -> int:
     """Run a job's checks again, on a fresh checkout.
 
     No agent runs. The exit status is 1 unless they all pass.
 
     Examples:
     sidebranch check fix-login
+    sidebranch check fix-login --prove
     sidebranch check fix-login --check "pytest -q tests/auth"
     """
     with checking(call, [job]):
-        while (result := call.service.check_job(job, checks=list(checks) or None)).pending:
+        while (
+            result := call.service.check_job(job, checks=list(checks) or None, prove=prove)
+        ).pending:
             pass
     call.result(result)
     if result.job.checks or result.job.warnings:
