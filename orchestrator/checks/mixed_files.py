@@ -6,8 +6,6 @@ from collections.abc import Callable, MutableMapping
 from functools import partial
 from typing import Any
 
-import tomlkit
-
 Combine = Callable[[str, str], str]
 
 
@@ -36,6 +34,8 @@ def _keys(product: str, load: Callable[[str], Any], ours: str, theirs: str) -> A
 
 
 def _toml(product: str, ours: str, theirs: str) -> str:
+    import tomlkit
+
     return tomlkit.dumps(_keys(product, tomlkit.parse, ours, theirs))
 
 

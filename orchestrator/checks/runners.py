@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from xml.etree import ElementTree
 
 from orchestrator.checkouts.surroundings import Surroundings
 from orchestrator.jobs.models import CheckResult, Tally
@@ -61,6 +60,8 @@ class Report:
     def read_junit(self, path: Path) -> None:
         if not (file := open_plain(path)):
             return
+        from xml.etree import ElementTree
+
         with file, suppress(ElementTree.ParseError):
             cases = ElementTree.fromstring(file.read(_REPORT_BYTES)).iter("testcase")
             self.counts["passed"] += 0

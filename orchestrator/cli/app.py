@@ -53,6 +53,7 @@ SECTIONS = {
     },
 }
 _MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
+_START_A_JOB = ("run", "plan", "follow-up")
 
 REFUSED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -69,6 +70,17 @@ class LazyGroup(CommandWithExamples, click.Group):
         module = import_module(f"orchestrator.cli.subcommands.{_MODULES[cmd_name]}")
         found = (each for each in vars(module).values() if isinstance(each, click.Command))
         return next(each for each in found if each.name == cmd_name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        only_asks = ctx.resilient_parsing or set(ctx.help_option_names).intersection(args)
+        if args[0] in _START_A_JOB and not only_asks:
+            from orchestrator.jobs.home import Home
+            from orchestrator.tasks.launcher import launcher_for
+
+            launcher_for(Home.find()).start_standby()  # its imports take as long as ours
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, names in SECTIONS.items():

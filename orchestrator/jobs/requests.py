@@ -1,4 +1,7 @@
-"""The arguments of the methods that have many. Each is declared here, and only here."""
+"""The arguments of the methods that have many. Each is declared here, and only here.
+
+The large classes have docstrings, since `dataclass` would take long to write one at each import.
+"""
 
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, Literal
@@ -12,6 +15,8 @@ from orchestrator.jobs.records import Origin
 
 @dataclass(frozen=True, kw_only=True)
 class StartOptions:
+    """The arguments that all ways to start a job share."""
+
     cwd: arg.Cwd = None
     scratch: Annotated[bool, Field(description="Work in an empty repository instead")] = False
     name: arg.Text | None = None
@@ -88,6 +93,8 @@ _TASK = {
 
 @dataclass(frozen=True)
 class StartJob(StartOptions):
+    """The arguments of `start_job`, or one task of a plan."""
+
     prompt: arg.Prompt
     _: KW_ONLY
     agent: _Agent = None
@@ -100,6 +107,8 @@ class StartJob(StartOptions):
 
 @dataclass(frozen=True)
 class StartJobs(StartOptions):
+    """The arguments of `start_jobs`."""
+
     tasks: Annotated[list[Annotated[dict[str, Any], WithJsonSchema(_TASK)]], Field(min_length=1)]
     _: KW_ONLY
     agent: _Agent = None
@@ -108,6 +117,8 @@ class StartJobs(StartOptions):
 
 @dataclass(frozen=True)
 class StartAttempts(StartOptions):
+    """The arguments of `start_attempts`."""
+
     prompt: arg.Prompt
     agents: Annotated[
         list[arg.Text], Field(min_length=1, description="One job each: agent or agent:model")
@@ -116,6 +127,8 @@ class StartAttempts(StartOptions):
 
 @dataclass(frozen=True)
 class StartRequest(StartOptions):
+    """What any front end asks to have started."""
+
     prompt: str
     agents: list[str | None]  # one job each; None is the default agent
     attempts: bool = False

@@ -80,7 +80,7 @@ class Settings(Section):
     writable: list[Folder] = []
     readable: list[Folder] = []
     pass_env: list[Annotated[str, Field(pattern=r"^[^\s=$*]+$")]] = []
-    network: Network = Network()
+    network: Network = Network.model_construct()  # which builds no validator at import
     daily_budget_usd: Annotated[float, Field(ge=0)] | None = None
     branch_prefix: Annotated[str, Field(pattern=r"^(\w[\w-]*(\.[\w-]+)*/?)*$")] = "sidebranch/"
     worktrees_dir: Folder | None = None
@@ -88,8 +88,8 @@ class Settings(Section):
     commit_trailers: bool = False
     allow_publish: bool = False
     agents: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], CustomAgent] = {}
-    notify: Notify = Notify()
-    cluster: Cluster = Cluster()
+    notify: Notify = Notify.model_construct()
+    cluster: Cluster = Cluster.model_construct()
 
 
 SectionT = TypeVar("SectionT", bound=Section)

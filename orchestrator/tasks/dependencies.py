@@ -7,7 +7,6 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.own_change import present_state
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.workspace import pin
-from orchestrator.review.job_view import landed_change
 from orchestrator.wording import name_some
 from sandbox.git.three_way import merge_branches
 from sandbox.overlay.lineage import advance_base, with_base
@@ -32,6 +31,8 @@ def build_on_dependencies(context: Context, job: JobRecord) -> None:
         if fault := fault_of(other := present_state(context, other_id)):
             raise _failed(other, fault)
         if other_id in job.builds_on and other.review != "empty":
+            from orchestrator.review.job_view import landed_change  # few jobs need all that
+
             built_on.append((other, (landed := landed_change(context, other)) and landed.commit))
     # What has landed is taken from the target, where its conflicts have been resolved.
     commits = [commit for _, commit in built_on if commit]

@@ -1,4 +1,4 @@
-"""Starting supervisors; in a server, one ahead of need."""
+"""Starting supervisors, also ahead of need. Standard library only, so that one can start early."""
 
 import os
 import socket
@@ -6,12 +6,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
+from typing import TYPE_CHECKING
 
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.records import JobRecord
 from orchestrator.tasks.queue import Handover
 from sandbox.system.locks import acquire
 from sandbox.system.process import spawn_detached
+
+if TYPE_CHECKING:
+    from orchestrator.jobs.records import JobRecord
 
 # Lets the start that took the last standby have the processors first.
 _REFILL_DELAY_SECONDS = 1.5
@@ -53,7 +56,7 @@ class Supervisor:
             with suppress(ConnectionError):  # then the task is found interrupted
                 Handover(task_id, kind, max_running, lock.fileno()).send(self.channel)
 
-    def taking_job(self, job: JobRecord, max_running: int) -> AbstractContextManager[None]:
+    def taking_job(self, job: "JobRecord", max_running: int) -> AbstractContextManager[None]:
         job.supervisor_pid = self.pid
         return self.taking(job.id, "job", max_running, os.fsencode(job.common_dir))
 
@@ -80,6 +83,11 @@ class Launcher:
             finally:
                 self._refill_soon()
 
+    def start_standby(self) -> None:
+        """Start the next task's processes now, so that they load while the caller does."""
+        with suppress(OSError):
+            self._standby = self._standby or Supervisor(self._home)
+
     @contextmanager
     def warm(self) -> Iterator[None]:
         self._is_warm = True
@@ -103,9 +111,9 @@ class Launcher:
                 self._refill.start()
 
     def _refill_now(self) -> None:
-        with self._guard, suppress(OSError):
-            if self._is_warm and self._standby is None:
-                self._standby = Supervisor(self._home)
+        with self._guard:
+            if self._is_warm:
+                self.start_standby()
 
 
 @cache

@@ -1,12 +1,16 @@
 """The process that does a task's work. It is the one entry point for all kinds of task."""
 
-import importlib
+import gc
 import os
 import pkgutil
 import select
 import socket
 import sys
+from collections.abc import Callable
 from pathlib import Path
+
+if __name__ == "__main__":
+    gc.disable()  # imports make many objects and little garbage
 
 from orchestrator.checkouts.session import Stopped
 from orchestrator.errors import NextStep, SidebranchError, internal_error, with_error_codes
@@ -24,6 +28,7 @@ from sandbox.system.process import adopt_orphans
 
 # By name, so that a task imports only its own work.
 _HANDLERS = {
+    "job": "orchestrator.tasks.run_job:run_job",
     "merge": "orchestrator.operations.merge_call:run_merges",
     "publish": "orchestrator.publishing.publish_job:run_publish",
     "check": "orchestrator.tasks.check_job:run_check",
@@ -33,11 +38,16 @@ _HANDLERS = {
 }
 
 
-def _run(context: Context, task: Handover, supervisor: socket.socket) -> None:
+def _run(
+    handler: Callable[[TaskEvents], None],
+    context: Context,
+    task: Handover,
+    supervisor: socket.socket,
+) -> None:
     events, error = TaskEvents(context, task.task_id, supervisor), None
     try:
         with with_error_codes():
-            pkgutil.resolve_name(_HANDLERS[task.kind])(events)
+            handler(events)
             if task.kind == "check":  # it may have turned a job green
                 release_dependents(context, events.task.job_ids[0])
     except Stopped:
@@ -59,16 +69,17 @@ def main(home: Home, channel: socket.socket) -> None:
         load_gitpython()
         for model in (JobRecord, Settings):
             model.model_rebuild()
-        importlib.import_module("orchestrator.tasks.run_job")
+        pkgutil.resolve_name(_HANDLERS["job"])
         probe()
     if not (task := Handover.receive(channel)):
         return
+    handler = pkgutil.resolve_name(_HANDLERS[task.kind])
+    gc.freeze()
+    gc.enable()
     if task.kind == "job":
-        from orchestrator.tasks.run_job import run_job
-
-        run_job(context, task.task_id, channel)
+        handler(context, task.task_id, channel)
     else:
-        _run(context, task, channel)
+        _run(handler, context, task, channel)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import pytest
 from orchestrator import Orchestrator
 from orchestrator.cli.app import sidebranch
 from tests.cli.support import as_json, refusal
-from tests.support.world import SIDEBRANCH
+from tests.support.world import SIDEBRANCH, wait_until
 
 pytestmark = pytest.mark.quick
 
@@ -93,6 +93,18 @@ def test_list_and_serve_load_only_what_they_need(world):
     heavy = {"mcp", "rich.console", "starlette", "temporalio", "watchfiles", "psutil"}
     assert not heavy & imported_by(world, "list")
     assert not (heavy | {"pydantic", "git", "rich"}) & imported_by(world, "serve", "--help")
+
+
+def test_a_job_starts_its_processes_early_and_its_runner_loads_little(world):
+    command = [sys.executable, "-X", "importtime", "-m", "orchestrator.cli", "run", "--nonsense"]
+    log = subprocess.run(command, cwd=world.repo, capture_output=True, text=True).stderr
+    assert log.index("orchestrator.tasks.launcher") < log.index("pydantic")
+    wait_until(lambda: not world.processes(), "the unused supervisor to end")
+    script = (
+        "import sys, orchestrator.tasks.runner, orchestrator.tasks.run_job; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"click", "mcp", "tomlkit", "xml", "orchestrator.jobs.requests"} & set(loaded)
 
 
 def test_bash_completes_job_names_but_offers_ids_for_risky_ones(world):
