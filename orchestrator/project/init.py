@@ -107,20 +107,25 @@ def _with_ci(toolchains: list[Toolchain], ci: CiCommands) -> list[Toolchain]:
         each.setup = uv_sync(uv_runs) if each.name == "uv" else each.setup
 
     venv = ".venv-ci" if uv_runs else ".venv"
-    done = {(".", each.name) for each in toolchains}
-    installs = {
-        (each.folder, each.text if each.in_venv else each.text.split()[0]): _as_shell(each, venv)
-        for each in ci.installs
-    }
-    steps = [f"({run})" if "&&" in run else run for key, run in installs.items() if key not in done]
-    if any(each.in_venv for each in ci.installs):
-        steps.insert(0, f"python3 -m venv {venv} && echo '*' > {venv}/.gitignore")
     checks: dict[str, str] = {}
     for check in ci.checks:
         name = check.name if check.folder == "." else f"{Path(check.folder).name}-{check.name}"
         numbered = (f"{name}-{number}" if number > 1 else name for number in itertools.count(1))
         checks[next(free for free in numbered if free not in checks)] = _as_shell(check, venv)
-    return [*toolchains, Toolchain("ci", " && ".join(steps), checks)]
+    return [*toolchains, Toolchain("ci", _other_installs(toolchains, ci, venv), checks)]
+
+
+def _other_installs(toolchains: list[Toolchain], ci: CiCommands, venv: str) -> str:
+    """Return one install for each folder and installer that no toolchain has, then all of pip's."""
+    done = {(".", each.name) for each in toolchains}
+    plain, in_venv = list[str](), list[str]()
+    for text, folder, needs_venv, *_ in ci.installs:
+        if (key := (folder, text if needs_venv else text.split()[0])) not in done:
+            done.add(key)
+            step = text if folder == "." else f"(cd {folder} && {text})"
+            (in_venv if needs_venv else plain).append(step)
+    start = [f"python3 -m venv {venv}", f"echo '*' > {venv}/.gitignore", f". {venv}/bin/activate"]
+    return " && ".join([*plain, *start, *in_venv] if in_venv else plain)
 
 
 def _lacking_in_ci(toolchain: Toolchain, ci: CiCommands) -> dict[str, str]:

@@ -125,7 +125,7 @@ def test_the_config_has_cis_checks_and_the_installs_that_they_need(world):
     )
     assert proposed("pip install -U pip && pip install -e .[test]", "pytest") == (
         "python3 -m venv .venv && echo '*' > .venv/.gitignore"
-        " && (. .venv/bin/activate && pip install -e .[test])",
+        " && . .venv/bin/activate && pip install -e .[test]",
         {"pytest": ". .venv/bin/activate && pytest"},
     )
     web = "{run: npm ci && npm test, working-directory: web, env: {TZ: a b, N: '${{ matrix.n }}'}}"
