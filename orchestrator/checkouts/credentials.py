@@ -162,6 +162,9 @@ def secret_dot_files(home: Path) -> Iterator[str]:
 
 
 def _holds_credential(entry: os.DirEntry[str]) -> bool:
+    # Closing a file of our database would drop this process's locks, and cost it its writes.
+    if entry.name.startswith("sidebranch.db"):
+        return False
     if _CODE_FILE.search(entry.name) or (found := entry.stat()).st_size > _MOST_BYTES:
         return False
     if found.st_mode & stat.S_IXOTH or not stat.S_ISREG(found.st_mode):

@@ -1,13 +1,21 @@
 """What a confined job can read of the user's home, checkout and variables. All is made up."""
 
 import os
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from orchestrator.agents import BUILT_IN
 from orchestrator.agents.hosts import is_own_credential
 from orchestrator.agents.shell import CustomCommand
-from orchestrator.checkouts.credentials import allowed_variables, without_credentials
+from orchestrator.checkouts.credentials import (
+    allowed_variables,
+    secret_dot_files,
+    without_credentials,
+)
+from orchestrator.jobs.database import connect
+from orchestrator.jobs.home import Home
 from tests.cli.support import stand_in
 from tests.support.commands import follow_up, trust
 from tests.support.world import codes, messages
@@ -208,3 +216,16 @@ def test_an_agents_own_credentials_follow_its_settings(tmp_path):
 )
 def test_settings_keep_their_form_without_their_credentials(text, public):
     assert without_credentials(text) == public
+
+
+def test_the_search_for_credentials_leaves_our_database_locked(empty_world):
+    """With no lock, the next command deletes the log into which a job goes on writing."""
+
+    def locks():
+        lines = Path("/proc/locks").read_text(encoding="utf-8").splitlines()
+        return sorted(each.split()[5] for each in lines if f" {os.getpid()} " in each)
+
+    with closing(connect(Home(empty_world.home / ".local/state/sidebranch"))):
+        before = locks()
+        list(secret_dot_files(empty_world.home))
+        assert before and locks() == before
