@@ -8,7 +8,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from orchestrator.checkouts.downloads import clear_downloads
-from orchestrator.checkouts.pool import empty_pool, pool_entries, pool_folder, stale_entries
+from orchestrator.checkouts.pool import (
+    empty_pool,
+    pool_entries,
+    pool_folder,
+    stale_entries,
+    sweep_pools,
+)
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord, now
@@ -63,19 +69,15 @@ def clear_leftovers(
 ) -> int:
     """Delete the pool, expired undo data and what crashes left. Return the bytes freed."""
     home, root = context.home, context.worktree_root
-    if not dry_run:
-        stop_refill(context, repository.common_dir)
-    entries = [*pool_entries(home, pool_folder(home, repository)), *stale_entries(home)]
-    spares = {entry.name: entry for entry in entries if entry.is_free}.values()
-    freed = sum(entry.size for entry in spares)
+    freed = _size_of_spares(context, repository)  # as in a dry run, less one that is being made
     freed += _expire(context, repository, dry_run, everything=undo_data)
     if home.scratch.exists():  # no caller ever stands in that repository
         freed += _expire(context, Repository(home.scratch), dry_run)
     if dry_run:
         return freed
 
-    for spare in spares:
-        spare.remove()
+    remove_pool(context, repository)
+    sweep_pools(home)
     for entry in list_worktrees(repository):
         with suppress(*FAILURES):
             _clear_orphan(context, repository, entry)
@@ -90,6 +92,12 @@ def clear_leftovers(
     empty_trash(root)
     thin_all(root)
     return freed
+
+
+def _size_of_spares(context: Context, repository: Repository) -> int:
+    home = context.home
+    entries = [*pool_entries(home, pool_folder(home, repository)), *stale_entries(home)]
+    return sum({entry.name: entry.size for entry in entries if entry.is_free}.values())
 
 
 def expire_daily(context: Context, repository: Repository) -> None:
@@ -186,9 +194,11 @@ def clear_repositorys_caches(context: Context, repository: Repository, dry_run: 
         raise _in_use(f"job {name_some(busy)}")
     size = disk_usage(caches)
     if not dry_run:
+        size += _size_of_spares(context, repository)  # the pool goes with them
         stop_refill(context, repository.common_dir)
         if not clear_downloads(home, caches):
             raise _in_use("a running command")
+        size -= _size_of_spares(context, repository)
         for job in jobs:
             _set_up_again(context, job)
     return size

@@ -173,14 +173,16 @@ def test_refs_and_packs_do_not_pile_up(world):
     assert len(list(world.repo.glob(".git/objects/pack/*.pack"))) == 3
 
 
-def test_a_dry_run_says_what_a_prune_frees(world):
+@pytest.mark.parametrize("caches", [False, True])
+def test_a_dry_run_says_what_a_prune_frees(confined_world, caches):
+    world = confined_world
     other = world.make_repo(world.root / "other")
     world.api.discard_job(world.run("head -c 900000 /dev/urandom > big", cwd=str(other)).id)
-    job = world.run("touch a", setup=INSTALL)
+    job = world.run("touch a", setup=INSTALL, checks=["true"])
     world.git("merge", job.branch)
     wait_until(lambda: not world.processes(), "the refill to end")
-    told = world.api.prune_jobs(dry_run=True).bytes_freed
-    assert 0 < told == world.api.prune_jobs().bytes_freed < 900000
+    told = world.api.prune_jobs(dry_run=True, caches=caches).bytes_freed
+    assert 0 < told == world.api.prune_jobs(caches=caches).bytes_freed < 900000
 
 
 def test_the_spares_of_a_deleted_repository_are_counted_and_go(world):

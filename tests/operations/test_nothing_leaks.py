@@ -231,7 +231,7 @@ def test_a_repository_in_the_home_folder_gives_away_no_secret_or_state(world, mo
     assert not world.git("cat-file", "-p", world.git("hash-object", ".ssh/id"), check=False)
 
 
-def test_a_login_in_the_repositorys_config_is_hidden(confined_world):
+def test_a_login_in_the_repositorys_config_is_hidden(confined_world, back_end):
     world = confined_world
     world.git("remote", "add", "origin", "https://me:made-up-1@example.invalid/app")
     world.git("config", "http.https://example.invalid/.extraHeader", "Authorization: made-up-2")
