@@ -73,7 +73,7 @@ _REMEDIES = {
 class NextStep:
     """Advice on what to do next, with each action as a `{field}`. Only our own text goes in.
 
-    `job` names the job to act on, where that may not be the one that the caller has named.
+    `job` is the id or label of the job to act on, if that may not be the one that the caller named.
     """
 
     template: str

@@ -1,6 +1,7 @@
 """Running checks. No result depends on anything that an agent wrote outside the commit."""
 
 import os
+import shlex
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -69,7 +70,8 @@ def run_checks(
         here = str(leased.context.checkout.path)
         result.output = result.output.replace(readable(here), readable(str(jobs[-1].worktree)))
         if not result.passed and (result.tests or len(result.output) >= _LONG_CHARS):
-            result.output += f"[All of its output is in the log: sidebranch log {jobs[-1].id}]\n"
+            name = shlex.quote(jobs[-1].label)
+            result.output += f"[All of its output is in the log: sidebranch log {name}]\n"
     return CheckRun(commit, key, results, fixed)
 
 

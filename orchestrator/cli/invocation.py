@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -68,10 +68,16 @@ class CommandCall:
             click.echo(json.dumps(data, indent=None if self.is_piped else 2))
 
     def refuse(self, error: SidebranchError) -> None:
+        self.result(error.to_json())
+        self.note_refusal(error, self.job)
+
+    def note_refusal(self, error: SidebranchError, job: str | None, about: str = "") -> None:
+        """Print an error on stderr, with `job` in the commands of its next step."""
         from orchestrator.cli.layout import refusal
 
-        self.result(error.to_json())
-        self.note(*refusal(error, self.job))
+        if error.step and error.step.job and self.service.store.has(error.step.job):
+            error.step = replace(error.step, job=self.reference(error.step.job))
+        self.note(*refusal(error, job, about))
 
 
 def common_options() -> list[click.Parameter]:

@@ -52,7 +52,9 @@ def check_commands(commands: Sequence[str], name: str = "each of checks") -> Non
 
 def command_runs(job: JobRecord) -> SidebranchError:
     step = NextStep("Let it end, or stop it with {kill}.")
-    return SidebranchError("JOB_RUNNING", f"A command runs in the worktree of job {job.id}.", step)
+    return SidebranchError(
+        "JOB_RUNNING", f"A command runs in the worktree of job {job.label}.", step
+    )
 
 
 def check_timeout(seconds: float, name: str = "timeout_seconds") -> None:

@@ -297,7 +297,7 @@ def refuse_removal(workspace: Workspace) -> Sequence[WorktreeEntry]:
         workspace.is_made and path.name.endswith(job.spare_name or job.id)
     ):
         raise WorktreeKept(
-            f"{path} is not the worktree of job {job.id}. Move it away, then try again."
+            f"{path} is not the worktree of job {job.label}. Move it away, then try again."
         )
     for entry in listed:
         if entry.branch == job.branch and entry.path != path:

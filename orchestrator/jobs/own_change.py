@@ -63,7 +63,7 @@ def _damage(job: JobRecord, error: Exception) -> DamagedJob:
         step = "Copy out what you need, then drop the job with {discard}."
     else:
         fault = str(error).rstrip(".")
-    return DamagedJob(code, f"Job {job.id} can't be read: {fault}.", NextStep(step))
+    return DamagedJob(code, f"Job {job.label} can't be read: {fault}.", NextStep(step))
 
 
 def _settled_work(context: Context, job: JobRecord) -> Work:

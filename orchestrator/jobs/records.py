@@ -401,17 +401,17 @@ class JobRecord(CheckoutSpec, Warned):
 
     def require_settled(self) -> None:
         if not self.settled:
-            step = NextStep("Wait for it with {wait}, or stop it with {kill}.")
-            raise SidebranchError("JOB_RUNNING", f"Job {self.id} is {self.status}.", step)
+            step = NextStep("Wait for it with {wait}, or stop it with {kill}.", self.id)
+            raise SidebranchError("JOB_RUNNING", f"Job {self.label} is {self.status}.", step)
 
     def require_commits(self) -> None:
         """Raise unless the job's commits are still there to work on."""
         if self.review == "discarded":
-            message = f"Job {self.id} was discarded. Undo operation {self.last_operation_id} first."
-            raise SidebranchError("INVALID_ARGUMENT", message)
+            step = NextStep("Bring it back with {undo} first.", self.id)
+            raise SidebranchError("INVALID_ARGUMENT", f"Job {self.label} was discarded.", step)
         commits = filter(None, [self.lineage.head, self.lineage.overlay])
         if not (self.repository.exists and all(map(self.repository.resolve, commits))):
-            message = f"The commits of job {self.id} have expired or are gone. Start a new job."
+            message = f"The commits of job {self.label} have expired or are gone. Start a new job."
             raise SidebranchError("INVALID_ARGUMENT", message)
 
     def require_worktree(self) -> None:
@@ -419,7 +419,7 @@ class JobRecord(CheckoutSpec, Warned):
             step = "{follow_up} makes it again." if self.settled else "Ask again once it runs."
             if self.review == "discarded":
                 step = "{undo} brings it back."
-            cause = f"Job {self.id} is {self.review or self.status}, and has no worktree."
+            cause = f"Job {self.label} is {self.review or self.status}, and has no worktree."
             raise SidebranchError("INVALID_ARGUMENT", cause, NextStep(step))
 
     def forget_answers(self) -> None:
@@ -436,7 +436,8 @@ class JobRecord(CheckoutSpec, Warned):
         It is not `ready`. For a job that may wait for a decision, use `Triage.job`.
         """
         sources = {run.cost_source for run in self.paid_runs if run.cost_usd is not None}
-        output_chars = (_LISTED_CHARS if listed else 3000) // max(len(self.checks), 1)
+        checks = [] if self.status == "queued" else self.checks  # those are of its last turn
+        output_chars = (_LISTED_CHARS if listed else 3000) // max(len(checks), 1)
         confined = self.confined if self.runner == "local" else self.confined_on_worker
         return Job(
             id=self.id,
@@ -467,9 +468,9 @@ class JobRecord(CheckoutSpec, Warned):
             deletions=self.deletions,
             checks=[
                 check.model_copy(update={"output": check.output[-max(output_chars, 1) :]})
-                for check in self.checks
+                for check in checks
             ],
-            checks_passed=self.checks_passed,
+            checks_passed=self.checks_passed if checks else None,
             evidence=self.current_evidence,
             scope=self.scope,
             confinement=self.back_end if confined else "none",

@@ -190,8 +190,8 @@ def clear_repositorys_caches(context: Context, repository: Repository, dry_run: 
     found = context.store.find(common_dir=repository.common_dir, only_open=True)
     jobs = [job for job in found if job.confined]
     # Between two of their commands, these hold no lock.
-    if busy := [job.id for job in jobs if not job.settled or context.store.tasks_of(job.id)]:
-        raise _in_use(f"job {name_some(busy)}")
+    if busy := [job for job in jobs if not job.settled or context.store.tasks_of(job.id)]:
+        raise _in_use(f"job {name_some(job.label for job in busy)}", busy[0].id)
     size = disk_usage(caches)
     if not dry_run:
         size += _size_of_spares(context, repository)  # the pool goes with them
@@ -204,8 +204,8 @@ def clear_repositorys_caches(context: Context, repository: Repository, dry_run: 
     return size
 
 
-def _in_use(user: str) -> SidebranchError:
-    step = NextStep("Let it end, with {wait}, or end it with {kill}. Then prune again.")
+def _in_use(user: str, job_id: str | None = None) -> SidebranchError:
+    step = NextStep("Let it end, with {wait}, or end it with {kill}. Then prune again.", job_id)
     return SidebranchError("JOB_RUNNING", f"This repository's caches are in use by {user}.", step)
 
 

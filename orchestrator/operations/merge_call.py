@@ -362,7 +362,9 @@ def run_merges(events: TaskEvents) -> None:
                     if not events.task.stopping:
                         raise
                     for job_id in events.task.stopping:
-                        cause = f"The merge of job {job_id} was called off."
+                        cause = (
+                            f"The merge of job {context.store.get(job_id).label} was called off."
+                        )
                         step = NextStep("The job is as it was.")
                         outcomes[job_id] = SidebranchError("INTERRUPTED", cause, step)
                 events.report(_as_json(context, requests, outcomes))

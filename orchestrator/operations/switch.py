@@ -2,12 +2,13 @@
 
 from contextlib import suppress
 
-from orchestrator.errors import SidebranchError
+from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import OneJob
 from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.workspace import Workspace, pin, tip_of
+from orchestrator.review.triage import Triage
 from sandbox.git.client import GitError
 from sandbox.git.registry import list_worktrees
 from sandbox.git.repository import Checkout, find_checkout
@@ -24,14 +25,16 @@ def checkout_job(context: Context, job_id: str) -> OneJob:
         work = current_work(context, job)
         job, gathered, head = work.job, work.found.gathered, tip_of(work.job)
         if not job.has_branch:
-            message = f"Job {job.id} has no branch any more. `sidebranch undo` may bring it back."
-            raise SidebranchError("INVALID_ARGUMENT", message)
+            message = f"Job {job.label} has no branch any more."
+            raise SidebranchError(
+                "INVALID_ARGUMENT", message, NextStep("{undo} may bring it back.")
+            )
         if job.ref == job.branch:
             message = f"In a jj repository a job has no git branch. Run `jj new {head}`."
             raise SidebranchError("INVALID_ARGUMENT", message)
         checkout = _users_checkout(context, job)
         if checkout.branch == job.branch:
-            return OneJob(job=job.public())
+            return OneJob(job=Triage(context).job(job.id))
         _refuse_if_busy(job, checkout)
 
         pin(job, *filter(None, (work.found.tip, gathered.index_tree if gathered else None)))
@@ -57,7 +60,7 @@ def checkout_job(context: Context, job_id: str) -> OneJob:
                 restore_index(workspace.worktree, head)
         with context.store.edit(job.id) as job:
             job.seen_tip, job.touched_at = None, now()
-    return OneJob(job=job.public())
+    return OneJob(job=Triage(context).job(job.id))
 
 
 def _users_checkout(context: Context, job: JobRecord) -> Checkout:

@@ -66,7 +66,9 @@ def start_preview(context: Context, job_id: str, idle_seconds: float = IDLE_SECO
 def _command(job: JobRecord) -> str:
     job.require_settled()
     if job.review not in UNDECIDED:
-        message = f"Job {job.id} is {job.review}. Only one that waits for a decision has a preview."
+        message = (
+            f"Job {job.label} is {job.review}. Only one that waits for a decision has a preview."
+        )
         raise SidebranchError("INVALID_ARGUMENT", message)
     if job.preview:
         return job.preview
@@ -75,7 +77,7 @@ def _command(job: JobRecord) -> str:
             raise SidebranchError(warning.code, warning.message)
     raise SidebranchError(
         "INVALID_CONFIG",
-        f"Job {job.id} has no command to start its app. Put one in your checkout's {CONFIG_NAME},"
+        f"Job {job.label} has no command to run its app. Put one in your checkout's {CONFIG_NAME},"
         ' such as preview = "npm run dev -- --port $SIDEBRANCH_PORT", and run `sidebranch trust`.',
     )
 

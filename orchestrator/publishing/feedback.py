@@ -174,7 +174,8 @@ def _take_commits(
     else:
         moved = advance_base(repository, job.lineage, shared.base)
     since = Lineage(sent.head, job.lineage.head)
-    replayed, conflicts = rebase_onto(repository, since, tip, subject_of(job.prompt))
+    labels = job.label, "pull request"
+    replayed, conflicts = rebase_onto(repository, since, tip, subject_of(job.prompt), labels)
     head = replayed.head
     if not repository.is_ancestor(moved.base, head):
         head = repository.commit_work(head, [head, moved.base], merge_message(job))

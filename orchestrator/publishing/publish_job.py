@@ -211,15 +211,15 @@ def _parent_publication(context: Context, job: JobRecord) -> Publication | None:
     ]
     for other in others:
         if other.review != "published" or not other.publication:
-            message = f"Job {job.id} builds on job {other.id}. Publish or merge that first."
+            message = f"Job {job.label} builds on job {other.label}. Publish or merge that first."
             raise SidebranchError("DEPENDENCY_UNMERGED", message, job_ids=[other.id])
     beneath = {each for other in others for each in context.store.all_below(other)}
     tops = [other for other in others if other.id not in beneath]
     if tops[1:]:
         ids = [other.id for other in tops]
         message = (
-            f"Job {job.id} builds on {name_some(ids)}, and a pull request has only one base."
-            " Merge all but one of them first."
+            f"Job {job.label} builds on {name_some(other.label for other in tops)}, and a pull"
+            " request has only one base. Merge all but one of them first."
         )
         raise SidebranchError("DEPENDENCY_UNMERGED", message, job_ids=ids)
     return tops[0].publication if tops else None
@@ -231,7 +231,7 @@ def _request_base(
     if parent:
         if parent.remote != destination.name:
             message = (
-                f"Job {job.id} builds on work pushed to {parent.remote}. Publish it there too."
+                f"Job {job.label} builds on work pushed to {parent.remote}. Publish it there too."
             )
             raise SidebranchError("INVALID_ARGUMENT", message)
         return _RequestBase(destination, parent.branch, [parent.commit], parent.commit)
@@ -318,12 +318,12 @@ def _on_users_history(job: JobRecord, target: str | None, target_tips: list[str]
         return Lineage(base, head)
 
     onto = next(iter(target_tips), job.capture.head if job.capture else base)
-    conflicts = merge_branches(repository, base, onto, head).conflicts
+    conflicts = merge_branches(repository, base, onto, head).named_conflicts
     if conflicts and not job.lineage.holds_uncommitted:
         raise SidebranchError(
             "MERGE_CONFLICT",
-            f"Job {job.id} conflicts with {target} in {name_some(conflicts)}. Have that"
-            " resolved with `sidebranch follow-up --update`, then publish.",
+            f"Job {job.label} conflicts with {target} in {name_some(conflicts)}.",
+            NextStep("Have that resolved with {update}, then publish."),
             paths=conflicts,
         )
     *change, onto_tree = repository.trees(base, head, onto)
@@ -335,7 +335,7 @@ def _on_users_history(job: JobRecord, target: str | None, target_tips: list[str]
     where = f" in {name_some(conflicts)}" if conflicts else ""
     raise SidebranchError(
         "DEPENDS_ON_UNCOMMITTED",
-        f"Job {job.id} builds on work that you have not committed{where}, and that is never"
+        f"Job {job.label} builds on work that you have not committed{where}, and that is never"
         " pushed. Commit it, then publish again.",
         paths=conflicts,
     )
@@ -377,7 +377,7 @@ def _push(
 
 
 def _nothing_to_publish(job: JobRecord) -> SidebranchError:
-    message = f"Job {job.id} is {job.review}, with no changes to publish."
+    message = f"Job {job.label} is {job.review}, with no changes to publish."
     return SidebranchError("NOTHING_TO_MERGE", message, NextStep("{list} shows others."))
 
 

@@ -42,9 +42,15 @@ def settled_event(job: Job) -> dict[str, Any]:
     return job.model_dump(mode="json") | {"spoken": spoken_line(job)}
 
 
+def _judged(context: Context, job: JobRecord, *, listed: bool = False) -> Job:
+    from orchestrator.review.triage import Triage
+
+    return Triage(context).readiness(job.id).shown(job, listed=listed)
+
+
 def notify_listeners(context: Context, job: JobRecord) -> None:
     if job.settled:
-        post(context.home, SETTLED, lambda: job.public().model_dump(mode="json"))
+        post(context.home, SETTLED, lambda: _judged(context, job).model_dump(mode="json"))
 
 
 def _masked(value: Any, private: PrivateFiles) -> Any:
@@ -61,7 +67,7 @@ def notify(context: Context, job: JobRecord) -> None:
         return
     receivers = context.settings.notify.model_dump()
     if any(receivers.values()):
-        event = settled_event(job.public(listed=True))
+        event = settled_event(_judged(context, job, listed=True))
         order = {**receivers, "event": _masked(event, private_files(job))}
         root = str(context.home.root)
         spawn_detached("orchestrator.reports.delivery", root, stdin=json.dumps(order).encode())

@@ -75,7 +75,7 @@ def _with_job(onto: str, job: JobRecord) -> MergedTree:
 
 
 def conflicts_on(onto: str, job: JobRecord) -> list[str]:
-    return _with_job(onto, job).conflicts
+    return _with_job(onto, job).named_conflicts
 
 
 def target_tip(job: JobRecord) -> str | None:
@@ -116,8 +116,8 @@ def _conflicts_between(job: JobRecord, other: JobRecord, tip: str | None) -> lis
     landed = first.lineage.head
     if tip and tip != first.lineage.base and not (merged := _with_job(tip, first)).conflicts:
         landed = merged.tree
-    conflicts = _with_job(landed, second).conflicts
+    conflicts = conflicts_on(landed, second)
     if conflicts and tip and tip != second.lineage.base:  # those are not the first one's doing
-        anyway = _with_job(tip, second).conflicts
+        anyway = conflicts_on(tip, second)
         conflicts = [path for path in conflicts if path not in anyway]
     return conflicts

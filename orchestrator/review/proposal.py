@@ -192,7 +192,8 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
     change, chosen = _chosen_change(job, request)
     tree, conflicts = change.after, list[str]()
     if change.before != target.tree:
-        tree, conflicts = merge_branches(job.repository, change.before, target.tree, change.after)
+        merged = merge_branches(job.repository, change.before, target.tree, change.after)
+        tree, conflicts = merged.tree, merged.named_conflicts
     proposal = Proposal(job, target, change, chosen, tree)
     refusals = proposal.refusals
     if waiting := _unmerged_dependencies(context, job, target):

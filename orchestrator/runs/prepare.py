@@ -103,13 +103,14 @@ def take_in_edits(context: RunContext, workspace: Workspace) -> WorkspaceContent
 def _bring_in_target(context: RunContext) -> None:
     job, repository = context.job, context.job.repository
     if upstream := job.run.update_to or repository.resolve(f"refs/heads/{job.target}"):
+        labels = job.label, str(job.target)
         if job.run.leaves_base:
             job.lineage, conflicts = rebase_onto(
-                repository, job.lineage, upstream, subject_of(job.prompt)
+                repository, job.lineage, upstream, subject_of(job.prompt), labels
             )
         else:
             job.lineage, conflicts = merge_upstream(
-                repository, job.lineage, upstream, merge_message(job)
+                repository, job.lineage, upstream, merge_message(job), labels
             )
         if job.run.update_to and committed_part(repository, upstream) != upstream:
             job.lineage = replace(job.lineage, holds_uncommitted=True)

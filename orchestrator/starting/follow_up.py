@@ -56,14 +56,14 @@ def follow_up(
             job = context.store.get(job.id)
             if job.settled:
                 if needs_text and job.has_begun and not message.text:
-                    cause = f"prompt is missing, and job {job.id} has already had its turn."
+                    cause = f"prompt is missing, and job {job.label} has already had its turn."
                     step = "Give one, or use {update}."
                     raise SidebranchError("INVALID_ARGUMENT", cause, NextStep(step))
                 job = _queue_again(context, job, message, update, dependencies)
                 break
             if if_running == "refuse" or not message.text or time.monotonic() > deadline:
                 step = "Wait for it with {wait}, stop it with {kill}, or send this with {steer}."
-                cause = f"Job {job.id} is {job.status}."
+                cause = f"Job {job.label} is {job.status}."
                 raise SidebranchError("JOB_RUNNING", cause, NextStep(step))
             if _post(context, job, message, if_running, update):
                 return job
@@ -177,11 +177,11 @@ def check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
         raise limits.command_runs(job)
     repository = job.repository
     if update and job.reviews:
-        cause = f"update: job {job.id} reviews job {job.reviews.job_id} as it was at the start."
+        cause = f"update: job {job.label} reviews another job as it was at the start."
         step = NextStep("Leave update out, or ask for a new review with {reviews}.")
         raise SidebranchError("INVALID_ARGUMENT", cause, step)
     if update and not (job.target and repository.resolve(f"refs/heads/{job.target}")):
-        message = f"update: job {job.id} has no target branch to bring in. Leave update out."
+        message = f"update: job {job.label} has no target branch to bring in. Leave update out."
         raise SidebranchError("INVALID_ARGUMENT", message)
     for entry in list_worktrees(repository):
         if entry.branch == job.branch and entry.path != job.worktree:
@@ -195,14 +195,14 @@ def check_can_continue(context: Context, job: JobRecord, update: bool) -> None:
         admit_confinement(context.settings, job)
         is_required = context.settings.confinement == "required"
         if is_required and is_confined(context.settings) and not job.confined:
-            message = f"Job {job.id} ran unconfined. Start a new one with base={job.branch}."
+            message = f"Job {job.label} ran unconfined. Start a new one with base={job.branch}."
             raise SidebranchError("CONFINEMENT_UNAVAILABLE", message)
     if agent.name != "shell":
         limits.check_daily_budget(context)
     if job.is_out_of_money:
         raise SidebranchError(
             "BUDGET_EXCEEDED",
-            f"Job {job.id} has spent its max_cost_usd of {job.max_cost_usd:g}."
+            f"Job {job.label} has spent its max_cost_usd of {job.max_cost_usd:g}."
             f" To go on, start a new job with base={job.lineage.head}.",
         )
 
@@ -211,7 +211,7 @@ def _warn_dependents(context: Context, job: JobRecord) -> None:
     for other in context.store.find(common_dir=job.common_dir, only_open=True):
         is_above = job.id in other.after or job.id in context.store.all_below(other)
         if is_above and other.has_begun:
-            message = f"Job {job.id} got a follow-up after this one had started from its result."
+            message = f"Job {job.label} got a follow-up after this one had started from its result."
             step = NextStep("Bring that in with {update}.")
             other.warn(problem("DEPENDENCY_CHANGED", message, step))
             context.store.save(other)
@@ -223,10 +223,10 @@ def _post(
     """Send a running job a message, or return False if it is about to settle. Hold its lock."""
     inbox = Inbox(context.home.job_files(job.id))
     if job.runner == "cluster":
-        cause = f'if_running="{delivery}" does not work on the cluster, where job {job.id} runs.'
+        cause = f'if_running="{delivery}" does not work on the cluster, where job {job.label} runs.'
         raise SidebranchError("INVALID_ARGUMENT", cause, _WAIT)
     if update:
-        cause = f"update needs a settled job, and job {job.id} is {job.status}."
+        cause = f"update needs a settled job, and job {job.label} is {job.status}."
         raise SidebranchError("JOB_RUNNING", cause, _WAIT)
     agents = [job.run.agent, *(each.partition(":")[0] for each in job.fallback)]
     limits.check_access(context, job.access, runs_callers_commands="shell" in agents)

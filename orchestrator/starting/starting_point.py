@@ -235,7 +235,9 @@ def find_subject(context: Context, request: StartRequest) -> ReviewSubject | Non
         job.require_commits()
         job = current_work(context, job).job
     if job.lineage.base == job.lineage.head:
-        message = f"reviews: job {job.id} is {job.review}, and has no change. Name a pending job."
+        message = (
+            f"reviews: job {job.label} is {job.review}, and has no change. Name a pending job."
+        )
         raise SidebranchError("INVALID_ARGUMENT", message)
     if job.scratch and request.runner == "cluster":
         message = "reviews: a scratch job has no remote to travel through. Review it locally."
@@ -243,7 +245,7 @@ def find_subject(context: Context, request: StartRequest) -> ReviewSubject | Non
     if job.is_out_of_money:
         raise SidebranchError(
             "BUDGET_EXCEEDED",
-            f"A review counts toward the max_cost_usd of job {job.id}, which is spent."
+            f"A review counts toward the max_cost_usd of job {job.label}, which is spent."
             f" Start a read job with base={job.lineage.head} instead.",
         )
     return ReviewSubject(job, material(context.home.job_files(job.id), job))

@@ -14,6 +14,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.own_change import present_state
 from orchestrator.jobs.records import JobRecord, Warned
 from orchestrator.review.results import Checked
+from orchestrator.review.triage import Triage
 from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.finish import Recorder
 from orchestrator.tasks.task import await_task, error_from_json, latest_task, start_task, task_key
@@ -32,16 +33,17 @@ def check_job(
     if not (task and task.is_live):
         job = _with_checks(context, job_id, checks)
         if not job.check_commands:
-            return Checked(job=_replace_checks(context, job_id, checks).public(), pending=False)
+            _replace_checks(context, job_id, checks)
+            return Checked(job=Triage(context).job(job_id), pending=False)
         is_owed = task and task.is_awaited and not task.is_delivered
         if not (task and is_owed and task.result in (None, [own_key(job), len(job.runs)])):
             task_id = start_task(context, "check", key, [job_id], [checks, proves])
     if (task := await_task(context, task_id)).error:
         raise error_from_json(task.error)
     job = present_state(context, job_id)
-    if task.is_live:
-        job = job.model_copy(update={"checks": []})  # the last results are not the answer
-    return Checked(job=job.public(), pending=task.is_live)
+    if task.is_live:  # the last results are not the answer
+        return Checked(job=job.model_copy(update={"checks": []}).public(), pending=True)
+    return Checked(job=Triage(context).job(job_id), pending=False)
 
 
 def _with_checks(context: Context, job_id: str, checks: list[str] | None) -> JobRecord:

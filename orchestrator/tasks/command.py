@@ -15,10 +15,12 @@ from orchestrator.checkouts.surroundings import Surroundings, surroundings
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs import limits
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.own_change import current_work, present_state
+from orchestrator.jobs.own_change import current_work
 from orchestrator.jobs.records import now
 from orchestrator.jobs.workspace import Workspace
+from orchestrator.review.inspection import read_work
 from orchestrator.review.results import Ran
+from orchestrator.review.triage import Triage
 from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.task import (
     add_task,
@@ -44,7 +46,9 @@ def run_in_job(context: Context, job_id: str, command: str, timeout_seconds: flo
     task_id = start_task(context, "command", new_task_id(), [job_id], [command, timeout_seconds])
     if (task := await_task(context, task_id, math.inf)).error:
         raise error_from_json(task.error)
-    return Ran(job=present_state(context, job_id).public(), **task.result)
+    triage = Triage(context)
+    triage.assess(read_work(context, job_id))
+    return Ran(job=triage.job(job_id), **task.result)
 
 
 def run_command(events: TaskEvents) -> None:

@@ -54,7 +54,7 @@ class _LocalEvents(TaskEvents, Recorder):
         elif not (self._full or self._is_judged):
             self._is_judged = True
             size, filler = _largest_writer(self.context, job, folder, self._had_room_at)
-            cause = f"The disk of {folder} is full. Job {filler.id} wrote the most to it"
+            cause = f"The disk of {folder} is full. Job {filler.label} wrote the most to it"
             cause += f": {size / 1e6:.0f} MB."
             step = (
                 f"`sidebranch discard --purge {filler.id}` frees that. `sidebranch doctor` shows"

@@ -29,7 +29,7 @@ def stop_job(context: Context, job_id: str, signal: str = "SIGTERM") -> JobRecor
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while job_id in store.unsettled_ids():
         if time.monotonic() > deadline:
-            message = f"Job {job_id} was told to stop and is still saving its work. Wait for it."
+            message = f"Job {job.label} was told to stop and is still saving its work. Wait for it."
             raise SidebranchError("JOB_RUNNING", message)
         time.sleep(0.02)
         recover_tasks(context)
@@ -45,7 +45,8 @@ def call_off(context: Context, job_id: str, *kinds: TaskKind) -> bool:
             (task := get_task(context.store, task_id)) and task.is_live and job_id in task.job_ids
         ):
             if time.monotonic() > deadline:
-                message = f"What runs for job {job_id} was told to stop, and has not yet."
+                name = context.store.get(job_id).label
+                message = f"What runs for job {name} was told to stop, and has not yet."
                 raise SidebranchError("JOB_RUNNING", f"{message} Try again in a moment.")
             time.sleep(0.02)
             end_if_dead(context, task_id)

@@ -1,6 +1,7 @@
 """Three-way merges with a stated base, computed in the object database: no file is touched."""
 
 import os
+import re
 import tempfile
 from collections.abc import Callable, Collection, Mapping
 from itertools import pairwise
@@ -19,6 +20,11 @@ class MergedTree(NamedTuple):
 
     tree: str
     conflicts: list[str]
+
+    @property
+    def named_conflicts(self) -> list[str]:
+        """The paths as the two sides have them, also where git has moved a file out of the way."""
+        return sorted({re.sub(r"~[0-9a-f]{40,64}$", "", each) for each in self.conflicts})
 
 
 Labels = tuple[str, str]

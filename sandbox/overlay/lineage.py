@@ -18,7 +18,7 @@ from typing import NamedTuple
 from sandbox.git.registry import HiddenHead
 from sandbox.git.repository import USERS_REFS, Repository
 from sandbox.git.restack import read_commits, replay, rewrite
-from sandbox.git.three_way import merge_branches, merge_preferring_ours
+from sandbox.git.three_way import Labels, merge_branches, merge_preferring_ours
 
 OVERLAY_MESSAGE = "Uncommitted work, as it was when the job started"
 
@@ -162,23 +162,28 @@ def _has_own_commits(repository: Repository, lineage: Lineage, shared: str) -> b
 
 
 def merge_upstream(
-    repository: Repository, lineage: Lineage, upstream: str, message: str
+    repository: Repository, lineage: Lineage, upstream: str, message: str, labels: Labels
 ) -> tuple[Lineage, list[str]]:
-    """Merge `upstream` into the branch. Return the lineage, and the paths with conflict markers."""
+    """Merge `upstream` into the branch. Return the lineage, and the paths with conflict markers.
+
+    In those, `labels` stand for the branch and for `upstream`.
+    """
     if repository.is_ancestor(upstream, lineage.head):
         return lineage, []
     moved = advance_base(repository, lineage, upstream)
-    merged = merge_branches(repository, lineage.base, lineage.head, moved.base)
+    merged = merge_branches(repository, lineage.base, lineage.head, moved.base, labels)
     head = repository.commit_work(merged.tree, [lineage.head, moved.base], message)
     return replace(moved, head=head), merged.conflicts
 
 
 def rebase_onto(
-    repository: Repository, lineage: Lineage, upstream: str, message: str
+    repository: Repository, lineage: Lineage, upstream: str, message: str, labels: Labels
 ) -> tuple[Lineage, list[str]]:
-    """Rebase the change on `upstream`, dropping what only the old base has. Return as `updated`."""
+    """Rebase the change on `upstream`, without what only the old base has. See `merge_upstream`."""
     head = replay(repository, lineage.head, base=lineage.base, onto=upstream)
-    merged = merge_branches(repository, lineage.base, upstream, lineage.head)
+    merged = merge_branches(
+        repository, lineage.base, upstream, lineage.head, (labels[1], labels[0])
+    )
     if repository.trees(head) != [merged.tree]:
         head = repository.commit_work(merged.tree, [head], message)
     return replace(with_base(repository, lineage, upstream), head=head), merged.conflicts

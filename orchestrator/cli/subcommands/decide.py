@@ -10,7 +10,7 @@ import click
 from orchestrator.cli import text, views
 from orchestrator.cli.completion import job_argument, jobs_argument
 from orchestrator.cli.invocation import CommandCall, command, cwd_option
-from orchestrator.cli.layout import refusal, wrap
+from orchestrator.cli.layout import wrap
 from orchestrator.cli.progress import checking
 from orchestrator.cli.text import ALERT, TICK, dim, line
 from orchestrator.errors import SidebranchError, readable, with_error_codes
@@ -183,7 +183,7 @@ def _report_each(
             if store.has(readable(job)):
                 label, reference = store.get(job).label, call.reference(job)
             is_named = result.message.startswith(f"Job {label} ")
-            call.note(*refusal(result, reference, "" if is_named else f"{line(label)}: "))
+            call.note_refusal(result, reference, "" if is_named else f"{line(label)}: ")
         else:
             entries.append({"job_id": result.job.id, **result.model_dump(mode="json")})
             call.say(*describe(result))

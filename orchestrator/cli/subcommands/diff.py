@@ -71,7 +71,9 @@ def diff(
     root, base = record.repository.root, record.lineage.base
     head = select(record, paths).tree if paths else record.lineage.head
     if len(set(record.repository.trees(base, head))) == 1:
-        call.note(text.dim(f"Job {record.id} has no changes{' in those paths' if paths else ''}."))
+        call.note(
+            text.dim(f"Job {record.label} has no changes{' in those paths' if paths else ''}.")
+        )
         return 0
     form = ["--name-only"] if name_only else ["--stat"] if stat else []
     arguments = [*(form or ([] if context is None else [f"-U{context}"])), base, head, "--"]

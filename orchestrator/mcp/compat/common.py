@@ -13,6 +13,7 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import StartRequest
 from orchestrator.mcp.call import ToolCall
 from orchestrator.mcp.results import as_json, result
+from orchestrator.review.triage import Triage
 from orchestrator.wording import name_some, plural
 from sandbox.git.repository import find_repository
 
@@ -85,7 +86,8 @@ async def job_result(
 ) -> CallToolResult:
     """Build a result whose first text is the replaced server's, followed by our notes and job."""
     notes = await call.work(lambda: compatibility_notes(call.service.context(), job))
-    ours: dict[str, Any] = {"job": job.public().model_dump(mode="json")}
+    readiness = await call.work(lambda: Triage(call.service.context()).readiness(job.id))
+    ours: dict[str, Any] = {"job": readiness.shown(job).model_dump(mode="json")}
     if notes:
         ours["note"] = notes[0]
     return result(fields | ours, as_json(fields) if text is None else text, *notes)
