@@ -17,12 +17,13 @@ from orchestrator.wording import shortened
 from sandbox.git.index import open_plain
 
 RUNNER = re.compile(
-    r"\b(py\.?test|unittest|vitest|jest|node\b.* --test|(cargo|go) (nex)?test|mvnw?|gradlew?)\b"
+    r"\b(py\.?test|unittest|vitest|jest|mocha|node\b.* --test|(cargo|go) (nex)?test|mvnw?|gradlew?)\b"
 )
 _SUMMARY = re.compile(
     r"^=* ?(?:\d+ \w+(?: passed| failed)?, )*\d+ \w+(?: passed| failed)? in [\d.]+s"  # pytest
     r".*|^no tests ran in .*"
     r"|^(?:\S+ \S+: |\S+: )?\s*Tests:? +\d+ \w+.*(?:\(\d+\)|\d+ total)$"  # vitest, jest
+    r"|^  \d+ passing \(\d+m?s\)$|^  \d+ failing$"  # mocha
     r"|^test result: .*|^ +Summary \[.*tests? run: .*",  # cargo, nextest
     re.MULTILINE,
 )
@@ -99,7 +100,7 @@ class PrintedReport(Report):
         with suppress(ValueError):
             text = _GO_EVENT.sub(lambda event: json.loads(event[1]).rstrip("\n"), text)
         self._count(text)
-        if self._open is not None or re.search(r"FAIL|ERROR|not ok|[●✖]|---|_test\.go", text):
+        if self._open is not None or re.search(r"FAIL|ERROR|not ok|[●✖]|---|=== |_test\.go", text):
             for line in text.split("\n"):
                 self._name_failures(line[: _LINE_CHARS * 4])
 
@@ -108,8 +109,8 @@ class PrintedReport(Report):
         for summary in _SUMMARY.findall(text):
             self.pytest_runs += bool(re.search(r"[a-z] in [\d.]+s", summary)) and ";" not in summary
             counts["passed"] += 0
-            for number, word in re.findall(r"(\d+) (passed|failed|error)", summary):
-                counts["passed" if word == "passed" else "failed"] += int(number)
+            for number, word in re.findall(r"(\d+) (pass|fail|error)", summary):
+                counts["passed" if word == "pass" else "failed"] += int(number)
         for word, number in _NODE.findall(text):
             counts["passed" if word == "pass" else "failed"] += int(number)
         for word in _GO.findall(text):
