@@ -25,7 +25,22 @@ _FILES = {
     "greet.sh": 'echo "Helo, $1!"\n',
     "test.sh": 'test "$(sh greet.sh world)" = "Hello, world!"\n',
     "NOTES.md": "# Notes\n",
+    "CHANGES.md": "# Changes\n",
+    # Stands in for the agents of the plan. Sent back with a conflict, it keeps both sides.
+    "add.sh": """if grep -q '^<<<<<<<' CHANGES.md; then
+    grep -v '^[<=>]' CHANGES.md > resolved && mv resolved CHANGES.md
+else
+    echo "echo $2" > "$1.sh" && echo "- $1.sh" >> CHANGES.md
+    echo "<commit-message>Add $1.sh</commit-message>"
+fi
+""",
 }
+_PLAN = [
+    {"name": "bye", "prompt": "sh add.sh bye Goodbye"},
+    {"name": "thanks", "prompt": "sh add.sh thanks Thanks"},
+    {"name": "welcome", "prompt": "echo 'QUESTION: In English or in French?'"},
+    {"name": "all", "prompt": "sh add.sh all $(sh welcome.sh)", "after": ["welcome"]},
+]
 _GIT_SETTINGS = {"user.name": "Demo", "user.email": "demo@example.invalid", "commit.gpgSign": "no"}
 _TASK = "Fix the typo in greet.sh, so that test.sh passes."
 _SHELL_TASK = """echo 'echo "Hello, $1!"' > greet.sh && echo 'Fixed the typo in the greeting.'"""
@@ -84,6 +99,11 @@ async def _play_with_server(
                 return error
 
 
+def _outcome(job: Job) -> str:
+    resolved = "after resolving a conflict" * any(run.kind == "fix" for run in job.runs)
+    return views.facts(bold(job.name), views.state(job), safe(job.question or resolved))
+
+
 class Demo:
     def __init__(self, call: CommandCall, git: Git, client: Client) -> None:
         self._call, self._repository, self._client = call, git, client
@@ -118,18 +138,40 @@ class Demo:
         job = await self._run_job("bad-idea", "shell", "rm greet.sh")
         await self._tool("discard_job", job_id=job.id)
 
+        await self._play_plan()
+
         self._heading("Nothing is left behind")
         await self._tool("prune_jobs")
         self._git("branch")
         self._git("worktree", "list")
         return self._steps
 
-    async def _run_job(self, name: str, agent: str, prompt: str) -> Job:
-        arguments = {"name": name, "agent": agent, "checks": ["sh test.sh"], "prompt": prompt}
-        ids = [(await self._tool("start_job", **arguments))["job"]["id"]]
+    async def _play_plan(self) -> None:
+        self._heading("One call starts a plan, which lands by itself or stops with a question")
+        options = {"agent": "shell", "checks": ["sh test.sh"], "fix_attempts": 2}
+        started = await self._tool("start_jobs", auto_merge=True, **options, tasks=_PLAN)
+        ids = [job["id"] for job in started["jobs"]]
+        jobs = await self._await(ids)
+        self._show(*map(_outcome, jobs))
+
+        self._heading("The answer lets that job go on, and the one that waited for it")
+        await self._tool("follow_up_job", job_id="welcome", prompt="sh add.sh welcome Bienvenue")
+        jobs = await self._await(ids)
+        self._show(*map(_outcome, jobs))
+        if stuck := [job for job in jobs if job.review != "merged"]:
+            message = f"{stuck[0].name} did not land: {', '.join(stuck[0].reasons)}."
+            raise SidebranchError("JOB_INCOMPLETE", message)
+        self._git("log", "--oneline", "--no-decorate")
+        self._git("show", "main:CHANGES.md")
+
+    async def _await(self, ids: list[str]) -> list[Job]:
         while (waited := await self._tool("await_jobs", job_ids=ids))["pending_ids"]:
             pass
-        job = Job.model_validate(waited["jobs"][0])
+        return [Job.model_validate(job) for job in waited["jobs"]]
+
+    async def _run_job(self, name: str, agent: str, prompt: str) -> Job:
+        arguments = {"name": name, "agent": agent, "checks": ["sh test.sh"], "prompt": prompt}
+        [job] = await self._await([(await self._tool("start_job", **arguments))["job"]["id"]])
         if job.error:
             raise SidebranchError(job.error.code, job.error.message)
         self._show(views.facts(views.state(job), job.branch or ""))

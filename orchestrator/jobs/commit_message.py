@@ -94,8 +94,10 @@ def squash_message(job: JobRecord) -> str:
     """Return the first real message, then the others as a list, then the trailers of all."""
     asked = [run.subject or subject_of(job.prompt) for run in job.runs]
     ours = {*_OURS, *asked, subject_of(job.prompt)}
-    span = f"{job.lineage.base}..{job.lineage.head}"
-    messages = map(without_secrets, _read_messages(job.repository, span, most=_MOST_COMMITS)[::-1])
+    # After an update, the base may have only a squash of the commits that the job began on.
+    began_on = [run.start_commit for run in job.runs if run.start_commit][:1]
+    span = ("--ignore-missing", job.lineage.head, "--not", job.lineage.base, *began_on)
+    messages = map(without_secrets, _read_messages(job.repository, *span, most=_MOST_COMMITS)[::-1])
     parts = [split_trailers(each) for each in dict.fromkeys(messages) if each not in ours]
     texts = [text for text, _ in parts if not _UNFINISHED.match(text)]
     first, *others = texts or [_first_unmerged_task(job, asked)]

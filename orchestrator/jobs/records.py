@@ -236,7 +236,7 @@ class JobRecord(CheckoutSpec, Warned):
     review: ReviewState | None = None
     stop_signal: str | None = None  # a kill that was asked for
     resumes_at: datetime | None = None  # while it is queued for a usage limit
-    operation_before: str | None = None  # `last_operation_id` when it was last queued
+    was_decided: bool = False  # since it was last queued, though that may have been undone
     supervisor_pid: int | None = None  # for display; liveness is the lock
     port: int | None = None
     runs: list[RunRecord]
@@ -295,9 +295,8 @@ class JobRecord(CheckoutSpec, Warned):
     @property
     def lands_itself(self) -> bool:
         """True if it waits for a merge of its own, and no kill, merge or undo has come between."""
-        is_untouched = self.last_operation_id == self.operation_before and not self.stop_signal
         is_due = self.auto_merge and self.review == "pending" and not self.publication
-        return is_due and is_untouched
+        return is_due and not (self.was_decided or self.stop_signal)
 
     @property
     def paid_runs(self) -> list[RunRecord]:
@@ -375,11 +374,16 @@ class JobRecord(CheckoutSpec, Warned):
             cause = f"{verdict.agent} asks for changes{f' at {places}' * bool(places)}."
             step = NextStep("Pass the findings on with {follow_up}, or merge all the same.")
             warnings.append(problem("CHANGES_REQUESTED", cause, step))
-        if self.resumes_at:
-            moment = f"{self.resumes_at.astimezone():%a %d %b %H:%M %Z}"
-            cause = f"{self.run.agent} is at a usage limit. The job goes on at {moment}."
-            warnings.append(problem("WAITING_FOR_LIMIT", cause))
+        if self.limit_notice:
+            warnings.append(problem("WAITING_FOR_LIMIT", self.limit_notice))
         return warnings
+
+    @property
+    def limit_notice(self) -> str | None:
+        if not self.resumes_at:
+            return None
+        moment = f"{self.resumes_at.astimezone():%a %d %b %H:%M %Z}"
+        return f"{self.run.agent} is at a usage limit. The job goes on at {moment}."
 
     @property
     def cost_usd(self) -> float | None:

@@ -45,8 +45,15 @@ class StartOptions:
         list[arg.Text] | None, Field(description="Paths that it may change; gitignore syntax")
     ] = None
     fix_attempts: Annotated[
-        int, Field(ge=0, le=10, description="How often failed checks or findings go back")
-    ] = 0
+        int | None,
+        Field(ge=0, le=10, description="How often faults go back. Default 0; 3 with auto_merge"),
+    ] = None
+    auto_merge: Annotated[bool, Field(description="Lands by itself once ready; needs a check")] = (
+        False
+    )
+    wait_for_limit: Annotated[
+        bool | None, Field(description="Wait out a usage limit. Default: auto_merge")
+    ] = None
     after: Annotated[
         list[arg.Text] | None,
         Field(description="Jobs to wait for; starts from their combined result"),

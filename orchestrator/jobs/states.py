@@ -37,6 +37,9 @@ def _move(moves: dict[State, set[State]], old: State, new: State) -> State:
 def set_review(job: JobRecord, review: ReviewState | None) -> None:
     job.review = _move(REVIEW_MOVES, job.review, review)
     job.unseen &= review == "pending"  # whoever decides a job knows of it
+    if review != "pending":
+        job.was_decided = True
+        job.forget("NOT_MERGED")
 
 
 def start_running(job: JobRecord) -> None:
@@ -55,7 +58,7 @@ def settle(job: JobRecord, review: ReviewState) -> None:
 def queue_again(job: JobRecord) -> None:
     job.status = _move(STATUS_MOVES, job.status, "queued")
     set_review(job, None)
-    job.stop_signal, job.touched_at, job.operation_before = None, now(), job.last_operation_id
+    job.stop_signal, job.touched_at, job.was_decided = None, now(), False
 
 
 def wait_for_limit(job: JobRecord, until: datetime) -> None:

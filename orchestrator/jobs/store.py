@@ -197,14 +197,18 @@ class Store:
                     stored.unseen &= len(stored.runs) != len(job.runs)
 
     def unsettled_ids(self) -> list[str]:
-        rows = self.database.execute("SELECT id FROM tasks WHERE kind = 'job' ORDER BY ticket")
+        """Return the jobs that are queued, running, or landing by themselves."""
+        rows = self.database.execute(
+            "SELECT DISTINCT job_ids FROM tasks WHERE kind IN ('job', 'land') AND ended_at IS NULL"
+            " ORDER BY ticket"
+        )
         return [job_id for (job_id,) in rows]
 
     def tasks_of(self, job_id: str) -> list[str]:
         """Return the kinds of the merges, checks and commands that run for a settled job."""
         rows = self.database.execute(
-            "SELECT kind FROM tasks WHERE ended_at IS NULL AND instr(job_ids, ?)"
-            " AND kind IN ('merge', 'publish', 'check', 'command')",
+            "SELECT iif(kind = 'land', 'merge', kind) FROM tasks WHERE ended_at IS NULL"
+            " AND instr(job_ids, ?) AND kind IN ('land', 'merge', 'publish', 'check', 'command')",
             (job_id,),
         )
         return [kind for (kind,) in rows]

@@ -50,7 +50,7 @@ class MergeChecks(ExitStack):
     def find_failing(self, stack: Stack) -> tuple[list[str], dict[str, SidebranchError]]:
         """Return the jobs to try next, in order, and a refusal for each that fails."""
         with suppress(_Fixed):
-            if self._wait_for_turn(stack):
+            if self.wait_for_turn(stack.top.job, stack.target.branch):
                 return list(stack.works), {}
             if not stack.request.skip_checks and (refused := self._run_hooks(stack)):
                 return [each for each in stack.works if each not in refused], refused
@@ -102,20 +102,21 @@ class MergeChecks(ExitStack):
             # Or discarding them would wait for this very task.
             self._events.release(*(each.id for each in other_attempts(self._context, job)))
 
-    def _wait_for_turn(self, stack: Stack) -> bool:
+    def wait_for_turn(self, job: JobRecord, target: str) -> bool:
         """Take the target's turn, or each landing would send the others back to their checks.
 
         Return whether another merge had it, which has probably moved the target.
         """
-        branch = zlib.crc32(os.fsencode(stack.target.branch))
-        name = f"{repository_lock_name(stack.top.job.repository)}-checks-{branch}"
+        branch = zlib.crc32(os.fsencode(target))
+        name = f"{repository_lock_name(job.repository)}-checks-{branch}"
         has_waited = False
         while not self._has_turn:
             if (lock := try_acquire(self._context.home.job_lock(name))) is not None:
                 self.callback(os.close, lock)
                 self._has_turn = True
             else:
-                self._log(stack, "" if has_waited else "[Waiting for other checks to end.]\n")
+                self._events.log_file = self._context.home.job_files(job.id).activity
+                self._events.log("" if has_waited else "[Waiting for other checks to end.]\n")
                 self._events.raise_if_stopped()
                 has_waited = True
                 time.sleep(0.05)

@@ -142,6 +142,7 @@ def _job_after(context: Context, operation: Operation) -> JobRecord:
         if merge.whole:  # its counts go on telling what landed
             states.set_review(job, "applied" if merge.strategy == "apply" else "merged")
         else:
+            job.was_decided = True
             count_changes(job)
         if merge.skipped_checks:
             job.warn(problem("CHECKS_SKIPPED", "It was merged with skip_checks."))

@@ -30,6 +30,9 @@ def announce(context: Context, job: JobRecord) -> None:
     marker = folder / f"reported-{len(job.runs) - 1}-{'settled' if job.settled else job.status}"
     if not folder.is_dir():
         return  # purged
+    # Its landing reports it.
+    if job.settled and job.auto_merge and job.id in context.store.unsettled_ids():
+        return
     with _logging_failure(job), locked(folder):
         if marker.exists():
             return

@@ -30,10 +30,9 @@ def webhook_body(url: str, event: dict[str, Any]) -> dict[str, Any]:
     The services are recognised by path, so that a relay to one gets its form too.
     """
     parts = urlsplit(url)
+    told = event["question"] or event["summary"] or ""
     # A zero-width space after each @ breaks a mention even where the options below are ignored.
-    text = f"{event['spoken']}\n{event['question'] or event['summary'] or ''}".strip().replace(
-        "@", "@\u200b"
-    )
+    text = f"{event['spoken']}\n{told}".strip().replace("@", "@\u200b")
     if re.match(r"/api(/v\d+)?/webhooks/\d+/", parts.path):
         plain = re.sub(r"([\\*_~`|<>\[\]#])", r"\\\1", text)
         return {"content": plain, "allowed_mentions": {"parse": []}}

@@ -19,6 +19,7 @@ _ENDINGS = {
     "killed": "was stopped after",
     "interrupted": "was interrupted after",
 }
+_LANDINGS: dict[str | None, str] = {"merged": ", and landed", "pending": ", but did not land"}
 
 
 def _spoken_duration(milliseconds: int) -> str:
@@ -32,10 +33,15 @@ def _spoken_duration(milliseconds: int) -> str:
 
 def spoken_line(job: Job) -> str:
     ending = _ENDINGS[job.status]
+    if job.question:
+        return f"{job.name} asks a question"
+    if job.error and job.error.code == "DEPENDENCY_FAILED":
+        return f"{job.name} is held back by another job"
     if job.duration_ms is None:
         return f"{job.name} {ending.rpartition(' ')[0]} before it began"
     checks = ", but its checks failed" if job.checks_passed is False else ""
-    return f"{job.name} {ending} {_spoken_duration(job.duration_ms)}{checks}"
+    landing = _LANDINGS.get(job.review, "") if job.auto_merge and job.status == "completed" else ""
+    return f"{job.name} {ending} {_spoken_duration(job.duration_ms)}{checks or landing}"
 
 
 def settled_event(job: Job) -> dict[str, Any]:

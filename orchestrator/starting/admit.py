@@ -22,6 +22,7 @@ from sandbox.confinement.policy import Policy
 from sandbox.git.repository import Checkout
 
 _NAME_CHARS = 100
+_AUTO_FIX_ATTEMPTS = 3
 _SCHEMA_BYTES = 64 << 10
 _TOTAL_BYTES = 100 << 20
 _NO_FILES = [Path("/proc"), Path("/sys"), Path("/dev")]  # /proc shows keys in plain files
@@ -69,6 +70,9 @@ def _check_request(context: Context, request: StartRequest) -> None:
     limits.check_timeout(request.timeout_seconds)
     has_commands = bool(request.checks or request.setup)
     limits.check_access(context, request.access, runs_callers_commands=has_commands)
+    if request.scratch and request.auto_merge:
+        message = "A scratch job has no branch to land on. Leave out auto_merge."
+        raise SidebranchError("INVALID_ARGUMENT", message)
     if request.scratch and request.runner == "cluster":
         message = "A scratch job has no remote to travel through. Run it locally."
         raise SidebranchError("INVALID_ARGUMENT", message)
@@ -129,6 +133,27 @@ def _admit_reviewer(context: Context, request: StartRequest, confined: bool) -> 
         raise SidebranchError("INVALID_ARGUMENT", message)
 
 
+def fix_attempts(request: StartRequest, agent: Agent) -> int:
+    """Return the given number, or else enough for a job that lands by itself to get there."""
+    if request.fix_attempts is not None:
+        return request.fix_attempts
+    # The shell could only run its command again, which may do harm.
+    can_repair = agent.name != "shell" and request.access != "read"
+    return _AUTO_FIX_ATTEMPTS if request.auto_merge and can_repair else 0
+
+
+def check_auto_merge(job: JobRecord) -> None:
+    if job.auto_merge and job.target is None:
+        message = "auto_merge needs a branch to land on. Name one in target."
+        raise SidebranchError("INVALID_ARGUMENT", message)
+    if job.auto_merge and not job.check_commands:
+        message = (
+            "auto_merge needs at least one check, since nobody reviews what lands."
+            f" Give checks, or add some to {CONFIG_NAME} with `sidebranch init`."
+        )
+        raise SidebranchError("INVALID_ARGUMENT", message)
+
+
 def ignored_arguments(
     request: StartRequest, job: JobRecord, agent: Agent, agents: list[tuple[Agent, str | None]]
 ) -> Iterator[str]:
@@ -145,6 +170,10 @@ def ignored_arguments(
         yield "fix_attempts, since the job has no checks"
     if job.reviewer and job.access == "read":
         yield "reviewer, since a read job changes nothing"
+    if request.auto_merge and job.access == "read":
+        yield "auto_merge, since a read job changes nothing"
+    if request.wait_for_limit and job.runner == "cluster":
+        yield "wait_for_limit, which does not work on the cluster"
     if request.scratch and request.cwd and request.origin.tool == "start_job":
         yield "cwd, since a scratch job has no repository"
 

@@ -11,6 +11,7 @@ from orchestrator.jobs import limits, states
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import JobFiles, write_private
+from orchestrator.jobs.models import RunKind
 from orchestrator.jobs.own_change import current_work, present_state
 from orchestrator.jobs.records import JobRecord, RunRecord, problem
 from orchestrator.jobs.workspace import pin
@@ -21,6 +22,7 @@ from orchestrator.tasks.dependencies import renewed_base
 from orchestrator.tasks.dependents import release_dependents
 from orchestrator.tasks.launcher import launcher_for
 from orchestrator.tasks.recovery import recover_tasks
+from orchestrator.tasks.task import request_stop, task_key
 from orchestrator.tasks.to_cluster import sent_to_cluster
 from sandbox.git.registry import list_worktrees
 from sandbox.git.three_way import merge_branches
@@ -69,8 +71,24 @@ def follow_up(
                 return job
         time.sleep(0.02)
         recover_tasks(context)
+    if job.auto_merge:
+        request_stop(context, job.id, "land")
     release_dependents(context, job.id)
     return job
+
+
+def send_back(context: Context, job: JobRecord, request: str, code: str) -> None:
+    """Update a job that could not land, and give its agent a turn, as one of its fix attempts."""
+    has_changed = any(each.code == "DEPENDENCY_CHANGED" for each in job.warnings)
+    below = context.store.all_below(job) if has_changed else []
+    dependencies = [present_state(context, each) for each in below]
+    if job.run.agent == "shell":  # it can only run its command again
+        request = context.home.job_files(job.id).prompt(len(job.runs) - 1).read_bytes().decode()
+    message = Message("" if code == "DEPENDENCY_CHANGED" else request)
+    with locked(context.home.job_lock(job.id)):
+        stored = context.store.get(job.id)
+        if stored.lands_itself and len(stored.runs) == len(job.runs):
+            _queue_again(context, stored, message, True, dependencies, "fix")
 
 
 def _was_started_again(job: JobRecord) -> bool:
@@ -81,7 +99,12 @@ def _was_started_again(job: JobRecord) -> bool:
 
 
 def _queue_again(
-    context: Context, job: JobRecord, message: Message, update: bool, dependencies: list[JobRecord]
+    context: Context,
+    job: JobRecord,
+    message: Message,
+    update: bool,
+    dependencies: list[JobRecord],
+    kind: RunKind = "follow_up",
 ) -> JobRecord:
     with ExitStack() as handover:
         check_can_continue(context, job, update)
@@ -97,7 +120,7 @@ def _queue_again(
         update_to = renewed_base(job, dependencies)
         job.runs.append(
             RunRecord(
-                kind="follow_up",
+                kind=kind,
                 agent=job.run.agent,
                 model=job.run.model,
                 chosen_model=job.run.chosen_model,
@@ -127,8 +150,11 @@ def _queue_again(
             job.outside_reviews = context.store.get(job.id).outside_reviews  # they take no lock
             context.store.save(job)
             queue.join(database, job.id, [] if job.has_begun else job.after, is_local)
+            if kind == "fix":
+                queue.line_up(database, job.id, task_key([job.common_dir, job.target]))
             _warn_dependents(context, job)
-        announce(context, job)
+        if kind == "follow_up":
+            announce(context, job)
     return job
 
 

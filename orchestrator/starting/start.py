@@ -18,7 +18,13 @@ from orchestrator.jobs.workspace import drop_traces, jobs_folder, pin, slug
 from orchestrator.reports import announce
 from orchestrator.runs.handouts import attachments_folder
 from orchestrator.runs.inbox import Inbox
-from orchestrator.starting.admit import AdmittedRequest, admit, ignored_arguments
+from orchestrator.starting.admit import (
+    AdmittedRequest,
+    admit,
+    check_auto_merge,
+    fix_attempts,
+    ignored_arguments,
+)
 from orchestrator.starting.plan import naming_task
 from orchestrator.starting.starting_point import StartingPoint, StartingPoints
 from orchestrator.tasks import queue
@@ -76,6 +82,7 @@ def _new_record(
     request, checkout, subject = admitted.request, admitted.checkout, admitted.subject
     (agent, model), name = admitted.agents[index], _name(request, job_id, index)
     label = f"{slug(name, 60) or 'job'}-{job_id}"
+    waits = request.wait_for_limit
     run = RunRecord(
         kind="first",
         agent=agent.name,
@@ -106,7 +113,9 @@ def _new_record(
         reasoning_effort=request.reasoning_effort,
         given_setup=request.setup,
         scope=list(request.scope or ()),
-        fix_attempts=request.fix_attempts,
+        fix_attempts=fix_attempts(request, agent),
+        auto_merge=request.auto_merge and request.access != "read",
+        wait_for_limit=request.auto_merge if waits is None else waits,
         fallback=list(request.fallback or ()),
         max_cost_usd=request.max_cost_usd,
         output_limit=limits.positive_variable("MCP_MAX_OUTPUT_BYTES")
@@ -125,6 +134,7 @@ def _new_record(
         warnings=[*admitted.warnings, *point.warnings],
     )
     set_commands(job, admitted.commands, request.checks or [])
+    check_auto_merge(job)
     if job.runner == "local":
         admit_confinement(context.settings, job)
     if ignored := "; ".join(ignored_arguments(request, job, agent, admitted.agents)):

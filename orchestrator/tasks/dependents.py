@@ -8,17 +8,30 @@ from orchestrator.jobs.limits import UNSETTLED_JOBS
 from orchestrator.jobs.records import JobRecord
 from orchestrator.tasks.dependencies import fault_of, is_held_back
 
+_DONE = ("merged", "applied", "empty")
+
 
 def release_dependents(context: Context, job_id: str) -> None:
-    """Start the jobs that this one held back. Hold no job's lock."""
+    """Start or land the jobs that waited for this one. Hold no job's lock."""
     # A job comes after those that it waits for, unless they are of one plan.
     rows = context.store.database.execute(
         "SELECT id FROM jobs WHERE sequence > (SELECT sequence FROM jobs WHERE id = ?1) - ?2"
-        " AND status = 'failed' AND instr(json_extract(record, '$.after'), ?1)",
+        " AND (status = 'failed' OR review = 'pending')"
+        " AND instr(json_extract(record, '$.after'), ?1)",
         (job_id, UNSETTLED_JOBS),
     )
     for (other_id,) in rows.fetchall():
-        restart_if_released(context, context.store.get(other_id))
+        restart_if_released(context, other := context.store.get(other_id))
+        if all(context.store.get(each).review in _DONE for each in other.builds_on):
+            land_if_due(context, other)
+
+
+def land_if_due(context: Context, job: JobRecord) -> None:
+    if job.lands_itself:
+        from orchestrator.tasks.landing import landing_if_due
+
+        with landing_if_due(context, job):
+            pass
 
 
 def restart_if_released(context: Context, job: JobRecord) -> None:

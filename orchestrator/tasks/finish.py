@@ -17,6 +17,7 @@ from orchestrator.runs.inbox import Inbox
 from orchestrator.runs.run_context import JobEvents, RunContext
 from orchestrator.runs.settle import decide_review
 from orchestrator.tasks import queue
+from orchestrator.tasks.landing import landing_if_due
 from orchestrator.wording import name_some
 
 _PLACES = ("common_dir", "source", "worktree", "worktree_root")
@@ -55,10 +56,10 @@ def finish(context: Context, run_context: RunContext) -> None:
         _close_inbox(run_context)
         review = decide_review(run_context)
     states.settle(job, review)
-    with context.store.transaction() as database:
+    with landing_if_due(context, job):
         run_context.checkpoint()
         _deliver_verdict(context.store, job)
-        queue.leave(database, context.home, job.id)
+        queue.leave(context.store.database, context.home, job.id)
     queue.wake_waiting(context.store.database, context.home)
     announce(context, job)
 

@@ -7,6 +7,7 @@ import json
 import os
 import socket
 import sqlite3
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,6 +15,9 @@ from typing import NamedTuple
 from orchestrator.jobs.database import transaction
 from orchestrator.jobs.home import Home
 from sandbox.system.locks import is_held
+
+WAITS_AGAIN = 75  # a runner's exit status: its job is back in the queue
+_UNTIL = "coalesce(json_extract(request, '$.until'), 0)"
 
 
 class Handover(NamedTuple):
@@ -47,25 +51,65 @@ def join(database: sqlite3.Connection, job_id: str, after: Sequence[str], needs_
     )
 
 
+def line_up(database: sqlite3.Connection, job_id: str, line: str) -> None:
+    """Have the job wait for the others in this line, which are updated for the same target.
+
+    Side by side, each would resolve its conflict only to conflict with the first that lands.
+    """
+    query = "SELECT id, waits_for FROM tasks WHERE kind = 'job' AND key = ?"
+    others = dict(database.execute(query, (line,)).fetchall())
+    is_awaited = any(job_id in json.loads(each) for each in others.values())  # so it is still first
+    ahead = json.dumps([] if is_awaited else [*others])
+    database.execute("UPDATE tasks SET key = ?, waits_for = ? WHERE id = ?", (line, ahead, job_id))
+
+
+def give_up_slot(database: sqlite3.Connection, job_id: str, agent: str, until: float) -> None:
+    """Have the job wait for this agent's usage limit. It keeps its place in the queue."""
+    limit = json.dumps({"agent": agent, "until": until})
+    query = "UPDATE tasks SET admitted = 0, request = ? WHERE id = ?"
+    database.execute(query, (limit, job_id))
+
+
+def limit_of(database: sqlite3.Connection, agent: str) -> float | None:
+    """Return the time until which jobs wait for this agent, if any does."""
+    query = (
+        f"SELECT max({_UNTIL}) FROM tasks WHERE kind = 'job' AND stopping = ''"
+        f" AND json_extract(request, '$.agent') = ? AND {_UNTIL} > ?"
+    )
+    until: float | None = database.execute(query, (agent, time.time())).fetchone()[0]
+    return until
+
+
+def _live(database: sqlite3.Connection, home: Home, condition: str, *values: str) -> set[str]:
+    """Return the jobs that are at work or landing. A cluster job lives with no process here."""
+    query = (
+        "SELECT id, job_ids, kind = 'job' AND NOT needs_slot FROM tasks"
+        f" WHERE kind IN ('job', 'land') AND ended_at IS NULL AND {condition}"
+    )
+    rows = database.execute(query, values).fetchall()
+    return {job for each, job, is_remote in rows if is_remote or is_held(home.liveness_lock(each))}
+
+
 def take_turn(database: sqlite3.Connection, home: Home, job_id: str, max_running: int) -> bool:
     """Claim a slot for the job, and return whether it may start. It holds that until it ends."""
     if _must_wait(database, home, job_id, max_running):
         return False
     with transaction(database):
         query = (
-            "SELECT id, waits_for, needs_slot, admitted, stopping FROM tasks"
+            f"SELECT id, waits_for, needs_slot, admitted, stopping, {_UNTIL} FROM tasks"
             " WHERE kind = 'job' ORDER BY ticket"
         )
         rows = database.execute(query).fetchall()
-        # A cluster job needs no slot, and lives without any process here.
-        live = {row[0] for row in rows if not row[2] or is_held(home.liveness_lock(row[0]))}
-        taken = sum(1 for each, _, slot, admitted, _ in rows if slot and admitted and each in live)
-        for each, waits_for, needs_slot, admitted, stopping in rows:
-            ready = live.isdisjoint(json.loads(waits_for))
+        live = _live(database, home, "1")
+        taken = sum(1 for each, _, slot, admitted, *_ in rows if slot and admitted and each in live)
+        for each, waits_for, needs_slot, admitted, stopping, until in rows:
+            ready = live.isdisjoint(json.loads(waits_for)) and until <= time.time()
             if each != job_id:
                 taken += bool(each in live and ready and needs_slot and not admitted)
             elif stopping or (ready and (not needs_slot or taken < max_running)):
-                database.execute("UPDATE tasks SET admitted = 1 WHERE id = ?", (job_id,))
+                database.execute(
+                    "UPDATE tasks SET admitted = 1, waits_for = '[]' WHERE id = ?", (job_id,)
+                )
                 return True
             else:
                 return False
@@ -74,17 +118,13 @@ def take_turn(database: sqlite3.Connection, home: Home, job_id: str, max_running
 
 def _must_wait(database: sqlite3.Connection, home: Home, job_id: str, max_running: int) -> bool:
     """Return True if the job surely can't start, at a cost that does not grow with the queue."""
-    query = "SELECT waits_for FROM tasks WHERE id = ? AND needs_slot AND stopping = ''"
+    query = f"SELECT waits_for, {_UNTIL} FROM tasks WHERE id = ? AND needs_slot AND stopping = ''"
     if (row := database.execute(query, (job_id,)).fetchone()) is None:
         return False
-
-    def count_live(condition: str, *values: str) -> int:
-        rows = database.execute(f"SELECT id, needs_slot FROM tasks WHERE {condition}", values)
-        return sum(not slot or is_held(home.liveness_lock(each)) for each, slot in rows.fetchall())
-
     return (
-        any(count_live("id = ?", other) for other in json.loads(row[0]))
-        or count_live("kind = 'job' AND admitted AND needs_slot") >= max_running
+        row[1] > time.time()
+        or any(_live(database, home, "job_ids = ?", other) for other in json.loads(row[0]))
+        or len(_live(database, home, "admitted AND needs_slot")) >= max_running
     )
 
 

@@ -26,6 +26,7 @@ from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.finish import Recorder, finish
 from orchestrator.tasks.recovery import recover_tasks
 from orchestrator.tasks.refill import start_refill
+from orchestrator.tasks.usage_limit import wait_for_reset, wait_with_others
 from sandbox.system.deletion import disk_usage
 from sandbox.system.paths import is_disk_full
 from sandbox.system.process import take_lowest_priority
@@ -100,9 +101,10 @@ def _largest_writer(
     return max(((written(job), job) for job in (own, *others)), key=lambda each: each[0])
 
 
-def run_job(context: Context, job_id: str, supervisor: socket.socket) -> None:
+def run_job(context: Context, job_id: str, supervisor: socket.socket) -> bool:
+    """Run the job, and return whether it has gone back to the queue."""
     if (job := context.store.get(job_id)).settled:
-        return
+        return False
     events = _LocalEvents(context, job_id, supervisor)
     events.job = job
     keep_reserve(context.home)
@@ -116,11 +118,12 @@ def run_job(context: Context, job_id: str, supervisor: socket.socket) -> None:
         events.refill.cancel()
         events.refill.join()
         start_refill(context, job)
-    if job.confined and is_eviction_due(context.home):
+    if job.settled and job.confined and is_eviction_due(context.home):
         take_lowest_priority()
         evict_downloads(
             context.home, {each.common_dir for each in (job, *context.store.find(only_open=True))}
         )
+    return not job.settled
 
 
 def _run(context: Context, run_context: RunContext, events: _LocalEvents) -> None:
@@ -130,12 +133,16 @@ def _run(context: Context, run_context: RunContext, events: _LocalEvents) -> Non
         run_context.events.raise_if_stopped()
         if not job.has_begun:
             build_on_dependencies(context, job)
+        if wait_with_others(context, run_context):
+            return
         run_context.briefing = briefing(context, job)
         job.port = claim_ports(context.home, job.id)
         states.start_running(job)
         run_context.checkpoint()
         announce(context, job)
         execute(run_context)
+        if not events.stop() and wait_for_reset(context, run_context):
+            return
     if full := events.stop_for_full_disk():  # its command may have ended by itself, and any way
         states.end_run(job.run, full.status, full.error)
     finish(context, run_context)

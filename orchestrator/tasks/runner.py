@@ -18,9 +18,9 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.settings import Settings
-from orchestrator.tasks.dependents import release_dependents
+from orchestrator.tasks.dependents import land_if_due, release_dependents
 from orchestrator.tasks.events import TaskEvents
-from orchestrator.tasks.queue import Handover
+from orchestrator.tasks.queue import WAITS_AGAIN, Handover
 from orchestrator.tasks.task import end_task
 from sandbox.confinement.back_ends import probe
 from sandbox.git.client import load_gitpython
@@ -30,6 +30,7 @@ from sandbox.system.process import adopt_orphans
 _HANDLERS = {
     "job": "orchestrator.tasks.run_job:run_job",
     "merge": "orchestrator.operations.merge_call:run_merges",
+    "land": "orchestrator.operations.auto_merge:run_landing",
     "publish": "orchestrator.publishing.publish_job:run_publish",
     "check": "orchestrator.tasks.check_job:run_check",
     "command": "orchestrator.tasks.command:run_command",
@@ -49,9 +50,10 @@ def _run(
         with with_error_codes():
             handler(events)
             if task.kind == "check":  # it may have turned a job green
-                release_dependents(context, events.task.job_ids[0])
+                land_if_due(context, context.store.get(job_id := events.task.job_ids[0]))
+                release_dependents(context, job_id)
     except Stopped:
-        cause = f"The {task.kind} was called off."
+        cause = f"The {'merge' if task.kind == 'land' else task.kind} was called off."
         error = SidebranchError("INTERRUPTED", cause, NextStep("The job is as it was."))
     except SidebranchError as refusal:
         error = refusal
@@ -62,7 +64,7 @@ def _run(
     end_task(context, task.task_id, error)
 
 
-def main(home: Home, channel: socket.socket) -> None:
+def main(home: Home, channel: socket.socket) -> int:
     adopt_orphans()
     context = Context.at(home)
     if not select.select([channel], [], [], 0)[0]:  # there is time to load what most tasks need
@@ -72,16 +74,16 @@ def main(home: Home, channel: socket.socket) -> None:
         pkgutil.resolve_name(_HANDLERS["job"])
         probe()
     if not (task := Handover.receive(channel)):
-        return
+        return 0
     handler = pkgutil.resolve_name(_HANDLERS[task.kind])
     gc.freeze()
     gc.enable()
     if task.kind == "job":
-        handler(context, task.task_id, channel)
-    else:
-        _run(handler, context, task, channel)
+        return WAITS_AGAIN if handler(context, task.task_id, channel) else 0
+    _run(handler, context, task, channel)
+    return 0
 
 
 if __name__ == "__main__":
-    main(Home(Path(sys.argv[1])), socket.socket(fileno=int(sys.argv[2])))
-    os._exit(0)  # the interpreter's own clean-up takes longer than settling does
+    status = main(Home(Path(sys.argv[1])), socket.socket(fileno=int(sys.argv[2])))
+    os._exit(status)  # the interpreter's own clean-up takes longer than settling does

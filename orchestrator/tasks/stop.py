@@ -19,12 +19,13 @@ def stop_job(context: Context, job_id: str, signal: str = "SIGTERM") -> JobRecor
     call_off(context, job_id)
     with store.transaction() as database:
         job = store.get(job_id)
-        if job.settled and not is_held_back(job):
+        if job.settled and not (is_held_back(job) or job.lands_itself):
             return job
         job.stop_signal = job.stop_signal or signal
         store.save(job)
         database.execute("UPDATE tasks SET stopping = id WHERE id = ?", (job_id,))
     queue.ring(context.home, job_id)
+    request_stop(context, job_id, "land")  # which may have begun meanwhile
 
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while job_id in store.unsettled_ids():
@@ -39,7 +40,9 @@ def stop_job(context: Context, job_id: str, signal: str = "SIGTERM") -> JobRecor
 def call_off(context: Context, job_id: str, *kinds: TaskKind) -> bool:
     """Stop the job's merge, checks and command, or its tasks of `kinds`. Return whether any ran."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    task_ids = request_stop(context, job_id, *kinds or ("merge", "publish", "check", "command"))
+    task_ids = request_stop(
+        context, job_id, *kinds or ("land", "merge", "publish", "check", "command")
+    )
     for task_id in task_ids:
         while (
             (task := get_task(context.store, task_id)) and task.is_live and job_id in task.job_ids

@@ -26,7 +26,7 @@ from sandbox.system.process import (
 # A short job's review and merge go first. Priority alone does not see to that, since Linux may
 # share the processors by session, and each git has a session of its own.
 _REFILL_PAUSE_SECONDS = 2
-_LOOK_AGAIN_SECONDS = 5  # a job that dies frees its slot without ringing
+_LOOK_AGAIN_SECONDS = 5  # nobody rings when a job dies, or a usage limit resets
 
 
 class _Runner:
@@ -47,7 +47,21 @@ class _Runner:
             pid, status = os.wait()  # orphans that we adopted end here too
             if pid == self.process.pid:
                 self.process.returncode = os.waitstatus_to_exitcode(status)
+                self.channel.close()
                 return self.process.returncode
+
+
+def _await_turn(home: Home, task: Handover, runner: _Runner | None) -> _Runner | None:
+    """Wait until the job may run, and return `runner` unless the job had to wait."""
+    doorbell = queue.open_doorbell(home, task.task_id)
+    with closing(connect(home)) as database, open(doorbell, "rb"):
+        while not queue.take_turn(database, home, task.task_id, task.max_running):
+            if runner:
+                runner.dismiss()  # a waiting job stays small
+                runner = None
+            select.select([doorbell], [], [], _LOOK_AGAIN_SECONDS)
+            queue.has_rung(doorbell)
+    return runner
 
 
 def supervise(home: Home, channel: socket.socket) -> None:
@@ -62,19 +76,15 @@ def supervise(home: Home, channel: socket.socket) -> None:
     if task.kind == "refill":
         take_lowest_priority()
         select.select([queue.open_doorbell(home, task.task_id)], [], [], _REFILL_PAUSE_SECONDS)
-    elif task.kind == "job":
-        doorbell = queue.open_doorbell(home, task.task_id)
-        with closing(connect(home)) as database:
-            while not queue.take_turn(database, home, task.task_id, task.max_running):
-                if runner:
-                    runner.dismiss()  # a waiting job stays small
-                    runner = None
-                select.select([doorbell], [], [], _LOOK_AGAIN_SECONDS)
-                queue.has_rung(doorbell)
-    if runner is None or runner.process.poll() is not None:
-        runner = _Runner(home)
-    task.send(runner.channel)
-    if runner.wait() != 0:
+    status = queue.WAITS_AGAIN
+    while status == queue.WAITS_AGAIN:
+        if task.kind == "job":
+            runner = _await_turn(home, task, runner)
+        if runner is None or runner.process.poll() is not None:
+            runner = _Runner(home)
+        task.send(runner.channel)
+        status, runner = runner.wait(), None
+    if status != 0:
         end_descendants()
         os.close(task.lock)
         home.signal_change()  # whoever looks next finds it interrupted

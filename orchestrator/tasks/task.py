@@ -27,7 +27,7 @@ from sandbox.system.process import end_marked
 PATIENCE_SECONDS = 45.0  # clients give up on a call after 60
 _KEPT_SECONDS = 24 * 3600
 _POLL_SECONDS = 0.01
-TaskKind = Literal["job", "merge", "publish", "check", "command", "preview", "refill"]
+TaskKind = Literal["job", "land", "merge", "publish", "check", "command", "preview", "refill"]
 
 
 class Task(NamedTuple):
@@ -80,6 +80,12 @@ def latest_task(store: Store, kind: TaskKind, key: str) -> Task | None:
     return _select(store, "kind = ? AND key = ?", kind, key)
 
 
+def live_landings(store: Store) -> dict[str, str]:
+    """Return the jobs that are landing by themselves, by the id of each one's task."""
+    query = "SELECT id, job_ids FROM tasks WHERE kind = 'land' AND ended_at IS NULL"
+    return dict(store.database.execute(query).fetchall())
+
+
 def update_task(store: Store, task_id: str, **columns: object) -> None:
     with store.transaction() as database:
         assignments = ", ".join(f"{name} = ?" for name in columns)
@@ -122,7 +128,12 @@ def start_task(
 
 def end_task(context: Context, task_id: str, error: SidebranchError | None) -> None:
     fields = json.dumps(error and error_as_json(error))
-    update_task(context.store, task_id, ended_at=time.time(), error=fields)
+    with ExitStack() as also:
+        if landing := _select(context.store, "id = ? AND kind = 'land'", task_id):
+            from orchestrator.tasks.landing import ending_landing
+
+            also.enter_context(ending_landing(context, landing, error))
+        update_task(context.store, task_id, ended_at=time.time(), error=fields)
     context.home.liveness_lock(task_id).unlink(missing_ok=True)
     context.home.doorbell(task_id).unlink(missing_ok=True)
 

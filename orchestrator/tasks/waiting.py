@@ -125,7 +125,7 @@ class Wait:
         from orchestrator.review.inspection import assess
         from orchestrator.review.triage import Triage
 
-        triage = Triage(self._context)
+        triage, landing = Triage(self._context), self._store.unsettled_ids()
         for job_id in self.job_ids if with_review else ():
             if self._store.get(job_id).settled:
                 assess(self._context, triage, job_id)
@@ -134,7 +134,9 @@ class Wait:
         settled = [job.id for job in jobs if job.review]
         return AwaitedReviews(
             jobs=jobs,
-            pending_ids=[job.id for job in jobs if not job.review],
+            pending_ids=[
+                job.id for job in jobs if not job.review or (job.auto_merge and job.id in landing)
+            ],
             reviews=briefs_of(triage, settled) if with_review else None,
         )
 
@@ -154,4 +156,7 @@ def _unseen_here(context: Context) -> list[str]:
         common_dir=repository.common_dir if repository else context.home.scratch,
         only_open=True,
     )
-    return [job.id for job in reversed(jobs) if job.unseen or not job.settled]
+    unsettled = context.store.unsettled_ids()
+    return [
+        job.id for job in reversed(jobs) if job.unseen or not job.settled or job.id in unsettled
+    ]

@@ -21,6 +21,12 @@ def test_the_demo_goes_round_the_loop_and_touches_nothing_of_the_users(empty_wor
     assert '+echo "Hello, $1!"' in results["get_job_diff"]["diff"]
     assert results["merge_job"]["commit"][:7] in outputs["git log --oneline --no-decorate"]
     assert results["discard_job"]["job"]["review"] == "discarded"
+    waits = [step["result"]["jobs"] for step in steps if step.get("tool") == "await_jobs"]
+    assert any(job["question"] for jobs in waits for job in jobs)
+    assert [job["review"] for job in waits[-1]] == ["merged"] * 4
+    assert [run["kind"] for job in waits[-1] for run in job["runs"]].count("fix") == 2
+    assert len(outputs["git show main:CHANGES.md"].splitlines()) == 5
+    assert len(outputs["git log --oneline --no-decorate"].splitlines()) == 6
     assert (outputs["git status --short"], outputs["git branch"]) == (" M NOTES.md", "* main")
     assert len(outputs["git worktree list"].splitlines()) == 1
     assert not (world.root / "codex-ran").exists() and not world.state.exists()

@@ -11,6 +11,11 @@ each_release = pytest.mark.parametrize("release", RELEASES)
 RETIRED_WARNINGS = {"IGNORED_FILES_LENT"}
 # Defaults that were changed on purpose. The changelog tells how to get the old behaviour.
 CHANGED_DEFAULTS = {
+    *(
+        f"{owner}start_{what}.fix_attempts: default was 0, and is None"
+        for owner in ("", "Orchestrator.")
+        for what in ("job", "jobs", "attempts")
+    ),
     "sidebranch install.--lean: default was None, and is True",
     "config.toml.network: default was {'mode': 'host', 'allow': None, 'ports': None},"
     " and is {'mode': 'auto', 'allow': None, 'ports': None}",

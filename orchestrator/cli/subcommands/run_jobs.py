@@ -78,7 +78,16 @@ def _schema(call: CommandCall, given: str | None) -> Any:
 @click.option("--scratch", is_flag=True, help="Work in an empty repository.")
 @click.option("--timeout-seconds", type=float, metavar="N", help="Default: 1800.")
 @click.option(
-    "--fix-attempts", type=int, metavar="N", help="Hand failed checks or findings back N times."
+    "--fix-attempts",
+    type=int,
+    metavar="N",
+    help="Hand failed checks or findings back N times. Default: 0, or 3 with --auto-merge.",
+)
+@click.option("--auto-merge", is_flag=True, help="Land it once it is ready. Needs a check.")
+@click.option(
+    "--wait-for-limit/--no-wait-for-limit",
+    default=None,
+    help="At a usage limit, wait until it resets. Default: as --auto-merge.",
 )
 @click.option(
     "--after",
@@ -340,8 +349,8 @@ def _report(
     jobs = awaited.jobs
     for brief in (awaited.reviews or {}).values():
         call.say(*safe(brief.diff or "").splitlines())
-    settled = [job for job in jobs if job.review is not None]
-    pending = [job.id for job in jobs if job.review is None]
+    pending = awaited.pending_ids
+    settled = [job for job in jobs if job.id not in pending]
     if is_detached and pending:
         call.note(f"{ALERT} Detached. {count(len(pending), 'job')} still running.")
         call.note(*_ways_back(call, pending))
@@ -354,4 +363,5 @@ def _report(
         call.say(*views.review(review, call.reference(jobs[0].id), with_prompt=False))
         call.say(*views.next_steps(call, review))
     is_over = settled if until == "any" else not pending
-    return 0 if is_over and all(map(views.succeeded, settled)) else 1
+    is_stuck = any(job.auto_merge and job.review == "pending" for job in settled)
+    return 0 if is_over and all(map(views.succeeded, settled)) and not is_stuck else 1
