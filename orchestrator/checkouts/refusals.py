@@ -19,7 +19,7 @@ _UNSET = r"not set|unset|unbound|missing|required|undefined|not defined|KeyError
 _NO_ANSWER = re.compile(r"refused|(?:could ?n[o']t|failed to|unable to) connect", re.IGNORECASE)
 _LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)\W{1,4}(?:port\W)?(\d{1,5})\b")
 _NO_NETWORK = re.compile(
-    r"resolve host|name resolution|ENOTFOUND|EAI_AGAIN|UnknownHost|Network is unreachable"
+    r"resolve host|name resolution|\bENOTFOUND|EAI_AGAIN|UnknownHost|Network is unreachable"
     r"|ENETUNREACH|Name or service not known|could not translate host",
     re.IGNORECASE,
 )

@@ -68,8 +68,9 @@ def test_jobs_serve_the_same_port_at_once_and_none_reaches_the_users(confined_wo
         for job in jobs:
             assert world.release(world.job(job.id)).summary == f"holding\n{job.id}"
 
-        job = world.run(f"{connecting(port)} || {{ echo localhost:{port} refused; false; }}")
-        assert job.status == "failed"
+        failure = f"echo ModuleNotFoundError; echo localhost:{port} refused; false"
+        job = world.run(f"{connecting(port)} || {{ {failure}; }}")
+        assert job.status == "failed" and "proxy" not in messages(job.warnings)["NETWORK_BLOCKED"]
         assert f"add {port} to `ports`" in messages(job.warnings)["NETWORK_BLOCKED"]
         users.setblocking(False)
         with pytest.raises(BlockingIOError):
