@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -39,15 +40,16 @@ def _time_to_tools(world, *command):
 def start_up(world, rounds):
     generate_repository(world, 1000)
     for number in range(5):
-        world.run(f"echo new > {number}.txt")
-    compare(
-        world,
-        "`sidebranch list`, 5 jobs",
-        lambda: _time_command(world, SIDEBRANCH, "list"),
-        lambda: _time_command(world, sys.executable, "-c", "pass"),
-        20,
-        rounds,
-    )
+        job = world.run(f"echo new > {number}.txt")
+    for command, target in ((["list"], 8), (["show", job.id], 12)):
+        compare(
+            world,
+            f"`sidebranch {command[0]}`, 5 jobs",
+            partial(_time_command, world, SIDEBRANCH, *command),
+            lambda: _time_command(world, sys.executable, "-c", "pass"),
+            target,
+            rounds,
+        )
     compare(
         world,
         "`serve` to its first `tools/list`",
