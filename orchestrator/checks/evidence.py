@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
 
 from orchestrator.checkouts.session import Session
 from orchestrator.checks.harness import Harness
-from orchestrator.checks.run import run_checks
+from orchestrator.checks.run import StoredRuns, run_checks
 from orchestrator.checks.runners import RUNNER
 from orchestrator.errors import readable
 from orchestrator.jobs.check_runs import own_commit, run_key
@@ -21,11 +20,6 @@ from sandbox.overlay.lineage import overlay_commit
 from sandbox.system.locks import try_acquire
 
 _MOST_RESTORED, _MOST_FAILED, _NAME_CHARS = 50, 5, 200
-
-
-class StoredRuns(Protocol):
-    def find_checks(self, job: JobRecord, key: str) -> list[CheckResult]: ...
-    def save_checks(self, job: JobRecord, key: str, results: list[CheckResult]) -> None: ...
 
 
 @dataclass
@@ -69,7 +63,7 @@ class FurtherRuns:
         session = replace(self.session, warned=Warned(), timeout_seconds=seconds)
         session.events.log(readable(f"\n[{why}]\n"))
         commit = overlay_commit(job.repository, self.head, tree) or self.head
-        run = run_checks(session, job, commit, checks, [])
+        run = run_checks(session, job, commit, checks, [], stored=self.stored)
         if time.monotonic() - began < seconds:
             self.stored.save_checks(job, run.key, run.results)
         return run.results

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from orchestrator.checkouts.lease import Lease, lease
 from orchestrator.checkouts.other_code import warn_of_other_code, ways_to_other_code
@@ -27,6 +27,11 @@ from sandbox.worktree.write_files import switch_checkout
 
 _SHOWN_CHARS, _LONG_CHARS = 500, 3000
 _Enter = Callable[[CommandContext], AbstractContextManager[Surroundings]]
+
+
+class StoredRuns(Protocol):
+    def find_checks(self, spec: CheckoutSpec, key: str) -> list[CheckResult]: ...
+    def save_checks(self, job: JobRecord, key: str, results: list[CheckResult]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -54,14 +59,31 @@ def run_checks(
     checks: Mapping[str, str],
     jobs: Sequence[JobRecord],
     enter: _Enter = surroundings,
+    *,
+    stored: StoredRuns | None = None,
 ) -> CheckRun:
     """Run the checks on a clean checkout of `commit`, which has these jobs.
 
-    Paths in the output are those of the last job's worktree.
+    One with `paths` is left out if it has a `stored` pass for those files. Paths in the output are
+    those of the last job's worktree.
     """
-    key = run_key(spec, spec.repository.trees(commit)[0], checks)
+    [tree] = spec.repository.trees(commit)
+    key = run_key(spec, tree, checks)
+    keys = {
+        name: run_key(spec, tree, {name: checks[name]})
+        for name in checks
+        if name in spec.check_paths
+    }
+    found = (
+        (each for own in keys.values() for each in stored.find_checks(spec, own)) if stored else ()
+    )
+    held = {each.name: each for each in found if each.passed and each.name in keys}
+    for name in held:
+        session.events.log(f"[Check {name} has passed on the same files.]\n")
+    if not (due := {name: each for name, each in checks.items() if name not in held}):
+        return CheckRun(commit, key, list(held.values()))
     with lease(session, spec, commit) as leased:
-        results, fixed = _run_steps(leased, checks, jobs, enter) if leased.is_usable else ([], None)
+        results, fixed = _run_steps(leased, due, jobs, enter) if leased.is_usable else ([], None)
         warn_of_other_code(session.warned, ways_to_other_code(leased.context))
     if leased.failed_setup and not (leased.is_usable and all(each.passed for each in results)):
         output = setup_failed(leased.spec, leased.failed_setup).message
@@ -72,6 +94,10 @@ def run_checks(
         if not result.passed and (result.tests or len(result.output) >= _LONG_CHARS):
             name = shlex.quote(jobs[-1].label)
             result.output += f"[All of its output is in the log: sidebranch log {name}]\n"
+    for result in results:
+        result.key = keys.get(result.name) if result.name in due else None
+    order = {name: number for number, name in enumerate(checks)}
+    results = sorted([*held.values(), *results], key=lambda each: order.get(each.name, -1))
     return CheckRun(commit, key, results, fixed)
 
 

@@ -17,7 +17,8 @@ from orchestrator.wording import shortened
 from sandbox.git.index import open_plain
 
 RUNNER = re.compile(
-    r"\b(py\.?test|unittest|vitest|jest|mocha|node\b.* --test|(cargo|go) (nex)?test|mvnw?|gradlew?)\b"
+    r"\b(py\.?test|unittest|vitest|jest|mocha|node\b.* --test"
+    r"|(cargo|go) (nex)?test|mvnw?|gradlew?)\b"
 )
 _SUMMARY = re.compile(
     r"^=* ?(?:\d+ \w+(?: passed| failed)?, )*\d+ \w+(?: passed| failed)? in [\d.]+s"  # pytest

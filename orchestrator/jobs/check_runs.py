@@ -12,6 +12,7 @@ from orchestrator.jobs.commands import CONFIG_NAME
 from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import CheckoutSpec, JobRecord
 from orchestrator.jobs.store import Store, repository_key
+from sandbox.git.patterns import matching
 from sandbox.git.repository import Repository
 from sandbox.git.three_way import changed_paths, with_paths_from
 from sandbox.overlay.lineage import Lineage, overlay_commit, with_overlay
@@ -24,8 +25,28 @@ def run_key(spec: CheckoutSpec, tree: str, checks: Mapping[str, str]) -> str:
     """Return the key of a run of `checks` on `tree`, with the included files as they are now."""
     source = spec.live_source
     included = included_digest(source, spec.repository) if source else ""
-    facts = [tree, spec.setup, list(checks.items()), included, spec.confined, str(spec.network)]
+    files = {_read_by(spec, tree, name) for name in checks}
+    read = tree if files <= {tree} else sorted(files)
+    facts = [read, spec.setup, list(checks.items()), included, spec.confined, str(spec.network)]
     return hashlib.sha256(json.dumps([*facts, spec.services]).encode()).hexdigest()
+
+
+def _read_by(spec: CheckoutSpec, tree: str, check: str) -> str:
+    """Return `tree`, or a hash of the files in it that the check's `paths` and setup's name."""
+    if not (paths := spec.check_paths.get(check)):
+        return tree
+    return _digest(spec.repository, tree, tuple(paths), tuple(spec.setup_inputs))
+
+
+@lru_cache(256)
+def _digest(repository: Repository, tree: str, paths: Sequence[str], inputs: Sequence[str]) -> str:
+    entries = {
+        each.partition("\t")[2]: each for each in repository.git.fields("ls-tree", "-rz", tree)
+    }
+    if not (named := matching(entries, paths)):
+        return tree  # a misspelt pattern must not make a result hold for ever
+    read = [entries[path] for path in (*named, *matching(entries, inputs))]
+    return hashlib.sha256(json.dumps(read).encode()).hexdigest()
 
 
 def find_run(store: Store, repository: Repository, key: str) -> list[CheckResult]:
@@ -40,8 +61,9 @@ def save_run(
 ) -> None:
     """Store a run that was made for `jobs`. Purging one of them deletes it."""
     repository, job_ids = repository_key(jobs[0].common_dir), " ".join(job.id for job in jobs)
-    row = (repository, key, job_ids, time.time(), json.dumps([dict(each) for each in results]))
-    database.execute("REPLACE INTO check_runs VALUES (?, ?, ?, ?, ?)", row)
+    for name, part in ({each.key: [each] for each in results if each.key} | {key: results}).items():
+        row = (repository, name, job_ids, time.time(), json.dumps([dict(each) for each in part]))
+        database.execute("REPLACE INTO check_runs VALUES (?, ?, ?, ?, ?)", row)
 
 
 def own_commit(job: JobRecord, head: str | None = None) -> str:
@@ -75,7 +97,7 @@ def refresh_results(store: Store, job: JobRecord) -> None:
     if job.check_commands:
         key = own_key(job)
         if results := find_run(store, job.repository, key):
-            job.checks = [each.model_copy(update={"tests": None}) for each in results]
+            job.checks = [CheckResult(**each.model_dump()) for each in results]
             job.checks_key = key
         elif key != job.checks_key:
             job.checks = []

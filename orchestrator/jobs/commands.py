@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from orchestrator.errors import SidebranchError
 from orchestrator.jobs.records import JobRecord, problem
@@ -22,6 +22,15 @@ ShellCommand = Annotated[str, Field(pattern=r"^[^\x00]*[^\x00\s][^\x00]*$")]
 Pattern = Annotated[str, Field(pattern=r"^[^\x00\n]+$")]
 
 
+class Check(Section):
+    run: ShellCommand
+    paths: list[Pattern] = []  # its result holds while these files are the same
+
+
+def _as_table(check: object) -> object:
+    return {"run": check} if isinstance(check, str) else check
+
+
 class RepositoryCommands(Section):
     setup: ShellCommand | None = None
     setup_inputs: list[Pattern] = []
@@ -30,14 +39,23 @@ class RepositoryCommands(Section):
     teardown: ShellCommand | None = None
     format: ShellCommand | None = None
     preview: ShellCommand | None = None
-    checks: dict[str, ShellCommand] = {}
+    checks: dict[str, Annotated[Check, BeforeValidator(_as_table)]] = {}
     network: Network | None = None
+
+    @property
+    def check_commands(self) -> dict[str, str]:
+        return {name: check.run for name, check in self.checks.items()}
+
+    @property
+    def check_paths(self) -> dict[str, list[str]]:
+        return {name: check.paths for name, check in self.checks.items() if check.paths}
 
     def as_text(self) -> str:
         """Return a form that does not depend on the commands' order or the file's comments."""
         given = self.model_dump(exclude={"setup", "checks"}, exclude_defaults=True)
+        given["check_paths"] = sorted(self.check_paths.items())
         later = sorted(each for each in given.items() if each[1])
-        return repr((self.setup, sorted(self.checks.items()), *later))
+        return repr((self.setup, sorted(self.check_commands.items()), *later))
 
 
 def read_commands(checkout: Checkout) -> RepositoryCommands:
@@ -74,7 +92,7 @@ def commands_of(job: JobRecord) -> RepositoryCommands:
     """Return the commands that the job has from the repository."""
     own = {name for check in job.given_checks for name in _names(check)}
     checks = {
-        name: each
+        name: Check.model_construct(run=each, paths=job.check_paths.get(name, []))
         for name, each in job.check_commands.items()
         if not (name in own and name in _names(each))
     }
@@ -98,13 +116,13 @@ def _names(check: str) -> tuple[str, str]:
 
 def set_commands(job: JobRecord, commands: RepositoryCommands, callers: Sequence[str]) -> None:
     """Give the job the repository's commands and the caller's checks."""
-    checks = {_names(each)[commands.checks.get(each, each) != each]: each for each in callers}
-    checks |= commands.checks
+    named = commands.check_commands
+    checks = {_names(each)[named.get(each, each) != each]: each for each in callers} | named
     wanted = (job.given_setup or commands.setup, commands.services, checks)
     if wanted != (job.setup, job.services, job.check_commands):
         job.checks = []
     job.setup, job.repository_setup = job.given_setup or commands.setup, commands.setup
-    job.check_commands, job.given_checks = checks, list(callers)
+    job.check_commands, job.check_paths, job.given_checks = checks, commands.check_paths, [*callers]
     job.setup_inputs, job.format = commands.setup_inputs, commands.format
     job.services, job.teardown = commands.services, commands.teardown
     job.network, job.preview, job.protected = commands.network, commands.preview, commands.protected

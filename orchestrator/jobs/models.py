@@ -56,9 +56,9 @@ class CheckResult(Model):
     name: str
     passed: bool
     output: str
-    tests: Tally | None = Field(
-        default=None, exclude=True
-    )  # stored only in the table of check runs
+    # These are stored only in the table of check runs.
+    tests: Tally | None = Field(default=None, exclude=True)
+    key: str | None = Field(default=None, exclude=True)  # of its own row, if it has `paths`
 
 
 class Hunk(Model):

@@ -170,6 +170,7 @@ class CheckoutSpec(Model):
     network: Network | None = None  # what the repository asks for
     setup: str | None = None
     setup_inputs: list[str] = []
+    check_paths: dict[str, list[str]] = {}  # by the check's name
     given_setup: str | None = None  # a caller's, which `setup` then is
     services: str | None = None
     teardown: str | None = None

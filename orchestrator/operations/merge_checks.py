@@ -22,6 +22,7 @@ from orchestrator.review.stack import Requests, Stack, build_stack, refusal_of
 from orchestrator.review.users_commits import message_to_land, our_messages
 from orchestrator.tasks.check_job import store_run
 from orchestrator.tasks.events import TaskEvents
+from orchestrator.tasks.finish import Recorder
 from orchestrator.wording import name_some
 from sandbox.overlay.lineage import OVERLAY_MESSAGE
 from sandbox.system.locks import try_acquire
@@ -138,7 +139,9 @@ class MergeChecks(ExitStack):
         self._log(stack, f"\n[Checking what would land on {stack.target.branch}{with_whom}.]\n")
         message = OVERLAY_MESSAGE if stack.request.strategy == "apply" else "To check"
         commit = stack.spec.repository.commit(stack.tree, [start] if start else [], message)
-        run = run_checks(session, stack.spec, commit, stack.checks, jobs)
+        run = run_checks(
+            session, stack.spec, commit, stack.checks, jobs, stored=Recorder(self._context)
+        )
         self._events.raise_if_stopped()
         store_run(self._context, jobs, run, session.warned)
         self._commit_fixes(stack, run, jobs)

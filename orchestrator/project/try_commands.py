@@ -87,7 +87,7 @@ def try_commands(context: Context) -> Iterator[Remark]:
 
 def _try_steps(leased: Lease, checkout: Checkout, commands: RepositoryCommands) -> Iterator[Remark]:
     context = leased.context
-    checks = {f"checks.{name}": command for name, command in commands.checks.items()}
+    checks = {f"checks.{name}": command for name, command in commands.check_commands.items()}
     with surroundings(context) as around:
         if failed := around.failed_services:
             context.session.warned.forget("SERVICES_FAILED")

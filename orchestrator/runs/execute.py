@@ -229,7 +229,9 @@ def check_work(context: RunContext) -> None:
             _commit(context, commit, fixed)
     is_due = job.check_commands and (job.files_changed or job.fix_attempts or job.given_checks)
     for rounds_left in reversed(range(most_rounds(job.check_commands) if is_due else 0)):
-        run = run_checks(context.session, job, own_commit(job), job.check_commands, [job])
+        run = run_checks(
+            context.session, job, own_commit(job), job.check_commands, [job], stored=context.events
+        )
         job.checks, job.checks_key = run.results, run.key
         context.events.save_checks(job, run.key, run.results)
         if not (run.fixed and rounds_left and _commit(context, run.commit, run.fixed)):

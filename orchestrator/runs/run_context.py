@@ -7,7 +7,7 @@ from orchestrator.checkouts.session import CommandContext, Events, Session, Stop
 from orchestrator.errors import NextStep
 from orchestrator.jobs.home import Home, JobFiles
 from orchestrator.jobs.models import CheckResult
-from orchestrator.jobs.records import JobRecord, problem
+from orchestrator.jobs.records import CheckoutSpec, JobRecord, problem
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.workspace import Workspace, WorkspaceContent
 
@@ -27,7 +27,7 @@ class JobEvents(Events):
     def after_prepare(self, job: JobRecord) -> None:
         pass
 
-    def find_checks(self, job: JobRecord, key: str) -> list[CheckResult]:
+    def find_checks(self, spec: CheckoutSpec, key: str) -> list[CheckResult]:
         return []
 
     def save_checks(self, job: JobRecord, key: str, results: list[CheckResult]) -> None:

@@ -7,7 +7,7 @@ from orchestrator.jobs import states
 from orchestrator.jobs.check_runs import find_run, save_run
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import CheckResult, ReviewState
-from orchestrator.jobs.records import JobRecord, problem
+from orchestrator.jobs.records import CheckoutSpec, JobRecord, problem
 from orchestrator.jobs.settings import Settings
 from orchestrator.jobs.spending import record_spending
 from orchestrator.jobs.store import Store
@@ -27,8 +27,8 @@ class Recorder(JobEvents):
     def __init__(self, context: Context) -> None:
         self.context = context
 
-    def find_checks(self, job: JobRecord, key: str) -> list[CheckResult]:
-        return find_run(self.context.store, job.repository, key)
+    def find_checks(self, spec: CheckoutSpec, key: str) -> list[CheckResult]:
+        return find_run(self.context.store, spec.repository, key)
 
     def save_checks(self, job: JobRecord, key: str, results: list[CheckResult]) -> None:
         save_run(self.context.store.database, [job], key, results)

@@ -239,3 +239,24 @@ def test_a_dry_run_on_a_moved_target_is_not_the_jobs_verdict(world):
     world.write({"b": ""}, job.worktree)
     world.api.merge_job(job.id, dry_run=True)
     assert world.job(job.id).checks_passed is None
+
+
+def test_a_pass_holds_while_the_checks_paths_are_the_same(world):
+    tests, lint, typo = (Counter(world, name) for name in ("tests", "lint", "typo"))
+    world.commit({"a.py": "good\n"})
+    trust(
+        world,
+        f'checks.tests = {{ run = "{tests.command}; grep -q good a.py", paths = ["*.py"] }}\n'
+        f'checks.lint = "{lint.command}"\n'
+        f'checks.typo = {{ run = "{typo.command}", paths = ["*.pyy"] }}\n',
+    )
+    first, job = world.run("echo a > README"), world.run("echo b > NEWS")
+    assert [each.name for each in job.checks] == ["tests", "lint", "typo"] and job.checks_passed
+    world.api.merge_job(first.id)
+    assert world.api.merge_job(job.id).job.checks_passed
+    assert (tests.count, lint.count, typo.count) == (1, 3, 3)
+    job = world.run("echo c > NEWS")
+    world.commit({"a.py": "bad\n"})
+    with refused("CHECKS_FAILED"):
+        world.api.merge_job(job.id)
+    assert world.run("git mv a.py b.py").checks_passed is False

@@ -67,6 +67,9 @@ def _schema(call: CommandCall, given: str | None) -> Any:
     help="A command that must pass before a merge. Repeatable.",
 )
 @click.option("--setup", metavar="CMD", help="Instead of the repository's setup.")
+@click.option(
+    "--scope", metavar="PATTERN", multiple=True, help="Paths that it may change. Repeatable."
+)
 @detach_option
 @wait_option
 @click.option("-n", "--name", help="Default: made from the prompt.")

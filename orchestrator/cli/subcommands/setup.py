@@ -139,7 +139,9 @@ def trust(call: CommandCall, yes: bool) -> None:
     listing += section("Services", _commands({"services": commands.services}))
     listing += section("Teardown", _commands({"teardown": commands.teardown}))
     listing += section("Format", _commands({"format": commands.format}))
-    listing += section("Checks", _commands(commands.checks))
+    listing += section("Checks", _commands(commands.check_commands))
+    paths = {name: "\n".join(each) for name, each in commands.check_paths.items()}
+    listing += section("Checks that run again only if these paths change", _commands(paths))
     listing += section("Protected", _commands({"protected": "\n".join(commands.protected)}))
     listing += section("Preview, when you ask for one", _commands({"preview": commands.preview}))
     network = commands.network.model_dump(exclude_defaults=True) if commands.network else {}
