@@ -71,7 +71,7 @@ def merge_many(
     heads = _heads_by_id(context, expected_heads, references, jobs)
     requests = {
         job_id: replace(request, expected_head=heads.get(job_id, request.expected_head))
-        for job_id in _dependencies_first(jobs)
+        for job_id in dependencies_first(jobs)
     }
     outcomes = _merge_all(context, requests, is_batch=True) if jobs else {}
     if outcomes is None:
@@ -184,7 +184,7 @@ def _heads_by_id(
     return by_id
 
 
-def _dependencies_first(jobs: Mapping[str, JobRecord]) -> list[str]:
+def dependencies_first(jobs: Mapping[str, JobRecord]) -> list[str]:
     ordered: dict[str, None] = {}
 
     def add(job_id: str) -> None:

@@ -16,11 +16,12 @@ from starlette.types import ASGIApp
 from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.loopback import LocalOnly
 from orchestrator.service import Service
-from orchestrator.web import actions, comparison, job_page, overview
+from orchestrator.web import actions, comparison, job_page, landing, overview
 from orchestrator.web.diff import parts
 from orchestrator.web.freshness import ViewCache
 from orchestrator.web.guard import TokenGuard
 from orchestrator.web.notes import comments, findings
+from orchestrator.web.outcomes import SlowActions
 from orchestrator.web.page_call import ActionResult, Html, PageRequest
 from orchestrator.web.rendering import render, templates
 from orchestrator.web.syntax import lexer_for_file
@@ -43,15 +44,18 @@ PARTS: dict[str, _PageHandler] = {
     "/jobs/{job}/text": job_page.whole_text,
 }
 ACTIONS: dict[str, _ActionHandler] = {
-    "/merge": actions.merge_several,
-    "/jobs/{job}/merge": actions.merge,
-    "/jobs/{job}/publish": actions.publish,
+    "/batch": landing.batch_dialog,
+    "/merge": landing.merge_batch,
+    "/dismiss-report": actions.dismiss_report,
+    "/jobs/{job}/merge": landing.merge,
+    "/jobs/{job}/publish": landing.publish,
     "/jobs/{job}/discard": actions.discard,
     "/jobs/{job}/kill": actions.kill,
     "/jobs/{job}/call-off": actions.call_off,
-    "/jobs/{job}/undo": actions.undo,
+    "/jobs/{job}/undo": landing.undo,
     "/jobs/{job}/follow-up": actions.follow_up,
     "/jobs/{job}/check": actions.check,
+    "/jobs/{job}/prove": partial(actions.check, prove=True),
     "/jobs/{job}/review": actions.review,
     "/jobs/{job}/preview": actions.preview,
     "/jobs/{job}/stop-preview": actions.end_preview,
@@ -62,12 +66,11 @@ ACTIONS: dict[str, _ActionHandler] = {
 
 
 def create_app(service: Service, port: int, token: str) -> ASGIApp:
-    cache = ViewCache()
+    cache, slow = ViewCache(), SlowActions(service.context)
 
     def call_for(request: Request, given: object) -> PageRequest:
-        return PageRequest(
-            service, service.context(), cache, request.path_params.get("job", ""), given
-        )
+        job_id = request.path_params.get("job", "")
+        return PageRequest(service, service.context(), cache, slow, job_id, given)
 
     def page(handler: _PageHandler, request: Request) -> Response:
         status = 200
@@ -90,7 +93,7 @@ def create_app(service: Service, port: int, token: str) -> ASGIApp:
             with with_error_codes():
                 answer = handler(call_for(request, _parse(body)))
         except SidebranchError as error:  # with status 200: browsers log any other as an error
-            answer = {"refused": error.code, "html": Html("refusal.html", {"error": error})}
+            answer = {"refused": error.code, "html": Html("outcome.html", {"outcome": error})}
         text = json.dumps(answer, default=lambda html: render(html, request.scope["root_path"]))
         return Response(text, media_type="application/json")
 

@@ -7,6 +7,7 @@ from orchestrator.errors import SidebranchError
 from orchestrator.review.forecast import changes_of
 from orchestrator.review.job_view import JobView
 from orchestrator.web.job_page import ShownRun, turns_of
+from orchestrator.web.notes.findings import Opinion, opinion_of
 from orchestrator.web.page_call import Arguments, Html, PageRequest
 from sandbox.git.changes import Change
 from sandbox.git.client import GitError
@@ -23,13 +24,15 @@ class Column(NamedTuple):
     view: JobView
     turn: ShownRun
     changes: tuple[Change, ...]
+    opinion: Opinion | None
 
 
 def _column(call: PageRequest, view: JobView) -> Column:
     changes: tuple[Change, ...] = ()
     with suppress(GitError):  # purged or expired, and git has collected it
         changes = changes_of(view.job.repository, *view.change) if view.change else ()
-    return Column(view, turns_of(call.context, view.job, 1)[0], changes)
+    [turn] = turns_of(call.context, view.job, 1)
+    return Column(view, turn, changes, opinion_of(call.context.home, view))
 
 
 def compare(call: PageRequest) -> Html:
@@ -56,6 +59,7 @@ def compare(call: PageRequest) -> Html:
             "columns": columns,
             "files": files,
             "more_files": len(by_path) - len(files),
+            "name_of": call.name_of,
             "is_complete": all(view.is_read for view in views),
         },
     )

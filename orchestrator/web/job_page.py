@@ -16,10 +16,15 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import JobFiles
 from orchestrator.jobs.records import JobRecord, RunRecord, now
 from orchestrator.previews.control import read_preview
+from orchestrator.review.forecast import changes_of
+from orchestrator.review.job_view import JobView
 from orchestrator.runs.inbox import Inbox
+from orchestrator.web.landing import rivals_landing
 from orchestrator.web.notes.comments import read_comments
-from orchestrator.web.notes.findings import findings_of
+from orchestrator.web.notes.evidence import evidence_on_files
+from orchestrator.web.notes.findings import findings_of, opinion_of
 from orchestrator.web.page_call import Arguments, Count, Html, PageRequest
+from orchestrator.web.text import visible
 
 _TEXT_BYTES = 40_000
 _SHOWN_RUNS = 20
@@ -88,6 +93,21 @@ def _latest_review(
     return max(reviews, key=lambda each: each.created_at, default=None)
 
 
+def _notes(context: Context, view: JobView) -> list[dict[str, object]]:
+    """Return the unsent comments and findings. A comment on a file that has changed is older."""
+    comments = [each for each in read_comments(context.home, view.job.id) if each.fate is None]
+    present = set()
+    for trees in filter(None, (view.change, view.since_follow_up) if comments else ()):
+        for change in changes_of(view.job.repository, *trees):
+            present.add((visible(change.path), change.blob, False))
+            present.add((visible(change.paths[0]), change.old_blob, True))
+    return [
+        dict(each, is_older=not each.by and (each.path, each.blob, each.removed) not in present)
+        for each in (*comments, *findings_of(context.home, view))
+        if each.fate is None
+    ]
+
+
 def job_page(call: PageRequest) -> Html:
     context, store = call.context, call.context.store
     job, open_jobs = call.job(), store.find(only_open=True)
@@ -102,12 +122,12 @@ def job_page(call: PageRequest) -> Html:
     others = [each for each in open_jobs if each.id != job.id and each.review in (None, "pending")]
     # On down the list, then from its top again.
     in_turn = sorted(others, key=lambda each: each.created_at > job.created_at)
-    findings = findings_of(context.home, view)
     has_message = view.is_read and "merge" in view.actions
     return Html(
         "job.html",
         {
             "view": view,
+            "name_of": call.name_of,
             "is_complete": view.is_read,
             "turns": turns_of(context, job, _SHOWN_RUNS),
             "waiting_messages": _messages(files, Inbox(files).waiting(job)),
@@ -117,18 +137,17 @@ def job_page(call: PageRequest) -> Html:
                 for each in others
                 if job.attempt_group and each.attempt_group == job.attempt_group
             ],
+            "rivals": rivals_landing(call, [job]),
+            "reports": call.slow.reports(context, job.id),
             "next_job": next((each for each in in_turn if each.settled), None),
             "commit_message": squash_message(job) if has_message else "",
             "preview": read_preview(context, job.id),
             "preview_output": _excerpt(files.preview_output, from_end=True),
             "review": review,
             "reviewing_agents": _reviewing_agents(context, job),
-            "findings": findings,
-            "notes": [
-                each.model_dump()
-                for each in (*read_comments(context.home, job.id), *findings)
-                if each.fate is None
-            ],
+            "notes": _notes(context, view),
+            "evidence_on_files": evidence_on_files(view) if view.is_read else [],
+            "opinion": opinion_of(context.home, view),
         },
     )
 

@@ -11,9 +11,10 @@ from pydantic import AfterValidator, Field
 from orchestrator.review.job_view import JobView
 from orchestrator.review.standing import STATES
 from orchestrator.web.costs import PERIODS, Period, costs, first_day
+from orchestrator.web.groups import groups_of
 from orchestrator.web.page_call import Arguments, Count, Html, PageRequest
 from orchestrator.web.search import SearchQuery, search
-from orchestrator.web.signals import SECTIONS, ListSection, section_of
+from orchestrator.web.signals import SECTIONS, section_of
 
 
 def _known_state(name: str) -> str:
@@ -47,16 +48,14 @@ def job_list(call: PageRequest) -> Html:
     query = SearchQuery(filters.q.strip(), filters.show, filters.repo, filters.agent)
     found = search(context, open_views, query, filters.done)
     by_id = {view.job.id: view for view in open_views}
-    sections: dict[ListSection, list[JobView]] = {name: [] for name in SECTIONS}
-    for job_id in found.ids:
-        view = by_id.get(job_id) or JobView.of_record(context, context.store.get(job_id))
-        sections[section_of(view)].append(view)
+    groups = groups_of(call, found.ids, by_id, is_filtered=any(query))
     spent = costs(context.store, *filters.days, filters.repo, filters.agent)
     return Html(
         "list.html",
         {
             "filters": filters,
-            "sections": sections,
+            "groups": groups,
+            "reports": call.slow.reports(context),
             "titles": SECTIONS,
             "states": STATES.values(),
             "found": found,

@@ -1,23 +1,32 @@
 """The argument and the results of a route's handler."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from orchestrator.errors import SidebranchError
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.records import JobRecord
 from orchestrator.methods import invalid_arguments
 from orchestrator.review.job_view import JobView
 from orchestrator.service import Service
 from orchestrator.web.freshness import ViewCache
+from orchestrator.web.outcomes import Notice, SlowActions
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
+# What was typed in a field that may be left empty.
+Typed = Annotated[str | None, AfterValidator(lambda text: (text or "").strip() or None)]
 ActionResult = dict[str, Any]
 
 
 class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+
+class ById(Arguments):
+    id: str
 
 
 A = TypeVar("A", bound=Arguments)
@@ -33,6 +42,7 @@ class PageRequest:
     service: Service
     context: Context
     cache: ViewCache
+    slow: SlowActions
     job_id: str
     given: object
     look: Literal["now", "when due"] | None = None
@@ -45,6 +55,20 @@ class PageRequest:
 
     def job(self) -> JobRecord:
         return self.context.store.get(self.job_id)
+
+    def name_of(self, job_id: str) -> str:
+        return self.context.store.get(job_id).name
+
+    def recorded(self, job_id: str) -> JobView:
+        return JobView.of_record(self.context, self.context.store.get(job_id))
+
+    def see_to_the_end(self, title: str, work: Callable[[], Notice]) -> ActionResult:
+        """Answer with the result of work on the job, or if it takes long, leave it to a report."""
+        ended = self.slow.start(title, [self.job_id], lambda: {self.job_id: work()}, wait=True)
+        outcome = ended[self.job_id] if ended else None
+        if isinstance(outcome, SidebranchError):
+            raise outcome
+        return say(outcome)
 
     def views(self, jobs: list[JobRecord], *, with_running: bool = True) -> list[JobView]:
         """Return the jobs' views: from their records, or with `look` from their worktrees."""
@@ -60,3 +84,7 @@ class PageRequest:
 class Html:
     template: str
     values: dict[str, Any]
+
+
+def say(notice: Notice | None = None) -> ActionResult:
+    return {"html": Html("outcome.html", {"outcome": notice})} if notice else {}

@@ -7,8 +7,10 @@ import jinja2
 from markupsafe import Markup
 
 from orchestrator.jobs.records import now
+from orchestrator.web.notes.evidence import sentences
+from orchestrator.web.overrides import overrides
 from orchestrator.web.page_call import Html
-from orchestrator.web.signals import headline, signals, why_unchecked
+from orchestrator.web.signals import sentence, signals
 from orchestrator.web.text import in_page_words, markdown, visible, without_terminal_codes
 from orchestrator.wording import money, plural
 
@@ -43,9 +45,10 @@ def templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    for function in (money, duration, plural, ago, markdown, in_page_words, without_terminal_codes):
+    wording = (money, duration, plural, ago, sentence)
+    for function in (*wording, markdown, in_page_words, without_terminal_codes):
         environment.filters[function.__name__] = function
-    environment.globals.update(headline=headline, signals=signals, why_unchecked=why_unchecked)
+    environment.globals.update(signals=signals, overrides=overrides, evidence_in_words=sentences)
     return environment
 
 

@@ -10,7 +10,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.own_change import DamagedJob
 from orchestrator.review.inspection import as_shown, read_work
 from orchestrator.review.job_view import Action, JobView
-from orchestrator.web.page_call import Arguments
+from orchestrator.web.page_call import Arguments, PageRequest
 
 Version = Annotated[str, Field(pattern="^[0-9a-f]{12}-[0-9a-f]{12}$")]
 _DECISIONS = ("merge", "publish", "discard")  # these depend on the files that the person saw
@@ -18,6 +18,12 @@ _DECISIONS = ("merge", "publish", "discard")  # these depend on the files that t
 
 class VersionedRequest(Arguments):
     version: Version
+
+
+def begin(call: PageRequest, action: Action, wanted: VersionedRequest | None = None) -> JobView:
+    """Return the view of the request's job, if that is still the version which it names."""
+    version = (wanted or call.arguments(VersionedRequest)).version
+    return require_unchanged(call.context, call.job().id, action, version)
 
 
 def require_unchanged(context: Context, job_id: str, action: Action, version: str) -> JobView:

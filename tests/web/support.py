@@ -55,8 +55,8 @@ class Site:
 
     @classmethod
     @contextmanager
-    def serving(cls, world, port=0):
-        command = [*sidebranch_command(), "web", "--no-open", "--port", str(port)]
+    def serving(cls, world, port=0, program=()):
+        command = [*(program or sidebranch_command()), "web", "--no-open", "--port", str(port)]
         with subprocess.Popen(command, cwd=world.repo, stdout=subprocess.PIPE, text=True) as server:
             try:
                 yield cls(server.stdout.readline().strip())
@@ -94,7 +94,7 @@ class Site:
     def rows(self, **query):
         """The words of each row of the list, by the job's name."""
         rows = re.findall(r'<li id="job-.*?</li>', self.screen("/", **query), re.S)
-        return {words_of(row).split()[0]: words_of(row) for row in rows}
+        return {re.search('class="name".*?>(.*?)<', row)[1]: words_of(row) for row in rows}
 
     def view(self, job):
         """What the job's screen tells its scripts."""
@@ -157,6 +157,11 @@ def strict_tab(browser, site):
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
+
+
+def focused(page):
+    """The control or part that has the keyboard's focus. The page as a whole does not count."""
+    return page.locator("main :focus:visible")
 
 
 def added_lines(page):

@@ -7,6 +7,7 @@ from tests.web.support import (
     EDIT,
     added_lines,
     assert_accessible,
+    focused,
     open_job,
     press,
 )
@@ -61,7 +62,7 @@ def test_the_keyboard_alone_kills_comments_discards_and_undoes(world, site, page
     keys.press("K")
     keys.press("Control+Enter")
     expect(page.locator("#outcome")).to_contain_text("Stopped")
-    expect(page.locator("#verdict")).to_contain_text("did not complete")
+    expect(page.locator("#verdict")).to_contain_text("Killed")
 
     keys.press("j")
     keys.press("c")
@@ -71,6 +72,7 @@ def test_the_keyboard_alone_kills_comments_discards_and_undoes(world, site, page
     keys.type("and this one")  # none of these letters is a shortcut here
     keys.press("Control+Enter")
     expect(page.locator(".thread .comment-head")).to_contain_text("line 6")
+    expect(focused(page)).to_have_text("6")
     keys.press("s")
     expect(page.locator("table.split .thread p")).to_have_text("and this one")
     keys.press("v")
@@ -108,9 +110,9 @@ def test_the_list_puts_decisions_first_and_compares_attempts(world, site, page):
     page.goto(site.url)
     names = page.locator(".job-row .name")
     tries = [job.name for job in reversed(attempts)]
-    expect(names).to_have_text([*tries, "roman", "elsewhere", "busy", "landed"])
-    expect(page.locator(".job-row").nth(2)).to_contain_text("Conflicts with try")
-    expect(page.locator(".job-row").nth(3)).to_contain_text("1 check failed")
+    expect(names).to_have_text([*tries, "elsewhere", "roman", "busy", "landed"])
+    expect(page.locator(".needs .signals")).to_contain_text([*["Conflicts with roman"] * 2, "Red"])
+    expect(page.locator(".job-row").nth(3)).to_contain_text("Ready")
     assert_accessible(page)
 
     page.get_by_label("Repository").select_option(label="other")

@@ -119,6 +119,6 @@ def test_ticks_focus_and_selection_stay_with_their_rows(world, site, page):
 
     press(page, "Merge selected")
     press(page, "Confirm merge")
-    expect(page.locator("#outcome strong")).to_have_text(["Merged a", "Merged slow"])
+    expect(page.locator(".report li")).to_contain_text(["a Merged", "slow Merged"])
     expect(page.locator(".job-row :checked")).to_have_count(0)
     assert [world.job(job.id).review for job in (a, b, slow)] == ["merged", "pending", "merged"]

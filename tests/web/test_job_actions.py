@@ -1,12 +1,22 @@
-"""Steering, checking, reviewing, previewing and calling off, from a job's screen."""
+"""Steering, checking, reviewing, previewing publishing and calling off, from a job's screen."""
 
 import json
+import signal
 from urllib.request import urlopen
 
 from playwright.sync_api import expect
 
-from tests.support.world import wait_until
-from tests.web.support import AGENT_CONFIG, EDIT, added_lines, assert_accessible, open_job, press
+from tests.publishing.support import forge, host_at
+from tests.support.world import signal_all, wait_until
+from tests.web.support import (
+    AGENT_CONFIG,
+    EDIT,
+    added_lines,
+    assert_accessible,
+    focused,
+    open_job,
+    press,
+)
 
 
 def test_steer_then_watch_the_checks_and_call_off_a_merge(world, site, page):
@@ -19,14 +29,20 @@ def test_steer_then_watch_the_checks_and_call_off_a_merge(world, site, page):
     page.get_by_label("Wait until this turn ends").check()
     press(page, "Send")
     expect(page.locator("#conversation")).to_contain_text("that shell has not had yet")
-    world.release(job)
-    expect(added_lines(page)).to_have_text(["five", "more"])
+    press(page, "Steer")
+    expect(page.get_by_label("Tell it now")).to_be_checked()
+    page.get_by_label("Next command").fill("echo now > now.txt")
+    press(page, "Send")
+    expect(page.locator("#conversation")).to_contain_text("echo now")
+    expect(page.get_by_text("Ready to merge")).to_be_visible()
+    expect(added_lines(page)).to_have_text(["five", "more", "now"])
 
     gate.touch()
     press(page, "Run the checks")
     expect(page.locator("#activity-live")).to_contain_text("checking")
     gate.unlink()
     expect(page.locator("#outcome")).to_contain_text("The checks passed")
+    expect(focused(page)).to_have_text("Run the checks")
 
     gate.touch()
     tip = world.commit({"other.txt": ""})
@@ -47,6 +63,7 @@ def test_findings_are_on_their_lines_to_send_on_or_dismiss(confined_world, site,
     findings = [
         {"path": "app.txt", "line": 7, "severity": "high", "text": "<b>Why</b> a word?"},
         {"path": "README.md", "line": 1, "severity": "low", "text": "Not in the diff."},
+        {"path": "app.txt", "line": 2, "severity": "low", "text": "On the user's own line."},
     ]
     answer = json.dumps({"decision": "request_changes", "findings": findings})
     critic = json.dumps(["sh", "-c", 'echo "$0"', answer, "{prompt_file}"])
@@ -58,12 +75,16 @@ def test_findings_are_on_their_lines_to_send_on_or_dismiss(confined_world, site,
     press(page, "Start the review")
     expect(page.locator("#standing")).to_contain_text("Changes requested by critic")
     expect(page.locator("tr:has(.text.ins) + .thread p")).to_have_text("<b>Why</b> a word?")
+    expect(page.locator(".file-body > .thread pre")).to_have_text("mine")
+    page.locator(".file-body > .thread").get_by_role("button", name="Dismiss").click()
+    expect(page.locator(".file .comment")).to_have_count(1)
+    expect(focused(page)).to_have_count(1)
     assert_accessible(page)
     assert "Why</b> a word?" in world.cli("show", job.id).stdout
-    assert "Changes requested by critic" in site.rows()[job.name]
+    assert "Changes requested" in site.rows()[job.name]
 
     page.locator("#elsewhere").get_by_role("button", name="Dismiss").click()
-    press(page, "Bring back")
+    page.locator(".findings li", has_text="README").get_by_text("Bring back").click()
     page.locator("#elsewhere").get_by_role("button", name="Dismiss").click()
     expect(page.locator("#elsewhere")).to_be_empty()
     press(page, "Send the findings on")
@@ -72,6 +93,46 @@ def test_findings_are_on_their_lines_to_send_on_or_dismiss(confined_world, site,
     sent = site.get(f"/jobs/{job.id}/text", part="prompt", run=1).text
     assert sent.endswith("app.txt:7 (high, found by critic)\n```\nfive\n```\n<b>Why</b> a word?")
     assert "README" not in sent
+
+    world.wait(job.id)
+    world.write({"app.txt": "mine\nmine\nall new\n"}, cwd=job.worktree)
+    expect(page.locator("#standing")).to_contain_text("Changes requested by critic Older version")
+    expect(page.locator(".findings pre").first).to_have_text("five")
+    expect(page.locator(".comment")).to_have_count(0)
+
+
+def test_publishing_says_all_that_the_command_does(world, monkeypatch, request):
+    origin, url = world.root / "origin.git", "https://github.com/team/app/pull/7"
+    world.git("init", "-q", "--bare", origin)
+    world.git("remote", "add", "origin", origin)
+    world.git("push", "-q", "-u", "origin", "main")
+    host_at(world, origin, "https://github.com/team/app.git")
+    up = world.root / "up"
+    calls = forge(
+        world, monkeypatch, "gh", f"[ -e {up} ] && echo {url} || {{ echo down >&2; exit 1; }}"
+    )
+    world.commit({"unpushed.txt": ""})
+    job = world.run(EDIT)
+    site, page = map(request.getfixturevalue, ("site", "page"))  # with the forge on its PATH
+    open_job(page, site, job)
+    said = json.loads(world.cli("publish", job.id, "--json").stdout)
+    expect(page.locator("#heading .state")).to_have_text("Published")
+    press(page, "Publish")
+    press(page, "Confirm publish")
+    outcome = page.locator("#outcome")
+    expect(outcome).to_contain_text(f"Pushed to origin/{job.branch}")
+    expect(outcome).to_contain_text(f"Open the pull request at: {said['url']}")
+    assert len(said["warnings"]) == 2
+    for warning in said["warnings"]:
+        expect(outcome).to_contain_text(warning["message"])
+
+    up.touch()
+    press(page, "Publish")
+    page.get_by_label("As a draft").check()
+    press(page, "Confirm publish")
+    expect(outcome).to_contain_text(f"Its pull request: {url}")
+    expect(page.get_by_role("link", name="Pull request", exact=True)).to_have_attribute("href", url)
+    assert "--draft" in calls() and "five" in world.git("show", f"{job.branch}:app.txt", cwd=origin)
 
 
 # Answers with all that it was sent and all that it was started with.
@@ -108,11 +169,19 @@ def test_a_preview_runs_from_a_button_and_never_gets_the_token(world, site, brow
 
         world.write({"later.txt": ""}, cwd=job.worktree)
         expect(page.get_by_role("button", name="Restart the preview")).to_be_visible()
+        expect(page.locator("#previewed")).to_contain_text("Older version")
         with urlopen(app.url) as reply:
             assert reply.status == 200
         press(page, "Stop the preview")
         expect(page.locator("#previewed")).to_contain_text("has ended")
         wait_until(lambda: not world.processes("echo.py"), "the app to end")
+
+        press(page, "Preview")
+        expect(page.locator("#previewed a")).to_be_visible()
+        expect(page.locator("#previewed")).not_to_contain_text("Older version")
+        signal_all(world.processes("echo.py"), signal.SIGKILL)
+        expect(page.locator("#previewed")).to_contain_text("has failed")
+        expect(page.locator("#previewed a")).to_have_count(0)
 
 
 def test_accept_a_secret_and_the_work_in_a_submodule(world, site, page):
@@ -126,7 +195,7 @@ def test_accept_a_secret_and_the_work_in_a_submodule(world, site, page):
     dialog = page.get_by_role("dialog")
     dialog.get_by_label("Accept that its work in a submodule").check()
     press(page, "Confirm merge")
-    expect(dialog).to_contain_text("would add a key")
+    expect(dialog.locator(".refusal")).to_contain_text("would add a key")
     dialog.get_by_label("Accept a likely secret").check()
     press(page, "Confirm merge")
     expect(page.locator("#outcome")).to_contain_text("Merged")

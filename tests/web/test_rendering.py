@@ -94,8 +94,10 @@ def test_a_line_is_followed_into_another_version(world, seed):
     chance, old = random.Random(seed), [f"line {n}" for n in range(60)]
     new = [each for line in old for each in chance.choice([[line]] * 4 + [[], ["x", line], ["y"]])]
     diff = diff_of(world, "\n".join(old) + "\n", "\n".join(new) + "\n")
-    moved = [moved_line(diff.old.repository, diff.old.blob, diff.new.blob, n) for n in range(1, 61)]
-    assert moved == sorted(moved) and moved[0] >= 1 and moved[-1] <= len(new)
+    repository, blobs = diff.old.repository, (diff.old.blob, diff.new.blob)
+    moved, kept = zip(*(moved_line(repository, *blobs, n) for n in range(1, 61)), strict=True)
+    assert list(moved) == sorted(moved) and moved[0] >= 1 and moved[-1] <= len(new)
+    assert list(kept) == [line in new for line in old]
     assert all(new[at - 1] == line for line, at in zip(old, moved, strict=True) if line in new)
 
 

@@ -27,7 +27,7 @@ def test_check_results_speak_only_of_what_would_land(world, site):
     job = world.run("echo good > n.txt", name="one", checks=[check])
     assert says(site, job, "passed") == ALL
     world.write({"n.txt": "good too\n"}, cwd=job.worktree)
-    assert says(site, job, "changed since its checks ran") == ALL
+    assert says(site, job, "Checks stale") == ALL
     assert says(site, job, "passed") == says(site, job, "Ready to merge") == NONE
     assert "The checks passed" in site.act(job, "check")
 
@@ -73,7 +73,7 @@ def test_a_conflict_is_the_same_on_every_screen(world, site, edit_line):
     first = world.run("sed -i '5s/.*/A/' app.txt", name="first")
     second = world.run("sed -i '5s/.*/B/' app.txt", name="second", after=[first.id])
     assert says(site, second, "onflict") == NONE
-    assert says(site, second, "Waits for another job") == ALL
+    assert says(site, second, "Waits for first") == ALL
 
     edit_line(world, 5, "main")
     world.git("commit", "-qam", "Five")
@@ -126,12 +126,13 @@ def test_the_queue_lands_what_was_seen_and_names_the_rest(world, site):
     check = "if [ -e a ] && [ -e b ]; then echo CLA''SH; exit 1; fi"
     jobs = [world.start(f"touch {name}", name=name, checks=[check]) for name in "abc"]
     jobs = [world.wait(job.id) for job in jobs]
-    versions = dict(
-        re.findall(r'id="job-(\w+)" class="job-row" data-version="(.*?)"', site.screen("/"))
-    )
+    dialog = site.post("/batch", jobs=[job.id for job in jobs])["html"]
+    versions = dict(re.findall(r'data-job="(\w+)" data-version="(.*?)"', dialog))
     world.write({"late": ""}, cwd=jobs[2].worktree)
-    said = words_of(site.post("/merge", versions=versions)["html"])
-    assert re.search("c: The job's files have changed.*Merged a into main.*b: Job .* CLASH", said)
+    site.post("/merge", versions=versions)
+    wait_until(lambda: "2 refused" in site.screen("/"), "the batch to end")
+    said = words_of(site.screen("/"))
+    assert re.search("b Job .* CLASH.* c The job's files have changed.* a Merged into main", said)
     assert world.git("ls-files").split() == ["README.md", "a", "app.txt"]
     assert says(site, jobs[1], "Checks failed") == ALL
 

@@ -156,15 +156,23 @@ def _hunks(repository: Repository, old: str, new: str) -> list[Block]:
     ]
 
 
-def moved_line(repository: Repository, old: str, new: str, line: int) -> int:
-    """Map a line number from blob `old` to blob `new`; a replaced line maps to the nearest."""
+class MovedLine(NamedTuple):
+    """A line's number in another version. Unless it `is_kept` there, this is only the nearest."""
+
+    number: int
+    is_kept: bool
+
+
+def moved_line(repository: Repository, old: str, new: str, line: int) -> MovedLine:
+    """Follow a line from blob `old` to blob `new`."""
     moved = line
     for hunk in _hunks(repository, old, new) if old != new else ():
         if line > hunk.old.stop:
             moved = line + hunk.new.stop - hunk.old.stop
         elif line > hunk.old.start:
-            return max(min(hunk.new.start + line - hunk.old.start, hunk.new.stop), 1)
-    return moved
+            nearest = min(hunk.new.start + line - hunk.old.start, hunk.new.stop)
+            return MovedLine(max(nearest, 1), False)
+    return MovedLine(moved, True)
 
 
 def _lines_of(start: int, length: int) -> range:

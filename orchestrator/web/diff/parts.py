@@ -78,19 +78,20 @@ class RowsQuery(FileQuery):
     start: Count = 0
     stop: Count | None = None
     unfold: bool = False
+    room: Count = 0  # how many rows are on screen, which a new version should not shrink below
 
 
 def one_file(call: PageRequest) -> Html:
     wanted = call.arguments(RowsQuery)
     diff = file_of(call, wanted)
-    rows = list(window(diff, wanted.start, wanted.stop, wanted.unfold)) if diff.has_lines else []
+    rows = window(diff, wanted.start, wanted.stop, wanted.unfold, wanted.room)
     return Html(
         "file.html" if wanted.stop is None else "rows.html",
         {
             "job_id": call.job_id,
             "wanted": wanted,
             "diff": diff,
-            "rows": rows,
+            "rows": list(rows) if diff.has_lines else [],
             "split": wanted.layout == "split" and len(diff.versions) == 2,
         },
     )

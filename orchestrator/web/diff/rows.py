@@ -16,6 +16,7 @@ from orchestrator.web.text import code_html
 
 _CONTEXT = 3
 _ROWS_AT_ONCE = 300
+_MAX_ROWS = 6000
 _MAX_CHARS = 5000
 
 
@@ -53,12 +54,12 @@ class Skipped:
 
 
 def window(
-    diff: FileDiff, start: int = 0, stop: int | None = None, unfold: bool = False
+    diff: FileDiff, start: int = 0, stop: int | None = None, unfold: bool = False, room: int = 0
 ) -> Iterator[Lines | Skipped]:
     """Yield the rows from `start` to `stop`. Unchanged ones are folded unless `unfold` is set."""
     total = sum(block.height for block in diff.blocks)
     stop = total if stop is None else min(stop, total)
-    room = _ROWS_AT_ONCE
+    room = min(max(room, _ROWS_AT_ONCE), _MAX_ROWS)
     for block, top, rows, folded in _stretches(diff.blocks, unfold):
         first, last = max(rows.start, start), min(rows.stop, stop)
         if first >= last:

@@ -1,1 +1,1 @@
-"""Notes on lines of a diff: the person's comments and a reviewer's findings."""
+"""Notes on lines of a diff: the person's comments, a reviewer's findings and the evidence."""

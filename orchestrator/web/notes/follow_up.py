@@ -10,17 +10,29 @@ from orchestrator.web.notes.comments import Comment
 from sandbox.git.client import GitError
 
 
-def _location(view: JobView, comment: Comment) -> str:
-    """Return "path:lines" as numbered in the worktree, which has the uncommitted work too."""
-    repository, lineage = view.job.repository, view.job.lineage
-    tree = (lineage.overlay or lineage.base) if comment.removed else view.on_disk
-    lines = [comment.first_line, comment.line]
+def _lines_in(view: JobView, tree: str | None, comment: Comment) -> tuple[str, bool]:
+    """Return ":lines" for the comment in `tree`, and whether they are the lines that it quotes."""
+    repository, lines = view.job.repository, dict.fromkeys([comment.first_line, comment.line])
     with suppress(GitError):  # a submodule, or a version that git has collected
         if tree and comment.blob and (version := find_version(repository, tree, comment.path)):
-            lines = [moved_line(repository, comment.blob, version.blob, each) for each in lines]
-    when = " (before your change)" if comment.removed else ""
+            moved = [moved_line(repository, comment.blob, version.blob, each) for each in lines]
+            numbers = dict.fromkeys(str(each.number) for each in moved)
+            return f":{'-'.join(numbers)}", all(each.is_kept for each in moved)
+    return "", False
+
+
+def _location(view: JobView, comment: Comment) -> str:
+    """Say where the quoted lines are for the agent, whichever version was commented on."""
+    lineage = view.job.lineage
+    lines, is_there = _lines_in(view, view.on_disk, comment)
+    if not is_there:
+        first, was_there = _lines_in(view, lineage.overlay or lineage.base, comment)
+        if was_there and comment.removed:
+            lines = f"{first} (before your change)"
+        elif lines:
+            lines += " (near here; the quoted code has since been changed or removed)"
     who = f" ({comment.severity}, found by {comment.by})" if comment.by else ""
-    return f"{comment.path}:{'-'.join(map(str, dict.fromkeys(lines)))}{when}{who}"
+    return f"{comment.path}{lines}{who}"
 
 
 def follow_up_prompt(view: JobView, message: str, comments: Sequence[Comment]) -> str:

@@ -1,7 +1,8 @@
 // Sending an action, and showing its result.
 
+import { focusOn } from "./focus.js";
 import { refresh } from "./live.js";
-import { $, post, Refusal } from "./page.js";
+import { $, on, post, Refusal } from "./page.js";
 
 /**
  * Post an action, refresh the screen, then show the answer. A refusal is shown in `dialog` if
@@ -28,8 +29,9 @@ export async function act(path, body, dialog, whenDone) {
     return false;
   }
   $("#outcome").replaceChildren(said);
-  const hasLostFocus = document.activeElement.matches("body, dialog:not([open]) *");
-  if (hasLostFocus) $("#outcome").focus({ preventScroll: true });
+  if (document.activeElement.matches("body, dialog:not([open]) *")) focusOn($(".answers"));
   $("#outcome").firstElementChild?.scrollIntoView({ block: "nearest" });
   return isDone;
 }
+
+on("click", "[data-dismisses]", ({ dataset }) => act("/dismiss-report", { id: dataset.dismisses }));

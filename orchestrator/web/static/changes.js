@@ -1,7 +1,7 @@
 // A job's diff: which files it shows, its layout, its tree, and moving through it.
 
-import { fold, forgetFiles, load, watchFiles } from "./files.js";
-import { keep, kept } from "./kept.js";
+import { load, watchFiles } from "./files.js";
+import { arrange } from "./morph.js";
 import { $, $$, around, explained, get, on, shortcuts } from "./page.js";
 
 const diff = $("#diff");
@@ -9,12 +9,36 @@ const bar = $("#changes .bar");
 /** @type {HTMLInputElement} */
 const filter = $("#filter");
 const isNarrow = matchMedia("(max-width: 800px)");
-const visibleFiles = () => $$(".file:not([hidden])", diff);
+export const visibleFiles = () => $$(".file:not([hidden])", diff);
 
 /** The files on screen by path; a renamed one has two. @type {Map<string, HTMLElement>} */
 export const filesByPath = new Map();
 
 let turn = 0;
+
+/**
+ * Show this list of files. Those already on screen keep their elements, and so the reader's place.
+ * @param {HTMLElement} list
+ */
+function drawFiles(list) {
+  const shown = new Map($$(".file", diff).map((file) => [file.dataset.path, file]));
+  /** @type {HTMLElement[]} */
+  const toLoad = [];
+  const parts = $$(":scope > *", list).map((fresh) => {
+    if (!fresh.matches(".file")) return fresh;
+    fresh.dataset.path = fresh.textContent;
+    const file = shown.get(fresh.dataset.path) ?? fresh;
+    const isSame = ["version", "oldPath"].every((key) => file.dataset[key] === fresh.dataset[key]);
+    if (!isSame || file.matches(".unloaded")) toLoad.push(file);
+    if (!fresh.dataset.oldPath) delete file.dataset.oldPath;
+    Object.assign(file.dataset, fresh.dataset);
+    file.id = fresh.id;
+    return file;
+  });
+  arrange($(".files", diff), parts);
+  watchFiles(toLoad);
+  return toLoad;
+}
 
 /**
  * Show the diff between two trees. Resolves to whether it is now the one on screen.
@@ -27,27 +51,24 @@ export async function showDiff(job, base, head, page = 0) {
   const loaded = await explained($(".files", diff), async () => {
     const content = await get(`/jobs/${job}/files`, { base, head, page });
     if (mine !== turn) return;
-    forgetFiles();
     Object.assign(diff.dataset, { job, base, head });
     $("#extent").replaceChildren($("[data-extent]", content));
     $(".tree > ul").replaceWith($("[data-tree]", content));
-    $(".files", diff).replaceWith($(".files", content));
+    const toLoad = drawFiles($(".files", content));
     const files = $$(".file", diff);
     diff.classList.toggle("is-empty", files.length === 0);
     filesByPath.clear();
     for (const file of files) if (file.dataset.oldPath) filesByPath.set(file.dataset.oldPath, file);
-    for (const file of files) filesByPath.set(file.textContent, file);
-    watchFiles(files);
-    for (const path of kept("folded") ?? []) filesByPath.get(path)?.classList.add("folded");
+    for (const file of files) filesByPath.set(file.dataset.path, file);
     if (filter.value) filterFiles();
     // While the browser lays out the others.
-    for (const file of visibleFiles().slice(0, 1)) load(file);
+    if (toLoad.includes(visibleFiles()[0])) load(visibleFiles()[0]);
     document.dispatchEvent(new Event("diff"));
   });
   return loaded && mine === turn;
 }
 
-export const isDiffInUse = () => diff.getBoundingClientRect().top < bar.offsetHeight;
+const isDiffInUse = () => diff.getBoundingClientRect().top < bar.offsetHeight;
 
 /** The file with the focus if it is on screen, else the one at the top. */
 export function currentFile() {
@@ -59,7 +80,7 @@ export function currentFile() {
 }
 
 /** @param {HTMLElement} file */
-function goTo(file) {
+export function goTo(file) {
   file?.scrollIntoView();
   file?.focus({ preventScroll: true });
   markInTree(file);
@@ -104,17 +125,7 @@ function filterFiles() {
   $("[data-no-match]")?.toggleAttribute("hidden", !isBlank);
 }
 
-function keepFolds() {
-  const folded = new Set(kept("folded"));
-  for (const [path, file] of filesByPath) {
-    if (file.matches(".folded")) folded.add(path);
-    else folded.delete(path);
-  }
-  keep("folded", [...folded]);
-}
-
 on("input", "#filter", filterFiles);
-on("click", "[data-folds]", keepFolds);
 on("keydown", ".tree input", (_, event) => event.key === "Enter" && goTo(visibleFiles()[0]));
 on("click", ".tree a", (link, event) => {
   event.preventDefault();
@@ -131,20 +142,5 @@ on("click", "#layout", () => {
 isNarrow.addEventListener("change", applyLayout);
 document.addEventListener("scrollend", () => markInTree(currentFile()));
 
-// File headers stick below the bar, whose height depends on what it says.
-new ResizeObserver(() => {
-  $("#changes").style.setProperty("--bar", `${bar.offsetHeight}px`);
-}).observe(bar);
-
-Object.assign(shortcuts, {
-  j: () => move(1),
-  k: () => move(-1),
-  v: () => {
-    const file = currentFile();
-    if (!file) return;
-    fold(file);
-    keepFolds();
-    goTo(file);
-  },
-});
+Object.assign(shortcuts, { j: () => move(1), k: () => move(-1) });
 applyLayout();

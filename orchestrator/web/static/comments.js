@@ -31,6 +31,7 @@ import { onPick } from "./picking.js";
  * @property {string} text
  * @property {string} [by] the reviewer, for a finding
  * @property {string} [severity]
+ * @property {boolean} [is_older] its file has changed since
  * @property {Record<string, number>} [other_blobs]
  * @property {{ base: string, head: string, index: string }} [file] where a new comment was begun
  * @property {number} [origin] the line at which it was begun
@@ -47,8 +48,6 @@ const drafts = new Map();
 /** @type {Note[]} */
 let notes = [];
 let listed = "";
-/** The control to focus again after its rows are replaced. @type {HTMLElement | null} */
-let writingIn = null;
 
 export const noteIds = () => notes.map((note) => note.id);
 
@@ -56,6 +55,8 @@ export const noteIds = () => notes.map((note) => note.id);
 const isWritten = ({ id, text }) => text !== (notes.find((note) => note.id === id)?.text ?? "");
 export const hasDrafts = () => [...drafts.values()].some(({ note }) => isWritten(note));
 
+/** @param {Node} part */
+const isCode = (part) => !(part instanceof Element && part.matches(".label, .aside"));
 /** @param {Note} note */
 const sideOf = (note) => (note.removed ? "old" : "new");
 /** @param {Note} note */
@@ -102,21 +103,18 @@ function card(note, place) {
   const refusal = element("div", { role: "alert" });
   const remove = () =>
     explained(refusal, async () => {
-      const next =
-        around(".file", made) ?? $(place === "outbox" ? "#follow-up-dialog textarea" : "#changes");
       await post(`${jobPath}/${note.by ? "dismiss" : "change-comment"}`, { id: note.id });
       await refresh();
-      next.focus({ preventScroll: true });
       announce(note.by ? "Finding dismissed" : "Comment deleted");
     });
-  /** @type {HTMLElement} */
-  const made = element(
+  return element(
     "div",
     { className: note.by ? "comment finding" : "comment" },
     element(
       "div",
       { className: "comment-head" },
       element("span", { className: "quiet small" }, about.filter(Boolean).join(" · ")),
+      note.is_older ? element("span", { className: "label older" }, "Older version") : "",
       note.by || place === "outbox" ? "" : button("Edit", () => write({ ...note })),
       button(note.by ? "Dismiss" : "Delete", remove),
     ),
@@ -124,7 +122,6 @@ function card(note, place) {
     element("p", {}, note.text),
     refusal,
   );
-  return made;
 }
 
 /**
@@ -163,7 +160,6 @@ function drawIn(file) {
       $(".file-body", file)?.prepend(element("div", { className: "thread" }, drawn(note, false)));
     }
   }
-  writingIn?.focus({ preventScroll: true });
 }
 
 function draw() {
@@ -171,7 +167,6 @@ function draw() {
   const elsewhere = everyNote().filter((note) => isKnown && !filesByPath.has(note.path));
   $("#elsewhere").replaceChildren(...elsewhere.map((note) => drawn(note, false)));
   for (const file of $$(".file:not(.unloaded)")) drawIn(file);
-  writingIn?.focus({ preventScroll: true });
 }
 
 /** @param {Note} note */
@@ -226,7 +221,7 @@ function commentOn({ table, side, origin, end }, extend) {
   const here = everyNote().filter(
     (note) => note.file && note.blob === blob && note.path === path && sideOf(note) === side,
   );
-  const { base, head, index } = placeOf(around(".file", table));
+  const { base, head, index } = placeOf(table);
   const id = `new-${Date.now()}-${drafts.size}`;
   const note = (extend
     ? here.at(-1)
@@ -254,7 +249,12 @@ function commentOn({ table, side, origin, end }, extend) {
         : number.closest("tr").lastElementChild;
     note.quote = numbers
       .slice(0, 40)
-      .map((number) => codeOf(number).textContent)
+      .map((number) =>
+        [...codeOf(number).childNodes]
+          .filter(isCode)
+          .map((part) => part.textContent)
+          .join(""),
+      )
       .join("\n");
     keepDraft(note);
   }
@@ -278,9 +278,6 @@ for (const note of keptUnder("draft ")) addDraft(note);
 onRows(drawIn);
 onPick(commentOn);
 document.addEventListener("diff", draw);
-for (const type of /** @type {const} */ (["focusin", "pointerdown"])) {
-  on(type, "*", (target) => (writingIn = around("form.comment :is(textarea, button)", target)));
-}
 on("click", "[data-restores]", async ({ dataset }) => {
   await explained($("#outcome"), () => post(`${jobPath}/change-comment`, { id: dataset.restores }));
   await refresh();

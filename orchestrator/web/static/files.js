@@ -54,20 +54,21 @@ function forget(target) {
 }
 
 /**
- * Which diff a file belongs to is written on it, or on an element around it.
- * @param {HTMLElement} file
+ * Return which file of which diff a part belongs to. A table says so itself, as its rows stay on
+ * screen while a newer version loads.
+ * @param {HTMLElement} part
  */
-export function placeOf(file) {
-  const { job, base, head } = around("[data-head]", file).dataset;
-  return { job, base, head, index: file.dataset.index };
+export function placeOf(part) {
+  const { job, base, head } = around("[data-head]", part).dataset;
+  return { job, base, head, index: around("[data-index]", part).dataset.index };
 }
 
 /**
- * @param {HTMLElement} file
+ * @param {HTMLElement} part
  * @param {string} layout
  */
-function fetchPart(file, layout, rows = {}) {
-  const { job, ...which } = placeOf(file);
+function fetchPart(part, layout, rows = {}) {
+  const { job, ...which } = placeOf(part);
   return get(`/jobs/${job}/file`, { ...which, layout, ...rows });
 }
 
@@ -96,7 +97,7 @@ export async function load(file) {
   const turn = {};
   turns.set(file, turn);
   const isLoaded = await explained(file, async () => {
-    const content = await fetchPart(file, layout);
+    const content = await fetchPart(file, layout, { room: $$("tr", file).length });
     if (turns.get(file) !== turn) return;
     file.replaceChildren(content);
     file.classList.remove("unloaded");
@@ -120,12 +121,6 @@ export function watchFiles(files) {
     watcher.unobserve(file);
     watcher.observe(file);
   }
-}
-
-export function forgetFiles() {
-  near.clear();
-  failed.clear();
-  watcher.disconnect();
 }
 
 export function retryFiles() {
@@ -152,7 +147,7 @@ async function unfold(row, first, last) {
     { start: to, stop },
   ].filter((part) => part.start < part.stop);
   const isLoaded = await explained(row.firstElementChild, async () => {
-    const fetched = await Promise.all(parts.map((part) => fetchPart(file, layout, part)));
+    const fetched = await Promise.all(parts.map((part) => fetchPart(row, layout, part)));
     const rows = fetched.flatMap((part) => [...part.children]);
     const hadFocus = row.contains(document.activeElement);
     row.replaceWith(...rows);

@@ -1,12 +1,14 @@
 // One job: which diff is on screen, and acting on the version that it shows.
 
 import { act } from "./acting.js";
-import { isDiffInUse, showDiff } from "./changes.js";
+import { showDiff } from "./changes.js";
 import { hasDrafts, noteIds, showNotes } from "./comments.js";
+import { showEvidence } from "./evidence.js";
 import { retryFiles } from "./files.js";
-import { forgetFields, restoreFields } from "./kept.js";
+import { forgetFields } from "./kept.js";
 import { onRefresh, refresh } from "./live.js";
-import { $, $$, announce, on, onSubmit } from "./page.js";
+import "./marks.js";
+import { $, $$, announce, around, on, onOpening, onSubmit } from "./page.js";
 
 /** The server's view of the job, which the loop keeps current. */
 const view = $("#heading").dataset;
@@ -41,13 +43,13 @@ async function show(wanted) {
   if (shown.content === view.content) $("#stale").hidden = true;
 }
 
-/** Show the job's newest diff, or only offer it if the person may be reviewing this one. */
+/** Show the job's newest diff, or only offer it to a person who is deciding on this one. */
 function followFiles() {
   const isJudged = judgedAt && judgedAt !== followedUpAt;
-  const isInUse = isDiffInUse() || $("dialog[open]") || (shown.read && hasDrafts());
+  const isWriting = shown.read && around("form.comment", document.activeElement);
   const isDecided = view.settled && !view.undecided;
   if (view.read) {
-    if (view.content === chosen.content || isDecided || !(isJudged || isInUse))
+    if (view.content === chosen.content || isDecided || !(isJudged || isWriting))
       chosen = { ...view };
     else $("#stale").hidden = false;
   }
@@ -71,8 +73,8 @@ onRefresh((isNews) => {
   followFiles();
   if (!isNews) return;
   range.hidden = !view.since;
-  restoreFields();
   showNotes();
+  showEvidence();
   dropOldAnswer();
   if (view.read && announced !== state()) announce(`This job is now: ${state()}`);
   if (view.read) announced = state();
@@ -92,7 +94,7 @@ for (const form of /** @type {HTMLFormElement[]} */ ($$("form[data-action]"))) {
   const { action } = form.dataset;
   const dialog = form.closest("dialog");
   let seen = "";
-  dialog.addEventListener("opening", () => {
+  onOpening(dialog, () => {
     seen = version();
     $("#unsaved").hidden = !hasDrafts();
   });

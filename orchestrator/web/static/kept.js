@@ -1,9 +1,10 @@
 // What a person typed or chose on a job's screen, or in the list. It outlives the page.
+// A dialog keeps only its text: an option that was left ticked must not decide a later action.
 
-import { $, $$, on } from "./page.js";
+import { $, $$, on, onOpening } from "./page.js";
 
 const KEPT_MS = 30 * 24 * 3600 * 1000;
-const FIELDS = "[name]:is([data-kept], [data-kept] *)";
+const FIELDS = "[data-kept]";
 
 const job = $("#heading")?.dataset.job;
 // A selection in the list belongs to its tab.
@@ -45,35 +46,29 @@ const askFirst = (event) => event.preventDefault();
 /** @param {HTMLInputElement} field */
 const nameOf = (field) => `field ${field.form?.dataset.action ?? ""} ${field.name}`;
 
-/** @type {WeakSet<Element>} */
-const restored = new WeakSet();
-
-/** Put the saved values into the fields that are new on screen. */
-export function restoreFields() {
-  for (const field of /** @type {HTMLInputElement[]} */ ($$(FIELDS))) {
-    const value = restored.has(field) ? undefined : kept(nameOf(field));
-    restored.add(field);
-    if (value === undefined) continue;
-    if (field.type === "checkbox") field.checked = value;
-    else if (field.type === "radio") field.checked = field.value === value;
-    else field.value = value;
+/**
+ * Put the saved values into their fields.
+ * @param {ParentNode} within
+ */
+function restoreFields(within) {
+  for (const field of /** @type {HTMLInputElement[]} */ ($$(FIELDS, within))) {
+    const value = kept(nameOf(field));
+    if (value !== undefined) field.value = value;
   }
 }
 
 /**
- * Reset a form that has been sent, and delete its saved values.
+ * Delete the saved values of a form that has been sent.
  * @param {HTMLFormElement} form
  */
 export function forgetFields(form) {
-  for (const field of /** @type {HTMLInputElement[]} */ ($$("[name]", form))) keep(nameOf(field));
-  form.reset();
+  for (const field of /** @type {HTMLInputElement[]} */ ($$(FIELDS, form))) keep(nameOf(field));
 }
 
-on("input", FIELDS, (/** @type {HTMLInputElement} */ field) => {
-  keep(nameOf(field), field.type === "checkbox" ? field.checked : field.value);
-});
+on("input", FIELDS, (/** @type {HTMLInputElement} */ field) => keep(nameOf(field), field.value));
+for (const dialog of $$("dialog")) onOpening(dialog, () => restoreFields(dialog));
 
 for (const key of Object.keys(storage).filter((each) => each.startsWith("kept "))) {
   if (Date.now() - JSON.parse(storage.getItem(key)).at > KEPT_MS) storage.removeItem(key);
 }
-restoreFields();
+restoreFields(document);

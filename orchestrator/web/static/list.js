@@ -1,14 +1,13 @@
 // The list of jobs: filters, selection, merging several, and moving by key.
 
-import { act } from "./acting.js";
+import { offerBatches } from "./batch.js";
+import { focusOn } from "./focus.js";
 import { keep, kept } from "./kept.js";
 import { onRefresh, refresh } from "./live.js";
-import { $, $$, announce, around, element, on, onSubmit, root, shortcuts } from "./page.js";
+import { $, $$, announce, around, on, root, shortcuts } from "./page.js";
 
 /** @type {HTMLFormElement} */
 const filters = $("#filters");
-/** @type {HTMLDialogElement} */
-const dialog = $("#merge-dialog");
 const boxes = () => /** @type {HTMLInputElement[]} */ ($$(".job-row > input"));
 const selected = () => boxes().filter((box) => box.checked);
 const currentRow = () => around(".job-row", document.activeElement);
@@ -23,7 +22,7 @@ function showSelection() {
   const rows = selected().map((box) => box.parentElement);
   $("#selected").textContent = rows.length ? `${rows.length} selected` : "";
   $("#compare").toggleAttribute("disabled", rows.length < 2);
-  $("#merge").toggleAttribute("disabled", !rows.some((row) => row.dataset.version));
+  $("#merge").toggleAttribute("disabled", !rows.some((row) => "mergeable" in row.dataset));
 }
 
 onRefresh(() => {
@@ -50,23 +49,17 @@ function move(step) {
   if (row) $(".name", row).focus();
 }
 
-/** The versions of the selected jobs, as their rows showed them. @type {Record<string, string>} */
-let versions = {};
-
-dialog.addEventListener("opening", () => {
-  versions = {};
-  const items = selected().map(({ value, parentElement: row }) => {
-    if (row.dataset.version) versions[value] = row.dataset.version;
-    const note = row.dataset.version ? "" : ` is left out: ${$(".state", row).textContent}`;
-    return element("li", {}, element("strong", {}, $(".name", row).textContent), note);
-  });
-  $("#queue").replaceChildren(...items.toReversed());
-});
-onSubmit(dialog.querySelector("form"), (fields) =>
-  act("/merge", { ...fields, versions }, dialog, () => {
-    for (const id of Object.keys(versions)) ticks.delete(id);
-    dialog.querySelector("form").reset();
-  }),
+offerBatches(
+  () => selected().map((box) => box.value),
+  (ids) => {
+    for (const id of ids) ticks.delete(id);
+    // These rows are about to move among the decided ones, and the keyboard should not go along.
+    const rows = $$(".job-row[data-mergeable]");
+    const at = rows.indexOf(currentRow());
+    const onward = at < 0 ? [] : [...rows.slice(at), ...rows.slice(0, at).toReversed()];
+    const next = onward.find((row) => !ids.includes(row.querySelector("input").value));
+    focusOn(next ? $(".name", next) : $("#reports"));
+  },
 );
 
 on("input", "#filters, [form=filters]", () => applyFilters());

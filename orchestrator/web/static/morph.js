@@ -6,19 +6,15 @@ import { $$ } from "./page.js";
 const THEIRS = ["open", "selected", "style", "aria-busy"];
 
 /**
- * Focus, selection, ticks, scroll and open folds survive. An element with an id stays the same one,
+ * Selection, ticks, scroll and open folds survive. An element with an id stays the same one,
  * wherever in the region it moves. One that is `data-fixed` is left as it is.
  * @param {HTMLElement} region
  * @param {HTMLElement} fresh
  */
 export function morphRegion(region, fresh) {
-  const focused = document.activeElement;
   const selection = getSelection();
   const { anchorNode, anchorOffset, focusNode, focusOffset, isCollapsed } = selection;
   morph(region, fresh, new Map($$("[id]", region).map((each) => [each.id, each])));
-  if (focused instanceof HTMLElement && focused !== document.activeElement) {
-    focused.focus({ preventScroll: true });
-  }
   const hasMoved = selection.anchorNode !== anchorNode || selection.focusNode !== focusNode;
   if (
     !isCollapsed &&
@@ -81,6 +77,15 @@ function morphChildren(old, fresh, byId) {
     morph(node, child, byId);
     return node;
   });
+  arrange(old, wanted);
+}
+
+/**
+ * Make these the children of `old`, moving no more of them than it must.
+ * @param {Element} old
+ * @param {Node[]} wanted
+ */
+export function arrange(old, wanted) {
   const staying = new Set(wanted);
   for (const node of Array.from(old.childNodes)) if (!staying.has(node)) node.remove();
   // Moving an element would reset its scroll, so text makes way for it instead.

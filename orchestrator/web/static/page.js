@@ -1,5 +1,7 @@
 // What every page has: requests, dialogs, shortcuts and the theme.
 
+import "./focus.js";
+
 export const root = document.body.dataset.root;
 
 /**
@@ -183,14 +185,32 @@ on("keydown", "*", (focused, event) => {
 useKeys.checked = localStorage.getItem("keys") !== "false";
 on("change", "#use-keys", () => localStorage.setItem("keys", String(useKeys.checked)));
 
+/**
+ * Call `listener` with the button that is opening the dialog, after its form has been reset.
+ * @param {Element} dialog
+ * @param {(button: HTMLElement) => void} listener
+ */
+export function onOpening(dialog, listener) {
+  dialog.addEventListener("opening", (/** @type {CustomEventInit} */ event) =>
+    listener(event.detail),
+  );
+}
+
 on("click", "[data-opens]", (button) => {
   /** @type {HTMLDialogElement} */
   const dialog = $(`#${button.dataset.opens}`);
   $(".refusal", dialog)?.replaceChildren();
-  dialog.dispatchEvent(new Event("opening"));
+  dialog.querySelector("form:not([method=dialog])")?.closest("form").reset();
+  dialog.dispatchEvent(new CustomEvent("opening", { detail: button }));
   dialog.showModal();
 });
 on("click", "[data-closes]", (button) => button.closest("dialog").close());
+
+// What sticks or scrolls to the top stays below the bar, whose height depends on what it says.
+for (const bar of $$(".bar")) {
+  const measure = () => bar.parentElement.style.setProperty("--bar", `${bar.offsetHeight}px`);
+  new ResizeObserver(measure).observe(bar);
+}
 
 on("click", "#theme", () => {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
