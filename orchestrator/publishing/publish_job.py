@@ -252,8 +252,8 @@ def _default_branch_name(job: JobRecord) -> str:
 def _branch_name(job: JobRecord, given: str | None, base: _RequestBase) -> str:
     if given is None:
         return job.publication.branch if job.publication else _default_branch_name(job)
-    is_valid = not given.startswith(("-", "refs/")) and given != "HEAD" and given.isprintable()
-    if not (is_valid and job.repository.git.holds("check-ref-format", f"refs/heads/{given}")):
+    is_plain = given.isprintable() and not given.startswith("refs/")
+    if not (is_plain and job.repository.is_branch_name(given)):
         message = f"{given[:100]!r} can't be a branch's name. Give one such as fix/login."
         raise SidebranchError("INVALID_ARGUMENT", message)
     if given in (base.branch, job.target):

@@ -123,8 +123,7 @@ def needs_into(fault: str) -> SidebranchError:
 
 def _checked_name(repository: Repository, into: str) -> str:
     name = into.removeprefix("refs/heads/")
-    is_reserved = name.startswith("-") or name == "HEAD" or len(name) > 1000
-    if is_reserved or not repository.git.holds("check-ref-format", f"refs/heads/{name}"):
+    if not repository.is_branch_name(name):
         message = f"into {into[:100]!r} can't be a branch's name. Give one such as main."
         raise SidebranchError("INVALID_ARGUMENT", message)
     return name

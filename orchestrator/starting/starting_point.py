@@ -48,8 +48,9 @@ class StartingPoints:
         self, checkout: Checkout, request: StartRequest, given: StartingPoint | None
     ) -> StartingPoint:
         repository, key = checkout.repository, (checkout.git_dir, request.base)
-        if request.target is not None:
-            _check_branch_name(repository, request.target)
+        if (name := request.target) is not None and not repository.is_branch_name(name):
+            message = f"target {name[:100]!r} can't be a branch's name. Give one such as main."
+            raise SidebranchError("INVALID_ARGUMENT", message)
         if not (given or key in self._found):
             self._found[key] = start_from(self._context, checkout, request.base)
         point = given or self._found[key]
@@ -136,13 +137,6 @@ def _branch_prefix(repository: Repository, wanted: str) -> str:
     # As patterns that match nothing below them. Git can't have both `a` and `a/b`.
     taken = repository.refs(*(f"{each[:-1]}[{each[-1]}]" for each in folders)) if folders else {}
     return wanted.replace("/", "-") if taken else wanted
-
-
-def _check_branch_name(repository: Repository, name: str) -> None:
-    is_reserved = name.startswith("-") or name == "HEAD"
-    if is_reserved or not repository.git.holds("check-ref-format", f"refs/heads/{name}"):
-        message = f"target {name[:100]!r} can't be a branch's name. Give one such as main."
-        raise SidebranchError("INVALID_ARGUMENT", message)
 
 
 def _check_include_file(path: Path) -> None:

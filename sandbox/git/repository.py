@@ -80,6 +80,10 @@ class Repository:
     def empty_tree(self) -> str:
         return self.git.text("mktree")
 
+    def is_branch_name(self, name: str) -> bool:
+        is_reserved = name.startswith("-") or name == "HEAD" or len(name) > 1000
+        return not is_reserved and self.git.holds("check-ref-format", f"refs/heads/{name}")
+
     def is_ancestor(self, ancestor: str, descendant: str) -> bool:
         return ancestor == descendant or self.git.holds(
             "merge-base", "--is-ancestor", ancestor, descendant
