@@ -8,7 +8,7 @@ from functools import partial, reduce
 
 from orchestrator.agents.text import clip, tail
 from orchestrator.errors import NextStep, SidebranchError, readable
-from orchestrator.jobs.commit_message import merge_message, subject_of
+from orchestrator.jobs.commit_message import subject_of
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.limits import check_prompt
@@ -24,6 +24,7 @@ from orchestrator.runs.prompts import quoted
 from orchestrator.starting.follow_up import check_can_continue
 from orchestrator.wording import name_some, plural
 from sandbox.git.secrets import without_secrets
+from sandbox.git.three_way import merge_branches
 from sandbox.overlay.lineage import (
     Lineage,
     advance_base,
@@ -157,11 +158,7 @@ def _quoted_parts(threads: list[Thread], checks: list[FailedCheck]) -> Iterator[
 def _take_commits(
     context: Context, job: JobRecord, last: Publication, remote: GitRemote
 ) -> tuple[str, list[str]]:
-    """Put the job on top of what others pushed. Return a list of that, and the conflicting paths.
-
-    What was pushed may be a squash or a rebase of the job's commits, so those are replaced by it.
-    The commits that the job has gained since are replayed.
-    """
+    """Put the job on top of what others pushed. Return a list of that, and the conflicts."""
     repository, tip = job.repository, remote.fetch(last.branch)
     if repository.is_ancestor(tip, last.commit):
         return "", []
@@ -169,17 +166,7 @@ def _take_commits(
     job = work.job.model_copy(deep=True)
     sent = last.source or Lineage(job.lineage.base, last.commit)
     shared = _with_its_base(context, job, remote, sent, tip)
-    if job.lineage.base == sent.base:
-        moved = replace(with_base(repository, job.lineage, shared.base), holds_uncommitted=False)
-    else:
-        moved = advance_base(repository, job.lineage, shared.base)
-    since = Lineage(sent.head, job.lineage.head)
-    labels = job.label, "pull request"
-    replayed, conflicts = rebase_onto(repository, since, tip, subject_of(job.prompt), labels)
-    head = replayed.head
-    if not repository.is_ancestor(moved.base, head):
-        head = repository.commit_work(head, [head, moved.base], merge_message(job))
-    lineage = replace(moved, head=head)
+    lineage, conflicts = _on_top_of(job, sent, shared)
     files, workspace = with_overlay(repository, lineage), Workspace.of(context.home, job)
     reset_worktree(job, workspace, work.found, branch_tip(repository, lineage), files)
     job.lineage, job.seen_tip, job.has_branch, job.checks = lineage, None, True, []
@@ -190,8 +177,31 @@ def _take_commits(
     store_changes(context, context.store.get(job.id), job)
     repository.set_refs({last_push_ref(job, remote): tip})
     options = ("-50", "--reverse", "--no-commit-header", "--format=%h %an: %s")
-    listing = repository.git.text("rev-list", *options, tip, "--not", last.commit, moved.base, "--")
+    listing = repository.git.text(
+        "rev-list", *options, tip, "--not", last.commit, shared.base, "--"
+    )
     return clip(listing, _TEXT_CHARS) or tip, conflicts
+
+
+def _on_top_of(job: JobRecord, sent: Lineage, shared: Lineage) -> tuple[Lineage, list[str]]:
+    """Return the job's lineage with the `shared` branch in it, and the conflicting paths.
+
+    That branch may hold a squash or a rebase of the commits that were `sent`, so it replaces them.
+    Later commits are replayed on it, or merged with it if an update is among them.
+    """
+    repository, own, labels = job.repository, job.lineage, (job.label, "the pull request")
+    if own.base == sent.base:
+        since = Lineage(sent.head, own.head)
+        subject = subject_of(job.prompt)
+        replayed, conflicts = rebase_onto(repository, since, shared.head, subject, labels)
+        moved = with_base(repository, own, shared.base)
+        return replace(moved, head=replayed.head, holds_uncommitted=False), conflicts
+    moved = advance_base(repository, own, shared.base)
+    tree, conflicts = merge_branches(repository, sent.head, own.head, shared.head, labels)
+    parents = [own.head, shared.head]
+    parents += [moved.base] * (moved.base not in (own.base, shared.base))
+    head = repository.commit_work(tree, parents, "Merge the commits that others pushed")
+    return replace(moved, head=head), conflicts
 
 
 def _with_its_base(

@@ -77,6 +77,13 @@ def test_a_rewritten_branch_is_taken_and_a_conflict_goes_to_the_agent(world, ori
     world.git("pull", "-q", "--ff-only", cwd=theirs)
     assert world.read("a", theirs) == "both\n"
 
+    tip = world.commit({"c": ""}, cwd=theirs)
+    world.git("push", "-q", cwd=theirs)
+    world.commit({"from-main": ""})
+    world.api.follow_up_job(job.id, update=True)
+    assert files_of(world, take_feedback(world, world.wait(job.id))) == ["a", "c"]
+    assert world.git("merge-base", tip, publish(world, job).commit) == tip
+
     world.git("push", "-q", "origin", f":{job.branch}", cwd=theirs)
     with refused("GIT_FAILED"):
         take_feedback(world, job)
