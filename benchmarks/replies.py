@@ -51,3 +51,28 @@ def replies(world, _rounds):
             listed = [tool.model_dump(**options) for tool in server.tools().values()]
             report(title, len(as_json(listed).encode()) / 1000, "KB", 15)
             world.configure("allow_publish = true")
+    _hundred_jobs(world)
+
+
+def _hundred_jobs(world):
+    """Report the largest reply of each tool, without `--lean`. A tenth of the jobs fail."""
+    work = f"yes | head -50 > $SIDEBRANCH_JOB_ID; echo {_REPORT}"
+    tasks = [{"name": f"many-{n}", "prompt": f"{work}; test {n % 10} != 0"} for n in range(100)]
+    largest = {}
+    with connect(world) as server:
+
+        def call(tool, **arguments):
+            reply = server.ok(tool, **arguments)
+            largest[tool] = max(largest.get(tool, 0), len(as_json(reply).encode()))
+            return reply
+
+        ids = [job["id"] for job in call("start_jobs", tasks=tasks, agent="shell")["jobs"]]
+        while server.ok("await_jobs", job_ids=ids[-1:])["pending_ids"]:
+            pass
+        while call("await_jobs", job_ids=ids, with_review=True)["pending_ids"]:
+            pass
+        assert call("find_jobs")["jobs"][0]["reasons"] == ["failed"]
+        assert sum("commit" in each for each in call("merge_jobs", job_ids=ids)["results"]) == 90
+        assert len(call("undo_operation")["jobs"]) == 90
+    for tool, size in largest.items():
+        report(f"100 jobs: `{tool}`", size / 1000, "KB", 20)

@@ -12,7 +12,7 @@ from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.operations.merge_checks import MergeChecks
 from orchestrator.operations.merge_loop import merge
-from orchestrator.review.inspection import assess
+from orchestrator.review.inspection import read_work
 from orchestrator.review.readiness import words_for
 from orchestrator.review.triage import Triage
 from orchestrator.runs.prompts import fix_request
@@ -41,7 +41,7 @@ def _try_landing(events: TaskEvents) -> str | None:
     with MergeChecks(events, {job.id: as_left}, blames_target=True) as checks:
         checks.wait_for_turn(job, job.target or "")
         triage = Triage(context)
-        work, blockers, _ = assess(context, triage, job.id)
+        work, blockers, _ = triage.assessment(job.id, read_work)
         job, readiness = work.job, triage.readiness(job.id)
         if not job.lands_itself or len(job.runs) != events.task.request:
             return None

@@ -17,6 +17,7 @@ from orchestrator.operations.merge_loop import ChecksNeeded, MergeResults, merge
 from orchestrator.operations.recovery import recover
 from orchestrator.operations.target_move import MOST_STACKED
 from orchestrator.review.history import batch_of, new_operation_id
+from orchestrator.review.inspection import read_work
 from orchestrator.review.listing import find_records, latest_step
 from orchestrator.review.results import Landed, Merged, Queued
 from orchestrator.review.stack import Requests, Stack
@@ -108,8 +109,9 @@ def rivals_left_out(context: Context) -> Results:
 
 def ready_jobs(context: Context) -> list[str]:
     """Return the jobs that `merge_ready` would land, in that order."""
-    triage = Triage(context)
-    return [job.id for job in _pending_here(context) if triage.would_land(job.id)]
+    triage, job_ids = Triage(context), [job.id for job in _pending_here(context)]
+    triage.read(job_ids, read_work)
+    return list(filter(triage.would_land, job_ids))
 
 
 def _pending_here(context: Context) -> list[JobRecord]:

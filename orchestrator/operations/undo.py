@@ -65,6 +65,7 @@ def undo_operation(context: Context, operation_id: str | None) -> Undone:
     except Obstacle as error:
         raise _cannot(context, entry, moves, job_ids, error) from None
     triage = Triage(context)
+    triage.read(job_ids)
     jobs = [triage.job(job_id, listed=len(job_ids) > 1) for job_id in job_ids]
     return Undone(
         operation_id=entry.operation_id,

@@ -9,7 +9,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES, Job
 from orchestrator.jobs.own_change import UNDECIDED
 from orchestrator.jobs.records import JobRecord
-from orchestrator.review.inspection import assess, conflicts_within, files_within, own_changes
+from orchestrator.review.inspection import conflicts_within, files_within, own_changes, read_work
 from orchestrator.review.results import (
     AdvisedBlocker,
     Brief,
@@ -27,11 +27,14 @@ def compare_jobs(context: Context, job_ids: Sequence[str]) -> Comparison:
     if len(job_ids) > _MOST_JOBS:
         message = f"job_ids is over the limit of {_MOST_JOBS} entries. Compare fewer at a time."
         raise SidebranchError("LIMIT_EXCEEDED", message)
-    triage, blocked_by, works = Triage(context), {}, {}
-    for job_id in dict.fromkeys(context.job(each).id for each in job_ids):
-        works[job_id], blockers, _ = assess(context, triage, job_id)
-        if blockers and works[job_id].job.review in UNDECIDED:
-            blocked_by[job_id] = [each.code for each in blockers]
+    triage, ids = Triage(context), list(dict.fromkeys(context.job(each).id for each in job_ids))
+    triage.read(ids, read_work)
+    works = {each: triage.assessment(each).work for each in ids}
+    blocked_by = {
+        each: [blocker.code for blocker in triage.assessment(each).blockers]
+        for each in ids
+        if triage.assessment(each).blockers and works[each].job.review in UNDECIDED
+    }
 
     def rank(job: Job) -> tuple[bool, ...]:
         is_unfinished, fails = job.status != "completed", job.checks_passed is False

@@ -102,14 +102,6 @@ def _strategies(context: Context, found: Assessment) -> list[Strategy]:
     return strategies
 
 
-def assess(context: Context, triage: Triage, job_id: str) -> Assessment:
-    """Read the job, waiting for its lock. Damage that stops the reading becomes its blocker."""
-    try:
-        return triage.assess(read_work(context, job_id))
-    except DamagedJob as damage:
-        return triage.damaged(context.job(job_id), damage)
-
-
 def _view(context: Context, triage: Triage, found: Assessment) -> JobView:
     work = found.work
     return replace(
@@ -126,7 +118,11 @@ def _view(context: Context, triage: Triage, found: Assessment) -> JobView:
 
 def present_view(context: Context, job_id: str) -> JobView:
     triage = Triage(context)
-    return _view(context, triage, assess(context, triage, job_id))
+    try:
+        found = triage.assess(read_work(context, job_id))
+    except DamagedJob as damage:  # which becomes its blocker
+        found = triage.damaged(context.job(job_id), damage)
+    return _view(context, triage, found)
 
 
 def try_view(context: Context, job_id: str) -> JobView | None:

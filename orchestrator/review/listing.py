@@ -43,7 +43,7 @@ def find_records(
 
 def jobs_here(context: Context) -> list[Job]:
     """Return the jobs of the default list: those that need someone first, then the oldest."""
-    return Triage(context).jobs(job.id for job in reversed(find_records(context)))
+    return Triage(context).jobs([job.id for job in reversed(find_records(context))])
 
 
 def find_jobs(
@@ -63,9 +63,10 @@ def find_jobs(
         records = find_records(
             context, cwd, all_repos, status, review, before=after, limit=_MOST_PER_PAGE + 1
         )
+        triage.read([each.id for each in records])
         found = [triage.job(each.id, listed=True) for each in records]
     else:
-        found = triage.jobs(each.id for each in find_records(context, cwd, all_repos))
+        found = triage.jobs([each.id for each in find_records(context, cwd, all_repos)])
         if cursor:  # whose job may have been decided since
             place = int(rank or 0), -context.store.get(after).created_at.timestamp()
             found = [job for job in found if (urgency(job), -job.created_at.timestamp()) > place]

@@ -1,18 +1,22 @@
 """Gathering what `readiness.judge` needs to know of jobs: their blockers, and each other."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Job
-from orchestrator.jobs.own_change import Work, current_work
+from orchestrator.jobs.own_change import UNDECIDED, Work, current_work
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
+from orchestrator.jobs.store import repository_key
 from orchestrator.review.forecast import ConflictingJob, conflicting_jobs, may_meet, target_tip
+from orchestrator.review.memo import Memo
 from orchestrator.review.proposal import (
     Proposal,
     hook_failed,
@@ -25,16 +29,29 @@ from orchestrator.review.stack import Stack, refusal_of
 from orchestrator.review.target import Target, find_target
 from sandbox.git.client import GitError
 from sandbox.system.locks import try_acquire
+from sandbox.worktree.fingerprint import fingerprint
 
 _SQUASH = MergeRequest()
+_FEW = 2
+_MOST_THREADS = 8
+Reader = Callable[[Context, str], Work]
 
 
 class Assessment(NamedTuple):
-    """A job's work, the blockers of a squash, and that squash if it could be planned."""
+    """A job's work, the blockers of a squash, and that squash if it was planned."""
 
     work: Work
     blockers: list[SidebranchError]
     squash: Proposal | None = None
+
+
+def _peek(context: Context, job_id: str) -> Work:
+    """Read a job's work, or take its record if somebody has its lock."""
+    if (lock := try_acquire(context.home.job_lock(job_id))) is None:
+        return Work(context.store.get(job_id))
+    with open(lock, "rb"):
+        job = context.store.get(job_id)
+        return current_work(context, job) if job.settled else Work(job)
 
 
 class Triage:
@@ -46,21 +63,34 @@ class Triage:
         self._judged: dict[str, Readiness] = {}
         self._targets: dict[object, Target] = {}
         self._pending = cache(self._find_pending)
+        self._fingerprint = cache(fingerprint)
+        self._is_of_many = False
 
     def job(self, job_id: str, *, listed: bool = False) -> Job:
         """Return the job as callers see it, with `ready` and its reasons."""
         return self.readiness(job_id).shown(self.assessment(job_id).work.job, listed=listed)
 
-    def jobs(self, job_ids: Iterable[str]) -> list[Job]:
+    def jobs(self, job_ids: Sequence[str]) -> list[Job]:
         """Return the jobs for a list: those that need someone first, else in the given order."""
+        self.read(job_ids)
         return sorted((self.job(each, listed=True) for each in job_ids), key=urgency)
 
-    def assessment(self, job_id: str) -> Assessment:
+    def read(self, job_ids: Sequence[str], reader: Reader | None = None) -> None:
+        """Assess jobs ahead of their use: side by side, and from their memos, if they are many."""
+        self._is_of_many = len(job_ids) > _FEW
+        for job_id in job_ids[:_FEW]:  # which finds the usual target for the others
+            self.assessment(job_id, reader)
+        if self._is_of_many:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+                list(pool.map(partial(self.assessment, reader=reader), job_ids[_FEW:]))
+
+    def assessment(self, job_id: str, reader: Reader | None = None) -> Assessment:
         if job_id not in self._assessed:
             job = self._context.store.get(job_id)
             try:
                 with with_error_codes():
-                    self.assess(self._read(job))
+                    reader = reader or (_peek if job.review in UNDECIDED else None)
+                    self.assess(reader(self._context, job_id) if reader else Work(job))
             except SidebranchError as damage:  # one job must not break a list
                 self.damaged(job, damage)
         return self._assessed[job_id]
@@ -93,20 +123,11 @@ class Triage:
     def conflicts(self, job: JobRecord) -> Iterator[ConflictingJob]:
         """Yield the pending jobs that conflict with this one, oldest first."""
         if job.review == "pending":
-            yield from self._conflicts(job, self._pending(job.common_dir))
+            yield from self._conflicts(job, self._others(job))
 
     def _find_pending(self, common_dir: Path) -> list[JobRecord]:
         store = self._context.store
         return store.find(common_dir=common_dir, only_open=True, reviews=["pending"])[::-1]
-
-    def _read(self, job: JobRecord) -> Work:
-        if job.review not in ("pending", "published"):
-            return Work(job)
-        if (lock := try_acquire(self._context.home.job_lock(job.id))) is None:
-            return Work(job)
-        with open(lock, "rb"):
-            job = self._context.store.get(job.id)
-            return current_work(self._context, job) if job.settled else Work(job)
 
     def _blockers(self, work: Work) -> Assessment:
         job, store = work.job, self._context.store
@@ -118,6 +139,9 @@ class Triage:
             target = self._target(job)
         except SidebranchError as refusal:
             return Assessment(work, [refusal])
+        memo = self._memo_of_blockers(job, target) if self._is_of_many and not blockers else None
+        if memo and memo.recall() == []:
+            return Assessment(work, [])
         squash = propose(self._context, work, target, _SQUASH)
         blockers += squash.refusals
         stack = Stack({job.id: work}, {job.id: _SQUASH}, [squash], {})
@@ -127,7 +151,19 @@ class Triage:
         hooked = [] if blockers else stack.hook_results(self._context, squash)
         if not all(each.passed for each in hooked):
             blockers.append(hook_failed(job, hooked))
+        if memo and not blockers:
+            memo.keep([])
         return Assessment(work, blockers, squash)
+
+    def _memo_of_blockers(self, job: JobRecord, target: Target) -> Memo:
+        """Return the memo that the job has no blocker. A merge itself never trusts one."""
+        checkout = self._fingerprint(job.repository, target.checkout and target.checkout.root)
+        query = "SELECT max(ended_at) FROM check_runs WHERE repository = ? AND instr(job_ids, ?)"
+        values = repository_key(job.common_dir), job.id
+        [last_run] = self._context.store.database.execute(query, values).fetchone()
+        record = job.model_dump(exclude={"touched_at", "unseen"})
+        place = target.start, str(target.obstacle), checkout
+        return Memo(self._context.home, job.id, "blockers", record, place, last_run)
 
     def _target(self, job: JobRecord) -> Target:
         place = job.common_dir, job.target, job.source
@@ -180,20 +216,35 @@ class Triage:
 
     def _ahead_and_in_the_way(self, job: JobRecord) -> list[JobRecord]:
         """Return the older jobs that would land, and then conflict with this one."""
-        ahead = [
-            other
-            for other in self._pending(job.common_dir)
+        below = self._context.store.all_below(job)
+        ahead = {
+            other.id: other
+            for other in self._others(job)
             if (other.created_at, other.id) < (job.created_at, job.id)
+            and other.id not in below
             and not (job.attempt_group and job.attempt_group == other.attempt_group)
             and (other.id not in self._judged or self.would_land(other.id))
-        ]
+        }
+        if not ahead:
+            return []
+        changes = [(each.id, each.lineage) for each in (job, *ahead.values())]
+        memo = Memo(self._context.home, job.id, "conflicts", self._tip(job), changes)
+        if (found := memo.recall()) is None:
+            memo.keep(found := [each.job.id for each in self._conflicts(job, ahead.values())])
         # From the oldest on, which keeps the recursion shallow.
-        return [other for other, _ in self._conflicts(job, ahead) if self.would_land(other.id)]
+        return [ahead[each] for each in found if self.would_land(each)]
 
-    def _conflicts(self, job: JobRecord, others: list[JobRecord]) -> Iterator[ConflictingJob]:
-        # Where this call has read a job, that is newer than its record.
-        known = self._assessed
-        others = [known[each.id].work.job if each.id in known else each for each in others]
-        if near := [each for each in others if each.review == "pending" and may_meet(job, each)]:
+    def _others(self, job: JobRecord) -> list[JobRecord]:
+        """Return the repository's pending jobs, as this call has read them or else as stored."""
+        known, stored = self._assessed, self._pending(job.common_dir)
+        jobs = (known[each.id].work.job if each.id in known else each for each in stored)
+        return [each for each in jobs if each.review == "pending"]
+
+    def _tip(self, job: JobRecord) -> str | None:
+        target = self._targets.get((job.common_dir, job.target, job.source))
+        return target.tip if target and job.target else target_tip(job)
+
+    def _conflicts(self, job: JobRecord, others: Iterable[JobRecord]) -> Iterator[ConflictingJob]:
+        if near := [each for each in others if may_meet(job, each)]:
             with suppress(GitError):
-                yield from conflicting_jobs(job, near, target_tip(job))
+                yield from conflicting_jobs(job, near, self._tip(job))

@@ -122,8 +122,8 @@ def _combined(job: JobRecord, base: str, other: JobRecord) -> str:
 def _failed(other: JobRecord, fault: str) -> SidebranchError:
     step = "Answer or repair it with {follow_up}, and this one starts by itself."
     if other.review == "discarded":
-        step = "Bring it back with {undo}, then start this job with {follow_up}, with no prompt."
+        step = "Bring it back with {undo}, then give this job a follow-up with no prompt."
     elif is_held_back(other):
         step = "This one starts by itself after that."
-    cause = f"Job {other.id} ({other.name}), which this one waits for, {fault}."
-    return SidebranchError("DEPENDENCY_FAILED", cause, NextStep(step))
+    cause = f"Job {other.label}, which this one waits for, {fault}."
+    return SidebranchError("DEPENDENCY_FAILED", cause, NextStep(step, other.label))

@@ -122,13 +122,11 @@ class Wait:
 
     def result(self, *, with_review: bool = False) -> AwaitedReviews:
         from orchestrator.review.compare import briefs_of
-        from orchestrator.review.inspection import assess
+        from orchestrator.review.inspection import read_work
         from orchestrator.review.triage import Triage
 
         triage, landing = Triage(self._context), self._store.unsettled_ids()
-        for job_id in self.job_ids if with_review else ():
-            if self._store.get(job_id).settled:
-                assess(self._context, triage, job_id)
+        triage.read(self.job_ids, read_work if with_review else None)
         jobs = [triage.job(each, listed=len(self.job_ids) > 1) for each in self.job_ids]
         self._store.mark_seen(triage.assessment(each).work.job for each in self.job_ids)
         settled = [job.id for job in jobs if job.review]

@@ -1,12 +1,14 @@
 """Which jobs are ready, why the others are not, and in what order lists show them."""
 
 from orchestrator.jobs.records import problem
+from orchestrator.review import listing
+from orchestrator.review.readiness import urgency
 from orchestrator.review.triage import Triage
 from orchestrator.service import Service
 from tests.support.plans import run_plan, set_line
 
 
-def test_each_job_that_is_not_ready_says_why(world):
+def test_each_job_that_is_not_ready_says_why(world, monkeypatch):
     jobs = run_plan(
         world,
         left=set_line(1, "left"),
@@ -28,7 +30,7 @@ def test_each_job_that_is_not_ready_says_why(world):
     }
     assert [name for name, job in jobs.items() if job.ready] == ["left", "middle", "last"]
     context = Service(world.repo, "python").context()
-    listed = Triage(context).jobs(job.id for job in jobs.values())
+    listed = Triage(context).jobs([job.id for job in jobs.values()])
     assert " ".join(job.name for job in listed) == "red right ci left middle last above orphan idle"
 
     # A job by itself is judged as in a list.
@@ -44,8 +46,21 @@ def test_each_job_that_is_not_ready_says_why(world):
         assert world.job("left").reasons == reasons
     assert world.job("right").ready
 
+    def listed_reasons():
+        pages = [world.api.find_jobs()]
+        while cursor := pages[-1].next_cursor:
+            pages.append(world.api.find_jobs(cursor=cursor))
+        found = [job for page in pages for job in page.jobs]
+        assert (len(found), found) == (7, sorted(found, key=urgency))
+        return {job.name: job.reasons for job in found}
+
+    # What an earlier list has found holds only while the checkout and the target stay the same.
+    monkeypatch.setattr(listing, "_MOST_PER_PAGE", 4)
+    assert listed_reasons()["middle"] == []
     world.write({"app.txt": "mine\n"})
-    assert world.job("middle").reasons == ["your changes are in the way"]
+    assert listed_reasons()["middle"] == ["your changes are in the way"]
+    world.git("commit", "-qam", "Mine")
+    assert listed_reasons()["middle"] == ["conflicts with main"]
 
 
 def test_rival_attempts_are_each_ready_until_one_lands(world):

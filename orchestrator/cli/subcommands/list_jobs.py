@@ -46,7 +46,7 @@ def list_jobs(
         """Return the jobs, and whether there are more."""
         context = call.service.context()
         records = find_records(context, **filters, limit=limit + 1)
-        jobs = Triage(context).jobs(each.id for each in records[:limit])
+        jobs = Triage(context).jobs([each.id for each in records[:limit]])
         return jobs, len(records) > limit
 
     def table(jobs: list[Job], has_more: bool) -> list[str]:
