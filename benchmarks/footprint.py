@@ -6,11 +6,13 @@ import sys
 import time
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import psutil
 
 from benchmarks.loop import Delegated, edit_ten_files
+from benchmarks.releases import side_by_side
 from benchmarks.setting import await_quiet, compare, cpu_seconds, generate_repository, report, timed
 from tests.support.mcp import connect, send
 from tests.support.world import SIDEBRANCH, wait_until
@@ -38,14 +40,14 @@ def _time_to_tools(world, *command):
 
 
 def start_up(world, rounds):
-    generate_repository(world, 1000)
-    for number in range(5):
-        job = world.run(f"echo new > {number}.txt")
-    for command, target in ((["list"], 8), (["show", job.id], 12)):
+    with side_by_side(world, partial(generate_repository, world, 1000)) as releases:
+        for each, number in product(releases, range(5)):
+            each.server.run(f"echo new > {number}.txt", name=f"job-{number}")
+    for words, target in ((["list"], 8), (["show", "job-4"], 12)):
         compare(
             world,
-            f"`sidebranch {command[0]}`, 5 jobs",
-            partial(_time_command, world, SIDEBRANCH, *command),
+            f"`sidebranch {words[0]}`, 5 pending jobs",
+            [partial(timed, partial(each.cli, *words)) for each in releases],
             lambda: _time_command(world, sys.executable, "-c", "pass"),
             target,
             rounds,

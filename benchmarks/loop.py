@@ -3,9 +3,10 @@
 import itertools
 import subprocess
 import time
+from functools import partial
 
+from benchmarks.releases import side_by_side
 from benchmarks.setting import compare, file_name, generate_repository, timed
-from tests.support.mcp import connect
 
 CLOCK = "date +%s.%N"
 _edits = itertools.count()
@@ -90,37 +91,40 @@ class Delegated:
 
 
 def _compare_loops(world, files, ours, by_hand, target, rounds):
-    loops = (lambda: timed(ours.whole_loop), lambda: timed(by_hand.whole_loop))
-    compare(world, f"start, edit 10 files, review, merge, {files:,} files", *loops, target, rounds)
+    for each in ours:
+        each.whole_loop()  # from now on it is warm
+    loops = [partial(timed, each.whole_loop) for each in ours]
+    title = f"start, edit 10 files, review, merge, {files:,} files"
+    compare(world, title, loops, partial(timed, by_hand.whole_loop), target, rounds)
 
 
 def small(world, rounds):
-    generate_repository(world, 1000)
+    with side_by_side(world, partial(generate_repository, world, 1000)) as releases:
+        ours = [Delegated(each.server) for each in releases]
+        _compare_loops(world, 1000, ours, ByHand(world), 1.5, rounds)
+
+
+def many(world, rounds):
     world.configure("max_running = 32")
-    with connect(world) as server:
-        ours, by_hand = Delegated(server), ByHand(world)
-        ours.whole_loop()
-        _compare_loops(world, 1000, ours, by_hand, 3, rounds)
+    with side_by_side(world, partial(generate_repository, world, 1000)) as releases:
         compare(
             world,
-            "32 such jobs at once, 1,000 files",
-            lambda: timed(lambda: ours.many(32)),
-            lambda: sum(timed(by_hand.whole_loop) for _ in range(32)),
+            "32 jobs at once, 1,000 files",
+            [partial(timed, partial(Delegated(each.server).many, 32)) for each in releases],
+            lambda: sum(timed(ByHand(world).whole_loop) for _ in range(32)),
             3,
             min(rounds, 3),
         )
 
 
 def large(world, rounds, files=20_000, targets=(0.25, 0.5, 1, 1.1)):
-    generate_repository(world, files)
     size = f"{files:,} files"
-    with connect(world) as server:
-        ours, by_hand = Delegated(server), ByHand(world)
-        ours.whole_loop()
-        starts = (ours.time_start, by_hand.time_start)
-        compare(world, f"start to first command, {size}, spare ready", *starts, targets[0], rounds)
+    with side_by_side(world, partial(generate_repository, world, files)) as releases:
+        ours, by_hand = [Delegated(each.server) for each in releases], ByHand(world)
         _compare_loops(world, files, ours, by_hand, targets[1], rounds)
-        settles = (ours.time_settle, by_hand.time_settle)
+        starts = ([each.time_start for each in ours], by_hand.time_start)
+        compare(world, f"start to first command, {size}, spare ready", *starts, targets[0], rounds)
+        settles = ([each.time_settle for each in ours], by_hand.time_settle)
         compare(world, f"agent's exit to `await_jobs`, {size}", *settles, targets[2], rounds)
         world.configure("spare_worktrees = false")
         compare(world, f"start to first command, {size}, no spare", *starts, targets[3], rounds)

@@ -6,16 +6,17 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psutil
 
 from benchmarks.loop import CLOCK, Delegated
+from benchmarks.releases import side_by_side
 from benchmarks.setting import await_quiet, compare, refills, report, timed
 from orchestrator.checkouts.toolchains import TopLevel, find_toolchains
 from sandbox.system.deletion import disk_usage
 from sandbox.system.process import adopt_orphans
-from tests.support.commands import Counter, trust
-from tests.support.mcp import connect
+from tests.support.commands import Counter
 from tests.support.world import wait_until
 
 _numbers = itertools.count()
@@ -23,34 +24,68 @@ _adding = threading.Lock()  # two `git worktree add` at once can fail
 
 
 class Project:
-    """It has the setup that `init` proposes, and a check that takes no time."""
+    """A release's clone of the project. With no `checks`, it has one that takes no time."""
 
-    def __init__(self, world, server):
-        self.world, self.server, self.runs = world, server, Counter(world, "runs")
-        self.toolchain = find_toolchains(TopLevel.of_folder(world.repo))[0]
+    def __init__(self, release, setup, checks):
+        self.release, self.world, self.server = release, release.world, release.server
+        self.runs, self.checks = Counter(self.world, "runs"), checks
+        toolchain = find_toolchains(TopLevel.of_folder(release.repo))[0]
+        self.setup = setup or toolchain.setup
         # Only a tree with both files fails, so the bad job passes in its own worktree.
-        check = f"{self.runs.command}; ! test -e bad -a -e moved"
-        trust(
-            world,
-            f"setup = {json.dumps(self.toolchain.setup)}\n"
-            f"setup_inputs = {json.dumps(self.toolchain.setup_inputs)}\n"
-            f"checks.trivial = {json.dumps(check)}\n",
-        )
+        trivial = f"{self.runs.command}; ! test -e bad -a -e moved"
+        lines = {"setup": self.setup, "setup_inputs": toolchain.setup_inputs}
+        lines |= {f"checks.c{number}": each for number, each in enumerate(checks or [trivial])}
+        text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in lines.items())
+        release.commit({".sidebranch.toml": text})
+        release.cli("trust", "--yes")
+        self.sources = release.git("ls-files", "src/*.py", "lib/*.js").split()
+
+    def _edits(self, count):
+        """Return commands that each add a comment to another source file."""
+        marks = {path: "#" if path.endswith(".py") else "//" for path in self.sources[-count:]}
+        return [f"echo '{mark} {next(_numbers)}' >> {path}" for path, mark in marks.items()]
+
+    def _move_target(self):
+        with _adding:
+            self.release.commit({"moved": f"{next(_numbers)}\n"})
 
     def by_hand(self, count=1):
         folders = [self.world.root / f"by-hand-{number}" for number in range(count)]
-
-        def add_and_install(folder):
-            with _adding:
-                self.world.git("worktree", "add", "--detach", folder)
-            setup = ["sh", "-c", self.toolchain.setup]
-            subprocess.run(setup, cwd=folder, check=True, capture_output=True)
-
-        with ThreadPoolExecutor(count) as pool:
-            seconds = timed(lambda: list(pool.map(add_and_install, folders)))
+        seconds = timed(lambda: _at_once(self._add_and_install, folders))
         for folder in folders:
             self.world.git("worktree", "remove", "--force", folder)
         return seconds
+
+    def _add_and_install(self, folder):
+        with _adding:
+            self.world.git("worktree", "add", "--detach", folder)
+        _shell(self.setup, folder)
+
+    def land_by_hand(self, count):
+        def land(edit):
+            self._add_and_install(folder := self.world.root / f"by-hand-{next(_numbers)}")
+            self._move_target()
+            _shell(" && ".join([edit, "git commit -qam Edit", *self.checks]), folder)
+            with _adding:
+                self.world.git("merge", "--squash", self.world.git("rev-parse", "HEAD", cwd=folder))
+                self.world.git("commit", "-m", "Edit")
+                self.world.git("worktree", "remove", "--force", folder)
+
+        return timed(lambda: _at_once(land, self._edits(count)))
+
+    def land(self, count):
+        began, server = time.perf_counter(), self.server
+        calls = [
+            server.begin("start_job", prompt=each, agent="shell") for each in self._edits(count)
+        ]
+        ids = [call.result().structured_content["job"]["id"] for call in calls]
+        self._move_target()
+        while server.ok("await_jobs", job_ids=ids).get("pending_ids"):
+            pass
+        while (queued := server.ok("merge_jobs", job_ids=ids)).get("pending"):
+            pass
+        assert all(each.get("commit") for each in queued["results"]), queued
+        return time.perf_counter() - began
 
     def start_four(self):
         began = time.time()
@@ -59,10 +94,10 @@ class Project:
         return max(float(self.server.wait(each)["summary"]) for each in ids) - began
 
     def _jobs_behind_the_target(self, names):
-        self.world.git("rm", "-q", "--ignore-unmatch", "moved")
-        self.world.git("commit", "-qm", "Move", "--allow-empty")
+        self.release.git("rm", "-q", "--ignore-unmatch", "moved")
+        self.release.git("commit", "-qm", "Move", "--allow-empty")
         ids = [self.server.run(f"touch {name}")["id"] for name in names]
-        self.world.commit({"moved": ""})
+        self.release.commit({"moved": ""})
         await_quiet(self.world)
         return ids
 
@@ -92,19 +127,39 @@ class Project:
         return sum(process.cpu_times()[:4])
 
 
-def measure(world, rounds, source):
-    world.git("clone", "-q", source, world.repo, cwd=world.root)
-    with connect(world) as server:
-        project, ours = Project(world, server), Delegated(server)
-        name = f"{source.name}, `{project.toolchain.setup}`"
+def _shell(command, folder):
+    subprocess.run(["sh", "-c", command], cwd=folder, check=True, capture_output=True)
+
+
+def _at_once(action, arguments):
+    with ThreadPoolExecutor(len(arguments)) as pool:
+        list(pool.map(action, arguments))
+
+
+def measure(world, rounds, source, setup, checks):
+    world.share_folder()
+    with side_by_side(world, partial(world.git, "clone", "-q", source, cwd=world.root)) as releases:
+        projects = [Project(each, setup, checks) for each in releases]
+        project, name = projects[0], source.name
         project.by_hand()  # each side's cache is warm from now on
-        project.merge()
-        for title, mine, baseline, target in (
-            ("start to first command", ours.time_start, project.by_hand, 0.1),
-            ("merge after the target moved", project.merge, project.by_hand, 0.3),
-            ("four starts at once", project.start_four, lambda: project.by_hand(4), 0.8),
+        if checks:
+            for each in projects:
+                each.land(1)
+            for title, count, target in (("a checked landing", 1, 0.8), ("four at once", 4, 0.6)):
+                ours = [partial(each.land, count) for each in projects]
+                by_hand = partial(project.land_by_hand, count)
+                compare(world, f"{name}: {title}", ours, by_hand, target, rounds)
+            return
+        for each in projects:
+            each.merge()
+        starts = [Delegated(each.server).time_start for each in projects]
+        merges, fours = [each.merge for each in projects], [each.start_four for each in projects]
+        for title, ours, baseline, target in (
+            ("start to first command", starts, project.by_hand, 0.1),
+            ("merge after the target moved", merges, project.by_hand, 0.3),
+            ("four starts at once", fours, partial(project.by_hand, 4), 0.8),
         ):
-            compare(world, f"{name}: {title}", mine, baseline, target, rounds)
+            compare(world, f"{name}: {title}", ours, baseline, target, rounds)
         report(f"{name}: to land 8 good jobs", project.runs_to_land(bad=False), "runs", 1)
         report(f"{name}: the same with one bad job", project.runs_to_land(bad=True), "runs", 5)
         await_quiet(world)

@@ -124,19 +124,45 @@ def timed(action):
     return time.perf_counter() - began
 
 
+HEADING = (
+    "| Measure | sidebranch | Baseline | Ratio (range) | Last release | Target |\n"
+    "| --- | --: | --: | --: | --: | --- |"
+)
+
+
 def compare(world, title, ours, baseline, target, rounds):
-    """Print the medians of two measures, taken in turn. Each returns seconds."""
-    samples = {ours: [], baseline: []}
+    """Print the medians of measures that take turns. Each returns seconds.
+
+    `ours` is one measure, or a list with this checkout's and then the last release's.
+    """
+    measures = [baseline, *(ours if isinstance(ours, list) else [ours])]
+    samples = [[] for _ in measures]
     for _ in range(rounds):
-        for measure, seconds in samples.items():
+        for measure, seconds in zip(measures, samples, strict=True):
             await_quiet(world)
             seconds.append(measure())
-    mine, theirs = (statistics.median(seconds) * 1000 for seconds in samples.values())
-    ratio = mine / theirs
-    verdict = "" if target is None else f"≤ {target:g}x {'met' if ratio <= target else 'MISSED'}"
-    print(f"| {title} | {mine:,.1f} ms | {theirs:,.1f} ms | {ratio:.2f}x | {verdict} |", flush=True)
+    theirs, mine, *earlier = samples
+    base = statistics.median(theirs)
+
+    def ratio(seconds):
+        middle = statistics.median(seconds)
+        return f"{middle / base:.2f}x ({min(seconds) / base:.2f}-{max(seconds) / base:.2f})"
+
+    is_met = target and statistics.median(mine) / base <= target
+    cells = [
+        *(
+            title,
+            f"{statistics.median(mine) * 1000:,.0f} ms",
+            f"{base * 1000:,.0f} ms",
+            ratio(mine),
+        ),
+        # Slower only if the two ranges do not overlap.
+        "".join(ratio(each) + ", now SLOWER" * (min(mine) > max(each)) for each in earlier),
+        "" if target is None else f"≤ {target:g}x {'met' if is_met else 'MISSED'}",
+    ]
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def report(title, value, unit, target):
     verdict = "" if target is None else f"≤ {target:g} {'met' if value <= target else 'MISSED'}"
-    print(f"| {title} | {value:.1f} {unit} | | | {verdict} |", flush=True)
+    print(f"| {title} | {value:.1f} {unit} | | | | {verdict} |", flush=True)

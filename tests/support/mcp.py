@@ -88,9 +88,9 @@ def stderr_file(world):
 
 
 @contextmanager
-def connect(world, *flags, cwd=None, env=None, **options):
+def connect(world, *flags, cwd=None, env=None, program=None, **options):
     """A client of a new stdio server. `options` go to the SDK's `Client`, such as mode="legacy"."""
-    program, *arguments = sidebranch_command()
+    program, *arguments = [str(program)] if program else sidebranch_command()
     server = StdioServerParameters(
         command=program,
         args=[*arguments, "serve", *map(str, flags)],
