@@ -20,6 +20,7 @@ _ACTIONS = {
     "wait": ("await_jobs", "`sidebranch wait JOB`", "`sidebranch wait`"),
     "list": ("find_jobs", "`sidebranch list`", "The list of jobs"),
     "review": ("review_job", "`sidebranch show JOB`", "the job's page"),
+    "diff": ("get_job_diff", "`sidebranch diff JOB`", "the diff"),
     "log": ("get_job_log", "`sidebranch log JOB`", "“Activity”"),
     "check": ("check_job", "`sidebranch check JOB`", "“Run the checks”"),
     "follow_up": ("follow_up_job", "`sidebranch follow-up JOB`", "a follow-up"),

@@ -24,6 +24,7 @@ from orchestrator.tasks.waiting import Wait
 _FRAME_SECONDS = 0.1
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _TAIL_LINES = 8
+_PHASES = {"[Run": "running", "[Check:": "checking", "[Review": "in review"}  # by a log's step
 
 
 def can_redraw(stream: TextIO) -> bool:
@@ -177,28 +178,29 @@ def follow(call: CommandCall, wait: Wait, log_offset: int = 0) -> None:
     if can_redraw(sys.stderr):
         _follow_live(call, context, wait, logs)
         return
-    shown: dict[str, str] = {}
+    phases = dict.fromkeys(logs, "queued")
     for _ in frames(call):
         is_over = wait.is_over()
         for job_id, log in logs.items():
             lines = list(log.new_lines())
-            if len(logs) > 1:  # whose whole output nobody could follow
-                job = context.store.get(job_id)
-                state = _phase(job)
-                steps = [each for each in lines if is_step(each)]
-                if shown.get(job_id) != state:
-                    shown[job_id] = state
-                    steps.insert(0 if state == "preparing" else len(steps), state)
-                lines = [f"{line(job.label)}  {each}" for each in steps]
-            call.note(*lines)
+            if len(logs) == 1:
+                call.note(*lines)
+            else:  # nobody could follow all that several jobs print
+                job, before = context.store.get(job_id), phases[job_id]
+                phases[job_id] = _phase(job, before, lines)
+                call.note(*[f"{line(job.label)}: {phases[job_id]}"] * (phases[job_id] != before))
         if is_over:
             return
 
 
-def _phase(job: JobRecord) -> str:
-    if job.status == "running" and not job.run.start_commit:
+def _phase(job: JobRecord, before: str, new_lines: list[str]) -> str:
+    """Return what the job is doing now, in a word or two."""
+    if job.status != "running":
+        return "checks failed" if job.settled and job.checks_passed is False else job.status
+    if not job.run.start_commit:
         return "preparing"
-    return "checks failed" if job.settled and job.checks_passed is False else job.status
+    steps = (_PHASES.get(each.split()[0]) for each in reversed(new_lines) if is_step(each))
+    return next(filter(None, steps), before if before in _PHASES.values() else "running")
 
 
 def _follow_live(

@@ -12,7 +12,7 @@ _NEW_TESTS = {
     "none": "It adds or changes no test.",
     "unknown": "It could not be shown whether its tests need the rest of its change.",
 }
-_LOOK = "Read the change with {review}. If it is meant so, merge it by name."
+_LOOK = "Read the change with {diff}. If it is meant so, merge it by name."
 
 
 def about_old_tests(evidence: Evidence) -> str:

@@ -23,7 +23,9 @@ def setup_hint(context: Context, job: JobRecord, merge: MergeRecord) -> AdvisedP
     if not (spec.setup and _is_read(context, spec, changed)):
         return None
     command = shortened(spec.setup, 500)
-    return problem("SETUP_NEEDED", f"Files that setup reads have changed. Run it: {command}")
+    return problem(
+        "SETUP_NEEDED", f"Files that setup reads have changed. Run `{command}` in your checkout."
+    )
 
 
 def _is_read(context: Context, spec: CheckoutSpec, changed: list[str]) -> bool:

@@ -158,7 +158,7 @@ def _agents(context: Context) -> Remarks:
     yield from (_agent(agent) for agent in agents if agent.available)
     missing = [agent.name for agent in agents if not agent.available]
     if len(missing) == len(agents):
-        hints = (known_agent(context.settings, name).install_hint for name in missing[:2])
+        hints = (f"{n}: {known_agent(context.settings, n).install_hint}" for n in missing[:2])
         fault = f"None of {', '.join(missing)} is installed, so only the shell agent runs."
         yield "agents", "warning", " ".join([fault, *hints])
     elif missing:

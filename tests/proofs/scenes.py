@@ -104,6 +104,14 @@ def undo_apply(world, faults, every):
     undo_merge(world, faults, every, "apply")
 
 
+def undo_queue(world, faults, every):
+    """Both jobs come back, or neither."""
+    give_user_work(world)
+    jobs = [edited_job(world), edited_job(world, "sed -i 's/^6$/other/' app.txt")]
+    arguments = {"operation_id": world.api.merge_jobs([job.id for job in jobs]).operation_id}
+    assert_whole_or_nothing(world, faults, jobs, "undo_operation", arguments, every)
+
+
 def undo_discard(world, faults, every):
     job = edited_job(world)
     arguments = {"operation_id": world.api.discard_job(job.id).operation_id}

@@ -13,7 +13,8 @@ from tests.support.tools import ROOT, require
 
 # These write their intent to the operation log, and must be whole or nothing after any step.
 JOURNALLED = [scenes.merge, scenes.discard, scenes.prune, scenes.undo_merge, scenes.undo_discard]
-VARIANTS = [scenes.apply, scenes.queue, scenes.undo_apply]  # most steps are a merge's or an undo's
+# Most steps of these are a merge's or an undo's.
+VARIANTS = [scenes.apply, scenes.queue, scenes.undo_apply, scenes.undo_queue]
 RUNS = [scenes.start, scenes.settle, scenes.settle_empty, scenes.follow_up, scenes.take_spare]
 SMALL_DISK_BYTES = 16 << 20
 each_scene = pytest.mark.parametrize("scene", [*JOURNALLED, *VARIANTS, *RUNS])

@@ -18,6 +18,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import Strategy
 from orchestrator.jobs.requests import AcceptCode, MergeRequest
 from orchestrator.review.results import AFTER_A_MERGE, Discarded, Merged
+from orchestrator.wording import name_some
 
 Result = TypeVar("Result", Merged, Discarded)
 accept_option = click.option(
@@ -99,7 +100,7 @@ def _merge_batch(call: CommandCall, given: Sequence[str], request: MergeRequest,
     results += [] if given else merge_call.rivals_left_out(context)
     batch = merge_call.batch_id(results)
     status = _report_each(call, results, lambda each: [_merged(here, each, request)], batch)
-    call.say(*_news(each for _, each in results if isinstance(each, Merged)))
+    call.say(*_news([each for _, each in results if isinstance(each, Merged)]))
     if not results:
         call.say("No job is ready.")
     call.say(*_batch_afterword(context, batch))
@@ -146,10 +147,15 @@ def _merged(here: Path, result: Merged, request: MergeRequest) -> str:
     return f"{TICK} {done}"
 
 
-def _news(results: Iterable[Merged]) -> list[str]:
+def _news(results: Sequence[Merged]) -> list[str]:
     """Return what the user should know after these merges, each thing once."""
-    warnings = (each for result in results for each in result.job.warnings)
-    return _alerts(dict.fromkeys(text.advice(w) for w in warnings if w.code in AFTER_A_MERGE))
+    names: dict[str, list[str]] = {}
+    for job in (result.job for result in results):
+        for warning in (each for each in job.warnings if each.code in AFTER_A_MERGE):
+            names.setdefault(text.advice(warning, job.id), []).append(job.name)
+    return _alerts(
+        f"{name_some(each)}: " * bool(results[1:]) + news for news, each in names.items()
+    )
 
 
 def _alerts(messages: Iterable[str]) -> list[str]:
