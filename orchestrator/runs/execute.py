@@ -160,8 +160,8 @@ def add_retry(context: RunContext) -> None:
     job, last = context.job, context.job.run
     kind: RunKind = "fix" if last.kind == "fix" else "follow_up"
     _add_run(context, kind, last.agent, last.chosen_model, task_of(context, len(job.runs) - 1))
-    kept = ("is_for_findings", "conflicts", "only_updates")
-    job.runs[-1] = job.run.model_copy(update={"is_retry": True, **last.model_dump(include={*kept})})
+    job.run.is_retry, job.run.is_for_findings = True, last.is_for_findings
+    job.run.conflicts = last.conflicts
     Inbox(context.files).open()
 
 

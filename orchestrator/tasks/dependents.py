@@ -30,7 +30,8 @@ def land_if_due(context: Context, job: JobRecord) -> None:
     if job.lands_itself:
         from orchestrator.tasks.landing import landing_if_due
 
-        with landing_if_due(context, job):
+        # Then it stays pending. The merge or check that led here has succeeded all the same.
+        with suppress(SidebranchError), with_error_codes(), landing_if_due(context, job):
             pass
 
 

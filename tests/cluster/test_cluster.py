@@ -227,3 +227,12 @@ def test_reviews_and_answers_travel_and_the_rest_is_refused_by_name(world, clust
     assert (job.answer, job.verdict.decision, job.cost_usd) == ([1], "approve", 0.25)
     review = cluster.run("Review it.", agent="claude", reviews=job.id)
     assert (review.answer["decision"], world.job(job.id).cost_usd) == ("approve", 0.5)
+
+
+def test_a_job_lands_by_itself_after_its_conflict_went_back_to_a_worker(world, cluster):
+    job = cluster.start("echo job > app.txt", auto_merge=True, fix_attempts=1, checks=["true"])
+    world.commit({"app.txt": "user\n"})
+    cluster.add_worker("one")
+    job = world.wait(job.id)
+    assert (job.review, [run.kind for run in job.runs]) == ("merged", ["first", "fix"])
+    assert world.read("app.txt") == "job\n"
