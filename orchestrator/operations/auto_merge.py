@@ -77,8 +77,10 @@ def _send_back(context: Context, job: JobRecord, refusal: SidebranchError) -> No
     if not (is_red or refusal.code in _NEEDS_UPDATE):
         raise refusal
     if job.fixes_left <= 0:
-        spent = "max_cost_usd is" if job.is_out_of_money else "fix_attempts are"
-        raise SidebranchError(refusal.code, f"{refusal.cause} Its {spent} spent.", refusal.step)
+        spent = "budget" if job.is_out_of_money else "fix_attempts"
+        raise SidebranchError(
+            refusal.code, f"{refusal.cause} It has no {spent} left.", refusal.step
+        )
     request = "Resolve any conflicts, and change nothing else."
     if is_red:
         request = fix_request(job, [CheckResult(**each) for each in refusal.details["checks"]])

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from orchestrator.tasks import queue
 from tests.support.commands import follow_up, trust
 from tests.support.mcp import connect
 from tests.support.world import HOLD, codes, messages, refused, wait_until
@@ -119,7 +120,7 @@ def test_a_conflict_stays_for_a_person_once_the_attempts_are_spent(world, plan):
     ]
     world.commit({"CHANGES": "user\n"})
     plain, stubborn = map(world.release, jobs)
-    assert "conflicts with main in CHANGES. Its fix_attempts are spent" in why_not(plain)
+    assert "conflicts with main in CHANGES. It has no fix_attempts left" in why_not(plain)
     assert "Conflict markers are left" in why_not(stubborn)
     assert (len(plain.runs), len(stubborn.runs), world.read("CHANGES")) == (1, 3, "user\n")
     assert follow_up(world, stubborn, "echo both > CHANGES").review == "merged"
@@ -216,3 +217,17 @@ def test_it_needs_a_target_and_a_check_that_the_caller_may_run(world, plan):
         trust(world, '[checks]\nown = "test -f a"\n')
         job = client.wait(client.ok("start_job", **task)["job"]["id"])
     assert (job["review"], codes(world.job(job["id"]).warnings)) == ("merged", [])
+
+
+def test_jobs_that_go_back_take_turns_and_never_wait_in_a_circle(world):
+    database = world.api._store.database
+
+    def send_back(job_id, line="main"):
+        queue.leave(database, world.api._home, job_id)
+        queue.join(database, job_id, [], True)
+        queue.line_up(database, job_id, line)
+        row = database.execute("SELECT waits_for FROM tasks WHERE id = ?", (job_id,)).fetchone()
+        return json.loads(row[0])
+
+    assert [send_back(each) for each in "abca"] == [[], ["a"], ["a", "b"], []]
+    assert send_back("d", "release") == []

@@ -103,4 +103,5 @@ def test_receivers_that_never_answer_hold_up_nothing(world):
 )
 def test_the_spoken_line(status, duration_ms, checks_passed, line):
     fields = {"status": status, "duration_ms": duration_ms, "checks_passed": checks_passed}
-    assert spoken_line(Job.model_construct(name="auth-deploy", **fields)) == f"auth-deploy {line}"
+    job = Job.model_construct(name="auth-deploy", error=None, **fields)
+    assert spoken_line(job) == f"auth-deploy {line}"

@@ -5,7 +5,7 @@ import pytest
 from orchestrator.runs.prompts import HOW_TO_ASK, question_in
 from tests.support.commands import follow_up
 from tests.support.stand_in import install_claude
-from tests.support.world import codes, refused
+from tests.support.world import codes, refused, wait_until
 
 
 @pytest.mark.parametrize(
@@ -27,6 +27,8 @@ def test_a_question_is_the_rest_of_the_message(message, question):
 
 @pytest.mark.quick
 def test_a_job_that_asks_holds_those_above_it_until_it_is_answered(world):
+    told = world.root / "told"
+    world.configure(f'[notify]\ncommand = ["sh", "-c", "cat >> {told}"]\n')
     tasks = [
         {"name": "asks", "prompt": "touch a; echo Half; echo 'QUESTION: CSV or JSON?'"},
         {"name": "above", "prompt": "cp format b", "after": ["asks"]},
@@ -38,6 +40,7 @@ def test_a_job_that_asks_holds_those_above_it_until_it_is_answered(world):
     assert (asks.ready, asks.reasons[0]) == (False, "asks a question")
     assert world.cli("list").stdout.startswith(asks.id)
     assert "asks a question" in above.error.message
+    wait_until(lambda: told.exists() and '"asks asks a question"' in world.read(told))
     assert "CSV or JSON?" in world.cli("show", "asks").stdout
     assert world.cli("wait", "asks").returncode == 1
     with refused("JOB_ASKS"):
