@@ -181,7 +181,7 @@ def surroundings(
             around = _confined(context, agent, held, policy.plus(writable=[temporary]), env)
         else:
             around = Surroundings(context, env, None)
-            if checkout.worktree.hidden_head:
+            if checkout.shows_uncommitted:
                 open_private_git(checkout.worktree, checkout.private_git)
             if agent is None:  # its turn has a wider watch
                 held.enter_context(_watching_git_settings(context))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from orchestrator.checkouts.session import CommandContext, Session
 from orchestrator.checkouts.surroundings import Surroundings, surroundings
 from orchestrator.checks.run import CheckRun, run_checks
+from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import CheckoutSpec, JobRecord
 from sandbox.git.hooks import COMMIT_EVENTS, Hooks, find_hooks
 from sandbox.git.index import open_plain
@@ -88,10 +89,15 @@ def run_hooks(
             yield replace(around, env=env, confinement=policy)
             if file := open_plain(path):
                 with file:
-                    message = os.fsdecode(file.read(_MESSAGE_BYTES)).strip() or message
+                    message = os.fsdecode(file.read(_MESSAGE_BYTES)).strip()
 
     commit = repository.commit(tree, [scene.head] if scene.head else [], "To check")
-    return run_checks(session, spec, commit, checks, [job], staged), message
+    run = run_checks(session, spec, commit, checks, [job], staged)
+    if scene.message and not message:  # at which git aborts the commit
+        run.results.append(
+            CheckResult(name="commit-msg", passed=False, output="The message is empty.\n")
+        )
+    return run, message
 
 
 def reword(

@@ -11,6 +11,7 @@ from orchestrator.jobs.home import Home, private
 from sandbox.system.locks import locked
 
 _RESERVE_BYTES, _PIECE_BYTES = 4 << 20, 1 << 20  # with one piece free, `is_disk_full` still holds
+_RESERVE_FILES, _PIECE_FILES = 256, 64
 
 # `user_version` counts those that ran. Never edit a released one; add the next.
 MIGRATIONS = [
@@ -125,6 +126,10 @@ def keep_reserve(home: Home) -> None:
     if sys.platform == "linux" and shutil.disk_usage(home.root).free > 2 * _RESERVE_BYTES:
         with suppress(OSError), open(home.root / "reserve", "ab", opener=private) as file:
             os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
+    if os.statvfs(home.root).f_favail > 2 * _RESERVE_FILES:
+        with suppress(OSError):
+            for number in range(len(os.listdir(home.folder("reserved"))), _RESERVE_FILES):
+                (home.root / "reserved" / str(number)).touch(0o600)
 
 
 def free_reserve(home: Home) -> None:
@@ -133,6 +138,9 @@ def free_reserve(home: Home) -> None:
         if shutil.disk_usage(home.root).free < _PIECE_BYTES // 4:
             size = (path := home.root / "reserve").stat().st_size
             os.truncate(path, max(size - _PIECE_BYTES, 0))
+        if os.statvfs(home.root).f_favail < _PIECE_FILES // 2:  # or has no limit, and no reserve
+            for name in sorted(os.listdir(home.root / "reserved"), key=int)[-_PIECE_FILES:]:
+                (home.root / "reserved" / name).unlink(missing_ok=True)
 
 
 def connect(home: Home) -> sqlite3.Connection:

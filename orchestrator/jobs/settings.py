@@ -98,6 +98,8 @@ SectionT = TypeVar("SectionT", bound=Section)
 def read_config(path: Path, schema: type[SectionT]) -> SectionT:
     """Parse a TOML file; a missing one gives the defaults."""
     try:
+        if path.is_fifo():  # reading it would wait for ever
+            raise OSError(0, "it is a pipe")
         return schema.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except FileNotFoundError:
         return schema()

@@ -74,6 +74,11 @@ class ManagedCheckout:
         return side_folders(self.spec.worktree_root, self.name)[0]
 
     @property
+    def shows_uncommitted(self) -> bool:
+        """True if a command's commit could add uncommitted work, so that it must move no ref."""
+        return bool(self.worktree.hidden_head)
+
+    @property
     def confinement(self) -> Policy | None:
         spec = self.spec
         checkouts = (spec.repository.root, spec.common_dir, spec.source or spec.common_dir)
@@ -182,6 +187,10 @@ class Workspace(ManagedCheckout):
     def is_made(self) -> bool:
         """True if a folder at the worktree's path belongs to the job."""
         return self.job.has_worktree or self.job.run.makes_worktree
+
+    @property
+    def shows_uncommitted(self) -> bool:
+        return stays_detached(self.job) or super().shows_uncommitted
 
     @property
     def saved(self) -> Path:

@@ -22,7 +22,8 @@ def disk_usage(path: Path, since: float = 0) -> int:
             for entry in entries:
                 with suppress(OSError):
                     found = entry.stat(follow_symlinks=False)
-                    total += found.st_blocks * 512 * (found.st_ctime >= since)
+                    if found.st_ctime >= since:  # then empty files count too: they fill a disk
+                        total += max(found.st_blocks * 512, 4096 if since else 0)
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
     return total

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import shutil
 import stat
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +13,10 @@ Stamp = tuple[int, int, int, int]
 
 
 def is_disk_full(folder: Path) -> bool:
-    return folder.is_dir() and shutil.disk_usage(folder).free < 2 << 20
+    if not folder.is_dir():
+        return False
+    disk = os.statvfs(folder)  # some have no limit on the number of files
+    return disk.f_bavail * disk.f_frsize < 2 << 20 or (disk.f_files > 0 and disk.f_favail < 128)
 
 
 def stamp(path: Path) -> Stamp | None:

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from orchestrator.jobs.commands import RepositoryCommands
@@ -24,3 +26,9 @@ def test_a_bad_file_is_named_with_its_cause_in_words(tmp_path, text, cause):
         read_config(path, RepositoryCommands)
     message = caught.value.message
     assert str(path) in message and cause in message and "[^" not in message
+
+
+def test_a_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(path := tmp_path / ".sidebranch.toml")
+    with refused("INVALID_CONFIG"):
+        read_config(path, RepositoryCommands)

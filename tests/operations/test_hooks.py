@@ -117,7 +117,12 @@ def test_a_result_holds_until_the_hook_changes(world):
     with refused("CHECKS_FAILED"):
         world.api.merge_job(job.id)
     assert codes(world.api.review_job(job.id).blockers) == ["CHECKS_FAILED"]
-    hook(world, "pre-commit", "echo it''s run")
+    hook(world, "pre-commit", "true")
+    hook(world, "commit-msg", ': > "$1"')
+    with refused("CHECKS_FAILED") as caught:
+        world.api.merge_job(job.id)
+    assert output_of(caught) == "The message is empty.\n"
+    hook(world, "commit-msg", "echo it''s run")
     assert world.api.review_job(job.id).blockers == []
     world.api.merge_job(job.id, dry_run=True)
     world.api.merge_job(job.id)

@@ -122,7 +122,7 @@ def test_a_commit_of_everything_by_hand_reaches_the_branch_without_it(either_wor
     assert world.git("status", "-s", cwd=job.worktree) == " M app.txt\nA  staged\n?? diary.txt"
     by_hand("sed -i s/^1$/mine/ app.txt; git commit -qa --amend -m Amended")
     assert subjects() == ["Amended"] and "+mine" in world.git("show", job.branch)
-    world.api.run_in_job(job.id, "touch c; git add -A; git commit -qm C")
+    world.api.run_in_job(job.id, "touch c; git add -A; git commit -qm C; git tag c")
     assert "private" not in reachable_text(world)
     by_hand(f"git switch -q {job.branch}; echo more >> diary.txt; touch d; {COMMIT}")
     assert subjects() == ["Work", "C", "Amended"]

@@ -65,6 +65,21 @@ def test_the_other_jobs_go_on_and_a_prune_frees_the_disk(world, monkeypatch):
     assert [each["code"] for each in job["warnings"]] == ["DISK_FULL"]
 
 
+@pytest.mark.cold
+def test_a_job_that_makes_more_files_than_the_disk_holds(world, monkeypatch):
+    (disk := world.root / "disk").mkdir()
+    fill = "mkdir n; for i in $(seq 3000); do true > n/$i; done 2> /dev/null; sleep 600"
+    variables = {"REPO": world.repo, "START": world.repo, "FILL": fill, "NOTES": world.root}
+    for name, value in (variables | {"SIDEBRANCH_HOME": disk / "state"}).items():
+        monkeypatch.setenv(name, str(value))
+    require("bwrap")  # which shows that we may make namespaces
+    script = f'mount -t tmpfs -o nr_inodes=1200 small "$0" || exit 1{SCRIPT}'
+    command = ["unshare", "-rm", "sh", "-c", script, disk, *sidebranch_command()]
+    result = subprocess.run(command, capture_output=True, encoding="utf-8")
+    assert result.returncode == 0, result.stderr
+    assert json.loads(world.read("run", world.root))["job"]["error"]["code"] == "STORAGE_FAILED"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such a score")
 def test_the_kernel_would_end_a_job_before_its_supervisor(unconfined_world):
     job = unconfined_world.run(
