@@ -1,4 +1,4 @@
-"""Make docs/review-page.png: the review page on a real job, done by a scripted agent.
+"""Make the pictures of the review page in docs/, on real jobs that are done by a scripted agent.
 
 Run it with the project's Python. It needs the dev extra, and `chromium` on PATH.
 """
@@ -14,9 +14,13 @@ from playwright.sync_api import sync_playwright
 
 from orchestrator import Orchestrator
 
-IMAGE = Path(__file__).resolve().parents[1] / "docs/review-page.png"
+DOCS = Path(__file__).resolve().parents[1] / "docs"
 
+TEST = "from feeds.limits import MAX_ITEMS\n\n\ndef test_limit():\n    assert MAX_ITEMS == {}\n"
 BEFORE = {
+    ".gitignore": "__pycache__\n",
+    "feeds/limits.py": "MAX_ITEMS = 50\n",
+    "tests/test_limits.py": TEST.format(50),
     "README.md": "# feeds\n\nFetches news feeds.\n",
     "feeds/client.py": '''\
 from urllib.request import urlopen
@@ -76,6 +80,19 @@ SUMMARY = """\
 - The new `retrying` decorator doubles its pause after each failure.
 - A test covers a failure followed by a success.
 """
+# Each task's name, prompt, files and summary.
+PLAN = [
+    ("retry-fetch", PROMPT, AFTER, SUMMARY),
+    ("retry-docs", "Describe the retries", {"docs/retries.md": "Three attempts.\n"}, "Done."),
+    ("atom", "Read Atom feeds too", {"feeds/atom.py": "NAMESPACE = 'Atom'\n"}, "Done."),
+    (
+        "longer-feeds",
+        "Show more items of each feed",
+        {"feeds/limits.py": "MAX_ITEMS = 200\n", "tests/test_limits.py": TEST.format(200)},
+        "The limit is now 200.",
+    ),
+    ("cache", "Cache the feeds", {}, "QUESTION: Should the cache be on disk, or in memory?"),
+]
 
 
 def write(folder: Path, files: dict[str, str]) -> None:
@@ -84,13 +101,16 @@ def write(folder: Path, files: dict[str, str]) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def run_job(root: Path) -> Path:
+def run_plan(root: Path) -> Path:
     repository = root / "feeds"
     write(repository, BEFORE)
-    write(root / "after", AFTER)
-    agent = f'["sh", "-c", "cp -R {root}/after/. . && cat {root}/summary", "{{prompt_file}}"]'
+    for job, _, files, summary in PLAN:
+        write(root / "sidebranch" / job / "files", files)
+        write(root / "sidebranch" / job, {"summary": summary})
+    agent = f'["sh", "{root}/agent", "{{prompt_file}}"]'
     settings = {
-        "summary": SUMMARY,
+        "agent": f'branch=$(git branch --show-current); work="{root}/${{branch%-*}}"\n'
+        '[ ! -d "$work/files" ] || cp -R "$work/files/." .\ncat "$work/summary"\n',
         "config.toml": f'confinement = "off"\n[agents.scripted]\ncommand = {agent}\n',
         "gitconfig": "[user]\nname = Example\nemail = example@example.invalid\n",
     }
@@ -104,8 +124,10 @@ def run_job(root: Path) -> Path:
     for command in (["init", "-qb", "main"], ["add", "."], ["commit", "-qm", "Start"]):
         subprocess.run(["git", "-C", repository, *command], check=True)
     api = Orchestrator(repository)
-    api.start_job(PROMPT, agent="scripted", name="retry-fetch", checks=["python -m pytest -q"])
-    api.await_jobs()
+    tasks = [{"name": name, "prompt": prompt} for name, prompt, *_ in PLAN]
+    after = {"retry-docs": ["retry-fetch"]}
+    plan = [{**task, "after": after.get(task["name"])} for task in tasks]
+    api.start_jobs(plan, agent="scripted", checks=["python -m pytest -q"], wait_seconds=600)
     return repository
 
 
@@ -114,6 +136,11 @@ def photograph(url: str) -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1200, "height": 860}, device_scale_factor=1.5)
         page.goto(url)
+        page.locator("#merge-ready", has_text="3 ready").wait_for()
+        page.get_by_text("Looking…").first.wait_for(state="detached")
+        page.screenshot(
+            path=DOCS / "review-list.png", clip={"x": 0, "y": 0, "width": 1200, "height": 680}
+        )
         page.get_by_role("link", name="retry-fetch").click()
         page.get_by_text("Ready to merge").wait_for()
         page.get_by_role("button", name="Comment on added line 6").first.click()
@@ -122,12 +149,12 @@ def photograph(url: str) -> None:
         page.locator(".thread p").wait_for()
         page.evaluate("document.activeElement.blur(); scrollTo(0, 0)")
         page.mouse.move(0, 0)
-        page.screenshot(path=IMAGE)
+        page.screenshot(path=DOCS / "review-page.png")
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        repository = run_job(Path(folder))
+        repository = run_plan(Path(folder))
         command = ["sidebranch", "web", "--no-open"]
         with subprocess.Popen(command, cwd=repository, stdout=subprocess.PIPE, text=True) as server:
             try:
@@ -135,7 +162,7 @@ def main() -> None:
                 photograph(server.stdout.readline().strip())
             finally:
                 server.terminate()
-    print(IMAGE)
+    print(*DOCS.glob("review-*.png"), sep="\n")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
 from orchestrator.review.job_view import JobView
@@ -74,8 +75,10 @@ def groups_of(
             jobs = in_landing_order(call.context.store.plan(plan_id))
             views = [known.get(job.id) or JobView.of_record(call.context, job) for job in jobs]
             rows = [each for each in views if not is_filtered or each.job.id in found]
-            # A job that only waits for another keeps its place behind that one.
-            rows.sort(key=lambda each: not each.readiness.needs_someone)
+            # Those that need nobody keep the order of landing.
+            rows.sort(
+                key=lambda each: urgency(each.public) if each.readiness.needs_someone else inf
+            )
             plans[plan_id] = Group(section_of(view), Plan(plan_id, views), rows)
     groups = [group for group in (*plans.values(), *loose.values()) if group.rows]
     return sorted(groups, key=lambda group: min(map(_rank, group.rows)))

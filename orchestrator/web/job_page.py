@@ -138,7 +138,7 @@ def job_page(call: PageRequest) -> Html:
                 if job.attempt_group and each.attempt_group == job.attempt_group
             ],
             "rivals": rivals_landing(call, [job]),
-            "reports": call.slow.reports(context, job.id),
+            "reports": call.slow.reports(job.id),
             "next_job": next((each for each in in_turn if each.settled), None),
             "commit_message": squash_message(job) if has_message else "",
             "preview": read_preview(context, job.id),

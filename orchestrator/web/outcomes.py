@@ -7,7 +7,7 @@ outlasts the server.
 
 import secrets
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -42,22 +42,34 @@ class _SlowAction:
     job_ids: Sequence[str]
     ended: threading.Event = field(default_factory=threading.Event)
     outcomes: Outcomes = field(default_factory=dict)
-    left_as: dict[str, object] = field(default_factory=dict)
+    left_as: dict[str, tuple[str, str]] = field(default_factory=dict)
     is_awaited: bool = False  # by the request that began it
 
 
-class Report(NamedTuple):
-    """A slow action's jobs, each with its outcome once the action `has_ended`."""
+class ReportLine(NamedTuple):
+    """A job's outcome, once there is one. It `is_older` if the job's files have changed since."""
 
+    view: JobView
+    outcome: Notice | SidebranchError | None = None
+    is_older: bool = False
+
+
+class Report(NamedTuple):
     id: str
     title: str
     has_ended: bool
     step: str | None
-    jobs: list[tuple[JobView, Notice | SidebranchError | None]]
+    lines: list[ReportLine]
 
 
-def _standing(view: JobView) -> object:
-    return view.stage, view.job.lineage.head, view.job.checks_passed
+def _lines(action: _SlowAction, views: Iterable[JobView]) -> Iterator[ReportLine]:
+    """Yield an ended action's outcomes, but none for a job that was since decided or continued."""
+    for view in views:
+        stage, content = action.left_as.setdefault(view.job.id, (view.stage, view.content))
+        if stage == view.stage:
+            yield ReportLine(view, action.outcomes[view.job.id], content != view.content)
+        else:
+            action.left_as[view.job.id] = "", ""  # an undo may bring the same stage back
 
 
 class SlowActions:
@@ -83,14 +95,18 @@ class SlowActions:
     def _run(self, action: _SlowAction, work: Callable[[], Outcomes]) -> None:
         try:
             with with_error_codes():
-                action.outcomes, context = work(), self._context()
-                for job in map(context.store.get, action.job_ids):
-                    action.left_as[job.id] = _standing(JobView.of_record(context, job))
+                action.outcomes = work()
+                for view in self._views(action):
+                    action.left_as[view.job.id] = view.stage, view.content
         except Exception as error:  # nobody else would hear of it
             refusal = error if isinstance(error, SidebranchError) else internal_error(error)
             action.outcomes = action.outcomes or dict.fromkeys(action.job_ids, refusal)
         finally:
             action.ended.set()
+
+    def _views(self, action: _SlowAction) -> list[JobView]:
+        context = self._context()
+        return [JobView.of_record(context, context.store.get(each)) for each in action.job_ids]
 
     def _all(self) -> list[_SlowAction]:
         return list(reversed(self._actions.copy().values()))
@@ -103,23 +119,15 @@ class SlowActions:
     def dismiss(self, action_id: str) -> None:
         self._actions.pop(action_id, None)
 
-    def reports(self, context: Context, job_id: str | None = None) -> list[Report]:
-        """Return the reports, newest first. An outcome goes once its job has changed again."""
+    def reports(self, job_id: str | None = None) -> list[Report]:
+        """Return the reports, newest first: all of them, or those about one job."""
         reports = []
         for action in self._all():
             if action.is_awaited or job_id not in (None, *action.job_ids):
                 continue
-            has_ended = action.ended.is_set()
-            step = None if has_ended else latest_step(context, action.job_ids)
-            report = Report(action.id, action.title, has_ended, step, [])
-            for each in action.job_ids:
-                view = JobView.of_record(context, context.store.get(each))
-                if not report.has_ended:
-                    report.jobs.append((view, None))
-                elif action.left_as.setdefault(each, _standing(view)) == _standing(view):
-                    report.jobs.append((view, action.outcomes[each]))
-                else:
-                    action.left_as[each] = None
-            if any(job_id in (None, view.job.id) for view, _ in report.jobs):
-                reports.append(report)
+            has_ended, views = action.ended.is_set(), self._views(action)
+            lines = list(_lines(action, views) if has_ended else map(ReportLine, views))
+            step = None if has_ended else latest_step(self._context(), action.job_ids)
+            if any(job_id in (None, each.view.job.id) for each in lines):
+                reports.append(Report(action.id, action.title, has_ended, step, lines))
         return reports

@@ -55,7 +55,7 @@ def job_list(call: PageRequest) -> Html:
         {
             "filters": filters,
             "groups": groups,
-            "reports": call.slow.reports(context),
+            "reports": call.slow.reports(),
             "titles": SECTIONS,
             "states": STATES.values(),
             "found": found,

@@ -98,6 +98,7 @@ def test_batches_queue_by_keyboard_and_report_their_end_however_late(world, site
     merge_by_key("cd")
     expect(focused(page)).to_have_text("e")
     expect(page.locator(".report h2")).to_contain_text(["under way"] * 2)
+    expect(page.locator("#merge-ready")).to_have_text("Merge 1 ready")
 
     other = page.context.new_page()
     open_job(other, site, jobs["e"])
@@ -110,6 +111,8 @@ def test_batches_queue_by_keyboard_and_report_their_end_however_late(world, site
     expect(page.locator(".report h2")).to_contain_text(["1 refused", "done"])
     expect(page.locator(".report .refused")).to_contain_text("CHECKS_FAILED")
     assert files(world) == "abc"
+    world.write({"d": "by hand"}, cwd=world.job(jobs["d"].id).worktree)
+    expect(page.locator(".report .refused .older")).to_be_visible()
 
     page.mouse.wheel(0, 2000)
     expect(page.locator(".report h2").first).to_be_in_viewport()

@@ -27,8 +27,8 @@ class FileEvidence(NamedTuple):
 
 
 def sentences(job: JobRecord) -> list[str]:
-    has_evidence = job.settled and job.checks_passed and job.files_changed
-    return in_words(job.current_evidence) if has_evidence else []
+    is_current = job.settled and job.evidence_key == job.key_for_evidence
+    return in_words(job.evidence) if is_current and job.checks_passed and job.files_changed else []
 
 
 def evidence_on_files(view: JobView) -> list[FileEvidence]:
