@@ -39,10 +39,8 @@ def signals(view: JobView) -> list[Signal]:
     if not (view.is_read and job.settled):
         return []
     found = [Signal("good", "Ready")] * (judged.ready and not view.under_way)
-    found += (
-        Signal("busy" if judged.needs_someone else "quiet", sentence(each))
-        for each in judged.reasons
-    )
+    tone: Tone = "quiet" if not judged.needs_someone else "bad" if view.blockers else "busy"
+    found += (Signal(tone, sentence(each)) for each in judged.reasons)
     if view.checks and all(each.passed for each in view.checks):
         found.append(Signal("good", "Checks passed"))
     if job.reviews and (given := job.run.verdict):

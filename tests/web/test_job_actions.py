@@ -1,13 +1,16 @@
 """Steering, checking, reviewing, previewing publishing and calling off, from a job's screen."""
 
 import json
+import re
 import signal
 from urllib.request import urlopen
 
 from playwright.sync_api import expect
 
 from tests.publishing.support import forge, host_at
+from tests.support.stand_in import install_claude
 from tests.support.world import signal_all, wait_until
+from tests.tasks.test_usage_limits import let_time_pass, limited, waiting
 from tests.web.support import (
     AGENT_CONFIG,
     EDIT,
@@ -56,6 +59,28 @@ def test_steer_then_watch_the_checks_and_call_off_a_merge(world, site, page):
     expect(page.locator("#outcome")).to_contain_text("was called off")
     expect(page.get_by_text("Ready to merge")).to_be_visible()
     assert world.git("rev-parse", "main") == tip and not world.processes("sleep")
+
+
+def test_an_agent_at_a_limit_says_when_it_goes_on_and_can_be_steered(
+    world, monkeypatch, site, page
+):
+    install_claude(world, monkeypatch)
+    meets_limit, limit = limited(world)
+    prompt = f"$ {meets_limit}; echo first > a; reply 0 Done"
+    job = waiting(world, world.start(prompt, agent="claude", wait_for_limit=True))
+    moment = f"{job.resumes_at.astimezone():%H:%M}"
+    page.goto(site.url)
+    expect(page.locator(".signals")).to_contain_text(re.compile(f"Goes on .* {moment}"))
+    open_job(page, site, job)
+    expect(page.locator("#standing")).to_contain_text(re.compile(f"goes on at .* {moment}"))
+    press(page, "Steer")
+    page.get_by_label("Message to claude").fill("$ echo steered > b; reply 0 Done")
+    press(page, "Send")
+    expect(page.locator("#conversation")).to_contain_text("that claude has not had yet")
+    limit.unlink()
+    let_time_pass(world)
+    expect(added_lines(page).last).to_have_text("steered")
+    expect(page.locator("#standing")).not_to_contain_text("usage limit")
 
 
 def test_findings_are_on_their_lines_to_send_on_or_dismiss(confined_world, site, page):
