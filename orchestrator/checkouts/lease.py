@@ -43,7 +43,7 @@ from sandbox.system.process import adopt_orphans
 from sandbox.worktree.gather import gather
 from sandbox.worktree.reuse import check_out_again, detach, reset_to_inventory, take_inventory
 
-_MOST_KEPT = 2  # checkouts that were leased, for each repository
+MOST_KEPT = 4  # for each repository: of spares for jobs, and of checkouts that were leased
 # What changes in a git directory when a checkout moves to another commit, or is only read.
 _VOLATILE = (
     *("index", "sharedindex.", "logs", "reftable"),
@@ -206,7 +206,7 @@ def _is_worth_keeping(entry: PoolEntry, spec: CheckoutSpec, done: SetupState) ->
     kept = (each for each in pool_entries(entry.home, entry.note_file.parent) if each.note.state)
     return (
         serves_other_commits(done)
-        and sum(each.note.was_leased for each in kept) < _MOST_KEPT
+        and sum(each.note.was_leased for each in kept) < MOST_KEPT
         and done.made.size + done.installed.size <= MOST_BYTES
         and has_room(spec)
     )

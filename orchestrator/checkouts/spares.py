@@ -1,10 +1,9 @@
 """Making checkouts ahead of need, and giving one to a job."""
 
 from collections.abc import Container
-from datetime import datetime
 from functools import partial
 
-from orchestrator.checkouts.lease import pooled_context, serves_other_commits, set_up
+from orchestrator.checkouts.lease import MOST_KEPT, pooled_context, serves_other_commits, set_up
 from orchestrator.checkouts.pool import (
     PoolEntry,
     PoolState,
@@ -16,13 +15,14 @@ from orchestrator.checkouts.pool import (
 from orchestrator.checkouts.reuse import MOST_BYTES, WantedCheckout, has_room, is_large, may_pool
 from orchestrator.checkouts.session import JOB_VARIABLES, Session
 from orchestrator.jobs.home import Home
-from orchestrator.jobs.records import CheckoutSpec, JobRecord
+from orchestrator.jobs.records import CheckoutSpec, JobRecord, now
 from orchestrator.jobs.settings import Settings
+from orchestrator.jobs.store import Store
 from sandbox.git.registry import HiddenHead, Worktree, move
 from sandbox.system.deletion import disk_usage
 from sandbox.worktree.reuse import check_out_again, is_untouched, refresh_index
 
-_SPARES = 2  # that are set up, for each repository
+_FEWEST_SPARES = 2  # that are set up, for each repository
 
 
 def move_plain_spare(home: Home, spec: CheckoutSpec, head: HiddenHead, worktree: Worktree) -> bool:
@@ -53,7 +53,11 @@ def _is_ready_spare(wanted: WantedCheckout, entry: PoolEntry) -> bool:
 
 
 def pool_size(
-    settings: Settings, job: JobRecord, spec: CheckoutSpec, failed: Container[str | None]
+    store: Store,
+    settings: Settings,
+    job: JobRecord,
+    spec: CheckoutSpec,
+    failed: Container[str | None],
 ) -> tuple[int, int]:
     """Return how many checkouts to keep for jobs like this one: set up, and plain.
 
@@ -66,27 +70,39 @@ def pool_size(
     if not spec.setup or spec.setup in failed or any(name in spec.setup for name in JOB_VARIABLES):
         return 0, (1 + for_checks) * may_be_plain
     for_jobs = bool(spec.setup_inputs and not job.given_setup)
-    return _SPARES * for_jobs + for_checks, int(may_be_plain and not for_jobs)
+    spares = max(_FEWEST_SPARES, _at_once(store, job)) * for_jobs
+    return spares + for_checks, int(may_be_plain and not for_jobs)
 
 
-def count_current(home: Home, wanted: WantedCheckout, since: datetime) -> tuple[int, int]:
+def _at_once(store: Store, job: JobRecord) -> int:
+    """Count the repository's latest jobs that were under way along with this one, itself too."""
+    return sum(
+        other.created_at <= (job.run.finished_at or now())
+        and job.created_at <= (other.run.finished_at or now())
+        for other in store.find(common_dir=job.common_dir, limit=MOST_KEPT)
+    )
+
+
+def count_current(home: Home, wanted: WantedCheckout, job: JobRecord) -> tuple[int, int]:
     """Count the entries that are set up as wanted, and the plain ones. Remove the others.
 
-    A spare that was set up after `since` stays, as it was made for a later job.
+    A spare that is younger than the job stays, as it was made for a later one. Those that were
+    leased can serve no job, so together they count only as the one for its checks.
     """
     set_up = plain = 0
+    leased = set[str | None]()  # their setups
     for entry in pool_entries(home, pool_folder(home, wanted.spec.repository)):
         done = entry.note.state and entry.note.state.setup
         if entry.note.was_leased and done:  # the next lease judges it, by the commit that it wants
-            set_up += bool(done.command) and done.command == wanted.spec.setup
-            plain += not done.command
+            leased.add(done.command or None)
         elif wanted.has_plain_base(entry):
             plain += 1
-        elif done and (done.at > since or _is_ready_spare(wanted, entry)):
+        elif done and (done.at > job.created_at or _is_ready_spare(wanted, entry)):
             set_up += 1
         else:
             entry.remove()
-    return set_up, plain
+    for_checks = leased if job.check_commands else ()
+    return set_up + ((wanted.spec.setup or "") in for_checks), plain + (None in for_checks)
 
 
 def make_spare(session: Session, wanted: WantedCheckout, *, with_setup: bool) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,6 +55,14 @@ def _peek(context: Context, job_id: str) -> Work:
         return current_work(context, job) if job.settled else Work(job)
 
 
+def _look_up_trees(jobs: Iterable[JobRecord]) -> None:
+    """Have the trees of the jobs' commits cached, by one run of git for each repository."""
+    for repository, group in groupby(jobs, lambda job: job.repository):
+        lineages = [job.lineage for job in group if job.review in UNDECIDED]
+        with suppress(GitError):  # a damaged job is reported when it is read
+            repository.trees(*(commit for each in lineages for commit in (each.base, each.head)))
+
+
 class Triage:
     """The judgements of one call. It reads each job and each target once, and waits for no lock."""
 
@@ -78,6 +87,8 @@ class Triage:
     def read(self, job_ids: Sequence[str], reader: Reader | None = None) -> None:
         """Assess jobs ahead of their use: side by side, and from their memos, if they are many."""
         self._is_of_many = len(job_ids) > _FEW
+        if self._is_of_many:
+            _look_up_trees(map(self._context.store.get, job_ids))
         for job_id in job_ids[:_FEW]:  # which finds the usual target for the others
             self.assessment(job_id, reader)
         if self._is_of_many:

@@ -33,7 +33,7 @@ def start_refill(context: Context, job: JobRecord) -> None:
         last = latest_task(context.store, "refill", key)
         failed = (last.result or {}) if last else {}
         failed = {name: at for name, at in failed.items() if time.time() - at < _GIVEN_UP_SECONDS}
-        set_up, plain = pool_size(context.settings, job, spec, failed)
+        set_up, plain = pool_size(context.store, context.settings, job, spec, failed)
         has = len(list(pool_folder(context.home, job.repository).glob("*.json")))
         is_known = not set_up or (last and last.request["job_id"] == job.id and not last.error)
         if has < set_up + plain or not is_known:
@@ -58,9 +58,10 @@ def run_refill(events: TaskEvents) -> None:
         events.raise_if_stopped()
         settings, spec = load_settings(), _spec(job, commit)
         is_trusted = was_trusted_last(context.store, job.repository, commands_of(job))
-        set_up, plain = pool_size(settings, job, spec, {*failed, *[spec.setup] * (not is_trusted)})
+        left_alone = {*failed, *[spec.setup] * (not is_trusted)}
+        set_up, plain = pool_size(context.store, settings, job, spec, left_alone)
         wanted = WantedCheckout(spec, commit)
-        has_set_up, has_plain = count_current(context.home, wanted, job.created_at)
+        has_set_up, has_plain = count_current(context.home, wanted, job)
         if not (with_setup := has_set_up < set_up) and has_plain >= plain:
             return
         if not make_spare(Session(context.home, settings, events), wanted, with_setup=with_setup):

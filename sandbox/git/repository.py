@@ -35,7 +35,10 @@ def branch_ref(branch: str) -> str:
 def _commit(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
     arguments = [part for parent in dict.fromkeys(parents) for part in ("-p", parent)]
     text = os.fsencode(message.replace("\0", "").rstrip("\n") + "\n")
-    return git.text("commit-tree", "--no-gpg-sign", *arguments, f"{tree}^{{tree}}", stdin=text)
+    commit = git.text("commit-tree", "--no-gpg-sign", *arguments, f"{tree}^{{tree}}", stdin=text)
+    if known := _tree_cache.get(tree):
+        _tree_cache[commit] = known
+    return commit
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class Repository:
             if len(_tree_cache) > _TREE_CACHE_SIZE:
                 _tree_cache.clear()
             _tree_cache.update({each: trees[each] for each in unknown if is_object_id(each)})
+            _tree_cache.update(zip(found, found, strict=True))
         return [trees[each] for each in revisions]
 
     def empty_tree(self) -> str:

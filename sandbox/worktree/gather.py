@@ -166,7 +166,7 @@ def _read_files(
 
     Its `dirty_submodules` are those that hold files though we never checked them out.
     """
-    has_flags = clear_skip_flags(scratch)
+    has_flags = clear_skip_flags(scratch, is_private=known is not None)
     # "dirty" keeps git from running inside other repositories, under their config.
     options = ("--ignored=matching", "--ignore-submodules=dirty")
     status = read_status(scratch, *options)

@@ -7,7 +7,7 @@ import re
 import stat
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from sandbox.git.changes import GITLINK
@@ -40,7 +40,7 @@ class GitStatus:
     is_partial: bool = False  # git could not read some folder or file
 
 
-def clear_skip_flags(scratch: ScratchIndex) -> bool:
+def clear_skip_flags(scratch: ScratchIndex, *, is_private: bool) -> bool:
     """Clear assume-unchanged and skip-worktree, and return whether any flag was cleared.
 
     Files that a sparse checkout leaves out keep their flag.
@@ -49,7 +49,9 @@ def clear_skip_flags(scratch: ScratchIndex) -> bool:
     digest = hashlib.sha256(scratch.index.read_bytes()).digest() if is_whole else b""
     if digest in _without_flags:
         return False
-    listing = scratch.git.run("ls-files", "-v", "-z").stdout
+    # It reads no file, so it needs confinement only in a git directory that a job has written.
+    git = scratch.git if is_private else replace(scratch.git, wrapper=())
+    listing = git.run("ls-files", "-v", "-z").stdout
     flagged = {os.fsdecode(path): tag for tag, path in _FLAGGED.findall(b"\0" + listing)}
     if digest and not flagged:
         _without_flags.append(digest)

@@ -166,6 +166,18 @@ def test_a_spares_setup_gives_way_to_a_jobs_and_ends_at_a_prune(world):
     world.assert_nothing_left()
 
 
+def test_three_jobs_at_once_leave_three_spares_beside_the_checkouts_of_their_checks(world):
+    gate = world.share_folder()
+    meet = f"touch '{gate}'/$SIDEBRANCH_JOB_ID.met; until test $(ls '{gate}' | grep -c met$) = 3"
+    project = Project(world, check=f"{meet}; do sleep 0.05; done")
+    jobs = [world.start(f"echo {number} > new") for number in range(3)]
+    assert all(world.wait(job.id).checks_passed for job in jobs)
+    project.await_quiet()
+    notes = [json.loads(each.read_bytes()) for each in world.state.glob("spares/*/*.json")]
+    leased = sum(each["was_leased"] for each in notes)
+    assert leased == 3 <= len(notes) - leased
+
+
 def merge_after_a_move(project, command):
     """How often setup ran for the merge."""
     world = project.world
