@@ -4,6 +4,7 @@ import shutil
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 from orchestrator.agents.catalog import choose_agent
 from orchestrator.checkouts.session import Stop, Stopped
@@ -16,7 +17,7 @@ from orchestrator.jobs.check_runs import own_commit
 from orchestrator.jobs.findings import count_changes
 from orchestrator.jobs.home import write_private
 from orchestrator.jobs.models import RunKind
-from orchestrator.jobs.records import RunRecord, now, problem
+from orchestrator.jobs.records import JobRecord, RunRecord, now, problem
 from orchestrator.jobs.workspace import pin_and_warn, tip_of
 from orchestrator.runs.agent_process import over_daily_budget
 from orchestrator.runs.agent_turn import ask_reviewer, run_agent
@@ -111,31 +112,49 @@ def _run(context: RunContext) -> bool:
         context.events.log(f"\n[Run {len(job.runs)}: {run.kind.replace('_', '-')}, {run.agent}]\n")
     if run.only_updates and not run.conflicts and not Inbox(context.files).waiting(job):
         try_another = False
-        _keep_last_outcome(context)
+        _keep_last_report(context)
+        _keep_last_outcome(job)
     else:
         try_another = run_agent(context)
+        if run.only_updates and run.status == "completed" and not (run.messages or run.question):
+            _keep_last_outcome(job)
     commit_work(context)
     if not (try_another and job.fallback) or job.is_out_of_money:
         return False
 
     agent, model = choose_agent(context.settings, job.fallback.pop(0))
     _add_run(context, "fallback", agent.name, model, task_of(context, len(job.runs) - 1))
-    job.run.conflicts, job.lineage = run.conflicts, before
+    _go_on_with(job.run, run)
+    job.lineage = before
     if run.head_commit and run.head_commit != before.head:
         pin_and_warn(job, {f"what {run.agent} had done": run.head_commit})
     move_branch(context, files=with_overlay(job.repository, before))
     return True
 
 
-def _keep_last_outcome(context: RunContext) -> None:
-    """Give an update that needs no agent the status and report of the last real turn."""
-    *earlier, run = context.job.runs
-    number, last = [each for each in enumerate(earlier) if each[1].start_commit][-1]
+def _turn_before_update(job: JobRecord) -> int:
+    """Return the index of the last turn that began, apart from earlier tries at this update."""
+    return max(
+        number
+        for number, (run, later) in enumerate(pairwise(job.runs))
+        if run.start_commit
+        and not (run.only_updates and (later.is_retry or later.kind == "fallback"))
+    )
+
+
+def _keep_last_outcome(job: JobRecord) -> None:
+    """Carry the status and question over an update with no prompt, which settles neither."""
+    last = job.runs[_turn_before_update(job)]
+    job.run.question = last.question
+    states.end_run(job.run, last.status, last.error)
+
+
+def _keep_last_report(context: RunContext) -> None:
+    job, files = context.job, context.files
+    run, last = job.run, job.runs[number := _turn_before_update(job)]
     if last.summary:
-        shutil.copy(context.files.summary(number), context.files.summary(len(earlier)))
+        shutil.copy(files.summary(number), files.summary(len(job.runs) - 1))
     run.summary, run.summary_chars, run.answer = last.summary, last.summary_chars, last.answer
-    run.question = last.question
-    states.end_run(run, last.status, last.error)
 
 
 def _add_run(context: RunContext, kind: RunKind, agent: str, model: str | None, task: str) -> None:
@@ -155,13 +174,19 @@ def _add_run(context: RunContext, kind: RunKind, agent: str, model: str | None, 
     )
 
 
+def _go_on_with(run: RunRecord, last: RunRecord) -> None:
+    """Give another try at a run's task what that run was for."""
+    run.conflicts, run.is_for_findings = last.conflicts, last.is_for_findings
+    run.only_updates = last.only_updates and not last.messages
+
+
 def add_retry(context: RunContext) -> None:
     """Add a run that goes on with the task of the last one, in its conversation."""
     job, last = context.job, context.job.run
     kind: RunKind = "fix" if last.kind == "fix" else "follow_up"
     _add_run(context, kind, last.agent, last.chosen_model, task_of(context, len(job.runs) - 1))
-    job.run.is_retry, job.run.is_for_findings = True, last.is_for_findings
-    job.run.conflicts = last.conflicts
+    job.run.is_retry = True
+    _go_on_with(job.run, last)
     Inbox(context.files).open()
 
 

@@ -30,7 +30,7 @@ def test_a_job_that_asks_holds_those_above_it_until_it_is_answered(world):
     told = world.root / "told"
     world.configure(f'[notify]\ncommand = ["sh", "-c", "cat >> {told}"]\n')
     tasks = [
-        {"name": "asks", "prompt": "touch a; echo Half; echo 'QUESTION: CSV or JSON?'"},
+        {"name": "asks", "prompt": "echo a > a; echo Half; echo 'QUESTION: CSV or JSON?'"},
         {"name": "above", "prompt": "cp format b", "after": ["asks"]},
         {"name": "fine", "prompt": "touch c", "checks": []},
     ]
@@ -46,8 +46,10 @@ def test_a_job_that_asks_holds_those_above_it_until_it_is_answered(world):
     with refused("JOB_ASKS"):
         world.api.merge_job(asks.id, skip_checks=True)
     assert follow_up(world, asks, None, update=True).question == "CSV or JSON?"
+    world.commit({"a": "in conflict"})
+    assert follow_up(world, asks, None, update=True).question == "CSV or JSON?"
 
-    assert follow_up(world, asks, "echo CSV > format").question is None
+    assert follow_up(world, asks, "echo CSV | tee a > format").question is None
     assert world.read("b", world.wait(above.id).worktree) == "CSV\n"
 
 

@@ -138,10 +138,11 @@ def test_an_update_brings_in_what_became_of_any_job_below(world, change):
 
 
 def test_an_update_alone_does_not_finish_a_failed_job(world):
-    job = world.run("touch a; false")
-    world.commit({"moved": ""})
-    job = follow_up(world, job, None, update=True)
-    assert (job.status, world.read("moved", job.worktree)) == ("failed", "")
+    job = world.run("echo job > a; false")
+    for name in ("moved", "a"):  # the second conflicts, so its agent gets a turn
+        world.commit({name: "user"})
+        job = follow_up(world, job, None, update=True)
+        assert job.status == "failed" and "user" in world.read(name, job.worktree)
 
 
 def test_in_a_terminal_a_name_is_first_that_of_this_repositorys_job(world):
