@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from graphlib import TopologicalSorter
@@ -25,6 +25,21 @@ _TYPED_BYTES = 40  # a longer name would wrap a hint
 def repository_key(common_dir: Path) -> str:
     """Return the value for a `repository` column."""
     return readable(str(common_dir))
+
+
+def dependencies_first(jobs: Mapping[str, JobRecord]) -> list[str]:
+    """Return the ids in the given order, but each after the jobs that it waits for."""
+    ordered: dict[str, None] = {}
+
+    def add(job_id: str) -> None:
+        if job_id in jobs and job_id not in ordered:
+            for other in jobs[job_id].after:  # there is no cycle
+                add(other)
+            ordered[job_id] = None
+
+    for job_id in jobs:
+        add(job_id)
+    return list(ordered)
 
 
 def _load(text: str) -> JobRecord:

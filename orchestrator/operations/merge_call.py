@@ -12,6 +12,7 @@ from orchestrator.jobs.limits import check_accept
 from orchestrator.jobs.own_change import present_state
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
+from orchestrator.jobs.store import dependencies_first
 from orchestrator.operations import operation_log
 from orchestrator.operations.merge_loop import ChecksNeeded, MergeResults, merge
 from orchestrator.operations.recovery import recover
@@ -184,20 +185,6 @@ def _heads_by_id(
             raise SidebranchError("INVALID_ARGUMENT", message)
         by_id[job_id] = head
     return by_id
-
-
-def dependencies_first(jobs: Mapping[str, JobRecord]) -> list[str]:
-    ordered: dict[str, None] = {}
-
-    def add(job_id: str) -> None:
-        if job_id in jobs and job_id not in ordered:
-            for other in jobs[job_id].after:  # there is no cycle
-                add(other)
-            ordered[job_id] = None
-
-    for job_id in jobs:
-        add(job_id)
-    return list(ordered)
 
 
 def _into_stacks(jobs: list[JobRecord], request: MergeRequest) -> list[list[str]]:

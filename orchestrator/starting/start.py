@@ -4,6 +4,7 @@ import secrets
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from datetime import timedelta
 
 from orchestrator.checkouts.admission import admit_confinement
 from orchestrator.errors import SidebranchError, readable
@@ -14,6 +15,7 @@ from orchestrator.jobs.home import JobFiles, write_private
 from orchestrator.jobs.models import ReviewState
 from orchestrator.jobs.records import OUTPUT_BYTES, JobRecord, RunRecord, now, problem
 from orchestrator.jobs.requests import StartRequest
+from orchestrator.jobs.store import dependencies_first
 from orchestrator.jobs.workspace import drop_traces, jobs_folder, pin, slug
 from orchestrator.reports import announce
 from orchestrator.runs.handouts import attachments_folder
@@ -65,9 +67,14 @@ def start_jobs(context: Context, *requests: StartRequest) -> list[JobRecord]:
                 for index, job_id in enumerate(job_ids):
                     job = _new_record(context, each, point, after, job_id, index)
                     job.attempt_group = group
-                    job.plan = ids[0][0] if len(tasks) > 1 else None
                     jobs.append((job, each))
-        _launch(context, jobs, supervisors)
+        # Jobs land in the order of their age, so none may be older than one that it waits for.
+        by_id, began = {job.id: (job, each) for job, each in jobs}, now()
+        order = dependencies_first({job.id: job for job, _ in jobs})
+        for number, (job, _) in enumerate(stored := [by_id[job_id] for job_id in order]):
+            job.created_at = began + timedelta(microseconds=number)
+            job.plan = order[0] if len(tasks) > 1 else None
+        _launch(context, stored, supervisors)
     return [job for job, _ in jobs]
 
 

@@ -13,7 +13,7 @@ _DONE = ("merged", "applied", "empty")
 
 def release_dependents(context: Context, job_id: str) -> None:
     """Start or land the jobs that waited for this one. Hold no job's lock."""
-    # A job comes after those that it waits for, unless they are of one plan.
+    # A job comes after those that it waits for, except in a plan that a release stored.
     rows = context.store.database.execute(
         "SELECT id FROM jobs WHERE sequence > (SELECT sequence FROM jobs WHERE id = ?1) - ?2"
         " AND (status = 'failed' OR review = 'pending')"

@@ -10,7 +10,8 @@ from orchestrator.errors import SidebranchError, with_error_codes
 from orchestrator.jobs.models import Strategy
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import AcceptCode, MergeRequest
-from orchestrator.operations.merge_call import dependencies_first, merge_many
+from orchestrator.jobs.store import dependencies_first
+from orchestrator.operations.merge_call import merge_many
 from orchestrator.review.inspection import present_view
 from orchestrator.review.job_view import JobView, under_way
 from orchestrator.review.results import AFTER_A_MERGE, Merged
