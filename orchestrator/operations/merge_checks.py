@@ -161,17 +161,18 @@ class MergeChecks(ExitStack):
                         self._heads[job_id] = head
                 raise _Fixed
 
-    def failures_of_target(self, stack: Stack, names: list[str]) -> list[CheckResult]:
-        """Return those of these checks of the stack that fail with no job in it."""
-        target = stack.target
-        if target.start is None or stack.request.strategy == "apply":
+    def failures_at(self, stack: Stack, commit: str | None, names: list[str]) -> list[CheckResult]:
+        """Return those of these checks of the stack that fail on a commit with no job in it."""
+        if commit is None or stack.request.strategy == "apply":
             return []
         named = {name: stack.checks[name] for name in names if name in stack.checks}
         checks = named or stack.checks
-        if (key := run_key(stack.spec, target.tree, checks)) not in self._failures:
-            self._log(stack, f"\n[Checking {target.branch} by itself.]\n")
+        [tree] = stack.spec.repository.trees(commit)
+        if (key := run_key(stack.spec, tree, checks)) not in self._failures:
+            name = stack.target.branch if commit == stack.target.start else "the job's base"
+            self._log(stack, f"\n[Checking {name} by itself.]\n")
             session = self._events.session(*stack.jobs)
-            self._failures[key] = run_checks(session, stack.spec, target.start, checks, []).failures
+            self._failures[key] = run_checks(session, stack.spec, commit, checks, []).failures
         return self._failures[key]
 
     def _log(self, stack: Stack, text: str) -> None:
@@ -237,7 +238,7 @@ def _is_proven(checks: MergeChecks, stack: Stack) -> bool:
 def _target_failures(checks: MergeChecks, stack: Stack) -> list[CheckResult]:
     """Return the failures of the target alone, if they account for all of the stack's."""
     names = [each.name for each in checks.failures(stack)]
-    failures = checks.failures_of_target(stack, names)
+    failures = checks.failures_at(stack, stack.target.start, names)
     return failures if {each.name for each in failures} >= set(names) else []
 
 
@@ -247,5 +248,8 @@ def _blame(checks: MergeChecks, stack: Stack, whole: Stack) -> SidebranchError:
     shared = {None, *(command for job in others for command in job.check_commands.values())}
     is_own_check = others and not _failed_commands(checks, stack) <= shared
     if not (_is_proven(checks, stack) or is_own_check) and (own := _target_failures(checks, stack)):
-        return target_fails(stack.target, own)
+        # If the job's work is what made these checks pass, any target without it fails them.
+        job, names = stack.top.job, [each.name for each in own]
+        if not (job.checks_passed and checks.failures_at(stack, job.lineage.base, names)):
+            return target_fails(stack.target, own)
     return refusal_of(stack, checks.failures(stack))

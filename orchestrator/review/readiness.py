@@ -62,7 +62,7 @@ def judge(
     waits_for: Sequence[JobRecord] = (),
     may_be_picked: bool = True,
     conflicts_with: Sequence[JobRecord] = (),
-    landed_rivals: Sequence[JobRecord] = (),
+    rivals: Sequence[JobRecord] = (),
 ) -> Readiness:
     """Judge a settled job. It is ready if it waits for a decision, and no reason speaks against it.
 
@@ -77,8 +77,8 @@ def judge(
         )
     if conflicts_with:
         reasons.append(f"conflicts with {_named(conflicts_with)}")
-    if landed_rivals:
-        reasons.append(f"{_named(landed_rivals)} landed instead")
+    if landed := [each for each in rivals if each.review in ("merged", "applied")]:
+        reasons.append(f"{_named(landed)} landed instead")
     needs_someone = bool(reasons)
     if waits_for:
         reasons.append(f"waits for {_named(waits_for)}")

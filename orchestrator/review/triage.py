@@ -30,7 +30,7 @@ from orchestrator.review.stack import Stack, refusal_of
 from orchestrator.review.target import Target, find_target
 from sandbox.git.client import GitError
 from sandbox.system.locks import try_acquire
-from sandbox.worktree.fingerprint import fingerprint
+from sandbox.system.paths import first_non_folder, stamp
 
 _SQUASH = MergeRequest()
 _FEW = 2
@@ -63,6 +63,14 @@ def _look_up_trees(jobs: Iterable[JobRecord]) -> None:
             repository.trees(*(commit for each in lineages for commit in (each.base, each.head)))
 
 
+def _stamps(target: Target, paths: Iterable[str]) -> str:
+    """Describe the index and these files of the target's checkout, or what is in their place."""
+    if not (target.checkout and (root := target.checkout.root)):
+        return ""
+    files = [root / first_non_folder(root, each) for each in paths]
+    return repr([*map(stamp, [target.checkout.git_dir / "index", *files])])
+
+
 class Triage:
     """The judgements of one call. It reads each job and each target once, and waits for no lock."""
 
@@ -72,7 +80,6 @@ class Triage:
         self._judged: dict[str, Readiness] = {}
         self._targets: dict[object, Target] = {}
         self._pending = cache(self._find_pending)
-        self._fingerprint = cache(fingerprint)
         self._is_of_many = False
 
     def job(self, job_id: str, *, listed: bool = False) -> Job:
@@ -117,6 +124,7 @@ class Triage:
 
     def readiness(self, job_id: str) -> Readiness:
         if job_id not in self._judged:
+            self._judged[job_id] = Readiness()  # in a release's plan, judgements may form a circle
             self._judged[job_id] = self._judge(*self.assessment(job_id)[:2])
         return self._judged[job_id]
 
@@ -151,7 +159,7 @@ class Triage:
         except SidebranchError as refusal:
             return Assessment(work, [refusal])
         memo = self._memo_of_blockers(job, target) if self._is_of_many and not blockers else None
-        if memo and memo.recall() == []:
+        if memo and (kept := memo.recall()) and kept[0] == _stamps(target, kept[1:]):
             return Assessment(work, [])
         squash = propose(self._context, work, target, _SQUASH)
         blockers += squash.refusals
@@ -163,18 +171,23 @@ class Triage:
         if not all(each.passed for each in hooked):
             blockers.append(hook_failed(job, hooked))
         if memo and not blockers:
-            memo.keep([])
+            read = squash.update.stamps if squash.update else {}
+            stamps = repr([squash.update.index_stamp, *read.values()]) if squash.update else ""
+            memo.keep([stamps, *read])
         return Assessment(work, blockers, squash)
 
     def _memo_of_blockers(self, job: JobRecord, target: Target) -> Memo:
-        """Return the memo that the job has no blocker. A merge itself never trusts one."""
-        checkout = self._fingerprint(job.repository, target.checkout and target.checkout.root)
+        """Return the memo that the job has no blocker. A merge itself never trusts one.
+
+        It holds the `_stamps` of the user's files that the merge would touch, then their paths.
+        """
+        below = [self._context.store.get(each).review for each in job.builds_on]
         query = "SELECT max(ended_at) FROM check_runs WHERE repository = ? AND instr(job_ids, ?)"
         values = repository_key(job.common_dir), job.id
         [last_run] = self._context.store.database.execute(query, values).fetchone()
         record = job.model_dump(exclude={"touched_at", "unseen"})
-        place = target.start, str(target.obstacle), checkout
-        return Memo(self._context.home, job.id, "blockers", record, place, last_run)
+        place = target.start, str(target.obstacle), stamp(job.common_dir / "config")
+        return Memo(self._context.home, job.id, "blockers", record, place, last_run, below)
 
     def _target(self, job: JobRecord) -> Target:
         place = job.common_dir, job.target, job.source
@@ -197,14 +210,13 @@ class Triage:
             return judge(job, blockers)
         if waits_for := self._waits_for(blockers):
             blockers = [each for each in blockers if each.code != "DEPENDENCY_UNMERGED"]
-        rivals = self._context.store.rivals(job)
         return judge(
             job,
             blockers,
             waits_for=waits_for,
             may_be_picked=not self.has_rival(job) and all(self.would_land(j.id) for j in waits_for),
             conflicts_with=self._ahead_and_in_the_way(job),
-            landed_rivals=[each for each in rivals if each.review in ("merged", "applied")],
+            rivals=self._context.store.rivals(job),
         )
 
     def _holding_back(self, job: JobRecord) -> list[JobRecord]:

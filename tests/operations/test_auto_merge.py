@@ -4,7 +4,10 @@ import json
 
 import pytest
 
+from orchestrator.jobs.records import problem
 from orchestrator.tasks import queue
+from orchestrator.tasks.task import add_task
+from sandbox.system.locks import locked
 from tests.support.commands import follow_up, trust
 from tests.support.mcp import connect
 from tests.support.world import HOLD, codes, messages, refused, wait_until
@@ -99,7 +102,8 @@ def test_a_failure_on_the_moved_target_goes_back_unless_the_target_is_to_blame(w
         "test ! -e broken && { test ! -e moved -o -e fixed || { echo '$ touch fixed'; false; }; }"
     )
     for change, review in (("moved", "merged"), ("broken", "pending")):
-        own = f"test ! -e own-{change} -a ! -e broken || {{ {check}; }}"
+        # The first check needs the job's work, so the target would fail it by itself.
+        own = f"test -e own-moved && {check}"
         [job] = plan({change: f"touch own-{change}; {HOLD}"}, checks=[own], wait_seconds=0)
         wait_until(lambda job=job: "holding" in world.api.get_job_log(job.id).text)
         world.commit({change: ""})
@@ -191,6 +195,29 @@ def test_a_landing_is_waited_for_and_a_kill_or_a_follow_up_calls_it_off(world):
     gate.touch()
     assert world.wait(job.id).review == "merged"
     assert world.git("show", "--format=", "--name-only") == "a"
+
+
+@pytest.mark.parametrize("news", ["undone", "warned"])
+def test_a_job_is_judged_again_after_the_checks_of_its_landing(world, news):
+    check, gate = held_check(world)
+    job = start_landing(world, check)
+    if news == "undone":
+        world.api.undo_operation(world.api.merge_job(job.id, skip_checks=True).operation_id)
+    else:
+        with world.api._store.edit(job.id) as stored:
+            stored.warn(problem("CHANGES_REQUESTED", "A reviewer asks for changes."))
+    gate.touch()
+    assert ("decided" if news == "undone" else "changes requested") in why_not(world.wait(job.id))
+
+
+def test_a_landing_that_lets_another_go_first_does_not_depend_on_its_end(world):
+    older = world.run("echo older | tee shared > other")
+    with locked(world.api._home.liveness_lock("task-waits")):  # it may wait for the younger one
+        add_task(world.api._store, "task-waits", "land", "", [older.id], 1)
+        younger = world.start("echo younger > shared", auto_merge=True, checks=["true"])
+        wait_until(lambda: "to land first" in world.api.get_job_log(younger.id).text)
+        world.commit({"other": "now the older one conflicts"})
+        assert world.wait(younger.id).review == "merged"
 
 
 def test_of_rival_attempts_only_one_lands_and_is_shown_once(world):

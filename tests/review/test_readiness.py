@@ -70,3 +70,32 @@ def test_rival_attempts_are_each_ready_until_one_lands(world):
     assert [each.error["code"] for each in left_out] == ["INVALID_ARGUMENT"] * 2
     world.api.merge_job("try-2")
     assert world.job("try-1").reasons == ["try-2 landed instead"]
+
+
+def test_a_list_notices_what_git_status_does_not(world):
+    world.write({"notes/deep/mine": ""})
+    run_plan(
+        world,
+        deep="mkdir -p notes/deep; echo job > notes/deep/new",
+        hidden=set_line(1, "job"),
+        below="touch below",
+        above={"prompt": "touch above", "after": ["below"]},
+    )
+    world.git("update-index", "--assume-unchanged", "app.txt")
+    elsewhere = world.api.merge_job("below", into="side")
+
+    def not_ready():
+        return {job.name for job in world.api.find_jobs().jobs if not job.ready}
+
+    assert not_ready() == set()
+    world.write({"notes/deep/new": "mine", "app.txt": "mine"})
+    world.api.undo_operation(elsewhere.operation_id)
+    assert not_ready() == {"deep", "hidden", "above"}
+
+
+def test_a_task_that_is_listed_ahead_of_its_dependency_lands_after_it(world):
+    above = {"prompt": "echo above > a", "after": ["below"]}
+    jobs = run_plan(world, above=above, below="echo below > a")
+    assert [job.reasons for job in jobs.values()] == [["waits for below"], []]
+    landed = world.api.merge_jobs(ready=True).results
+    assert [(each.name, each.error) for each in landed] == [("below", None), ("above", None)]
