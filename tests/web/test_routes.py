@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 
@@ -123,7 +125,10 @@ def test_it_prints_its_url_first_and_opens_the_browser(world, monkeypatch):
         try:
             site = Site(json.loads(server.stdout.readline())["url"])
             assert site.origin.startswith("http://127.0.0.1:")
-            assert wait_until(lambda: opened.exists() and world.read(opened)) == site.url
+            link = wait_until(lambda: opened.exists() and world.read(opened))
+            page = Path(unquote(link.removeprefix("file://")))
+            assert site.token not in link and page.stat().st_mode & 0o77 == 0
+            assert f'content="0;url={site.url}"' in world.read(page)
             assert "No jobs yet" in site.get("/").text
             taken = world.cli("web", "--no-open", "--port", site.port)
             assert taken.returncode == 1 and str(site.port) in taken.stderr
