@@ -83,10 +83,7 @@ def complete_policy(
         policy = policy.plus(hidden=agents_folders)
     policy = close_home(context, policy, env, agent)
     if not context.is_setup:
-        opened, upper = (
-            (*users.readable, *users.writable),
-            checkout.files.environment / _OWN / "upper",
-        )
+        opened, upper = (*users.readable, *users.writable), checkout.files.home_layer
         policy, env = without_registry_tokens(policy, env, opened, upper, held)
     if in_use().HAS_NAMESPACES:
         own = _own_folder(checkout, _OWN)
@@ -106,7 +103,7 @@ def complete_policy(
 def written_home(checkout: ManagedCheckout) -> Path:
     """Return the folder with what the checkout's commands have written to their home."""
     moved = moved_home(checkout)
-    return moved if moved.exists() else checkout.files.environment / _OWN / "upper"
+    return moved if moved.exists() else checkout.files.home_layer
 
 
 def _note_agents_folders(home: Home, folders: Iterable[Path]) -> list[Path]:

@@ -1,19 +1,24 @@
 """A worker's one clone of each repository, and what its jobs leave there."""
 
+import socket
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.cluster.protocol import repository_id
 from orchestrator.cluster.transport import PREFIX
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home
+from orchestrator.jobs.records import UNDO_PERIOD, JobRecord, now, problem
 from orchestrator.jobs.teardown import run_teardown
 from orchestrator.jobs.workspace import drop_traces
 from orchestrator.tasks.task import clear_after_crash
 from sandbox.git.client import Git
 from sandbox.git.registry import Worktree, list_worktrees
 from sandbox.git.repository import Repository
+from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import locked
 from sandbox.worktree.delete import delete_worktree
+from sandbox.worktree.removed import move_aside, saved_folder
 
 REMOTE = "origin"
 
@@ -45,6 +50,22 @@ def worktree_of(context: Context, job_id: str) -> Path:
 
 def branch_of(job_id: str) -> str:
     return f"job-{job_id}"
+
+
+def keep_uncommitted(context: Context, job: JobRecord, try_id: str) -> None:
+    """Save a worktree whose work is not all in commits, and delete those saved 30 days ago."""
+    root = saved_folder(context.worktree_root)
+    for old in root.glob("cluster-*"):
+        with suppress(FileNotFoundError):
+            if old.stat().st_mtime < (now() - UNDO_PERIOD).timestamp():
+                delete_folder(old)
+    has_more = any(each.code in ("SUBMODULE_CHANGED", "FILES_NOT_READ") for each in job.warnings)
+    if (job.made_ignored or has_more) and job.worktree.is_dir():
+        run_teardown(context.home, job.id, job.worktree)
+        kept = root / f"cluster-{job.id}" / try_id
+        move_aside(Worktree(job.repository, job.worktree), kept)
+        place = f"{socket.gethostname()}:{kept / 'files'}"
+        job.warn(problem("WORKTREE_KEPT", f"What is in no commit stays for 30 days in {place}."))
 
 
 def remove_traces(context: Context, repository: Repository, job_id: str) -> None:

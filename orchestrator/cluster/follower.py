@@ -101,7 +101,7 @@ def _take_result(run_context: RunContext, ref: str) -> None:
     fetched = turn_prefix(job.id, dispatch.turn) + "result"
     commit = Remote(repository, dispatch.remote).receive(ref, into=fetched)
     parcel = Parcel.unpack(repository, commit, parcel_key(dispatch.log_key))
-    pin(job, *parcel.commits)
+    pin(job, *parcel.pinned)
     repository.set_refs({fetched: None})
     for field in _FROM_WORKER:
         setattr(job, field, getattr(parcel.job, field))

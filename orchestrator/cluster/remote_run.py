@@ -25,6 +25,7 @@ from orchestrator.jobs import limits
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import Home, append_activity
 from orchestrator.jobs.records import JobRecord, now
+from orchestrator.jobs.workspace import pins_of
 from orchestrator.runs.execute import execute, recording_failure
 from orchestrator.runs.run_context import JobEvents, RunContext
 from sandbox.git.repository import Repository
@@ -132,10 +133,11 @@ def _run(context: Context, remote: Remote, ticket: Ticket, try_id: str) -> None:
     if events.stop() == INTERRUPTED:
         _tell(fault="its worker shut down or lost touch")
         return
+    clones.keep_uncommitted(context, job, try_id)
     new = [path for path in folder.glob("*.*") if path.name not in parcel.texts]
     texts = {path.name: path.read_bytes() for path in new}
     shared = remote.repository.git.text("rev-parse", f"{ticket.request}^@").split()
-    result = Parcel(job, texts).pack(remote.repository, shared, ticket.key)
+    result = Parcel(job, texts, pins_of(job).commits).pack(remote.repository, shared, ticket.key)
     # A name of its own: a late result from a lost worker replaces nothing.
     ref = f"{turn_prefix(job.id, ticket.turn)}result-{try_id}"
     remote.send(result, ref)

@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,24 +43,20 @@ def turn_prefix(job_id: str, turn: int) -> str:
 class Parcel:
     job: JobRecord
     texts: Mapping[str, bytes]
-
-    @property
-    def commits(self) -> list[str]:
-        job, lineage = self.job, self.job.lineage
-        commits = [lineage.head, lineage.base, lineage.overlay, job.run.update_to]
-        commits += [run.head_commit for run in job.runs]
-        commits += [job.capture.snapshot] if job.capture else []
-        return [each for each in commits if each]
+    pinned: Sequence[str] = ()  # the commits that travel besides those which the record names
 
     def pack(self, repository: Repository, parents: list[str], key: str) -> str:
-        job, git = self.job, repository.git
+        job, lineage, git = self.job, self.job.lineage, repository.git
+        commits = [lineage.head, lineage.base, lineage.overlay, job.run.update_to, *self.pinned]
+        commits += [run.head_commit for run in job.runs]
+        commits += [job.capture.snapshot] if job.capture else []
         record = json.dumps(job.model_dump(exclude_defaults=True), default=str).encode()
         entries = [
             f"100644 blob {git.text('hash-object', '-w', '--stdin', stdin=data)}\t{name}\n"
             for name, data in {_RECORD: record, **self.texts}.items()
         ]
         tree = git.text("mktree", stdin="".join(entries).encode())
-        whole = repository.commit(tree, self.commits, f"Job {job.id}")
+        whole = repository.commit(tree, list(filter(None, commits)), f"Job {job.id}")
         return _seal(repository, whole, parents, key)
 
     @classmethod
@@ -72,7 +68,7 @@ class Parcel:
             for name in names
             if re.fullmatch(r"[a-z]+(-\d+)?\.[a-z]+", name)
         }
-        return cls(JobRecord.model_validate(json.loads(texts.pop(_RECORD))), texts)
+        return cls(JobRecord.model_validate(json.loads(texts.pop(_RECORD))), texts, [commit])
 
 
 def _seal(repository: Repository, commit: str, parents: list[str], key: str) -> str:
@@ -119,7 +115,7 @@ def _unseal(repository: Repository, parcel: str, key: str) -> str:
             with path.open("ab") as file:
                 file.write(piece)
         [pack] = folder.glob("*.pack")
-        with git.start("unpack-objects", "-q", "--strict") as receiver, pack.open("rb") as file:
+        with git.start("unpack-objects", "-q") as receiver, pack.open("rb") as file:
             assert receiver.stdin
             with suppress(BrokenPipeError), receiver.stdin:
                 shutil.copyfileobj(file, receiver.stdin)
@@ -166,12 +162,13 @@ class Remote:
         return [line.split("\t")[1] for line in listing.splitlines()]
 
     def shared_history(self, job: JobRecord) -> list[str]:
-        """Return the last commits below the job that it has. Of a new remote, return all."""
+        """Return the newest commits below the job that the remote has. The rest is encrypted."""
         bases = filter(None, (job.lineage.base, job.run.update_to))
         commits = [committed_part(self.repository, each) for each in bases]
-        unpushed = ("--boundary", *commits, "--not", f"--remotes={self.name}", "--")
-        listing = self.repository.git.text("rev-list", *unpushed).split()
-        return [each[1:] for each in listing if each[0] == "-"] or commits
+        fetched = f"--remotes={self.name}"
+        return self.repository.newest_shared(commits, fetched) or self.repository.newest_shared(
+            commits, *self._run("ls-remote", "--heads", "--", self.name).split()[::2]
+        )
 
     def _push(self, *refspecs: str) -> None:
         options = ("--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")

@@ -1,7 +1,10 @@
 """The messages of a job's commits, and the one that a squash makes of them."""
 
+import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 from orchestrator.jobs.home import JobFiles
 from orchestrator.jobs.records import JobRecord
@@ -24,14 +27,30 @@ TAG = "commit-message"
 
 
 def private_files(job: JobRecord) -> PrivateFiles:
-    """Return the contents of the included files, which the user keeps out of git."""
+    """Return the contents of the included files, as they are now and as the job got them."""
+    # A copy has the time of its original, until the job writes to it.
+    copies = _read(job.worktree, job.included, job.created_at.timestamp())
+    return copies | private_files_in(job.live_source, job.repository)
+
+
+def private_files_in(source: Path | None, repository: Repository) -> PrivateFiles:
+    """Return the contents of a checkout's included files, which the user keeps out of git."""
+    return _read(source, topmost(list_included(source, repository))) if source else frozenset()
+
+
+def topmost(paths: Iterable[str | PurePosixPath]) -> list[str]:
+    """Return those of the included files in which secrets are looked for."""
+    return sorted(map(str, paths), key=lambda path: path.count("/"))[:_MOST_PRIVATE]
+
+
+def _read(root: Path, names: list[str], written_before: float = math.inf) -> PrivateFiles:
     contents = set()
-    if source := job.live_source:
-        paths = sorted(list_included(source, job.repository), key=lambda path: len(path.parts))
-        for path in (source / each for each in paths[:_MOST_PRIVATE]):
-            with suppress(OSError):  # then no job has a copy
-                if path.is_file() and 8 <= path.stat().st_size <= _PRIVATE_BYTES:
-                    contents.add(path.read_bytes())
+    for path in (root / name for name in names):
+        with suppress(OSError):
+            found = path.stat()
+            is_settings = path.is_file() and 8 <= found.st_size <= _PRIVATE_BYTES
+            if is_settings and found.st_mtime < written_before:
+                contents.add(path.read_bytes())
     return frozenset(contents)
 
 

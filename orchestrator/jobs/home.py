@@ -122,6 +122,11 @@ class JobFiles(NamedTuple):
         return (self.root / "environment").resolve()  # a spare's keeps its path, behind a link
 
     @property
+    def home_layer(self) -> Path:
+        """What the checkout's commands have written to the home, under bubblewrap."""
+        return self.environment / "confinement" / "upper"
+
+    @property
     def command_lock(self) -> Path:
         """The lock that is held while a caller's command runs in the worktree."""
         return self.root / "command.lock"

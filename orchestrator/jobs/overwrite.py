@@ -6,6 +6,7 @@ A removal deletes nothing that anybody wrote: it renames the folder.
 """
 
 import os
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -40,7 +41,14 @@ from sandbox.system.process import spawn_detached
 from sandbox.worktree.create import attach, is_on_branch
 from sandbox.worktree.delete import RemovalRefused, check_removable, holds_few_files
 from sandbox.worktree.gather import WorktreeSnapshot, paths_in
-from sandbox.worktree.removed import is_written_since, move_aside, plan_thinning, thin
+from sandbox.worktree.removed import (
+    autostash_of,
+    is_written_since,
+    move_aside,
+    plan_thinning,
+    save_reflog,
+    thin,
+)
 from sandbox.worktree.write_files import WorktreeChanged, switch_checkout
 
 # Why a worktree goes. Only one that is discarded may change on the way.
@@ -354,13 +362,20 @@ def remove_worktree(
             message = f"It could not be read whole, and is kept for 30 days in {keep_in / 'files'}."
             job.warn(problem("WORKTREE_KEPT", message))
         reproducible = workspace.reproducible(gathered) if gathered else None
+        if gathered:  # git's record of the worktree goes, and may be all that keeps these
+            if commits := save_reflog(worktree, keep_in) if purpose != "empty" else ():
+                pin(job, *commits)
+            if stash := autostash_of(worktree):
+                pin_and_warn(job, {"the edits that a rebase has stashed": stash})
         record(found)
         with suppress(WorktreeChanged):
             move_aside(worktree, keep_in, partial(is_as_read, gathered) if gathered else None)
             break
     else:
         raise _keeps_changing(job)
-    forget_worktree(workspace)
+    if written := forget_worktree(workspace):
+        place = workspace.saved_home
+        note_elsewhere(job, f"What it wrote to its home is now in {place}: {name_some(written)}")
     if reproducible:
         plan_thinning(keep_in, reproducible)
         if is_small:
@@ -388,11 +403,21 @@ def _pin_or_refuse(
         pins_of(job).sync()
 
 
-def forget_worktree(workspace: Workspace) -> None:
-    """Drop git's record of a worktree whose folder has gone, and what was built for it."""
-    delete_folder(workspace.files.environment)
+def forget_worktree(workspace: Workspace) -> list[str]:
+    """Drop git's record of a worktree whose folder has gone, and what was built for it.
+
+    The files that were written to its home are saved instead. Returns their names.
+    """
+    written = workspace.written_to_home()
+    with suppress(OSError):  # if they can't be saved, they stay until a purge
+        for path in written:
+            workspace.saved.parent.mkdir(0o700, exist_ok=True)
+            (saved := workspace.saved_home / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(workspace.files.home_layer / path, saved)
+        delete_folder(workspace.files.environment)
     if not workspace.worktree.exists:
         unregister(workspace.worktree)
+    return written
 
 
 def _objects(found: WorkspaceContent) -> list[str]:

@@ -1,7 +1,7 @@
 """A job as it is stored."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,6 +29,7 @@ from sandbox.overlay.lineage import Lineage
 
 SUMMARY_CHARS = 4000
 OUTPUT_BYTES = 1 << 30
+UNDO_PERIOD = timedelta(days=30)
 _LISTED_CHARS = 400
 _LISTED_ANSWER_CHARS = 2000
 _LISTED_QUESTION_CHARS = 1000
@@ -248,6 +249,7 @@ class JobRecord(CheckoutSpec, Warned):
     lineage: Lineage
     seen_tip: str | None = None  # the real HEAD from which `lineage.head` was worked out
     capture: Capture | None = None
+    included: list[str] = []  # the copies from .worktreeinclude that may hold secrets
     prepared_ignored: list[str] = []  # the ignored files that setup made
     prepared_at: datetime | None = None  # when setup last ran
     made_ignored: list[str] = []  # ignored files of the job itself, which no merge lands

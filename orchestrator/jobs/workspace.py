@@ -24,7 +24,7 @@ from sandbox.git.repository import Repository
 from sandbox.overlay.lineage import Upstream, branch_tip, committed_part, with_hidden
 from sandbox.overlay.separation import Separator
 from sandbox.system.deletion import delete_folder
-from sandbox.system.paths import stamp, write_atomically
+from sandbox.system.paths import stamp, walk, write_atomically
 from sandbox.worktree.create import create_worktree
 from sandbox.worktree.gather import WorktreeSnapshot, gather, paths_in
 from sandbox.worktree.include import copy_included
@@ -195,6 +195,28 @@ class Workspace(ManagedCheckout):
     @property
     def saved(self) -> Path:
         return side_folders(self.job.worktree_root, self.job.id)[1]
+
+    @property
+    def saved_home(self) -> Path:
+        """Where `written_to_home` goes. An undo may have given the job another layer since."""
+        return self.saved / f"home-{self.job.touched_at:%Y%m%d%H%M%S%f}" / "files"
+
+    def written_to_home(self) -> list[str]:
+        """Return the files in the layer over the home that are not setup's or a tool's."""
+        layer, mark = self.files.home_layer, stamp(self._ready_mark)
+        if not mark or layer.resolve() != layer:  # without mounts, a job could leave a link there
+            return []
+
+        def is_tools(path: str) -> bool:
+            return path.startswith(".") or path == "go" or is_cache(layer, path)
+
+        return sorted(
+            path
+            for path, entry in walk(layer, skip=is_tools)
+            if not (isinstance(entry, OSError) or is_tools(path))
+            and entry.is_file(follow_symlinks=False)
+            and entry.stat().st_ctime_ns >= mark[3]
+        )
 
     @cached_property
     def included(self) -> frozenset[str]:

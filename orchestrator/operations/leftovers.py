@@ -17,7 +17,7 @@ from orchestrator.checkouts.pool import (
 )
 from orchestrator.errors import NextStep, SidebranchError
 from orchestrator.jobs.context import Context
-from orchestrator.jobs.records import JobRecord, now
+from orchestrator.jobs.records import UNDO_PERIOD, JobRecord, now
 from orchestrator.jobs.workspace import side_folders
 from orchestrator.operations import operation_log
 from orchestrator.operations.removal import FAILURES
@@ -82,7 +82,7 @@ def clear_leftovers(
         with suppress(*FAILURES):
             _clear_orphan(context, repository, entry)
     _clear_dead_locks(context)
-    oldest = (now() - operation_log.UNDO_PERIOD).timestamp()
+    oldest = (now() - UNDO_PERIOD).timestamp()
     context.store.database.execute("DELETE FROM check_runs WHERE ended_at < ?", (oldest,))
     if repository.refs("refs/sidebranch/cluster/"):
         from orchestrator.cluster.transport import clear_remote_refs
@@ -134,8 +134,8 @@ def _has_expired(job: JobRecord, oldest: datetime) -> bool:
 def _expire(
     context: Context, repository: Repository, dry_run: bool, *, everything: bool = False
 ) -> int:
-    """Delete the undo data that is too old, or `everything` of it. Return the bytes freed."""
-    freed, oldest = 0, now() if everything else now() - operation_log.UNDO_PERIOD
+    """Delete the undo data that is too old, or the repository's `everything`. Return its bytes."""
+    freed, oldest = 0, now() if everything else now() - UNDO_PERIOD
     # The pins of a job that we do not know belong to another state folder.
     beside = [path.name for path in saved_folder(context.worktree_root).glob("*")]
     for job_id in filter(context.store.has, {*pin_owners(repository), *beside}):
@@ -144,7 +144,9 @@ def _expire(
         with locked(context.home.job_lock(job_id)):
             job = context.store.get(job_id)
             is_here = job.common_dir == repository.common_dir
-            if not _has_expired(job, oldest) or (job.repository.exists and not is_here):
+            # A repository that seems gone may have moved, or lie on a disk that is not mounted.
+            is_due = _has_expired(job, oldest if is_here else now() - UNDO_PERIOD)
+            if not is_due or (job.repository.exists and not is_here):
                 continue
             folders = [context.home.job_files(job_id).root / name for name in _UNDO_FOLDERS]
             folders += side_folders(job.worktree_root, job_id)

@@ -9,7 +9,7 @@ Only a merge has `landing` and `unlanding`; its process holds the repository's l
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
@@ -26,8 +26,6 @@ from sandbox.landing.checkout_update import TreeChange
 from sandbox.landing.transaction import LandingTransaction, RefMove
 from sandbox.overlay.lineage import Lineage
 from sandbox.system.locks import acquire
-
-UNDO_PERIOD = timedelta(days=30)
 
 OperationState = Literal[
     "landing", "removing", "done", "unlanding", "restoring", "undone", "expired"

@@ -24,9 +24,9 @@ from orchestrator.publishing.remote import GitRemote, choose_remote
 from orchestrator.publishing.template import with_template
 from orchestrator.review.guards import (
     accepted_warning,
+    incomplete_refusals,
     scope_refusals,
     secret_refusals,
-    submodule_refusals,
 )
 from orchestrator.review.proposal import hook_failed, left_markers, needs_uncommitted
 from orchestrator.review.results import Published
@@ -120,9 +120,9 @@ def _publish(
         shared = last.shared if last and is_again else None
         pushed = _commits_to_push(job, base, message, shared, {})
         guards = [
-            *submodule_refusals(work),
+            *incomplete_refusals(work),
             *scope_refusals(job, job.lineage.base, job.lineage.head),
-            *_secrets_in_push(job, pushed.head, given),
+            *_secrets_in_push(job, pushed, destination, given),
         ]
         if refusal := next(
             (each for each in guards if each.code not in (given.accept or ())), None
@@ -196,7 +196,7 @@ def _ready_to_publish(context: Context, job: JobRecord) -> Work:
     job.require_settled()
     job = (work := current_work(context, job)).job
     if job.review not in ("pending", "published") or not job.files_changed:
-        raise next(submodule_refusals(work), _nothing_to_publish(job))
+        raise next(incomplete_refusals(work), _nothing_to_publish(job))
     if markers := left_markers(work, TreeChange(job.lineage.base, job.lineage.head)):
         raise markers
     return work
@@ -341,11 +341,13 @@ def _on_users_history(job: JobRecord, target: str | None, target_tips: list[str]
     )
 
 
-def _secrets_in_push(job: JobRecord, head: str, given: PublishRequest) -> Iterator[SidebranchError]:
-    """Yield a refusal for secrets in any commit that no remote has, the user's own too."""
-    listing = job.repository.git.text("rev-list", "--boundary", head, "--not", "--remotes").split()
-    known = [each[1:] for each in listing if each.startswith("-")] if listing else [head]
-    return secret_refusals(job, [head], known, given.title, given.branch)
+def _secrets_in_push(
+    job: JobRecord, pushed: Lineage, remote: GitRemote, given: PublishRequest
+) -> Iterator[SidebranchError]:
+    """Yield a refusal for secrets in the job's commits that `remote` lacks, or in unpushed ones."""
+    below = job.repository.newest_shared([pushed.base], "--remotes")
+    known = job.repository.newest_shared([pushed.head], f"--remotes={remote.name}", *below)
+    return secret_refusals(job, [pushed.head], known, given.title, given.branch)
 
 
 def last_push_ref(job: JobRecord, remote: GitRemote) -> str:

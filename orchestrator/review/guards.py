@@ -1,4 +1,4 @@
-"""The refusals of a merge or a publish that a caller can pass, by naming them in `accept`."""
+"""The refusals that a merge and a publish share. A caller can pass most of them with `accept`."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -8,7 +8,7 @@ from orchestrator.jobs.commit_message import private_files
 from orchestrator.jobs.own_change import Work
 from orchestrator.jobs.records import AdvisedProblem, JobRecord, problem
 from orchestrator.review.target import refusal
-from orchestrator.wording import name_some
+from orchestrator.wording import name_some, shortened
 from sandbox.git.patterns import matching
 from sandbox.git.secrets import find_secrets, secrets_in
 from sandbox.git.three_way import changed_paths
@@ -30,8 +30,22 @@ def secret_refusals(
         yield refusal("LIKELY_SECRET", cause, paths, NextStep(step))
 
 
-def submodule_refusals(work: Work) -> Iterator[SidebranchError]:
-    if paths := work.found.gathered and work.found.gathered.dirty_submodules:
+def incomplete_refusals(work: Work) -> Iterator[SidebranchError]:
+    """Yield a refusal for each kind of work that is in no commit, so that the rest can't land."""
+    if not (gathered := work.found.gathered):
+        return
+    large = sorted({*gathered.left_out}.difference(gathered.unread, work.job.prepared_ignored))
+    unread = sorted({*gathered.unread}.difference(work.job.prepared_ignored))
+    for code, paths, fault, fix in (
+        ("FILES_TOO_LARGE", large, "have over 100 MiB", "`git add`"),
+        ("FILES_NOT_READ", unread, "git can't read", "repair"),
+    ):
+        if paths:
+            named = name_some(shortened(path, 250) for path in paths)
+            cause = f"Job {work.job.label} has files that {fault}, and can't land whole: {named}."
+            step = f"Delete, ignore or {fix} them in {work.job.worktree}."
+            yield refusal(code, f"{cause} {step}", [shortened(path, 250) for path in paths])
+    if paths := gathered.dirty_submodules:
         cause = (
             f"Job {work.job.label} has work in the submodule {name_some(paths)}, which can't land."
         )

@@ -13,7 +13,7 @@ from orchestrator.jobs.own_change import Work
 from orchestrator.jobs.records import JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.review.forecast import conflicting_jobs, conflicts_on, may_meet
-from orchestrator.review.guards import scope_refusals, secret_refusals, submodule_refusals
+from orchestrator.review.guards import incomplete_refusals, scope_refusals, secret_refusals
 from orchestrator.review.target import DETACHED, Target, local_changes, refusal, users_checkout
 from orchestrator.review.users_commits import lacks_identity
 from orchestrator.wording import name_some, shortened
@@ -103,8 +103,8 @@ def nothing_to_merge(work: Work) -> SidebranchError | None:
     elif job.question and not job.files_changed:
         return _asks(job)
     elif not job.files_changed:
-        if in_submodule := next(submodule_refusals(work), None):
-            return in_submodule
+        if left_behind := next(incomplete_refusals(work), None):
+            return left_behind
         fault = "has changed no file."
         step = NextStep("Discard it, or give it more to do with {follow_up}.")
         if (error := job.run.error) and not job.has_begun:  # which says how to get it started
@@ -216,7 +216,7 @@ def propose(context: Context, work: Work, target: Target, request: MergeRequest)
         if missing := lacks_identity(proposal.author):
             refusals.append(missing)
     for guard in (
-        *(() if request.paths else submodule_refusals(work)),
+        *(() if request.paths else incomplete_refusals(work)),
         *scope_refusals(job, *change),
         *secrets_of(proposal, request),
     ):

@@ -17,7 +17,7 @@ from orchestrator.checkouts.setup import (
 from orchestrator.checkouts.spares import find_spare, move_plain_spare, users_commit
 from orchestrator.checks.hooks import is_checked
 from orchestrator.errors import SidebranchError
-from orchestrator.jobs.commit_message import merge_message, subject_of
+from orchestrator.jobs.commit_message import merge_message, subject_of, topmost
 from orchestrator.jobs.own_change import follow_edits
 from orchestrator.jobs.records import CheckoutSpec, JobRecord, SetUp, now, problem
 from orchestrator.jobs.workspace import Workspace, WorkspaceContent, pin, stays_detached, tip_of
@@ -79,6 +79,7 @@ def prepare(context: RunContext) -> str:
     elif head.shown != start:  # or a person's commit there would take the overlay along
         restore_index(workspace.worktree, head.shown)
     pin(job, start)
+    job.included = topmost(workspace.copied)
     head.write(workspace.worktree.git_dir)
     job.has_worktree = job.has_branch = True
     job.run.makes_worktree = False

@@ -10,6 +10,7 @@ from orchestrator.checkouts.admission import admit_confinement
 from orchestrator.errors import SidebranchError, readable
 from orchestrator.jobs import limits
 from orchestrator.jobs.commands import set_commands
+from orchestrator.jobs.commit_message import private_files_in
 from orchestrator.jobs.context import Context
 from orchestrator.jobs.home import JobFiles, write_private
 from orchestrator.jobs.models import ReviewState
@@ -87,7 +88,7 @@ def _new_record(
     index: int,
 ) -> JobRecord:
     request, checkout, subject = admitted.request, admitted.checkout, admitted.subject
-    (agent, model), name = admitted.agents[index], _name(request, job_id, index)
+    (agent, model), name = admitted.agents[index], _name(admitted, job_id, index)
     label = f"{slug(name, 60) or 'job'}-{job_id}"
     waits = request.wait_for_limit
     run = RunRecord(
@@ -215,12 +216,11 @@ def _new_ids(context: Context, admitted: Sequence[AdmittedRequest]) -> list[list
     return [[ids.pop() for _ in each.agents] for each in admitted]
 
 
-def _name(request: StartRequest, job_id: str, index: int) -> str:
+def _name(admitted: AdmittedRequest, job_id: str, index: int) -> str:
+    request, checkout = admitted.request, admitted.checkout
     if request.exact_name:
         return request.exact_name.replace("{id}", job_id)
-    name = (
-        readable(" ".join((request.name or "").split()))
-        or slug(without_secrets(request.prompt[:1000]), 32)
-        or "job"
-    )
+    if not (name := readable(" ".join((request.name or "").split()))):
+        private = private_files_in(checkout.root, checkout.repository)  # it names a pushed branch
+        name = slug(without_secrets(request.prompt[:1000], private), 32) or "job"
     return f"{name}-{index + 1}" if request.attempts else name

@@ -91,6 +91,12 @@ class Pins:
                     keep.unlink()
 
     @property
+    def commits(self) -> list[str]:
+        pinned = self._read().pinned
+        trees = self.repository.trees(*pinned) if pinned else []
+        return [each for each in pinned if each not in trees]
+
+    @property
     def size(self) -> int:
         """The bytes of the pack."""
         return sum(path.stat().st_size for path in self._packs.glob(f"{self._read().pack}.*"))

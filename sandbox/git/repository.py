@@ -103,6 +103,12 @@ class Repository:
         """Return whether a tag, remote branch or branch that is no job's contains `commit`."""
         return not self.git.text("rev-list", "-1", commit, "--not", *self.users_refs(), "--")
 
+    def newest_shared(self, commits: list[str], *others: str) -> list[str]:
+        """Return the newest of `commits` and their ancestors that the `others` have too."""
+        query = ("--boundary", "--ignore-missing", *commits, "--not", *others, "--")
+        listing = self.git.text("rev-list", *query).split()
+        return sorted({*commits, *(each[1:] for each in listing if each[0] == "-")} - {*listing})
+
     def merge_base(self, one: str, other: str) -> str | None:
         if one == other:
             return one

@@ -3,10 +3,13 @@
 import json
 import os
 import re
+import struct
+import zlib
 from base64 import b64decode
 from binascii import unhexlify
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import filterfalse
 from subprocess import Popen
@@ -46,6 +49,7 @@ _LINE_BREAK = re.compile(rb"(?:\r?\n|\\n)[ \t]*")
 _BASE64, _HEX = re.compile(rb"[\w+/-]{10,}"), re.compile(rb"[0-9A-Fa-f]{16,}")
 _UNPRINTABLE_AS_ONE = bytes(each if 9 <= each < 127 else 1 for each in range(256))
 _PRINTABLE = re.compile(rb"[^\1]{8,}")
+_ZIP_HEADER = re.compile(rb"(?s)PK\x03\x04.{22}(.{4})")  # the lengths of two fields that follow
 _MARK = "[secret]"
 _CHUNK_BYTES, _OVERLAP_BYTES = 8 << 20, 1 << 16
 PrivateFiles = frozenset[bytes]  # their contents
@@ -69,6 +73,8 @@ def without_secrets(text: str, private: PrivateFiles = frozenset()) -> str:
             text = text.replace(value, _MARK)
     for value in map(os.fsdecode, _secret_values(private)):
         text = text.replace(value, _MARK)
+        for length in range(len(value), 3, -1) if "…" in text else ():  # where a text was cut
+            text = text.replace(f"{value[:length]}…", f"{_MARK}…")
     for pattern in _IN_PROSE:
         text = re.sub(pattern, rf"\1{_MARK}", text)
     if not secrets_in(text.encode(errors="replace"), private):
@@ -81,10 +87,28 @@ def secrets_in(data: bytes, private: PrivateFiles) -> set[bytes]:
     """Return the secrets in `data`, encoded ones too. A copy of a private file counts as one."""
     found = set()
     # Without its plain keys, which a decoding would garble into new ones.
-    for text in {data, *_decodings(re.sub(KNOWN_KEY.encode(), b"", data))}:
+    for text in {data, _unpacked(data), *_decodings(re.sub(KNOWN_KEY.encode(), b"", data))}:
         found |= {each[0] for each in re.finditer(KNOWN_KEY.encode(), text)}
         found |= {each for each in _secret_values(private) if each in text} | (private & {text})
     return found
+
+
+def _unpacked(data: bytes) -> bytes:
+    """Return the start of what a gzip file, or the files of a zip archive, hold."""
+    starts = [0] if data.startswith(b"\x1f\x8b") else []
+    for header in _ZIP_HEADER.finditer(data) if data.startswith(b"PK") else ():
+        starts.append(header.end() + sum(struct.unpack("<HH", header[1])))
+    parts, room = [], _CHUNK_BYTES
+    for start in starts:
+        with suppress(zlib.error):
+            stream, piece = zlib.decompressobj(-15 if start else 31), 1 << 16
+            for offset in range(start, len(data), piece):
+                if room <= 0 or stream.eof:
+                    break
+                parts.append(stream.decompress(data[offset : offset + piece], room))
+                room -= len(parts[-1])
+        parts.append(b"\n")
+    return b"".join(parts)
 
 
 def _decodings(data: bytes) -> Iterator[bytes]:

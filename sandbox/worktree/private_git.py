@@ -59,7 +59,8 @@ _HOOKS, _HOOKS_PATH = "sidebranch-hooks", "sidebranch-hooks-path"
 _LARGEST_HOOK = 1 << 20
 # The login in a web address, or the whole line of a header, token or password.
 _LOGIN = re.compile(
-    r"(?:(?<=http://)|(?<=https://))[^/\s]+@|^\s*[\w-]*(?:extraheader|token|pass(?:word)?|secret)\s*=.*",
+    r"(?:(?<=http://)|(?<=https://))[^/\s]+@|^\s*[\w-]*(?:extraheader|token|pass(?:word)?|secret)\s*=.*"
+    r"|^\s*helper\s*=.*password=[^$].*",
     re.IGNORECASE | re.MULTILINE,
 )
 _OURS = ("config", "objects/info/alternates")

@@ -3,6 +3,7 @@
 files      the folder
 modules    the git directories of its submodules
 record     all of git's record of it, if it could not be read
+reflog     where its HEAD has been, if anybody but us has moved it
 plan       what may be deleted, until that is done
 """
 
@@ -15,8 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sandbox.git.client import GitError
-from sandbox.git.registry import Worktree, point_at, register, unregister
+from sandbox.git.client import Git, GitError
+from sandbox.git.registry import Worktree, point_at, read_line, register, unregister
 from sandbox.git.repository import Repository
 from sandbox.system.deletion import delete_folder
 from sandbox.system.locks import locked
@@ -93,6 +94,26 @@ def _was_patched(root: Path, files: dict[str, os.stat_result]) -> bool:
 def saved_folder(root: Path) -> Path:
     """Return the folder that has, for each job, a folder of its removed worktrees."""
     return root / "_saved"
+
+
+def save_reflog(worktree: Worktree, kept: Path) -> set[str]:
+    """Write down the reflog of HEAD for `move_back`, and return its commits, which need a pin."""
+    git_dir = worktree.git_dir
+    # Our own entries give no reason. Reftable has no such file.
+    if "\t" not in (read_line(git_dir / "logs/HEAD") or "\t"):
+        return set()
+    options = ("--walk-reflogs", "--no-show-signature", "--format=%H %gs", "HEAD", "--")
+    entries = Git.at(git_dir).run("log", *options, ok=(0, 128)).stdout.splitlines()[::-1]
+    if not any(each.partition(b" ")[2] for each in entries):
+        return set()
+    with suppress(OSError):  # on a full disk, the pins must do
+        write_atomically(_made(kept) / "reflog", b"\n".join(entries))
+    return {each.split()[0].decode() for each in entries}
+
+
+def autostash_of(worktree: Worktree) -> str | None:
+    """Return the commit in which a half-done rebase has stashed uncommitted edits."""
+    return next(map(read_line, worktree.git_dir.glob("rebase-*/autostash")), None)
 
 
 def move_aside(
@@ -187,6 +208,12 @@ def move_back(worktree: Worktree, kept: Path, head: str | None, source: Path | N
         copy_git_dir(record, repository.common_dir / "worktrees" / record.name)
     if head and (kept / "modules").exists():
         copy_git_dir(kept / "modules", worktree.git_dir / "modules")
+    if head and (reflog := kept / "reflog").exists():
+        for entry in [*os.fsdecode(reflog.read_bytes()).split("\n"), f"{head} undo"]:
+            commit, _, reason = entry.partition(" ")
+            options = ("--no-deref", "-m", reason or "sidebranch", "HEAD", commit)
+            Git.at(worktree.git_dir).run("update-ref", *options)
+        reflog.unlink()
     if files.exists():
         files.rename(worktree.path)  # which fails, rather than replace a folder that holds anything
     if head:

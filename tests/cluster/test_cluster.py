@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from tests.proofs.observing import reachable_text
 from tests.support.cluster import unused_port
 from tests.support.stand_in import install_claude
 from tests.support.tools import IS_LONG, require
-from tests.support.world import codes, refused, wait_until
+from tests.support.world import codes, messages, refused, wait_until
 
 HOLD_ON_ONE = 'echo "on $WORKER"; [ $WORKER != one ] || sleep 600'
 
@@ -76,6 +77,18 @@ def test_a_cluster_job_is_an_ordinary_job(world, cluster, monkeypatch):
     assert "private words" not in reachable_text(world)
     sent = world.git("cat-file", "--batch", "--batch-all-objects", cwd=cluster.remote)
     assert not any(text in sent for text in ("private words", "unpushed", "diary", "reply 0.5"))
+
+
+def test_an_unpushed_history_stays_private_and_no_work_is_dropped(world, cluster):
+    cluster.add_worker("one")
+    world.git("switch", "-q", "--orphan", "notes")
+    world.commit({"draft": "unpushed words\n", ".gitignore": "lib/\n"})
+    job = cluster.run("mkdir lib; echo api > lib/a; echo stashed > draft; git stash; touch b")
+    assert "unpushed" not in world.git("log", "--all", "-p", cwd=cluster.remote)
+    warnings = messages(job.warnings)
+    assert world.read("lib/a", warnings["WORKTREE_KEPT"].partition(":")[2][:-1]) == "api\n"
+    stash = re.search(r"\((\w{12})\)", warnings["WORK_ELSEWHERE"])[1]
+    assert world.git("show", f"{stash}:draft") == "stashed"
 
 
 @pytest.mark.cold

@@ -73,9 +73,20 @@ def test_what_cannot_be_read_is_named_and_kept(either_world, command, named):
     assert not list(world.state.glob("worktrees/_*/*"))
 
 
+def test_a_job_with_a_huge_file_lands_whole_or_not_at_all(world):
+    job = world.run("touch a; truncate -s 101M big", setup="truncate -s 101M setups")
+    with refused("FILES_TOO_LARGE") as caught:
+        world.api.merge_job(job.id)
+    assert caught.value.details["paths"] == ["big"]
+    world.write({".gitignore": "big\n"}, job.worktree)
+    world.api.merge_job(job.id)
+
+
 def test_a_merge_leaves_a_worktree_that_holds_more_than_landed(world):
     job = world.run("touch a; mkdir git~1; echo x > git~1/result")
-    merged = world.api.merge_job(job.id).job
+    with refused("FILES_NOT_READ"):
+        world.api.merge_job(job.id)
+    merged = world.api.merge_job(job.id, paths=["a"]).job
     assert "WORKTREE_KEPT" in codes(merged.warnings) and world.api.prune_jobs().jobs == []
     assert world.read("git~1/result", job.worktree) == "x\n"
 

@@ -11,7 +11,6 @@ import psutil
 import pytest
 
 from orchestrator import Orchestrator
-from orchestrator.operations import operation_log
 from tests.support.meddling import REAL_GIT, as_plain_user
 from tests.support.world import codes, refused, wait_until
 
@@ -72,7 +71,7 @@ def test_the_kept_folder_of_a_deleted_repository_expires(world, monkeypatch):
     api.discard_job(job.id)
     api.prune_jobs()
     assert list(world.state.glob("worktrees/_saved/*"))
-    monkeypatch.setattr(operation_log, "UNDO_PERIOD", timedelta(0))
+    monkeypatch.setattr("orchestrator.operations.leftovers.UNDO_PERIOD", timedelta(0))
     api.prune_jobs()
     assert not list(world.state.glob("worktrees/_saved/*"))
 

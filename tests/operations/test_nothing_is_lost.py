@@ -1,7 +1,9 @@
 """A removed worktree comes back whole, and only what can be had again is deleted early."""
 
 import os
+import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ import pytest
 from tests.proofs.observing import assert_sound, collect_garbage
 from tests.support import commands
 from tests.support.jobless import add_submodule, files_under
-from tests.support.world import HOLD, wait_until
+from tests.support.world import HOLD, messages, wait_until
 
 IGNORED = "lib/\nNOTES.md\ndata/\nbuild/\n*.env\nnode_modules/\n__pycache__/\n"
 INSTALL = "mkdir -p node_modules/a node_modules/b; echo 1 | tee node_modules/a/x node_modules/b/x"
@@ -198,3 +200,37 @@ def test_the_spares_of_a_deleted_repository_are_counted_and_go(world):
     assert spares and freed > 3e6 * spares
     assert f"{freed / 1e6:.1f} MB of spares" in told and f"frees {freed / 1e6:.1f} MB" in told
     assert not list(world.state.glob("worktrees/other/*"))
+
+
+def test_dropping_undo_data_spares_that_of_a_repository_which_is_away(world):
+    other = world.make_repo(world.root / "other")
+    job = world.run("touch a", cwd=str(other))
+    world.api.discard_job(job.id)
+    other.rename(world.root / "away")
+    assert world.cli("prune", "--undo-data").returncode == 0
+    assert saved(world, job) == {"a"}
+
+
+def test_commits_that_only_gits_record_of_the_worktree_keeps(world):
+    job = world.run("touch a")
+    git = partial(world.git, cwd=job.worktree)
+    git("switch", "-q", "--detach")
+    left = world.commit({"mine": "1\n"}, cwd=job.worktree)
+    git("switch", "-q", job.branch)
+    world.write({"app.txt": "stashed\n"}, job.worktree)
+    git("rebase", "--autostash", "--exec=false", "HEAD^", check=False)
+    result = world.api.discard_job(job.id)
+    collect_garbage(world)
+    world.api.undo_operation(result.operation_id)
+    assert left in git("log", "-g", "--format=%H")
+    stash = re.search(r"\((\w{12})\)", messages(result.job.warnings)["WORK_ELSEWHERE"])[1]
+    assert git("show", f"{stash}:app.txt") == "stashed"
+
+
+def test_what_a_job_wrote_to_a_plain_folder_of_its_home(confined_world):
+    world = confined_world
+    write = "mkdir -p ~/out ~/.cache; echo mine | tee ~/out/report ~/.cache/x"
+    job = world.run(write, setup="touch ~/from-setup")
+    [kept] = world.state.glob(f"worktrees/_saved/{job.id}/home-*/files")
+    assert set(files_under(kept)) == {"out/report"}
+    assert str(kept) in messages(job.warnings)["WORK_ELSEWHERE"]

@@ -235,6 +235,7 @@ def test_a_login_in_the_repositorys_config_is_hidden(confined_world, back_end):
     world = confined_world
     world.git("remote", "add", "origin", "https://me:made-up-1@example.invalid/app")
     world.git("config", "http.https://example.invalid/.extraHeader", "Authorization: made-up-2")
+    world.git("config", "credential.helper", "!echo password=made-up-3")
     job = world.run(f"git config -l; cat '{world.repo}/.git/config'; touch a; {COMMIT}")
     assert "=https://example.invalid/app" in job.summary and "made-up" not in job.summary
     assert world.git("log", "-1", "--format=%s", job.branch) == "Work"

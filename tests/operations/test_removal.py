@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from orchestrator.jobs import overwrite
-from orchestrator.operations import operation_log
 from orchestrator.service import Service
 from sandbox.git.client import GitError
 from tests.support.world import codes, refused, signal_all, wait_until
@@ -289,7 +288,7 @@ def test_undo_data_expires_after_thirty_days(world, monkeypatch):
     operation_id = world.api.discard_job(gone.id).operation_id
     world.api.prune_jobs()
     assert gone.id in world.git("for-each-ref", "refs/sidebranch")
-    monkeypatch.setattr(operation_log, "UNDO_PERIOD", timedelta(0))
+    monkeypatch.setattr("orchestrator.operations.leftovers.UNDO_PERIOD", timedelta(0))
     world.api.prune_jobs()
     pins = world.git("for-each-ref", "refs/sidebranch")
     assert gone.id not in pins and waiting.id in pins

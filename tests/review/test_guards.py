@@ -1,8 +1,11 @@
 """A likely secret, or work in a submodule, stops a merge or a publish until it is accepted."""
 
+import gzip
 import json
 from base64 import b64encode, encodebytes, urlsafe_b64encode
+from io import BytesIO
 from urllib.parse import quote, quote_plus
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import pytest
 
@@ -52,6 +55,31 @@ def test_a_value_of_an_included_file_does_not_leave(world, origin):  # noqa: F81
     assert "ACCEPTED" in codes(world.api.publish_job(job.id, accept=["LIKELY_SECRET"]).job.warnings)
 
 
+def test_a_value_that_the_user_has_since_replaced(world):
+    include(world)
+    job, example = world.run("grep API .env > a"), world.run("echo KEY=your-key | tee -a .env b")
+    (world.repo / ".env").unlink()
+    with refused("LIKELY_SECRET"):
+        world.api.merge_job(job.id)
+    world.api.merge_job(example.id)
+
+
+def test_a_value_in_the_prompt_reaches_no_branch_name_or_cut_subject(world, origin):  # noqa: F811
+    include(world)
+    job = world.run(f"true made-up-value {'x' * 42} made-up-value; touch a")
+    published = world.api.publish_job(job.id)
+    assert "made-up" not in published.branch + everything_in(world, origin)
+
+
+def test_a_key_that_was_accepted_for_one_remote_stops_a_push_to_another(world, origin):  # noqa: F811
+    world.git("clone", "-q", "--bare", origin, world.root / "public")
+    world.git("remote", "add", "public", world.root / "public")
+    job = world.run(f"echo {KEY} > a")
+    world.api.publish_job(job.id, remote="origin", accept=["LIKELY_SECRET"])
+    with refused("LIKELY_SECRET"):
+        world.api.publish_job(job.id, remote="public")
+
+
 def test_a_key_in_history_or_in_a_callers_text(world, origin):  # noqa: F811
     job = world.run(f"echo {KEY} > a; git add a; git commit -qm Add; echo x > a")
     assert world.api.review_job(job.id).strategies == ["squash", "apply"]
@@ -96,7 +124,18 @@ def test_which_values_are_secret(private, secret, harmless):
 
 
 VALUE = 'p@ss/wörd "1"+?>~'
+
+
+def zipped(text):
+    with ZipFile(file := BytesIO(), "w", ZIP_DEFLATED) as archive:
+        for name, content in (("a", "other"), ("b", f"{text}\n" * 9)):
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
 ENCODINGS = {
+    "zip": zipped,
+    "gzip": lambda text: gzip.compress(f"{text}\n".encode() * 9),
     "base64": lambda text: b64encode(text.encode()),
     "basic login": lambda text: b"Authorization: Basic " + b64encode(f"user:{text}".encode()),
     "url-safe, in a path": lambda text: b"/v1/" + urlsafe_b64encode(text.encode()).rstrip(b"="),
