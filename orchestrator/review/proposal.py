@@ -238,7 +238,7 @@ def secrets_of(proposal: Proposal, request: MergeRequest) -> Iterator[Sidebranch
                 with_paths_from(job.repository, job.lineage.base, each, chosen) for each in trees
             ]
     known = dict.fromkeys([proposal.change.before, proposal.target.tree])
-    return secret_refusals(job, trees, list(known), request.message)
+    return secret_refusals(job, list(dict.fromkeys(trees)), list(known), request.message)
 
 
 def _chosen_change(job: JobRecord, request: MergeRequest) -> tuple[TreeChange, set[str] | None]:

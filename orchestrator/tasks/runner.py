@@ -23,7 +23,7 @@ from orchestrator.tasks.events import TaskEvents
 from orchestrator.tasks.queue import WAITS_AGAIN, Handover
 from orchestrator.tasks.task import end_task
 from sandbox.confinement.back_ends import probe
-from sandbox.git.client import load_gitpython
+from sandbox.git.client import lacks_hook_switch
 from sandbox.system.process import adopt_orphans
 
 # By name, so that a task imports only its own work.
@@ -68,7 +68,7 @@ def main(home: Home, channel: socket.socket) -> int:
     adopt_orphans()
     context = Context.at(home)
     if not select.select([channel], [], [], 0)[0]:  # there is time to load what most tasks need
-        load_gitpython()
+        lacks_hook_switch()
         for model in (JobRecord, Settings):
             model.model_rebuild()
         pkgutil.resolve_name(_HANDLERS["job"])

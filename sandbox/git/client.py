@@ -111,7 +111,7 @@ class Git:
     def start(self, *args: str) -> Iterator["subprocess.Popen[bytes]"]:
         """Start git with three pipes; it and its helpers are ended if the block leaves first."""
         options = self.options
-        if args[0] not in ("version", "config") and _lacks_hook_switch():
+        if args[0] not in ("version", "config") and lacks_hook_switch():
             keys = self.fields(
                 "config", "-z", "--name-only", "--get-regexp", r"^hook\..*\.event$", ok=(0, 1)
             )
@@ -171,6 +171,6 @@ class Git:
 
 
 @cache
-def _lacks_hook_switch() -> bool:
+def lacks_hook_switch() -> bool:
     """Return whether this is git 2.54, whose config hooks must be switched off one by one."""
     return Git(Path("/")).text("version").startswith("git version 2.54.")

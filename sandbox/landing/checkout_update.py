@@ -4,12 +4,14 @@ The index and the files each get a three-way merge of their own, so that what wa
 staged and what was not stays unstaged. Only the files that the change touches are read.
 """
 
+import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +22,9 @@ from sandbox.git.repository import Checkout, Repository
 from sandbox.git.three_way import MergeFunction, merge_trees
 from sandbox.landing.destination import Obstacle
 from sandbox.system.paths import Stamp, file_stamp, first_non_folder, is_folder, parents_of, stamp
+
+# The tags of the last index that had nothing staged or flagged: a review and its merge both ask.
+_plain_index: dict[tuple[bytes, str], dict[str, str]] = {}
 
 
 class TreeChange(NamedTuple):
@@ -83,7 +88,7 @@ def plan_update(
     index_stamp = stamp(checkout.git_dir / "index")
     with tempfile.TemporaryDirectory(prefix="sidebranch-") as folder:
         copy_users_index(checkout.git_dir, Path(folder, "index"))
-        local = _LocalTree(root, with_index(checkout.git, Path(folder, "index")))
+        local = _LocalTree(root, with_index(checkout.git, Path(folder, "index")), files.before)
         staged = local.tree
         index_step = (
             _merge_with_local(repository, root, index, staged)
@@ -109,17 +114,23 @@ def plan_update(
 class _LocalTree:
     """Builds `tree`: the index, with each path given to `read` as it is on disk."""
 
-    def __init__(self, root: Path, git: Git) -> None:
+    def __init__(self, root: Path, git: Git, committed: str) -> None:
         self._root, self._git = root, git
-        self._tags = {line[2:]: line[0] for line in git.fields("ls-files", "-v", "-z")}
-        if unmerged := [path for path, tag in self._tags.items() if tag in "Mm"]:
-            raise _obstacle(root, "There are unresolved conflicts", unmerged, "Resolve them")
-        self.tree = git.text("write-tree")
+        if tags := _plain_index.get(key := (self._digest(), committed)):
+            self._tags, self.tree = tags, committed
+        else:
+            self._tags = {line[2:]: line[0] for line in git.fields("ls-files", "-v", "-z")}
+            if unmerged := [path for path, tag in self._tags.items() if tag in "Mm"]:
+                raise _obstacle(root, "There are unresolved conflicts", unmerged, "Resolve them")
+            self.tree = git.text("write-tree")
+            _plain_index.clear()
+            if self.tree == committed and {*self._tags.values()} == {"H"}:
+                _plain_index[key] = self._tags
         self.stamps: dict[str, Stamp | None] = {}
         self.sparse: set[str] = set()
 
     def read(self, edits: Iterable[PathEdit]) -> None:
-        present, missing = [], []
+        present, missing, before = [], [], self._digest()
         for path, old_mode, _ in edits:
             tag = self._tags.get(path)
             self.stamps[path] = found = file_stamp(self._root, path)
@@ -135,8 +146,12 @@ class _LocalTree:
             self._update(missing, "--force-remove")
         if present:
             self._update(present, "--add", "--replace")
-        if missing or present:
+        if self._digest() != before:
             self.tree = self._git.text("write-tree")
+
+    def _digest(self) -> bytes:
+        index = Path(self._git.env["GIT_INDEX_FILE"])
+        return hashlib.sha256(index.read_bytes() if index.exists() else b"").digest()
 
     def _is_submodule(self, path: str, old_mode: str) -> bool:
         return old_mode == GITLINK or (old_mode == ABSENT and is_folder(self._root / path))
@@ -155,6 +170,7 @@ class _LocalTree:
         self._git.run("update-index", *options, "-z", "--stdin", stdin=nul_terminated(paths))
 
 
+@lru_cache(16)
 def _edits(repository: Repository, step: TreeChange) -> list[PathEdit]:
     options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
     fields = repository.git.fields("diff-tree", *options, *step)

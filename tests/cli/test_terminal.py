@@ -28,7 +28,7 @@ def test_run_shows_activity_and_ctrl_c_detaches(world):
     terminal = Terminal(world, "wait", job.id)
     terminal.expect("holding")
     world.release(job)
-    assert f"sidebranch merge {job.id}" in terminal.finish().text
+    assert "sidebranch merge slow" in terminal.finish().text
 
 
 def test_list_watch_keeps_up(world):
