@@ -68,6 +68,12 @@ def give_up_slot(database: sqlite3.Connection, job_id: str, agent: str, until: f
     limit = json.dumps({"agent": agent, "until": until})
     query = "UPDATE tasks SET admitted = 0, request = ? WHERE id = ?"
     database.execute(query, (limit, job_id))
+    [line] = database.execute("SELECT key FROM tasks WHERE id = ?", (job_id,)).fetchone()
+    if line and line != (own_line := f"{line.split()[0]} {agent}"):  # other agents need not wait
+        others = "SELECT json_group_array(value) FROM json_each(waits_for) WHERE value != ?"
+        query = f"UPDATE tasks SET waits_for = ({others}) WHERE kind = 'job' AND key = ?"
+        database.execute(query, (job_id, line))
+        line_up(database, job_id, own_line)
 
 
 def limit_of(database: sqlite3.Connection, agent: str) -> float | None:

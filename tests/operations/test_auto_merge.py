@@ -253,8 +253,14 @@ def test_jobs_that_go_back_take_turns_and_never_wait_in_a_circle(world):
         queue.leave(database, world.api._home, job_id)
         queue.join(database, job_id, [], True)
         queue.line_up(database, job_id, line)
+        return waits_for(job_id)
+
+    def waits_for(job_id):
         row = database.execute("SELECT waits_for FROM tasks WHERE id = ?", (job_id,)).fetchone()
         return json.loads(row[0])
 
     assert [send_back(each) for each in "abca"] == [[], ["a"], ["a", "b"], []]
     assert send_back("d", "release") == []
+    for job_id in "aba":  # at a usage limit, they hold up only each other
+        queue.give_up_slot(database, job_id, "claude", 0)
+    assert [*map(waits_for, "abc")] == [[], ["a"], []]
