@@ -19,6 +19,7 @@ from orchestrator.jobs.context import Context
 from orchestrator.jobs.models import PAGE_BYTES, Job, LogPage
 from orchestrator.jobs.records import JobRecord
 from orchestrator.review.listing import is_step, read_log
+from orchestrator.review.standing import state_of
 from orchestrator.tasks.waiting import Wait
 
 _FRAME_SECONDS = 0.1
@@ -187,16 +188,17 @@ def follow(call: CommandCall, wait: Wait, log_offset: int = 0) -> None:
                 call.note(*lines)
             else:  # nobody could follow all that several jobs print
                 job, before = context.store.get(job_id), phases[job_id]
-                phases[job_id] = _phase(job, before, lines)
+                is_landing = "merge" in context.store.tasks_of(job_id)
+                phases[job_id] = _phase(job, before, lines, is_landing=is_landing)
                 call.note(*[f"{line(job.label)}: {phases[job_id]}"] * (phases[job_id] != before))
         if is_over:
             return
 
 
-def _phase(job: JobRecord, before: str, new_lines: list[str]) -> str:
+def _phase(job: JobRecord, before: str, new_lines: list[str], *, is_landing: bool) -> str:
     """Return what the job is doing now, in a word or two."""
     if job.status != "running":
-        return "checks failed" if job.settled and job.checks_passed is False else job.status
+        return state_of(job.public(listed=True), under_way="merge" if is_landing else None).word
     if not job.run.start_commit:
         return "preparing"
     steps = (_PHASES.get(each.split()[0]) for each in reversed(new_lines) if is_step(each))

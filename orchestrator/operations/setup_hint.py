@@ -20,7 +20,7 @@ def setup_hint(context: Context, job: JobRecord, merge: MergeRecord) -> AdvisedP
     elif not job.setup and changes_named_inputs(job, changed):
         present = merge.files.before if merge.undone else merge.files.after
         spec = with_inferred_setup(job, present, Warned())
-    if not (spec.setup and _is_read(context, spec, changed)):
+    if not spec.setup or spec.setup == "true" or not _is_read(context, spec, changed):
         return None
     command = shortened(spec.setup, 500)
     return problem(

@@ -21,7 +21,9 @@ def test_a_plan_is_triaged_landed_and_taken_back_by_pasting_its_hints(world):
     plan = 'agent = "shell"\nsetup = "printf install; echo ing"\nchecks = ["test ! -e broken"]\n'
     for name, prompt in tasks.items():
         plan += f'[[tasks]]\nname = "{name}"\nprompt = {json.dumps(prompt)}\n'
+    plan += '[[tasks]]\nname = "above"\nprompt = "true"\nafter = ["broken"]\n'
     planned = world.cli("plan", "-", stdin=plan)
+    assert "above: held back" in planned.stderr
     assert "installing" not in planned.stderr and "broken: checks failed" in planned.stderr
     rows = [re.split(" {2,}", each)[:2] for each in planned.stdout.splitlines()[1:5]]
     assert rows == [
