@@ -411,7 +411,7 @@ def forget_worktree(workspace: Workspace) -> list[str]:
     written = workspace.written_to_home()
     with suppress(OSError):  # if they can't be saved, they stay until a purge
         for path in written:
-            workspace.saved.parent.mkdir(0o700, exist_ok=True)
+            workspace.saved.mkdir(0o700, parents=True, exist_ok=True)
             (saved := workspace.saved_home / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(workspace.files.home_layer / path, saved)
         delete_folder(workspace.files.environment)

@@ -232,5 +232,5 @@ def test_what_a_job_wrote_to_a_plain_folder_of_its_home(confined_world):
     write = "mkdir -p ~/out ~/.cache; echo mine | tee ~/out/report ~/.cache/x"
     job = world.run(write, setup="touch ~/from-setup")
     [kept] = world.state.glob(f"worktrees/_saved/{job.id}/home-*/files")
-    assert set(files_under(kept)) == {"out/report"}
+    assert set(files_under(kept)) == {"out/report"} and kept.parents[1].stat().st_mode & 0o77 == 0
     assert str(kept) in messages(job.warnings)["WORK_ELSEWHERE"]
