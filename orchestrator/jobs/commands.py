@@ -39,7 +39,7 @@ class RepositoryCommands(Section):
     teardown: ShellCommand | None = None
     format: ShellCommand | None = None
     preview: ShellCommand | None = None
-    checks: dict[str, Annotated[Check, BeforeValidator(_as_table)]] = {}
+    checks: dict[str, Annotated[Check, BeforeValidator(_as_table, ShellCommand | Check)]] = {}
     network: Network | None = None
 
     @property

@@ -36,8 +36,10 @@ def start_refill(context: Context, job: JobRecord) -> None:
         set_up, plain = pool_size(context.store, context.settings, job, spec, failed)
         has = len(list(pool_folder(context.home, job.repository).glob("*.json")))
         is_known = not set_up or (last and last.request["job_id"] == job.id and not last.error)
-        if has < set_up + plain or not is_known:
-            start_task(context, "refill", key, [], {"job_id": job.id, "failed": failed})
+        # Found now, since a merge moves the job's base.
+        if (has < set_up + plain or not is_known) and (commit := users_commit(job)):
+            request = {"job_id": job.id, "commit": commit, "failed": failed}
+            start_task(context, "refill", key, [], request)
 
 
 def _spec(job: JobRecord, commit: str) -> CheckoutSpec:
@@ -51,9 +53,7 @@ def run_refill(events: TaskEvents) -> None:
     """
     context, failed = events.context, events.task.request["failed"]
     events.report(failed)
-    job = context.store.get(events.task.request["job_id"])
-    if not (commit := users_commit(job)):
-        return
+    job, commit = context.store.get(events.task.request["job_id"]), events.task.request["commit"]
     for _ in range(_MOST_CHECKOUTS):
         events.raise_if_stopped()
         settings, spec = load_settings(), _spec(job, commit)

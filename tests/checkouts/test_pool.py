@@ -105,6 +105,13 @@ def test_what_has_changed_is_never_served_from_a_spare(world, monkeypatch):
     assert Path(job.worktree, ".env").exists() == (world.repo / ".env").exists()
 
 
+def test_a_job_that_is_merged_at_once_still_fills_the_pool(world):
+    project = Project(world)
+    world.api.merge_job(world.run("touch new").id, message="Not the job's own commit")
+    project.await_quiet()
+    assert len(project.kept) == 3
+
+
 def test_jobs_at_once_share_no_spare_and_one_that_was_touched_is_not_used(world):
     project = Project(world).with_spares()
     *touched, untouched = project.kept

@@ -258,7 +258,7 @@ def test_dependencies_land_first(world, strategy):
     results = merge_many(
         context, ["second", "nobody", "first"], MergeRequest(strategy=strategy), {}
     )
-    assert [name for name, _ in results] == ["nobody", "first", "second"]
+    assert [name for name, _ in results] == ["nobody", first.id, second.id]
     assert results[0][1].code == "JOB_NOT_FOUND"
     assert world.git("diff", "-U0", "main~", "main").splitlines()[-2:] == ["-one", "+two"]
 

@@ -302,7 +302,10 @@ def breaks(then, now, *, is_output=False):
             if old != new and not _is_harmless(key, old, new, is_output):
                 yield f"{name}: {key} was {old!r}, and is {new!r}"
     for name in sorted(now.keys() - then.keys()):
-        if now[name].get("required") and name.rpartition(".")[0] in then and not is_output:
+        was_table = "object" in then.get(name.rpartition(".")[0], {"types": ()}).get(
+            "types", "object"
+        )
+        if now[name].get("required") and was_table and not is_output:
             yield f"{name} is new, and required"
 
 

@@ -59,13 +59,15 @@ def signal_all(processes, *numbers):
 
 def user_processes():
     """All but the kernel's threads, which are most, and which every scan would ask in vain."""
-    pids = set(psutil.pids())
+    seen = {os.getpid()}
     with suppress(OSError):
         if KERNEL_THREADS.joinpath("comm").read_text() == "kthreadd\n":
-            pids -= {2, *map(int, KERNEL_THREADS.joinpath("children").read_text().split())}
-    for pid in sorted(pids - {os.getpid()}):
-        with suppress(psutil.Error):
-            yield psutil.Process(pid)
+            seen |= {2, *map(int, KERNEL_THREADS.joinpath("children").read_text().split())}
+    for _ in range(2):  # one may start another and end before it is asked
+        for pid in sorted(set(psutil.pids()) - seen):
+            seen.add(pid)
+            with suppress(psutil.Error):
+                yield psutil.Process(pid)
 
 
 def is_readable_or_gone(process):

@@ -33,8 +33,11 @@ function draw(html) {
   );
   document.title = page.title;
   isComplete = !("incomplete" in page.body.dataset);
-  for (const fresh of $$("[data-live]", page))
-    morphRegion(document.getElementById(fresh.id), fresh);
+  for (const fresh of $$("[data-live]", page)) {
+    const region = document.getElementById(fresh.id);
+    // An answer that lacks the job's blockers would take away the ticks that accept them.
+    if (isComplete || !region.querySelector("dialog[open] :checked")) morphRegion(region, fresh);
+  }
   for (const log of atEnd) log.scrollTop = log.scrollHeight;
 }
 
