@@ -33,12 +33,18 @@ class Project:
         self.setup = setup or toolchain.setup
         # Only a tree with both files fails, so the bad job passes in its own worktree.
         trivial = f"{self.runs.command}; ! test -e bad -a -e moved"
-        lines = {"setup": self.setup, "setup_inputs": toolchain.setup_inputs}
-        lines |= {f"checks.c{number}": each for number, each in enumerate(checks or [trivial])}
-        text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in lines.items())
-        release.commit({".sidebranch.toml": text})
-        release.cli("trust", "--yes")
+        self.inputs = toolchain.setup_inputs
+        self.declare(checks or [trivial])
         self.sources = release.git("ls-files", "src/*.py", "lib/*.js").split()
+
+    def declare(self, checks, paths=None):
+        lines = {"setup": self.setup, "setup_inputs": self.inputs}
+        for number, each in enumerate(checks):
+            key = f"checks.c{number}"
+            lines |= {f"{key}.run": each, f"{key}.paths": paths} if paths else {key: each}
+        text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in lines.items())
+        self.release.commit({".sidebranch.toml": text})
+        self.release.cli("trust", "--yes")
 
     def _edits(self, count):
         """Return commands that each add a comment to another source file."""
@@ -149,7 +155,10 @@ def measure(world, rounds, source, setup, checks):
                 ours = [partial(each.land, count) for each in projects]
                 by_hand = partial(project.land_by_hand, count)
                 compare(world, f"{name}: {title}", ours, by_hand, target, rounds)
-            return
+            project.declare(checks, ["*", "!/moved"])
+            project.land(1)
+            sides = partial(project.land, 1), partial(project.land_by_hand, 1)
+            return compare(world, f"{name}: a checked landing, with `paths`", *sides, None, rounds)
         for each in projects:
             each.merge()
         starts = [Delegated(each.server).time_start for each in projects]
