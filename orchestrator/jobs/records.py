@@ -220,6 +220,7 @@ class JobRecord(CheckoutSpec, Warned):
     protected: list[str] = []
     fix_attempts: int = 0
     auto_merge: bool = False
+    yields_to: list[str] = []  # it tries to land again when one of these jobs is decided
     wait_for_limit: bool = False
     fallback: list[str] = []  # those not yet tried
     max_cost_usd: float | None = None

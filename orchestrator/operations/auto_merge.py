@@ -94,7 +94,9 @@ def _try_landing(events: TaskEvents) -> str | None:
             changed = SidebranchError("DEPENDENCY_CHANGED", cause, NextStep("Use {update}."))
             _send_back(context, job, blockers[0] if blockers else changed)
             return None
-        raise blockers[0] if blockers else SidebranchError("NOT_READY", cause, _MERGE_BY_HAND)
+        if blockers:
+            raise blockers[0]
+        raise SidebranchError("NOT_READY", cause, _MERGE_BY_HAND, yields_to=readiness.yields_to)
 
 
 def _send_back(context: Context, job: JobRecord, refusal: SidebranchError) -> None:

@@ -22,6 +22,7 @@ from orchestrator.operations.removal import (
 from orchestrator.operations.target_move import landing_lock
 from orchestrator.review.history import new_operation_id
 from orchestrator.review.results import Discarded
+from orchestrator.tasks.dependents import release_dependents
 from orchestrator.tasks.stop import call_off, stop_job
 from sandbox.system.deletion import empty_trash
 from sandbox.system.locks import locked
@@ -43,6 +44,7 @@ def discard_job(
         finally:
             operation_id = finish_operation(context, operation)
     context.store.mark_seen([context.store.get(job.id)])
+    release_dependents(context, job.id)
     expire_daily(context, job.repository)
     if purge:
         _purge(context, job.id)

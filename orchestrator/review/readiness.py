@@ -45,6 +45,7 @@ class Readiness(NamedTuple):
     reasons: Sequence[str] = ()
     needs_someone: bool = False
     would_land: bool = False  # in a merge of all that are ready
+    yields_to: Sequence[str] = ()  # the ids of the older jobs that it conflicts with
 
     def shown(self, job: JobRecord, *, listed: bool = False) -> Job:
         fields = {
@@ -83,8 +84,10 @@ def judge(
     if waits_for:
         reasons.append(f"waits for {_named(waits_for)}")
     is_sound = job.review == "pending" and not needs_someone
-    unique = list(dict.fromkeys(reasons))
-    return Readiness(is_sound and not waits_for, unique, needs_someone, is_sound and may_be_picked)
+    unique, ahead = list(dict.fromkeys(reasons)), [each.id for each in conflicts_with]
+    return Readiness(
+        is_sound and not waits_for, unique, needs_someone, is_sound and may_be_picked, ahead
+    )
 
 
 def needs_look(code: str) -> bool:

@@ -17,7 +17,7 @@ def release_dependents(context: Context, job_id: str) -> None:
     rows = context.store.database.execute(
         "SELECT id FROM jobs WHERE sequence > (SELECT sequence FROM jobs WHERE id = ?1) - ?2"
         " AND (status = 'failed' OR review = 'pending')"
-        " AND instr(json_extract(record, '$.after'), ?1)",
+        " AND instr(json_extract(record, '$.after', '$.yields_to'), ?1)",
         (job_id, UNSETTLED_JOBS),
     )
     for (other_id,) in rows.fetchall():

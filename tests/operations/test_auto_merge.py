@@ -131,6 +131,16 @@ def test_a_conflict_stays_for_a_person_once_the_attempts_are_spent(world, plan):
     assert world.cli("wait", plain.id).returncode == 1
 
 
+@pytest.mark.parametrize(("decide", "lines"), [("merge_job", 2), ("discard_job", 1)])
+def test_a_job_that_yields_to_an_older_one_lands_once_that_is_decided(world, plan, decide, lines):
+    older = world.run("echo older >> CHANGES", name="older")
+    [job] = plan({"younger": "echo younger >> CHANGES"})
+    assert "conflicts with older" in why_not(job)
+    getattr(world.api, decide)(older.id)
+    assert world.wait(job.id).review == "merged"
+    assert len(world.read("CHANGES").splitlines()) == lines
+
+
 def test_a_job_that_is_not_ready_never_lands_and_those_above_follow_its_merge(world, plan):
     world.write({"mine": "untracked\n"})
     look, above, red, asks, blocked = plan(
