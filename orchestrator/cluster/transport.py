@@ -175,9 +175,6 @@ class Remote:
         self._run("push", *options, "--", self.name, *refspecs)
 
     def send(self, commit: str, ref: str) -> None:
-        # git-lfs uploads from a hook, and our git runs none.
-        if any((self.repository.common_dir / "lfs" / "objects").glob("*/*/*")):
-            self._run("lfs", "push", self.name, commit)
         self._push(f"+{commit}:{ref}")
 
     def receive(self, ref: str, into: str) -> str:

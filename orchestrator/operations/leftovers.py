@@ -54,12 +54,15 @@ def measure_disk(context: Context, repository: Repository) -> DiskUse:
     folders = (each for job in jobs for each in (job.worktree, home.job_files(job.id).environment))
     worktrees = sum(map(disk_usage, folders))
     total = disk_usage(home.root) + (0 if root.is_relative_to(home.root) else disk_usage(root))
+    pins = {each: Pins(repository, each).size for each in pin_owners(repository)}
+    gone = (each for each in filter(context.store.has, pins) if _is_gone(context.store.get(each)))
+    undo = saved + sum(pins[each] for each in gone)
     return DiskUse(
         worktrees=worktrees,
         spares=spares,
-        undo=saved + sum(Pins(repository, each).size for each in pin_owners(repository)),
+        undo=undo,
         downloads=downloads,
-        records=max(0, total - worktrees - spares - saved - downloads),
+        records=max(0, total + sum(pins.values()) - worktrees - spares - undo - downloads),
         leftovers=clear_leftovers(context, repository, dry_run=True),
     )
 
@@ -125,10 +128,13 @@ def _clear_dead_locks(context: Context) -> None:
                 pass
 
 
-def _has_expired(job: JobRecord, oldest: datetime) -> bool:
+def _is_gone(job: JobRecord) -> bool:
     is_closed = job.settled and job.review not in ("pending", "published")
-    is_gone = not job.has_branch and not job.has_worktree
-    return is_closed and is_gone and job.touched_at < oldest
+    return is_closed and not job.has_branch and not job.has_worktree
+
+
+def _has_expired(job: JobRecord, oldest: datetime) -> bool:
+    return _is_gone(job) and job.touched_at < oldest
 
 
 def _expire(
@@ -150,7 +156,7 @@ def _expire(
                 continue
             folders = [context.home.job_files(job_id).root / name for name in _UNDO_FOLDERS]
             folders += side_folders(job.worktree_root, job_id)
-            freed += sum(map(disk_usage, folders))
+            freed += sum(map(disk_usage, folders)) + Pins(repository, job_id).size
             if not dry_run:
                 for folder in folders:
                     delete_folder(folder)

@@ -176,6 +176,8 @@ def test_large_files_travel_both_ways(world, cluster):
     require("git-lfs")
     world.git("lfs", "install", "--skip-repo")
     world.commit({".gitattributes": "*.bin filter=lfs -text\n", "old.bin": "old\n"})
+    world.git("lfs", "push", "origin", "main")
+    world.git("push", "-q", "origin", "main")
     cluster.add_worker("one")
     world.write({"mine.bin": "private\n", "large": os.urandom(17 << 20)})
     job = cluster.run("cat old.bin old.bin > new.bin; cat mine.bin; wc -c < large")

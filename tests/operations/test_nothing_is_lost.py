@@ -1,5 +1,6 @@
 """A removed worktree comes back whole, and only what can be had again is deleted early."""
 
+import json
 import os
 import re
 import shutil
@@ -234,3 +235,11 @@ def test_what_a_job_wrote_to_a_plain_folder_of_its_home(confined_world):
     [kept] = world.state.glob(f"worktrees/_saved/{job.id}/home-*/files")
     assert set(files_under(kept)) == {"out/report"} and kept.parents[1].stat().st_mode & 0o77 == 0
     assert str(kept) in messages(job.warnings)["WORK_ELSEWHERE"]
+
+
+def test_doctor_and_prune_agree_on_the_undo_data(world):
+    world.run("head -c 900000 /dev/urandom > pending")
+    world.api.discard_job(world.run("head -c 900000 /dev/urandom > a").id)
+    told = " ".join(world.cli("doctor").stdout.split())
+    freed = json.loads(world.cli("prune", "--undo-data", "--json").stdout)["bytes_freed"]
+    assert f" {freed / 1e6:.1f} MB kept for undo" in told and "1.8 MB kept" in told

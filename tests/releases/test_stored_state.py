@@ -246,9 +246,9 @@ def test_its_set_up_jobs_keep_their_files_and_go_on(old_app):
     assert not Path(worktree).exists()
     assert old.read("seen.txt", undo(old, "took-spare").worktree) == "1\n"
 
-    job = follow_up(old, "confined-prepared", "cp .env seen.txt")
+    job = follow_up(old, "confined-prepared", "cut -c6- .env > seen.txt")
     assert (job.confinement, job.checks_passed) == ("bubblewrap", True)
-    assert old.read("seen.txt", job.worktree) == "MODE=edited\n"
+    assert old.read("seen.txt", job.worktree) == "edited\n"
     old.api.undo_operation(old.api.discard_job(job.id).operation_id)
     assert old.read(".env", old.job(job.id).worktree) == "MODE=edited\n"
     assert landed(old, "confined-prepared") == ["confined-prepared.txt", "seen.txt"]
