@@ -46,9 +46,10 @@ def isolated_world(*, can_install=False):
 
 def _lend_installers(programs, variables):
     search = os.pathsep.join([str(Path(sys.executable).parent), variables["PATH"]])
-    for name in ("node", "npm", "uv"):
+    # uv may lie in our virtualenv, which an earlier release's confinement would not show.
+    for name, lend in (("node", os.symlink), ("npm", os.symlink), ("uv", shutil.copy)):
         if found := shutil.which(name, path=search):
-            (programs / name).symlink_to(found)
+            lend(found, programs / name)
     (programs / "python3").symlink_to(Path(sys.executable).resolve())
     ways_out = re.compile(r"(?i).*(_proxy|_certs?|_cert_file|_registry|_index)")
     os.environ.update({name: each for name, each in variables.items() if ways_out.fullmatch(name)})

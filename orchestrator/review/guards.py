@@ -33,6 +33,11 @@ def secret_refusals(
 def incomplete_refusals(work: Work) -> Iterator[SidebranchError]:
     """Yield a refusal for each kind of work that is in no commit, so that the rest can't land."""
     if not (gathered := work.found.gathered):
+        for each in work.job.warnings if work.job.runner == "cluster" else ():  # a worker has it
+            if each.code in ("FILES_TOO_LARGE", "FILES_NOT_READ", "SUBMODULE_CHANGED"):
+                cause = f"Job {work.job.label} can't land whole. {each.message}."
+                step = "Have that done another way with {follow_up}, or merge chosen paths."
+                yield SidebranchError(each.code, cause, NextStep(step))
         return
     large = sorted({*gathered.left_out}.difference(gathered.unread, work.job.prepared_ignored))
     unread = sorted({*gathered.unread}.difference(work.job.prepared_ignored))

@@ -90,6 +90,12 @@ def test_an_unpushed_history_stays_private_and_no_work_is_dropped(world, cluster
     stash = re.search(r"\((\w{12})\)", warnings["WORK_ELSEWHERE"])[1]
     assert world.git("show", f"{stash}:draft") == "stashed"
 
+    job = cluster.run("truncate -s 101M model; touch loader")
+    with refused("FILES_TOO_LARGE"):
+        world.api.merge_job(job.id)
+    world.api.follow_up_job(job.id, "echo downloads > loader")
+    assert world.api.merge_job(world.wait(job.id).id).commit
+
 
 @pytest.mark.cold
 def test_a_kill_reaches_the_agent_and_keeps_its_work(world, cluster):
