@@ -77,7 +77,7 @@ def _start(world, count, command):
 def footprint(world, _rounds):
     generate_repository(world, 1000)
     world.configure("max_running = 16")
-    gate = world.home / "go"
+    gate = world.share_folder() / "go"
     flood = f"until [ -e {gate} ]; do sleep 1; done; yes {'x' * 99} | head -c 200000000"
     [loud] = _start(world, 1, flood)
     wait_until(lambda: world.job(loud).worktree)

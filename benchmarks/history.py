@@ -38,7 +38,7 @@ def _multiply(world, repo, state, count):
                 if table != "spending":
                     values[0] = None  # the next in sequence
                 database.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", values)
-            shutil.copytree(state / "data" / job_id, state / "data" / new_job)
+            shutil.copytree(state / "data" / job_id, state / "data" / new_job, symlinks=True)
             commands.append(renamed(refs) + "\n")
     subprocess.run(
         ["git", "-C", repo, "update-ref", "--stdin"], input="".join(commands).encode(), check=True
