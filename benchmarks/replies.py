@@ -46,10 +46,10 @@ def replies(world, _rounds):
         assert all(each["commit"] for each in call("merge_jobs", job_ids=ids)["results"])
         call.report("six small tasks, two of them dependent: start, review, land", 3, 10)
 
-        for title, target in (("the list of tools", 15.9), ("the same with `publish_job`", None)):
+        for title in ("the list of tools", "the same with `publish_job`"):
             options = {"mode": "json", "by_alias": True, "exclude_none": True}
             listed = [tool.model_dump(**options) for tool in server.tools().values()]
-            report(title, len(as_json(listed).encode()) / 1000, "KB", target)
+            report(title, len(as_json(listed).encode()) / 1000, "KB", 15)
             world.configure("allow_publish = true")
     _hundred_jobs(world)
 

@@ -76,6 +76,7 @@ def test_claude_lands_a_plan_in_three_calls_through_the_lean_server(world):
         text=True,
     )
     assert result.stdout.count('"commit"') == 2, (result.stdout, result.stderr)
+    assert result.stdout.count("operation_id") == 3  # each job's, and the batch's
     assert world.git("log", "-2", "--format=%s") == "cp api.txt use.txt\nfeat(app): add it"
     assert world.job("api").summary == "Done."
     [*_, last] = map(json.dumps, requests_with("+++ b/use.txt"))

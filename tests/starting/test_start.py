@@ -56,6 +56,7 @@ def test_the_change_is_gathered_wherever_the_agent_left_head(either_world, moves
     job = world.run(f"set -e; echo a > a.txt; {moves}; echo b > b.txt")
     assert job.status == "completed", job.error
     assert world.git("diff", "--name-only", "main", job.branch).splitlines() == ["a.txt", "b.txt"]
+    assert world.git("branch", "--show-current", cwd=job.worktree) == ""  # plan.md is uncommitted
     assert world.git("rev-parse", "HEAD", cwd=job.worktree) == world.git("rev-parse", job.branch)
 
 
