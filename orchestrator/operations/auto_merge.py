@@ -50,7 +50,8 @@ def run_landing(events: TaskEvents) -> None:
     """Land the job or send it back. Raise the reason if it needs someone."""
     context, told = events.context, None
     while ahead := _try_landing(events):
-        if told != (told := ahead):
+        if ahead != told:
+            told = ahead
             events.log("[Waiting for another job to land first.]\n")
         # By then the other may wait for this one, so it is judged again now and then.
         deadline = time.monotonic() + _JUDGED_EVERY_SECONDS

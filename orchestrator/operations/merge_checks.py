@@ -17,7 +17,8 @@ from orchestrator.jobs.models import CheckResult
 from orchestrator.jobs.records import JobRecord
 from orchestrator.operations.merge_intent import other_attempts
 from orchestrator.operations.target_move import repository_lock_name
-from orchestrator.review.proposal import Proposal, hook_failed, target_fails
+from orchestrator.review.proposal import Proposal
+from orchestrator.review.refusals import hook_failed, target_fails
 from orchestrator.review.stack import Requests, Stack, build_stack, refusal_of
 from orchestrator.review.users_commits import message_to_land, our_messages
 from orchestrator.tasks.check_job import store_run

@@ -16,7 +16,7 @@ from orchestrator.operations.operation_log import Operation
 from orchestrator.operations.setup_hint import setup_hint
 from orchestrator.operations.target_move import landing_lock, try_landing
 from orchestrator.review.history import new_operation_id
-from orchestrator.review.proposal import job_refusals, nothing_to_merge
+from orchestrator.review.refusals import job_refusals, nothing_to_merge
 from orchestrator.review.results import Merged
 from orchestrator.review.stack import Requests, Stack, build_stack
 from orchestrator.review.target import local_changes

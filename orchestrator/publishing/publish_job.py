@@ -28,7 +28,8 @@ from orchestrator.review.guards import (
     scope_refusals,
     secret_refusals,
 )
-from orchestrator.review.proposal import hook_failed, left_markers, needs_uncommitted
+from orchestrator.review.proposal import left_markers, needs_uncommitted
+from orchestrator.review.refusals import hook_failed
 from orchestrator.review.results import Published
 from orchestrator.review.target import users_checkout
 from orchestrator.review.users_commits import (

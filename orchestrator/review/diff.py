@@ -20,8 +20,8 @@ from orchestrator.jobs.models import PAGE_BYTES
 from orchestrator.jobs.records import JobRecord
 from orchestrator.review.inspection import as_shown, own_changes, read_work
 from orchestrator.review.job_view import landed_change
-from orchestrator.review.proposal import select
 from orchestrator.review.results import DiffPage
+from orchestrator.review.selection import select
 from sandbox.git.changes import open_patch
 
 _KEPT_PATCHES = 8

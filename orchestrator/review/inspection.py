@@ -13,7 +13,8 @@ from orchestrator.jobs.records import JobRecord, now
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.review.forecast import ConflictingJob, changes_of
 from orchestrator.review.job_view import JobView
-from orchestrator.review.proposal import job_refusals, propose, secrets_of
+from orchestrator.review.proposal import propose, secrets_of
+from orchestrator.review.refusals import job_refusals
 from orchestrator.review.results import AdvisedBlocker, Conflict, FileChange, Review
 from orchestrator.review.triage import Assessment, Triage
 from sandbox.git.changes import ABSENT, GITLINK, Change, list_changes

@@ -84,9 +84,12 @@ def judge(
     if waits_for:
         reasons.append(f"waits for {_named(waits_for)}")
     is_sound = job.review == "pending" and not needs_someone
-    unique, ahead = list(dict.fromkeys(reasons)), [each.id for each in conflicts_with]
     return Readiness(
-        is_sound and not waits_for, unique, needs_someone, is_sound and may_be_picked, ahead
+        ready=is_sound and not waits_for,
+        reasons=list(dict.fromkeys(reasons)),
+        needs_someone=needs_someone,
+        would_land=is_sound and may_be_picked,
+        yields_to=[each.id for each in conflicts_with],
     )
 
 

@@ -12,7 +12,8 @@ from orchestrator.jobs.own_change import Work
 from orchestrator.jobs.records import CheckoutSpec, JobRecord
 from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.store import Store
-from orchestrator.review.proposal import Proposal, checks_failed, propose
+from orchestrator.review.proposal import Proposal, propose
+from orchestrator.review.refusals import checks_failed
 from orchestrator.review.target import Target, find_target, users_checkout
 from orchestrator.review.users_commits import message_to_land
 from sandbox.git.hooks import COMMIT_EVENTS, Hooks, find_hooks

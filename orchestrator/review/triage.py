@@ -18,14 +18,9 @@ from orchestrator.jobs.requests import MergeRequest
 from orchestrator.jobs.store import repository_key
 from orchestrator.review.forecast import ConflictingJob, conflicting_jobs, may_meet, target_tip
 from orchestrator.review.memo import Memo
-from orchestrator.review.proposal import (
-    Proposal,
-    hook_failed,
-    job_refusals,
-    nothing_to_merge,
-    propose,
-)
+from orchestrator.review.proposal import Proposal, propose
 from orchestrator.review.readiness import Readiness, judge, urgency
+from orchestrator.review.refusals import hook_failed, job_refusals, nothing_to_merge
 from orchestrator.review.stack import Stack, refusal_of
 from orchestrator.review.target import Target, find_target
 from sandbox.git.client import GitError

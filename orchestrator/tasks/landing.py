@@ -35,7 +35,8 @@ def ending_landing(context: Context, task: Task, error: SidebranchError | None) 
     with context.store.edit(task.job_ids[0]) as job:
         yield
         if has_ended := len(job.runs) == task.request:  # else it is back with its agent
-            job.unseen, job.yields_to = True, error.details.get("yields_to", []) if error else []
+            job.unseen = True
+            job.yields_to = error.details.get("yields_to", []) if error else []
             if error and job.review == "pending":
                 cause = f"It did not land by itself. {error.cause}"
                 job.warn(problem("NOT_MERGED", cause, error.step))

@@ -68,7 +68,7 @@ def main(home: Home, channel: socket.socket) -> int:
     adopt_orphans()
     context = Context.at(home)
     if not select.select([channel], [], [], 0)[0]:  # there is time to load what most tasks need
-        lacks_hook_switch()
+        lacks_hook_switch()  # loads GitPython, and caches git's version
         for model in (JobRecord, Settings):
             model.model_rebuild()
         pkgutil.resolve_name(_HANDLERS["job"])

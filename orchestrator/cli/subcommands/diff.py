@@ -65,7 +65,7 @@ def diff(
         )
         return 0
     from orchestrator.review.diff import job_to_diff
-    from orchestrator.review.proposal import select
+    from orchestrator.review.selection import select
 
     record = job_to_diff(call.service.context(), job)
     root, base = record.repository.root, record.lineage.base
